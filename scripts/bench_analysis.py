@@ -13,8 +13,9 @@ from pathlib import Path
 
 from click.testing import CliRunner
 
-from tapdeck.records import Ending, Recording, Request, Response
+from tapdeck.records import Recording
 from tapdeck.store import Store
+from tapdeck.wire.http import Ending, Request, Response
 from tapdeck_inspector.cli import main
 
 SHORT, LONG = 200, 2000

@@ -17,11 +17,11 @@ import time
 from itertools import pairwise
 from pathlib import Path
 
-from tapdeck.replay.matching import Matcher
 from tapdeck.server.routing import Router
 from tapdeck.server.settings import Settings
 from tapdeck.store import Filter, Store
 from tapdeck.store.tapes import Label
+from tapdeck.wire.sameness import Normalizer
 from tapdeck_inspector.demo.tour import AGENT
 from tapdeck_inspector.drill.commands import Recipe, Secrets
 from tapdeck_inspector.drill.rehearsal import Agent
@@ -41,7 +41,7 @@ def drill(db: Path, tape: str) -> tuple[int, float, float]:
     """The number of cells, and the mean seconds that tapdeck added to one, on the clock and of CPU."""
     command = (sys.executable, str(AGENT))
     settings = Settings(db=db, label=Label(tape), router=Router(["mock"]))
-    agent = Agent(command, b"", settings, Matcher(), Secrets({}, ()))
+    agent = Agent(command, b"", settings, Normalizer(), Secrets({}, ()))
     ticks: list[tuple[float, float]] = []
 
     def tick(done: int, total: int) -> None:

@@ -7,10 +7,11 @@ import statistics
 import time
 
 from tapdeck.pipeline import Answer, Exchange
-from tapdeck.records import Ending, Recording, Request, Response
-from tapdeck.replay.library import Library
-from tapdeck.replay.matching import Matcher
-from tapdeck.replay.source import Replay, TapeSource
+from tapdeck.records import Recording
+from tapdeck.sources.tape.index import RecordingIndex
+from tapdeck.sources.tape.source import Replay, TapeSource
+from tapdeck.wire.http import Ending, Request, Response
+from tapdeck.wire.sameness import Normalizer
 
 
 def recording(text: str) -> Recording:
@@ -28,7 +29,7 @@ async def never(exchange: Exchange) -> Answer:
 
 
 async def median_us(tape: list[Recording]) -> float:
-    source, times = TapeSource(Replay(Library("bench", tape, Matcher())), never), []
+    source, times = TapeSource(Replay(RecordingIndex("bench", tape, Normalizer())), never), []
     for one in random.Random(1).sample(tape, len(tape)):
         exchange, start = Exchange("bench", one.request, b""), time.perf_counter()
         answer = await source(exchange)

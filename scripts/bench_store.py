@@ -10,8 +10,9 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from tapdeck.records import Ending, Recording, Request, Response
+from tapdeck.records import Recording
 from tapdeck.store import Store
+from tapdeck.wire.http import Ending, Request, Response
 
 PER_TAPE = 100
 QUERIES: dict[str, Callable[[Store], object]] = {

@@ -21,8 +21,9 @@ from urllib.parse import urlencode
 from bench_analysis import conversation
 from playwright.sync_api import sync_playwright
 
-from tapdeck.records import Ending, Recording, Request, Response
+from tapdeck.records import Recording
 from tapdeck.store import Store
+from tapdeck.wire.http import Ending, Request, Response
 
 CALLS, TURNS, MESSAGE_BYTES = 100_000, 2000, 5_000_000
 PATH = "/v1/chat/completions"

@@ -10,13 +10,13 @@ from tapdeck.faults import parse_rule
 from tapdeck.guards import Guards
 from tapdeck.pipeline import Answer, Exchange
 from tapdeck.prices import Prices, Rates
-from tapdeck.records import Ending, Request
 from tapdeck.server.app import Server
 from tapdeck.server.routing import Router
 from tapdeck.server.settings import Settings
 from tapdeck.store import Store
 from tapdeck.store.tapes import Label
-from tapdeck.wire.encoding import Encoder
+from tapdeck.wire.codecs.encoding import Encoder
+from tapdeck.wire.http import Ending, Request
 from tapdeck_inspector import diagnose
 from tests.support.runs import calls, completion, offer, result, says, user
 

@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from tapdeck.replay.tapefile.lines import VERSION as TAPE_VERSION
 from tapdeck.store.schema import VERSION as STORE_VERSION
+from tapdeck.tapefile.lines import VERSION as TAPE_VERSION
 from tests.support.promises import FIXTURES, contents, interface
 
 

@@ -5,9 +5,9 @@ from msgspec.structs import replace
 
 from tapdeck import Proxy
 from tapdeck.errors import TapdeckError
-from tapdeck.records import header
 from tapdeck.server.routing import Upstream
 from tapdeck.store import Store
+from tapdeck.wire.http import header
 from tapdeck_inspector.resend.changes import Changes
 from tapdeck_inspector.resend.plan import Planner
 from tests.support.captures import (

@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from tapdeck.records import Response
-from tapdeck.wire.dialects import DIALECTS, Carries
-from tapdeck.wire.framing import Event, Framer
+from tapdeck.wire.apis import DIALECTS, Carries
+from tapdeck.wire.codecs.framing import Event, Framer
+from tapdeck.wire.http import Response
 
 
 class TimedEvent(Struct, frozen=True):

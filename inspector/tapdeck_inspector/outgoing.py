@@ -7,10 +7,10 @@ from urllib.parse import quote, unquote, urlsplit
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tapdeck.records import Headers, Request, without
-from tapdeck.server.headers import end_to_end
-from tapdeck.store.redaction import PLACEHOLDER, is_secret
+from tapdeck.sources.headers import end_to_end
+from tapdeck.wire.http import Headers, Request, without
 from tapdeck.wire.lenient import dumps, load_object
+from tapdeck.wire.redaction import PLACEHOLDER, is_secret
 
 PROXY = "http://127.0.0.1:4141"
 _WEB_URL = re.compile(

@@ -15,8 +15,8 @@ from tapdeck.server.app import Server, new_event_loop
 from tapdeck.server.settings import Settings
 from tapdeck.store import Store
 from tapdeck.store.database import seconds
+from tapdeck.text import plural
 from tapdeck_inspector import web
-from tapdeck_inspector.terminal import plural
 from tapdeck_inspector.views.calls import tape_summary
 
 T = TypeVar("T")

@@ -1,7 +1,6 @@
 """What every view needs: a console, captured text made harmless, tables, and figures for people."""
 
 import os
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -11,12 +10,12 @@ from msgspec import Struct
 from rich.console import Console
 from rich.text import Text
 
+from tapdeck.text import escape_controls
+
 UNKNOWN = "-"
 _PIPE_WIDTH = 200
 _MEASURE = 100
 """Prose is hard to read in longer lines."""
-_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-"""What a terminal would act on: control characters, and those that reorder the text around them."""
 _GAP = "  "
 
 
@@ -27,15 +26,10 @@ def console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
 
 
-def inert(text: str) -> str:
-    """The text with each character that a terminal would obey spelled out, as `\\x1b` is."""
-    return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
-
-
 def one_line(text: str, width: int = 0) -> str:
     """Inert text on a single line, cut with an ellipsis to so many cells."""
     words = (text[: width * 8] if width else text).split()
-    line = Text(inert(" ".join(words)))
+    line = Text(escape_controls(" ".join(words)))
     if width:
         line.truncate(width, overflow="ellipsis")
     return line.plain
@@ -126,7 +120,3 @@ def clock(timestamp: str) -> str:
     """Local time, with the date in place of the seconds unless it is today."""
     moment = datetime.fromisoformat(timestamp).astimezone()
     return moment.strftime("%H:%M:%S" if moment.date() == datetime.now().date() else "%b %d %H:%M")
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

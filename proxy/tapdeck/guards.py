@@ -10,12 +10,12 @@ from itertools import count, takewhile
 from tapdeck.errors import SettingError, TooLarge
 from tapdeck.pipeline import Answer, Exchange, Source, Tap
 from tapdeck.prices import Prices, preload
-from tapdeck.records import Ending, header
-from tapdeck.repeats import identity
-from tapdeck.wire.dialects import read_reply
-from tapdeck.wire.encoding import Decoder, Undecodable
+from tapdeck.wire.apis import read_reply
+from tapdeck.wire.codecs.encoding import Decoder, Undecodable
 from tapdeck.wire.history import History
+from tapdeck.wire.http import Ending, header
 from tapdeck.wire.model import Reply, ToolCall
+from tapdeck.wire.sameness.tool_calls import identity
 from tapdeck.wire.threads import Threads
 
 _REMEMBERED = 4096

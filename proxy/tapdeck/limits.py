@@ -3,7 +3,7 @@
 import re
 
 from tapdeck.errors import TooLarge
-from tapdeck.records import Request, Response
+from tapdeck.wire.http import Request, Response
 
 VALUE_LIMIT = 5_000_000
 REQUEST_VALUE_LIMIT = 500_000

@@ -5,15 +5,17 @@ another. Nothing here knows whether the client speaks HTTP or WebSocket.
 """
 
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from tapdeck.records import Ending, Headers, Injection, Request, SourceName
-from tapdeck.wire.dialects import Dialect, detect, read_prompt
-from tapdeck.wire.model import Prompt
-from tapdeck.wire.writing import write_error
+from tapdeck.errors import TooLarge
+from tapdeck.records import Injection, SourceName
+from tapdeck.wire.apis import Dialect, detect, read_prompt, read_reply, write_error
+from tapdeck.wire.codecs.encoding import Decoder, Undecodable
+from tapdeck.wire.http import Ending, Headers, Request, header
+from tapdeck.wire.model import CallKind, Prompt, Reply
 
 
 @dataclass(slots=True)
@@ -98,6 +100,25 @@ class Exchange:
         return read_prompt(self.dialect, self.request.target, self.request.body)
 
     @property
+    def kind(self) -> CallKind:
+        return self.dialect.kind if self.dialect else "other"
+
+    def reply(self, *, original: bool = False) -> Reply:
+        """Read what the client has been told so far.
+
+        With `original`, read what the source said before any fault changed it.
+        """
+        tap = (self.original if original else None) or self.sent
+        if tap is None:
+            return Reply()
+        try:
+            decoder = Decoder(header(tap.headers, "content-encoding"))
+            body = decoder.feed(b"".join([chunk for _, chunk in tap.chunks]))
+        except (Undecodable, TooLarge):
+            return Reply(malformed=True)
+        return read_reply(self.dialect, tap.status, body)
+
+    @property
     def elapsed_ms(self) -> float:
         return (time.perf_counter() - self.clock) * 1000
 
@@ -125,3 +146,17 @@ class Exchange:
 
 Source = Callable[[Exchange], Awaitable[Answer]]
 """Returns once the status and headers are known. It is cancelled if the client leaves."""
+
+Stage = Callable[[Exchange, Source], Awaitable[Answer]]
+"""A step in front of a source, such as the guards. It may answer by itself or ask the source."""
+
+
+def compose(stages: Sequence[Stage], source: Source) -> Source:
+    """Return a source that takes each call through the stages, first to last, and then `source`."""
+    for stage in reversed(stages):
+        source = _in_front(stage, source)
+    return source
+
+
+def _in_front(stage: Stage, source: Source) -> Source:
+    return lambda exchange: stage(exchange, source)

@@ -14,17 +14,17 @@ from typing import Any, Literal, Self, TypeVar
 from tapdeck.errors import SettingError, TapdeckError
 from tapdeck.faults import parse_rule
 from tapdeck.records import Turn
-from tapdeck.replay.finding import load_library
-from tapdeck.replay.matching import Matcher
-from tapdeck.replay.source import Replay
-from tapdeck.replay.tapefile import write_tape
 from tapdeck.server.app import Server, new_event_loop
 from tapdeck.server.environment import base_url_variables
 from tapdeck.server.routing import Router
 from tapdeck.server.settings import Settings, fresh_seed
+from tapdeck.sources.tape.source import Replay
 from tapdeck.store import Filter, Store, default_path
-from tapdeck.store.redaction import compile_patterns
+from tapdeck.store.opening import load_index
 from tapdeck.store.tapes import Label, check_name, fresh_name
+from tapdeck.tapefile import write_tape
+from tapdeck.wire.redaction import compile_patterns
+from tapdeck.wire.sameness import Normalizer
 
 T = TypeVar("T")
 
@@ -63,9 +63,9 @@ class Proxy:
         self._redact = compile_patterns(_several(redact))
         self._replay = None
         if replay is not None:
-            matcher = Matcher(_several(ignore), _several(mask), self._redact)
+            normalizer = Normalizer(_several(ignore), _several(mask), self._redact)
             source = replay if isinstance(replay, str) else Path(replay)
-            library = load_library(self._db or default_path(), source, matcher)
+            library = load_index(self._db or default_path(), source, normalizer)
             self._replay = Replay(library, speed, on_miss == "live", fork_at)
         self._stack = ExitStack()
         self._server: Server | None = None

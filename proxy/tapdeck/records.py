@@ -1,101 +1,15 @@
 """What is known of a call: the bytes as they were observed, and the summary drawn from them."""
 
-from collections.abc import Iterator
-from enum import StrEnum
 from typing import Any, Literal
 
 from msgspec import Struct
 
-from tapdeck.wire.model import Prompt, Reply
-
-Headers = tuple[tuple[str, str], ...]
-"""Names and values in the order and the letter case in which they were sent."""
+from tapdeck.wire.apis import DIALECTS, Dialect, detect, read_response
+from tapdeck.wire.http import Ending, Headers, Request, Response
+from tapdeck.wire.model import CallKind, Prompt, Reply
+from tapdeck.wire.outcome import Outcome
 
 SourceName = Literal["upstream", "replay", "mock", "import"]
-
-
-def header(headers: Headers, name: str) -> str | None:
-    """The first value of the header with this lower-case name."""
-    for key, value in headers:
-        if key.lower() == name:
-            return value
-    return None
-
-
-def without(headers: Headers, *names: str) -> Headers:
-    """The headers, less those with these lower-case names."""
-    return tuple(pair for pair in headers if pair[0].lower() not in names)
-
-
-class Ending(StrEnum):
-    """How an exchange ended at the level of HTTP, whatever its body said."""
-
-    COMPLETE = "complete"
-    RESET = "reset"
-    CLOSED = "closed"
-    CLIENT_LEFT = "client_left"
-    UNREACHABLE = "unreachable"
-    INTERRUPTED = "interrupted"
-    REPLAY_MISS = "replay_miss"
-    REFUSED = "refused"
-
-
-class Outcome(StrEnum):
-    """What the client got, apart from the HTTP status."""
-
-    IN_FLIGHT = "in_flight"
-    OK = "ok"
-    HTTP_ERROR = "http_error"
-    STREAM_ERROR = "stream_error"
-    TRUNCATED = "truncated"
-    MALFORMED = "malformed"
-    DROPPED = "dropped"
-    CLIENT_DROPPED = "client_dropped"
-    UNREACHABLE = "unreachable"
-    INTERRUPTED = "interrupted"
-    REPLAY_MISS = "replay_miss"
-    REFUSED = "refused"
-
-    @property
-    def failed(self) -> bool:
-        return self not in (Outcome.OK, Outcome.IN_FLIGHT)
-
-
-class Request(Struct, frozen=True):
-    method: str
-    target: str
-    """The path and query as the client wrote them, less any `/t/TAPE` in front."""
-    url: str
-    """Where the request was bound for."""
-    headers: Headers
-    body: bytes
-    """Decompressed, whatever `Content-Encoding` says."""
-
-    @property
-    def path(self) -> str:
-        return self.target.partition("?")[0]
-
-
-class Response(Struct, frozen=True):
-    """A response, as far as it got. Times are microseconds since the call began."""
-
-    status: int
-    reason: str
-    headers: Headers
-    body: bytes
-    """Decompressed, whatever `Content-Encoding` says, unless `opaque`."""
-    headers_us: int = 0
-    timing: tuple[tuple[int, int], ...] = ()
-    """The time and the size of each chunk. The sizes add up to the body's."""
-    opaque: bool = False
-    """The body would not decompress, and is kept as it came."""
-
-    def chunks(self) -> Iterator[tuple[int, bytes]]:
-        """Each chunk with its time."""
-        start = 0
-        for at_us, size in self.timing:
-            yield at_us, self.body[start : start + size]
-            start += size
 
 
 class Injection(Struct, frozen=True):
@@ -133,6 +47,16 @@ class Recording(Struct, frozen=True):
     """What the source really sent, where a fault came between it and the client."""
     cost_usd: float | None = None
     """The cost as it was worked out at the time, since prices change."""
+    forwarded: bytes | None = None
+    """The body that the source was sent in place of the request's, where a fault changed it."""
+
+    @property
+    def dialect(self) -> Dialect | None:
+        return detect(self.request.method, self.request.path, self.request.body)
+
+    def reply(self) -> Reply:
+        """Read what the client was told, as far as the response got."""
+        return read_response(self.dialect, self.response)
 
 
 class Call(Struct, frozen=True):
@@ -172,6 +96,13 @@ class Call(Struct, frozen=True):
     faults: tuple[str, ...]
     """The rule of each injection."""
     injections: tuple[Injection, ...]
+    kind: CallKind = "other"
+    """What was called: a model, an embedding model, a tool, or anything else."""
+
+
+def reply_of(call: Call, response: Response | None) -> Reply:
+    """Read one of a stored call's responses: the one that the client got, or the original."""
+    return read_response(DIALECTS.get(call.dialect or ""), response)
 
 
 class Turn(Struct, frozen=True):
@@ -184,6 +115,8 @@ class Turn(Struct, frozen=True):
     response_headers: Headers = ()
     url: str = ""
     """Where the request was bound for."""
+    forwarded: Prompt | None = None
+    """What the model was asked in place of `prompt`, where a fault changed the request."""
 
 
 class Mark(Struct, frozen=True):

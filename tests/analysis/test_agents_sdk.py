@@ -19,9 +19,8 @@ from aiohttp import web
 from openai import AsyncOpenAI
 
 from tapdeck import Proxy
-from tapdeck.wire.dialects import detect, read_prompt
+from tapdeck.wire.apis import detect, read_prompt, write_reply
 from tapdeck.wire.model import Message, Reply, Stop, ToolCall, Usage
-from tapdeck.wire.writing import write_reply
 from tapdeck_inspector.analysis.conversations import conversations
 from tapdeck_inspector.analysis.timeline import Kind, timeline
 

@@ -6,8 +6,9 @@ from msgspec.structs import replace
 from rich.cells import cell_len
 from rich.console import Console
 
-from tapdeck.records import Injection, Outcome
+from tapdeck.records import Injection
 from tapdeck.wire.model import Reply
+from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.timeline import timeline
 from tapdeck_inspector.views.timeline import LiveTimeline, show_timeline
 from tests.support.staging import Stage

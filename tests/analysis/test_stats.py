@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from tapdeck.records import Outcome
+from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.stats import spread, stats, tool_stats
 from tapdeck_inspector.analysis.totals import Totals, total
 from tests.support.staging import Stage

@@ -1,7 +1,8 @@
 import pytest
 from msgspec.structs import replace
 
-from tapdeck.records import Ending, Injection
+from tapdeck.records import Injection
+from tapdeck.wire.http import Ending
 from tapdeck_inspector.analysis.timeline import Kind, timeline
 from tapdeck_inspector.analysis.timing import TimeSplit
 from tests.support.staging import MAIN_DIALECTS, Stage

@@ -7,7 +7,7 @@ import aiohttp
 from aiohttp import web
 
 from tapdeck import Proxy
-from tapdeck.records import header
+from tapdeck.wire.http import header
 from tapdeck_inspector.analysis.conversations import conversations
 from tests.support.shared import traces
 

@@ -12,8 +12,8 @@ from click.testing import CliRunner
 from scripts.score_traces import main as score
 from tapdeck.errors import TapdeckError
 from tapdeck.faults import parse_rule
-from tapdeck.replay.tapefile import write_tape
 from tapdeck.store import Store
+from tapdeck.tapefile import write_tape
 from tapdeck_inspector import diagnose
 from tapdeck_inspector.diagnosis.catalog import CATALOG
 from tapdeck_inspector.diagnosis.causes import CAUSES

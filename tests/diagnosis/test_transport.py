@@ -1,6 +1,6 @@
 import pytest
 
-from tapdeck.records import Ending
+from tapdeck.wire.http import Ending
 from tests.support.runs import (
     Reel,
     calls,

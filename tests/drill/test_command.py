@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from tapdeck import Proxy
 from tapdeck.store import Store
-from tapdeck.store.redaction import PLACEHOLDER
+from tapdeck.wire.redaction import PLACEHOLDER
 from tapdeck_inspector.drill.commands import Secrets
 from tapdeck_inspector.drill.pytest_file import check_place
 from tests.support import scripted_agent

@@ -6,12 +6,12 @@ import pytest
 
 from tapdeck.errors import SettingError
 from tapdeck.faults import parse_rule
-from tapdeck.records import Ending, Recording, Request, Response
-from tapdeck.replay.library import Library
-from tapdeck.replay.matching import Matcher
-from tapdeck.wire.dialects import DIALECTS
+from tapdeck.records import Recording
+from tapdeck.sources.tape.index import RecordingIndex
+from tapdeck.wire.apis import DIALECTS, write_reply
+from tapdeck.wire.http import Ending, Request, Response
 from tapdeck.wire.model import Message, Reply, ToolCall
-from tapdeck.wire.writing import write_reply
+from tapdeck.wire.sameness import Normalizer
 from tapdeck_inspector.drill.planning import Choice, pick, plan
 from tapdeck_inspector.drill.steps import read_steps
 
@@ -28,7 +28,7 @@ def call(said=TOOL, model="large", status=200):
 
 
 def planned(calls, *faults, choice=None):
-    library = Library("tape", calls, Matcher())
+    library = RecordingIndex("tape", calls, Normalizer())
     steps = pick(read_steps(library), choice and Choice.parse(choice))
     attacks = plan(list(map(parse_rule, faults)), steps, library.entries)
     return [(attack.call, attack.rule.text) for attack in attacks]

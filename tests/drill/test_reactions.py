@@ -11,13 +11,13 @@ import openai
 import pytest
 
 from tapdeck.faults import parse_rule
-from tapdeck.replay.library import Library
-from tapdeck.replay.matching import Matcher
 from tapdeck.server.app import Server
 from tapdeck.server.routing import Router
 from tapdeck.server.settings import Settings
+from tapdeck.sources.tape.index import RecordingIndex
 from tapdeck.store import Filter, Store
 from tapdeck.store.tapes import Label
+from tapdeck.wire.sameness import Normalizer
 from tapdeck_inspector.drill.grading import Clean, Trial, grade
 from tapdeck_inspector.drill.process import Exit
 from tapdeck_inspector.drill.source import CellSource
@@ -63,7 +63,9 @@ def cell(db, sdk, upstream):
         clean = await run(agent, "clean")
         assert clean.status == 0
         with Store.open(db) as store:
-            library = Library("clean", store.recordings(Filter(tape="clean")), Matcher((), masks))
+            library = RecordingIndex(
+                "clean", store.recordings(Filter(tape="clean")), Normalizer((), masks)
+            )
         steps = read_steps(library)
         source = CellSource(library, steps, parse_rule(rule), seed=1)
         exit = await run(agent, "cell", source)

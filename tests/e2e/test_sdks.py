@@ -8,8 +8,8 @@ from google import genai
 
 from tapdeck import Proxy
 from tapdeck.pipeline import Exchange
-from tapdeck.records import Request
-from tapdeck.testing.mock import mock_model
+from tapdeck.sources.mock import mock_model
+from tapdeck.wire.http import Request
 
 QUESTION = [{"role": "user", "content": "東京 🙂?"}]
 

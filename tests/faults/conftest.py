@@ -4,4 +4,4 @@ import pytest
 @pytest.fixture(autouse=True)
 def hasty_mock(monkeypatch):
     """The mock's pauses between events would be most of these tests' time."""
-    monkeypatch.setattr("tapdeck.testing.mock._GAP", 0)
+    monkeypatch.setattr("tapdeck.sources.mock._GAP", 0)

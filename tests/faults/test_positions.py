@@ -5,8 +5,8 @@ import json
 import pytest
 
 from tapdeck.pipeline import Cut
-from tapdeck.records import Ending, Request, header
-from tapdeck.wire.framing import frame
+from tapdeck.wire.codecs.framing import frame
+from tapdeck.wire.http import Ending, Request, header
 from tests.support.fault_bench import SHAPES, ask, compressed, fixed, play, rules
 
 OUTCOMES = {

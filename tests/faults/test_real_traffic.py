@@ -4,8 +4,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tapdeck.records import Request
-from tapdeck.wire.editing import editor_for
+from tapdeck.wire.apis.editing import editor_for
+from tapdeck.wire.http import Request
 from tests.support.fault_bench import fixed, play, rules
 from tests.support.shared import wire_exchanges
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tapdeck.faults.quota import Quota
-from tapdeck.records import header
+from tapdeck.wire.http import header
 from tests.support.fault_bench import ask, fixed, play, rules, start, unreachable
 
 

@@ -8,9 +8,9 @@ import pytest
 from msgspec.structs import replace
 
 from tapdeck.pipeline import Exchange
-from tapdeck.records import header
-from tapdeck.testing.mock import mock_model
-from tapdeck.wire.framing import frame
+from tapdeck.sources.mock import mock_model
+from tapdeck.wire.codecs.framing import frame
+from tapdeck.wire.http import header
 from tests.support.fault_bench import SHAPES, Played, ask, fixed, play, rules, unreachable
 
 EVERY_SHAPE = [(shape, True) for shape in SHAPES] + [(shape, False) for shape in SHAPES[:4]]

@@ -12,7 +12,8 @@ from mitmproxy.io import read_flows_from_paths
 from msgspec.structs import replace
 
 from tapdeck import Proxy
-from tapdeck.records import Ending, Injection
+from tapdeck.records import Injection
+from tapdeck.wire.http import Ending
 from tapdeck_inspector.formats import WRITABLE
 from tapdeck_inspector.formats.curl import curl_command
 from tests.support.captures import BEARER, JSON, KEY, NOWHERE, recording, save, stored

@@ -12,10 +12,11 @@ import yaml
 
 from tapdeck.errors import TooLarge
 from tapdeck.limits import check_json
-from tapdeck.records import Ending, Injection, Mark
-from tapdeck.replay.tapefile import write_tape
+from tapdeck.records import Injection, Mark
 from tapdeck.store import Store
 from tapdeck.store.tapes import Label
+from tapdeck.tapefile import write_tape
+from tapdeck.wire.http import Ending
 from tapdeck_inspector.formats import foreign
 from tests.support.captures import (
     JSON,

@@ -9,11 +9,11 @@ import pytest
 
 from tapdeck import Proxy
 from tapdeck.pipeline import Exchange
-from tapdeck.records import Ending
-from tapdeck.replay.library import Library
-from tapdeck.replay.matching import Matcher
-from tapdeck.replay.source import Replay, TapeSource
+from tapdeck.sources.tape.index import RecordingIndex
+from tapdeck.sources.tape.source import Replay, TapeSource
 from tapdeck.store import Store
+from tapdeck.wire.http import Ending
+from tapdeck.wire.sameness import Normalizer
 from tests.support.client import CHAT, chat, send
 from tests.support.recordings import conversation, recorded
 from tests.support.upstream import chat_body, chat_stream
@@ -209,9 +209,9 @@ async def test_chunks_keep_their_boundaries_and_speed_scales_their_times(speed, 
     async def sleep(seconds):
         waits.append(seconds)
 
-    monkeypatch.setattr("tapdeck.replay.source.asyncio.sleep", sleep)
-    monkeypatch.setattr("tapdeck.replay.source.monotonic", lambda: 0)
-    source = TapeSource(Replay(Library("t", [made], Matcher()), speed), live=None)
+    monkeypatch.setattr("tapdeck.sources.tape.source.asyncio.sleep", sleep)
+    monkeypatch.setattr("tapdeck.sources.tape.source.monotonic", lambda: 0)
+    source = TapeSource(Replay(RecordingIndex("t", [made], Normalizer()), speed), live=None)
     answer = await source(Exchange("t", made.request, b""))
     assert [chunk async for chunk in answer.body] == chunks
     assert waits == pytest.approx([ms / 1000 * scale for ms in (1, 2, 3, 4, 5) if speed])

@@ -8,13 +8,14 @@ from hypothesis import strategies as st
 
 from tapdeck import TapdeckError
 from tapdeck.pipeline import Exchange
-from tapdeck.records import Ending, Injection, Mark
-from tapdeck.replay.finding import load_library, store_of_file
-from tapdeck.replay.matching import Matcher
-from tapdeck.replay.source import Replay, TapeSource
-from tapdeck.replay.tapefile import TapeFile, write_tape
+from tapdeck.records import Injection, Mark
+from tapdeck.sources.tape.source import Replay, TapeSource
 from tapdeck.store import Store
+from tapdeck.store.opening import load_index, store_of_file
 from tapdeck.store.tapes import Label
+from tapdeck.tapefile import TapeFile, write_tape
+from tapdeck.wire.http import Ending
+from tapdeck.wire.sameness import Normalizer
 from tests.support.recordings import START, conversation, recorded
 from tests.support.upstream import chat_stream
 
@@ -62,7 +63,7 @@ def test_any_bytes_survive_recording_export_import_and_replay(tmp_path, request_
     assert list(TapeFile(path).recordings()) == [made]
 
     async def replayed():
-        source = TapeSource(Replay(load_library(tmp_path / "no.db", path, Matcher())), live=None)
+        source = TapeSource(Replay(load_index(tmp_path / "no.db", path, Normalizer())), live=None)
         answer = await source(Exchange("t", made.request, b""))
         return [chunk async for chunk in answer.body]
 

@@ -9,9 +9,9 @@ import brotlicffi
 import pytest
 
 from tapdeck import Proxy
-from tapdeck.server import upstream as upstream_module
+from tapdeck.sources import upstream as upstream_module
 from tapdeck.store import Store
-from tapdeck.wire.encoding import Encoder, zstd
+from tapdeck.wire.codecs.encoding import Encoder, zstd
 from tests.support.cli import eventually
 from tests.support.client import CHAT, begin, chat, finish, leave_after, send
 from tests.support.upstream import JSON, SSE, chat_body, chat_event, chat_stream

@@ -15,10 +15,10 @@ import pytest
 
 from tapdeck import Proxy
 from tapdeck.pipeline import Exchange
-from tapdeck.records import Ending
 from tapdeck.store import Filter, Store, ingest
 from tapdeck.store import writer as writer_module
 from tapdeck.store.tapes import Label
+from tapdeck.wire.http import Ending
 from tests.support.cli import eventually
 from tests.support.client import begin, chat, finish, leave_after, send
 from tests.support.recordings import recorded

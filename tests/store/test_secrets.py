@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tapdeck import Proxy
-from tapdeck.records import Response
 from tapdeck.store import Store
-from tapdeck.store.redaction import Redactor
+from tapdeck.wire.http import Response
+from tapdeck.wire.redaction import Redactor
 from tests.support.cli import eventually
 from tests.support.client import CHAT, begin, chat, send
 from tests.support.recordings import on_disk, recorded

@@ -17,7 +17,7 @@ from tapdeck.records import Mark
 from tapdeck.store import Filter, Store
 from tapdeck.store.prune import prune
 from tapdeck.store.tapes import Label
-from tapdeck.wire.dialects import DIALECTS, read_prompt
+from tapdeck.wire.apis import DIALECTS, read_prompt
 from tapdeck.wire.pieces import pieces
 from tests.support.client import CHAT, chat
 from tests.support.recordings import START, conversation, on_disk, recorded

@@ -2,8 +2,9 @@
 
 import json
 
-from tapdeck.records import Ending, Recording, Request, Response
+from tapdeck.records import Recording
 from tapdeck.store import Filter, Store
+from tapdeck.wire.http import Ending, Request, Response
 from tests.support.client import CHAT, chat
 from tests.support.upstream import chat_body
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 from tapdeck.faults import Faults, parse_rule
 from tapdeck.pipeline import Answer, Cut, Exchange
-from tapdeck.records import Ending, Request, header
-from tapdeck.testing.mock import mock_model
-from tapdeck.wire.dialects import read_reply
-from tapdeck.wire.encoding import Decoder, Encoder
+from tapdeck.sources.mock import mock_model
+from tapdeck.wire.apis import read_reply
+from tapdeck.wire.codecs.encoding import Decoder, Encoder
+from tapdeck.wire.http import Ending, Request, header
 from tapdeck.wire.outcome import outcome_of
 
 QUESTION = "What is the weather in Reykjavik?"

@@ -19,12 +19,12 @@ import tapdeck
 import tapdeck_inspector
 from scripts.write_cli_reference import commands
 from tapdeck.faults import Faults
-from tapdeck.records import Outcome
-from tapdeck.replay.tapefile.lines import VERSION as TAPE_VERSION
 from tapdeck.server import control, fault_routes
 from tapdeck.store.schema import VERSION as STORE_VERSION
-from tapdeck.wire.dialects import DIALECTS
+from tapdeck.tapefile.lines import VERSION as TAPE_VERSION
+from tapdeck.wire.apis import DIALECTS
 from tapdeck.wire.model import Message, Prompt, Reply, ToolCall, Usage
+from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.diagnosis.catalog import CATALOG
 from tapdeck_inspector.drill.report import Cell, Report
 from tests.support.cli import Cli

@@ -4,8 +4,9 @@ import sqlite3
 import subprocess
 from contextlib import closing
 
-from tapdeck.records import Ending, Recording, Request, Response
-from tapdeck.store.packing import unpack
+from tapdeck.records import Recording
+from tapdeck.wire.codecs.packing import unpack
+from tapdeck.wire.http import Ending, Request, Response
 from tests.support.client import CHAT, chat
 from tests.support.upstream import chat_body
 

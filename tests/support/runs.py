@@ -3,8 +3,9 @@
 import json
 from itertools import count
 
-from tapdeck.records import Ending, Recording, Request, Response
+from tapdeck.records import Recording
 from tapdeck.store import Store
+from tapdeck.wire.http import Ending, Request, Response
 from tapdeck_inspector import diagnose
 
 _ids = count(1)

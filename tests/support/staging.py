@@ -3,12 +3,12 @@
 import itertools
 import json
 
-from tapdeck.records import Ending, Mark, Recording, Request, Response
+from tapdeck.records import Mark, Recording
 from tapdeck.store import Filter, Store
-from tapdeck.wire.dialects import DIALECTS
+from tapdeck.wire.apis import DIALECTS, write_error, write_reply
+from tapdeck.wire.http import Ending, Request, Response
 from tapdeck.wire.lenient import load_object
 from tapdeck.wire.model import Message, Reply, Stop, ToolCall, Usage
-from tapdeck.wire.writing import write_error, write_reply
 
 EPOCH = 1_790_000_000
 MAIN_DIALECTS = ("openai-chat", "openai-responses", "anthropic-messages", "gemini")

@@ -12,11 +12,11 @@ from pydantic import BaseModel
 
 import tapdeck
 from tapdeck.pipeline import Exchange
-from tapdeck.records import Request
-from tapdeck.testing.mock import mock_model
-from tapdeck.testing.mock_agent import respond
-from tapdeck.wire.dialects import read_reply
+from tapdeck.sources.mock import mock_model
+from tapdeck.sources.mock.agent import respond
+from tapdeck.wire.apis import read_reply
 from tapdeck.wire.history import History
+from tapdeck.wire.http import Request
 from tapdeck.wire.model import Message, Prompt, Stop, Tool
 
 QUESTION = "Where is order A-1042?"

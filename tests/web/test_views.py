@@ -8,9 +8,10 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from tapdeck.records import Ending, Injection
+from tapdeck.records import Injection
 from tapdeck.store import Filter, Store
 from tapdeck.store.tapes import Label
+from tapdeck.wire.http import Ending
 from tapdeck_inspector.drill.report import Cell, Column, Report
 from tapdeck_inspector.events import timed_events
 from tapdeck_inspector.web import reading, standalone

@@ -7,10 +7,17 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from tapdeck.wire.dialects import DIALECTS, detect, read_prompt, read_reply
-from tapdeck.wire.framing import frame
+from tapdeck.wire.apis import (
+    DIALECTS,
+    WRITABLE,
+    detect,
+    read_prompt,
+    read_reply,
+    write_error,
+    write_reply,
+)
+from tapdeck.wire.codecs.framing import frame
 from tapdeck.wire.model import Message, Reply, Tool, ToolCall, Usage
-from tapdeck.wire.writing import WRITABLE, write_error, write_reply
 from tests.wire.test_prompts import REQUESTS
 
 ODD = [None, True, -1, 2**70, 1e300, "", "x\ud83d", [], [[]], [None], {}, {"type": []}, [{"a": {}}]]

@@ -1,6 +1,6 @@
 import pytest
 
-from tapdeck.wire.dialects import detect, read_prompt
+from tapdeck.wire.apis import detect, read_prompt
 
 CHAT = b'{"model": "m", "messages": []}'
 CLAUDE = b'{"anthropic_version": "v", "messages": []}'

@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from tapdeck.errors import TooLarge
-from tapdeck.wire.encoding import Decoder, Encoder, Undecodable, codings, zstd
+from tapdeck.wire.codecs.encoding import Decoder, Encoder, Undecodable, codings, zstd
 
 CODINGS = ["gzip", "deflate", "br", "zstd"]
 EVENTS = [b"data: one\n\n", "data: 北🙂\n\n".encode(), b"data: [DONE]\n\n"]

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tapdeck.wire.framing import Framer, Framing, frame
+from tapdeck.wire.codecs.framing import Framer, Framing, frame
 
 BOM = b"\xef\xbb\xbf"
 SSE = ': hello\n\nevent: a\ndata: {"t":"北🙂"}\n\ndata:one\ndata: two\nid: 7\n\ndata: [DONE]\n\n'

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tapdeck.wire.dialects import DIALECTS, read_prompt
+from tapdeck.wire.apis import DIALECTS, read_prompt
 from tapdeck.wire.model import Message, Tool, ToolCall
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}

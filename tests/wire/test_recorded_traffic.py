@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tapdeck.wire.dialects import Dialect, detect, read_prompt, read_reply
-from tapdeck.wire.framing import Framer, frame
+from tapdeck.wire.apis import Dialect, detect, read_prompt, read_reply
+from tapdeck.wire.codecs.framing import Framer, frame
 from tapdeck.wire.model import Prompt, Reply, Stop
 from tests.support.shared import wire_exchanges
 

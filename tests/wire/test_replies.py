@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from tapdeck.wire.dialects import DIALECTS, Carries, read_reply
-from tapdeck.wire.framing import frame
+from tapdeck.wire.apis import DIALECTS, Carries, read_reply
+from tapdeck.wire.codecs.framing import frame
 from tapdeck.wire.model import Failure, Stop, ToolCall, Usage
 
 

@@ -7,9 +7,8 @@ from aiohttp import web
 from google import genai
 from google.genai import errors as google
 
-from tapdeck.wire.dialects import DIALECTS
+from tapdeck.wire.apis import DIALECTS, default_status, write_error, write_reply, write_stream_error
 from tapdeck.wire.model import Message, Reply
-from tapdeck.wire.writing import default_status, write_error, write_reply, write_stream_error
 
 HI = [{"role": "user", "content": "Hi"}]
 

@@ -2,18 +2,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tapdeck.wire.dialects import DIALECTS, read_reply
-from tapdeck.wire.framing import Framing, frame
-from tapdeck.wire.lenient import dumps
-from tapdeck.wire.model import Message, Reply, Stop, ToolCall, Usage
-from tapdeck.wire.writing import (
+from tapdeck.wire.apis import (
+    DIALECTS,
     WRITABLE,
     default_status,
+    read_reply,
     usual_framing,
     write_error,
     write_reply,
     write_stream_error,
 )
+from tapdeck.wire.codecs.framing import Framing, frame
+from tapdeck.wire.lenient import dumps
+from tapdeck.wire.model import Message, Reply, Stop, ToolCall, Usage
 
 MAIN = ["openai-chat", "openai-responses", "anthropic-messages", "gemini"]
 STREAMS = [Framing.SSE, Framing.NDJSON, Framing.ARRAY]

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
-from tapdeck.records import Outcome, Turn
+from tapdeck.records import Turn
 from tapdeck.wire.model import Message
+from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.agents import Handoff, cast
 from tapdeck_inspector.analysis.nesting import Caller, callers
 from tapdeck_inspector.analysis.totals import Totals, total

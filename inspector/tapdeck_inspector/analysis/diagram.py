@@ -7,9 +7,9 @@ from typing import Literal, get_args
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tapdeck.records import Outcome
+from tapdeck.text import excerpt
 from tapdeck.wire.lenient import dumps
-from tapdeck_inspector.analysis.excerpts import excerpt
+from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.timeline import Kind, Step
 
 _LABEL = 64  # characters

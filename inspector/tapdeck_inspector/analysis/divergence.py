@@ -6,9 +6,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from tapdeck.records import Call, Mark, Outcome, Turn
+from tapdeck.records import Call, Mark, Turn
 from tapdeck.wire.history import meaning
 from tapdeck.wire.model import Message
+from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.conversations import Conversation, conversations
 from tapdeck_inspector.analysis.diff import Change, message_changes, setup_changes, show
 from tapdeck_inspector.analysis.timeline import Kind, timeline

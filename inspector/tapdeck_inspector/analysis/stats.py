@@ -9,7 +9,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from tapdeck.records import Call, Outcome, Turn
+from tapdeck.records import Call, Turn
+from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.totals import Totals, total
 from tapdeck_inspector.analysis.turns import ToolUse, thread
 

@@ -7,7 +7,8 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tapdeck.records import Call, Mark, Outcome, Turn
+from tapdeck.records import Call, Mark, Turn
+from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.threads import HANDOFF
 from tapdeck_inspector.analysis.conversations import (
     Conversation,

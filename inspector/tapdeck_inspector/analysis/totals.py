@@ -5,7 +5,8 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from tapdeck.records import Call, Outcome
+from tapdeck.records import Call
+from tapdeck.wire.outcome import Outcome
 
 _N = TypeVar("_N", int, float)
 

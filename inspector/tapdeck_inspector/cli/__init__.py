@@ -62,9 +62,9 @@ class _Commands(click.Group):
 
 
 def _failure(message: str, *, misuse: bool = False) -> click.ClickException:
-    from tapdeck_inspector.terminal import inert
+    from tapdeck.text import escape_controls
 
-    return (_Misuse if misuse else click.ClickException)(inert(message))
+    return (_Misuse if misuse else click.ClickException)(escape_controls(message))
 
 
 @click.group("tapdeck", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

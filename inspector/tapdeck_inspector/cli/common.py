@@ -11,9 +11,9 @@ import click
 import msgspec
 from msgspec.structs import replace
 
-from tapdeck.records import Outcome, Tape
-from tapdeck.replay.finding import is_file, store_of_file
 from tapdeck.store import Filter, Store, default_path
+from tapdeck.store.opening import open_tape
+from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.filters import FILTER_FIELDS, read_filter
 
 Command = Callable[..., Any]
@@ -93,18 +93,6 @@ def filter_options(command: Command) -> Command:
         return command(filter=read_filter(given), **values)
 
     return _filter_flags(with_filter)
-
-
-@contextmanager
-def open_tape(db: Path, tape: str) -> Iterator[tuple[Store, Tape]]:
-    """The tape with this name, or in this tape file, and a store from which to read it."""
-    with Store.open(db) as store:
-        if not is_file(store, tape):
-            yield store, store.tape(tape)
-            return
-    store, found = store_of_file(Path(tape))
-    with store:
-        yield store, found
 
 
 @contextmanager

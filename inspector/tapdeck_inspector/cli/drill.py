@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from tapdeck.errors import SettingError, TooLarge
 from tapdeck.files import FILE_LIMIT, read_bytes, replacing
 from tapdeck.store import Store, default_path
+from tapdeck.text import escape_controls
 from tapdeck_inspector.cli.common import emit_json, json_option
 from tapdeck_inspector.cli.proxy_options import (
     ProxyOptions,
@@ -22,7 +23,7 @@ from tapdeck_inspector.cli.proxy_options import (
     relay_flags,
 )
 from tapdeck_inspector.drill.report import VERDICTS
-from tapdeck_inspector.terminal import console, inert
+from tapdeck_inspector.terminal import console
 
 if TYPE_CHECKING:
     from tapdeck.server.settings import Settings
@@ -120,7 +121,7 @@ def drill(
     about = {name: value for name, value in label.about.items() if name != "faults"}
     settings = replace(settings, faults=(), label=replace(label, about=about))
     secrets = Secrets(os.environ, settings.redact)
-    agent = Agent(command, _read(input), settings, proxy.matcher(), secrets)
+    agent = Agent(command, _read(input), settings, proxy.normalizer(), secrets)
     recipe = _recipe(command, proxy, settings, patience, input, secrets)
 
     errors = console(stderr=True)
@@ -145,7 +146,7 @@ def drill(
 
         with Store.open(proxy.db) as store:
             tape = write_cases(pytest, report, recipe, agent.stdin, fail_on, store)
-        errors.print(inert(f"tapdeck: wrote {pytest} and {tape}"), soft_wrap=True)
+        errors.print(escape_controls(f"tapdeck: wrote {pytest} and {tape}"), soft_wrap=True)
     failed = not report.tested or any(cell.fails(fail_on) for cell in report.cells)
     sys.exit(interruption or int(failed))
 
@@ -187,7 +188,7 @@ def _recipe(
 
     tape = proxy.replay or settings.label.name
     if tape == "last" and settings.replay:
-        tape = settings.replay.library.name
+        tape = settings.replay.index.name
     elsewhere = ("--db", str(proxy.db)) if proxy.db != default_path() else ()
     return Recipe(
         store=(*elsewhere, "--replay", tape),

@@ -155,7 +155,7 @@ def remove(api: _Api, rule_id: int, as_json: bool) -> None:
 def clear(api: _Api, as_json: bool) -> None:
     """Remove every rule."""
     from tapdeck.faults import RuleStatus
-    from tapdeck_inspector.terminal import plural
+    from tapdeck.text import plural
 
     removed = api.call("DELETE", list[RuleStatus])
     _confirm(removed, f"Removed {plural(len(removed), 'rule')}.", as_json)
@@ -186,12 +186,12 @@ def kinds(as_json: bool, db: object) -> None:
 
 
 def _confirm(value: object, sentence: str, as_json: bool) -> None:
-    from tapdeck_inspector.terminal import inert
+    from tapdeck.text import escape_controls
 
     if as_json:
         emit_json(value)
     else:
-        click.echo(inert(sentence))
+        click.echo(escape_controls(sentence))
 
 
 def _print_rules(rules: "list[RuleStatus]") -> None:

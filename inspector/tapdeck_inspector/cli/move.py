@@ -12,8 +12,9 @@ from msgspec.structs import replace
 from tapdeck.errors import SettingError, TapdeckError
 from tapdeck.files import replacing
 from tapdeck.store import Filter, Store
-from tapdeck.store.redaction import Redactor, compile_patterns
 from tapdeck.store.tapes import Label, check_name
+from tapdeck.text import escape_controls, plural
+from tapdeck.wire.redaction import Redactor, compile_patterns
 from tapdeck_inspector import formats
 from tapdeck_inspector.cli.common import (
     CALL_ID,
@@ -25,7 +26,7 @@ from tapdeck_inspector.cli.common import (
 )
 from tapdeck_inspector.cli.proxy_options import otlp_flags
 from tapdeck_inspector.formats.base import IMPORTED, Selection
-from tapdeck_inspector.terminal import console, inert, plural
+from tapdeck_inspector.terminal import console
 from tapdeck_inspector.views.calls import tape_summary
 
 T = TypeVar("T")
@@ -110,7 +111,7 @@ def _write_file(selection: Selection, format: formats.Format, output: Path, db: 
         file.writelines(format.write(selection))
     calls = plural(len(selection.calls), "call")
     kind = "" if output.suffix.lower() in format.extensions else f" as {format.title}"
-    click.echo(inert(f"Wrote {calls} to {output}{kind}."), err=True)
+    click.echo(escape_controls(f"Wrote {calls} to {output}{kind}."), err=True)
 
 
 def _sent(selection: Selection, url: str | None) -> bool:
@@ -121,7 +122,9 @@ def _sent(selection: Selection, url: str | None) -> bool:
         return False
     with closing(collector):
         collector.send(otel.spans_of(selection.store, selection.turns(), selection.content))
-    click.echo(inert(f"Sent {plural(collector.delivered, 'span')} to {collector}."), err=True)
+    click.echo(
+        escape_controls(f"Sent {plural(collector.delivered, 'span')} to {collector}."), err=True
+    )
     return True
 
 
@@ -172,7 +175,7 @@ def import_(
     if as_json:
         emit_json(made)
     else:
-        click.echo(inert(f"Imported {tape_summary(made)}"))
+        click.echo(escape_controls(f"Imported {tape_summary(made)}"))
     if capture.skipped:
         click.echo(f"Left out {capture.skipped:,} of its entries: not plain HTTP calls.", err=True)
     if capture.unasked:

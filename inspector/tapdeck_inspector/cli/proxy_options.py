@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tapdeck.errors import SettingError
-from tapdeck.wire.encoding import BODY_LIMIT
+from tapdeck.wire.codecs.encoding import BODY_LIMIT
 from tapdeck_inspector.cli.common import Command, db_option, options
 
 if TYPE_CHECKING:
-    from tapdeck.replay.matching import Matcher
-    from tapdeck.replay.source import Replay
     from tapdeck.server.settings import Settings
+    from tapdeck.sources.tape.source import Replay
+    from tapdeck.wire.sameness import Normalizer
 
 _UNITS = {"": 2**20, "b": 1, "k": 2**10, "m": 2**20, "g": 2**30}
 
@@ -178,8 +178,8 @@ class ProxyOptions:
         from tapdeck.prices import Prices
         from tapdeck.server.routing import Router
         from tapdeck.server.settings import Settings, fresh_seed
-        from tapdeck.store.redaction import Redactor, compile_patterns
         from tapdeck.store.tapes import Label, check_name, fresh_name
+        from tapdeck.wire.redaction import Redactor, compile_patterns
 
         redact = compile_patterns(self.redact)
         rules = [rule for file in self.fault_files for rule in load_rules(file)]
@@ -190,7 +190,7 @@ class ProxyOptions:
         if rules:
             notes["faults"] = [clean(str(rule)) for rule in rules]
         if replay:
-            notes["replay"] = replay.library.name
+            notes["replay"] = replay.index.name
         return Settings(
             db=self.db,
             label=Label(check_name(fresh_name() if self.tape is None else self.tape), notes),
@@ -217,22 +217,22 @@ class ProxyOptions:
     def intercepting(self) -> bool:
         return self.intercept or bool(self.intercept_hosts) or self.intercept_port is not None
 
-    def matcher(self) -> "Matcher":
-        from tapdeck.replay.matching import Matcher
-        from tapdeck.store.redaction import compile_patterns
+    def normalizer(self) -> "Normalizer":
+        from tapdeck.wire.redaction import compile_patterns
+        from tapdeck.wire.sameness import Normalizer
 
-        return Matcher(self.ignore, self.masks, compile_patterns(self.redact))
+        return Normalizer(self.ignore, self.masks, compile_patterns(self.redact))
 
     def _intercept_port(self) -> int:
         beside = self.port + 1 if 0 < self.port < 65535 else 0
         return beside if self.intercept_port is None else self.intercept_port
 
     def _replay(self) -> "Replay | None":
-        from tapdeck.replay.finding import load_library
-        from tapdeck.replay.source import Replay
+        from tapdeck.sources.tape.source import Replay
+        from tapdeck.store.opening import load_index
 
         if self.replay is not None:
-            library = load_library(self.db, self.replay, self.matcher())
+            library = load_index(self.db, self.replay, self.normalizer())
             return Replay(library, self.speed or 0, self.on_miss == "live", self.fork_at)
         if (self.speed, self.on_miss, self.fork_at) != (None, None, None):
             raise SettingError("--speed, --on-miss and --fork-at need a tape: add --replay TAPE")

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from tapdeck.errors import SettingError
 from tapdeck.store import Filter, Store
 from tapdeck.store import prune as pruning
+from tapdeck.text import plural
 from tapdeck_inspector.cli.common import db_option, emit_json, filter_options, json_option
 from tapdeck_inspector.filters import read_filter
-from tapdeck_inspector.terminal import plural
 
 
 @click.command()

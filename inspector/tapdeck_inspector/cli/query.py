@@ -10,9 +10,10 @@ from msgspec.structs import replace
 from rich.text import Text
 
 from tapdeck.errors import SettingError, TapdeckError
-from tapdeck.replay.finding import is_file, store_of_file
 from tapdeck.store import Filter, Store, words
 from tapdeck.store.following import Follower
+from tapdeck.store.opening import is_file, store_of_file
+from tapdeck.text import escape_controls
 from tapdeck_inspector.cli.common import (
     CALL_ID,
     db_option,
@@ -25,7 +26,7 @@ from tapdeck_inspector.cli.common import (
 )
 from tapdeck_inspector.events import timed_events
 from tapdeck_inspector.summaries import full_call, whole_call
-from tapdeck_inspector.terminal import Column, console, inert, one_line, print_table
+from tapdeck_inspector.terminal import Column, console, one_line, print_table
 from tapdeck_inspector.views.calls import call_line, show_calls, show_tapes
 from tapdeck_inspector.views.events import show_events
 from tapdeck_inspector.views.printer import paint
@@ -137,7 +138,8 @@ def show(
             )
             # A file or a pipe gets the bytes. A terminal would obey some of them.
             click.echo(
-                inert(body.decode(errors="replace")) if sys.stdout.isatty() else body, nl=False
+                escape_controls(body.decode(errors="replace")) if sys.stdout.isatty() else body,
+                nl=False,
             )
         elif as_json:
             emit_json(whole_call(store.turn(id)))

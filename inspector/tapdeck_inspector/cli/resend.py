@@ -10,16 +10,18 @@ import click
 from msgspec.structs import replace
 
 from tapdeck.errors import SettingError, TapdeckError
-from tapdeck.records import Call, Outcome, Turn
-from tapdeck.replay.finding import is_file
+from tapdeck.records import Call, Turn
 from tapdeck.store import Filter, Store
-from tapdeck.store.redaction import PLACEHOLDER
+from tapdeck.store.opening import is_file, open_tape
 from tapdeck.store.tapes import Label, check_name, fresh_name
-from tapdeck.wire.dialects.openai_responses import is_warm_up
-from tapdeck_inspector.cli.common import db_option, emit_json, json_option, open_tape
+from tapdeck.text import escape_controls, plural
+from tapdeck.wire.apis.openai_responses import is_warm_up
+from tapdeck.wire.outcome import Outcome
+from tapdeck.wire.redaction import PLACEHOLDER
+from tapdeck_inspector.cli.common import db_option, emit_json, json_option
 from tapdeck_inspector.formats.base import IMPORTED
 from tapdeck_inspector.summaries import full_call
-from tapdeck_inspector.terminal import console, inert, plural
+from tapdeck_inspector.terminal import console
 from tapdeck_inspector.views import resend as view
 
 if TYPE_CHECKING:
@@ -77,7 +79,7 @@ def resend(
         emit_json([_as_json(old, new) for old, new in pairs])
     else:
         compared = f"{view.comparison(pairs)}. " if len(pairs) > 1 else ""
-        click.echo(inert(f"{compared}Recorded on tape {name}."))
+        click.echo(escape_controls(f"{compared}Recorded on tape {name}."))
     if any(new.call.outcome.failed for _, new in pairs):
         sys.exit(1)
 
@@ -113,7 +115,7 @@ def _announce(plans: list["Plan"]) -> None:
         where = ("the mock model" if plan.origin.startswith("mock:") else plan.origin) + key
         groups[where] = groups.get(where, 0) + 1
     for where, count in groups.items():
-        click.echo(inert(f"Sending {plural(count, 'call')} to {where}."), err=True)
+        click.echo(escape_controls(f"Sending {plural(count, 'call')} to {where}."), err=True)
     if any(PLACEHOLDER.encode() in plan.request.body for plan in plans):
         click.echo(f"Text that was redacted when it was recorded goes as {PLACEHOLDER}.", err=True)
 

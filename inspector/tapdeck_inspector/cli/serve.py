@@ -49,12 +49,12 @@ def _banner(server: "Server") -> str:
     replay = settings.replay
     rows = []
     for name, upstream in settings.router.upstreams.items():
-        goes_to = f"tape {replay.library.name}" if replay and settings.offline else upstream
+        goes_to = f"tape {replay.index.name}" if replay and settings.offline else upstream
         rows.append(
             (name or "base_url", f"{url}/{name or 'v1'}".ljust(len(url) + 11) + f"→ {goes_to}")
         )
     if replay:
-        rows.append(("replaying", f"{len(replay.library.entries)} calls of {replay.library.name}"))
+        rows.append(("replaying", f"{len(replay.index.entries)} calls of {replay.index.name}"))
     rows += (("fault", str(rule)) for rule in settings.faults)
     rows += [("seed", str(settings.seed)), ("tape", f"{settings.label.name} in {settings.db}")]
     rows.append(

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import click
 
-from tapdeck.replay.finding import is_file, store_of_file
 from tapdeck.store import Store
+from tapdeck.store.opening import is_file, store_of_file
 from tapdeck_inspector.cli.common import db_option
 
 

@@ -15,6 +15,7 @@ from tapdeck.errors import SettingError, TapdeckError
 from tapdeck.files import replacing
 from tapdeck.records import Call, Mark, Turn
 from tapdeck.store import Filter, Store
+from tapdeck.store.opening import open_tape
 from tapdeck_inspector.analysis.conversations import as_tree, conversations, summarise
 from tapdeck_inspector.analysis.diagram import diagram
 from tapdeck_inspector.analysis.diff import diff_calls
@@ -29,7 +30,6 @@ from tapdeck_inspector.cli.common import (
     json_option,
     limit_option,
     open_calls,
-    open_tape,
 )
 from tapdeck_inspector.terminal import console
 from tapdeck_inspector.views.conversations import show_conversations

@@ -14,7 +14,7 @@ from rich.text import Text
 
 from tapdeck.errors import TapdeckError
 from tapdeck.store import Store, default_path
-from tapdeck_inspector.terminal import inert
+from tapdeck.text import escape_controls
 
 AGENT = Path(__file__).with_name("shop_agent.py")
 _PAUSE = 0.6
@@ -93,9 +93,11 @@ def tour(console: Console, db: Path) -> str:
     _heading(console, "Next")
     elsewhere = f" --db {shlex.quote(str(db))}" if db != default_path() else ""
     for command, purpose in _NEXT.items():
-        typed = inert(f"tapdeck {command.format(db=elsewhere)}")
+        typed = escape_controls(f"tapdeck {command.format(db=elsewhere)}")
         console.print(Text.assemble((f"{typed:27}", "cyan"), f"  # {purpose}"), soft_wrap=True)
-    console.print(Text(inert(f"\nThe commands ran in {AGENT.parent}"), "dim"), soft_wrap=True)
+    console.print(
+        Text(escape_controls(f"\nThe commands ran in {AGENT.parent}"), "dim"), soft_wrap=True
+    )
     return f"{demo}-shop"
 
 

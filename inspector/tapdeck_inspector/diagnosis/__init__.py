@@ -8,8 +8,8 @@ from typing import Any, cast
 from tapdeck.errors import TapdeckError
 from tapdeck.prices import context_window
 from tapdeck.records import Turn
-from tapdeck.replay.finding import is_file, store_of_file
 from tapdeck.store import Filter, Store, default_path
+from tapdeck.store.opening import is_file, store_of_file
 from tapdeck_inspector.diagnosis.adapters import Adapter, load_log, read_log
 from tapdeck_inspector.diagnosis.judge import judge
 from tapdeck_inspector.diagnosis.tape import read_tape

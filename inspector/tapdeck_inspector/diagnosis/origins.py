@@ -3,7 +3,8 @@
 import shlex
 from collections.abc import Iterator
 
-from tapdeck.records import Injection, Outcome, Turn
+from tapdeck.records import Injection, Turn
+from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.diagnosis.catalog import CATALOG
 from tapdeck_inspector.diagnosis.causes import Chain
 from tapdeck_inspector.diagnosis.rules.transport import trouble

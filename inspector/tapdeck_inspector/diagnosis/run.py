@@ -7,8 +7,9 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from tapdeck.records import Injection, Outcome, Turn
-from tapdeck.wire.dialects.openai_responses import is_warm_up
+from tapdeck.records import Injection, Turn
+from tapdeck.wire.apis.openai_responses import is_warm_up
+from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.diagnosis.transcript import Episode, Line, Transcript
 from tapdeck_inspector.diagnosis.verdict import Blame, Evidence, excerpt
 

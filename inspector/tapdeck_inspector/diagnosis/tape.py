@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from tapdeck.errors import SettingError
 from tapdeck.faults import parse_rule
 from tapdeck.faults.kinds.tool_result import ToolResult
-from tapdeck.records import Outcome, Turn
+from tapdeck.records import Turn
 from tapdeck.wire.model import Message
+from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.turns import ThreadedTurn, thread
 from tapdeck_inspector.diagnosis.run import Run, delivered, injected
 from tapdeck_inspector.diagnosis.transcript import Line, Transcript

@@ -7,8 +7,8 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from tapdeck.repeats import identity
 from tapdeck.wire.model import Message, Prompt, Reply, ToolCall
+from tapdeck.wire.sameness.tool_calls import identity
 from tapdeck_inspector.diagnosis import language
 from tapdeck_inspector.diagnosis.effects import Effect, effect_of, operation
 from tapdeck_inspector.diagnosis.results import Yield, assess

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from tapdeck.records import Turn, header
+from tapdeck.records import Turn
+from tapdeck.wire.http import header
 from tapdeck_inspector.diagnosis import diagnose_turns
 from tapdeck_inspector.diagnosis.catalog import CATALOG
 from tapdeck_inspector.diagnosis.rules.transport import trouble

@@ -7,7 +7,7 @@ from tapdeck.faults import Rule
 from tapdeck.faults.selection import Selector, Subject
 from tapdeck.faults.values import Span
 from tapdeck.pipeline import Exchange
-from tapdeck.replay.library import Library
+from tapdeck.sources.tape.index import RecordingIndex
 from tapdeck_inspector.drill.steps import Step
 
 
@@ -28,10 +28,10 @@ def aimed(rule: Rule, spared: int, at_step: Callable[[Exchange], bool]) -> Rule:
     return replace(rule, selector=selector)
 
 
-def failed_attempts(step: Step, steps: Sequence[Step], library: Library) -> int:
+def failed_attempts(step: Step, steps: Sequence[Step], library: RecordingIndex) -> int:
     """How often the clean run itself had to ask for this answer in vain."""
     request, answered = step.entry.request(), {one.entry for one in steps}
-    twins, _ = next(library.matches(request, library.matcher.meaning(request)), ([], True))
+    twins, _ = next(library.matches(request, library.normalizer.normalize(request)), ([], True))
     count = 0
     for entry in twins:
         if entry.number < step.number:

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
-from tapdeck.records import Request
-from tapdeck.store.redaction import PLACEHOLDER, Redactor, is_secret
+from tapdeck.wire.http import Request
+from tapdeck.wire.redaction import PLACEHOLDER, Redactor, is_secret
 from tapdeck_inspector.drill.planning import Attack
 
 _ASSIGNMENT = re.compile(r"(?<![\w-])([\w-]+)=([^\s&]+)")

@@ -13,12 +13,12 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from tapdeck.records import Request
-from tapdeck.replay.library import traits
-from tapdeck.replay.matching import Meaning
-from tapdeck.wire.dialects import Dialect
+from tapdeck.sources.tape.index import fingerprint
+from tapdeck.wire.apis import Dialect
 from tapdeck.wire.history import History
+from tapdeck.wire.http import Request
 from tapdeck.wire.model import Message, Prompt, Reply
+from tapdeck.wire.sameness import NormalizedRequest
 from tapdeck_inspector.diagnosis.results import Yield, assess
 from tapdeck_inspector.drill.steps import Step, masked_prompt, news
 
@@ -47,7 +47,9 @@ class Move(Enum):
 class Asked:
     """A request. It is parsed only if it is struck by the fault or is not on the tape."""
 
-    def __init__(self, dialect: Dialect | None, request: Request, meaning: Meaning) -> None:
+    def __init__(
+        self, dialect: Dialect | None, request: Request, meaning: NormalizedRequest
+    ) -> None:
         self.dialect, self.request, self.meaning = dialect, request, meaning
 
     @cached_property
@@ -194,11 +196,11 @@ def _same_sort(step: Step, asked: Asked) -> bool:
 def _nearest(asked: Asked, steps: Sequence[Step]) -> Step | None:
     if len(steps) < 2:
         return steps[0] if steps else None
-    own = traits(asked.meaning, asked.request.path)
-    least = min(len(step.entry.traits ^ own) for step in steps)
+    own = fingerprint(asked.meaning, asked.request.path)
+    least = min(len(step.entry.fingerprint ^ own) for step in steps)
     said, instructions = "\n".join(news(asked.prompt)), asked.prompt.instructions
     return max(
-        (step for step in steps if len(step.entry.traits ^ own) == least),
+        (step for step in steps if len(step.entry.fingerprint ^ own) == least),
         key=lambda s: _likeness(said, "\n".join(s.news)) + _likeness(instructions, s.instructions),
     )
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Container
 from xml.etree import ElementTree
 
+from tapdeck.text import escape_controls
 from tapdeck_inspector.drill.report import Cell, Report
-from tapdeck_inspector.terminal import inert
 
 _NOT_IN_XML = re.compile("[\ufffe\uffff]")
 
@@ -54,4 +54,4 @@ def _account(cell: Cell) -> str:
 
 
 def _text(text: str) -> str:
-    return _NOT_IN_XML.sub("\ufffd", inert(text))
+    return _NOT_IN_XML.sub("\ufffd", escape_controls(text))

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from tapdeck.faults import Rule
 from tapdeck.pipeline import Answer, Exchange, Source
-from tapdeck.records import header
+from tapdeck.wire.http import header
 
 SPARE_CALLS = 50
 """An agent that makes this many more calls than twice the tape's is taken never to stop."""

@@ -9,7 +9,7 @@ from tapdeck.errors import SettingError
 from tapdeck.faults import Rule, parse_rule
 from tapdeck.faults.selection import Subject
 from tapdeck.pipeline import Exchange
-from tapdeck.replay.library import Entry
+from tapdeck.sources.tape.index import IndexedCall
 from tapdeck_inspector.drill.steps import Step
 
 MOST_CALLS = 5
@@ -125,7 +125,9 @@ def default_faults() -> list[Rule]:
     return list(map(parse_rule, DEFAULT_FAULTS))
 
 
-def plan(faults: Sequence[Rule], steps: Sequence[Step], entries: Sequence[Entry]) -> list[Attack]:
+def plan(
+    faults: Sequence[Rule], steps: Sequence[Step], entries: Sequence[IndexedCall]
+) -> list[Attack]:
     """With no faults named, each default one goes where it applies."""
     if faults:
         return [attack for rule in dict.fromkeys(faults) for attack in _aim(rule, steps, entries)]
@@ -137,7 +139,7 @@ def plan(faults: Sequence[Rule], steps: Sequence[Step], entries: Sequence[Entry]
     ]
 
 
-def _aim(fault: Rule, steps: Sequence[Step], entries: Sequence[Entry]) -> list[Attack]:
+def _aim(fault: Rule, steps: Sequence[Step], entries: Sequence[IndexedCall]) -> list[Attack]:
     if fault.selector.call is not None or fault.kind in _WHOLE_RUN:
         return [Attack(fault, None, fault)]
     places = dict(zip(_matching(fault, entries), range(1, len(entries) + 1), strict=False))
@@ -151,7 +153,7 @@ def _aim(fault: Rule, steps: Sequence[Step], entries: Sequence[Entry]) -> list[A
     return attacks or [Attack(fault, None, fault)]
 
 
-def _matching(fault: Rule, entries: Sequence[Entry]) -> Iterator[Entry]:
+def _matching(fault: Rule, entries: Sequence[IndexedCall]) -> Iterator[IndexedCall]:
     """A rule's `call` counts only the requests that its other keys match."""
     selector = fault.selector
     everything = (selector.model, selector.path, selector.contains) == (None, None, None)

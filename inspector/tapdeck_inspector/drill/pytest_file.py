@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from tapdeck.errors import SettingError
 from tapdeck.files import read_bytes, replacing
-from tapdeck.replay.tapefile import write_tape
 from tapdeck.store import Filter, Store
+from tapdeck.tapefile import write_tape
 from tapdeck_inspector.drill.commands import Recipe
 from tapdeck_inspector.drill.report import Cell, Report
 

@@ -11,14 +11,14 @@ from msgspec.structs import replace
 
 from tapdeck.errors import TapdeckError
 from tapdeck.pipeline import Answer, Exchange, Source
-from tapdeck.replay.library import Library
-from tapdeck.replay.matching import Matcher
-from tapdeck.replay.source import Replay, TapeSource
 from tapdeck.server.app import Server
 from tapdeck.server.settings import Settings
+from tapdeck.sources.mock import mock_model
+from tapdeck.sources.tape.index import RecordingIndex
+from tapdeck.sources.tape.source import Replay, TapeSource
 from tapdeck.store import Filter, Store
 from tapdeck.store.tapes import Label
-from tapdeck.testing.mock import mock_model
+from tapdeck.wire.sameness import Normalizer
 from tapdeck_inspector import child
 from tapdeck_inspector.analysis.turns import start_time
 from tapdeck_inspector.drill.commands import Secrets
@@ -36,7 +36,7 @@ class Agent(Struct, frozen=True):
     command: Sequence[str]
     stdin: bytes
     settings: Settings
-    matcher: Matcher
+    normalizer: Normalizer
     secrets: Secrets
 
     async def run(self, server: Server, overdue: Callable[[], bool]) -> Exit:
@@ -55,7 +55,9 @@ class Agent(Struct, frozen=True):
         redacted = self.secrets.text
         return replace(exit, stdout=redacted(exit.stdout), stderr=redacted(exit.stderr))
 
-    def offline(self, name: str, library: Library, source: Source, **about: object) -> Server:
+    def offline(
+        self, name: str, library: RecordingIndex, source: Source, **about: object
+    ) -> Server:
         """A proxy that has only this source, and records on a tape filed under the drill's."""
         owner = self.settings.label.name
         label = Label(f"{owner}.{name}", {**about, "replay": owner}, owner)
@@ -63,7 +65,7 @@ class Agent(Struct, frozen=True):
 
 
 class Baseline(Struct, frozen=True):
-    library: Library
+    index: RecordingIndex
     clean: Clean
     usual: float
     """The longest that the agent left the wire silent, in seconds."""
@@ -89,7 +91,7 @@ async def _run_twice(agent: Agent, store: Store, patience: float) -> Baseline | 
         raise TapdeckError(_failure("fails even without a fault", first, agent))
     if not server.relay.seen:
         return None
-    library = Library(name, store.recordings(Filter(tape=name)), agent.matcher)
+    library = RecordingIndex(name, store.recordings(Filter(tape=name)), agent.normalizer)
     if not (steps := read_steps(library)):
         raise TapdeckError(
             "no call of the clean run got an answer, so there is nothing to spoil. "

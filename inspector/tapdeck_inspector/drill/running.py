@@ -93,7 +93,7 @@ class Drill:
     def _plan(self, baseline: Baseline) -> list[Attack]:
         steps, compared = baseline.clean.steps, baseline.clean.output is not None
         picked = pick(steps, self.choice)
-        attacks = plan(self.faults, picked, baseline.library.entries)
+        attacks = plan(self.faults, picked, baseline.index.entries)
         aimed = {attack.call for attack in attacks}
         notes = [] if compared else [_OUTPUT_VARIES]
         if self.choice is None and len(picked) < len(steps) and aimed != {None}:
@@ -103,7 +103,7 @@ class Drill:
             )
         self._begin(
             len(attacks),
-            tape_calls=len(baseline.library.entries),
+            tape_calls=len(baseline.index.entries),
             calls=tuple(Column(step.number, step.label) for step in picked if step.number in aimed),
             output_compared=compared,
             notes=tuple(notes),
@@ -119,7 +119,7 @@ class Drill:
             self.progress(sum(map(bool, self._cells)), len(self._cells))
 
     async def _cell(self, name: str, attack: Attack, baseline: Baseline, store: Store) -> Cell:
-        agent, rule, library = self.agent, attack.rule, baseline.library
+        agent, rule, library = self.agent, attack.rule, baseline.index
         steps = baseline.clean.steps
         target = next((step for step in steps if step.number == attack.call), None)
         source = CellSource(library, steps, rule, agent.settings.seed, target)

@@ -6,15 +6,14 @@ from msgspec.structs import replace
 
 from tapdeck.faults import Faults, Rule
 from tapdeck.pipeline import Answer, Exchange
-from tapdeck.records import Ending, header
-from tapdeck.replay.library import Library
-from tapdeck.replay.source import MISS_STATUS, Replay, TapeSource
+from tapdeck.sources.tape.index import RecordingIndex
+from tapdeck.sources.tape.source import MISS_STATUS, Replay, TapeSource
 from tapdeck.store.observing import TapReader
-from tapdeck.wire.dialects import read_reply
-from tapdeck.wire.encoding import BODY_LIMIT
-from tapdeck.wire.framing import frame
+from tapdeck.wire.apis import WRITABLE, read_reply, usual_framing, write_reply
+from tapdeck.wire.codecs.encoding import BODY_LIMIT
+from tapdeck.wire.codecs.framing import frame
+from tapdeck.wire.http import Ending, header
 from tapdeck.wire.model import Reply
-from tapdeck.wire.writing import WRITABLE, usual_framing, write_reply
 from tapdeck_inspector.drill.aiming import aimed, failed_attempts
 from tapdeck_inspector.drill.following import Asked, Move, Visit, follow
 from tapdeck_inspector.drill.steps import Step
@@ -27,7 +26,7 @@ class CellSource:
 
     def __init__(
         self,
-        library: Library,
+        library: RecordingIndex,
         steps: Sequence[Step],
         rule: Rule,
         seed: int,
@@ -46,7 +45,7 @@ class CellSource:
 
     async def __call__(self, exchange: Exchange) -> Answer:
         request = exchange.request
-        asked = Asked(exchange.dialect, request, self._library.matcher.meaning(request))
+        asked = Asked(exchange.dialect, request, self._library.normalizer.normalize(request))
         entries = next((found for found, _ in self._library.matches(request, asked.meaning)), None)
         twins = None if entries is None else list(filter(None, map(self._by_entry.get, entries)))
         self._placed[exchange] = follow(asked, twins, self._steps, self.visits())

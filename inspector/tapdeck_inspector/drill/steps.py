@@ -5,17 +5,17 @@ from itertools import takewhile
 
 from msgspec import Struct
 
-from tapdeck.records import Outcome, Request
-from tapdeck.replay.library import Entry, Library
-from tapdeck.replay.matching import Meaning
-from tapdeck.wire.dialects import Dialect, detect, read_prompt, read_reply
+from tapdeck.sources.tape.index import IndexedCall, RecordingIndex
+from tapdeck.wire.apis import Dialect, detect, read_prompt, read_reply
+from tapdeck.wire.http import Request
 from tapdeck.wire.lenient import dumps
 from tapdeck.wire.model import Message, Prompt, Reply
-from tapdeck.wire.outcome import outcome_of
+from tapdeck.wire.outcome import Outcome, outcome_of
+from tapdeck.wire.sameness import NormalizedRequest
 
 
 class Step(Struct, frozen=True, eq=False):
-    entry: Entry
+    entry: IndexedCall
     dialect: Dialect | None
     model: str | None
     stream: bool
@@ -37,12 +37,12 @@ class Step(Struct, frozen=True, eq=False):
         return "text" if self.reply.message.text else self.entry.title.rpartition("/")[2]
 
 
-def read_steps(library: Library) -> list[Step]:
+def read_steps(library: RecordingIndex) -> list[Step]:
     """A call that failed in the clean run is replayed as it was, but is no step."""
     return list(_steps(library))
 
 
-def _steps(library: Library) -> Iterator[Step]:
+def _steps(library: RecordingIndex) -> Iterator[Step]:
     for entry in library.entries:
         recording, request = entry.recording(), entry.request()
         if (response := recording.response) is None:
@@ -50,7 +50,7 @@ def _steps(library: Library) -> Iterator[Step]:
         dialect = detect(request.method, request.path, request.body)
         reply = read_reply(dialect, response.status, response.body)
         if outcome_of(recording.ending, response.status, reply if dialect else None) is Outcome.OK:
-            prompt = masked_prompt(dialect, request, library.matcher.meaning(request))
+            prompt = masked_prompt(dialect, request, library.normalizer.normalize(request))
             yield Step(
                 entry,
                 dialect,
@@ -64,7 +64,7 @@ def _steps(library: Library) -> Iterator[Step]:
             )
 
 
-def masked_prompt(dialect: Dialect | None, request: Request, meaning: Meaning) -> Prompt:
+def masked_prompt(dialect: Dialect | None, request: Request, meaning: NormalizedRequest) -> Prompt:
     """The prompt as replay sees it, so that `--mask` and `--ignore` hold for comparing it too."""
     return read_prompt(dialect, request.target, dumps(meaning).encode(errors="backslashreplace"))
 

@@ -5,10 +5,10 @@ import io
 import re
 from collections.abc import Iterable, Iterator
 
+from tapdeck.text import escape_controls
 from tapdeck.wire.lenient import dumps
 from tapdeck_inspector.formats.base import Selection
 from tapdeck_inspector.summaries import full_call
-from tapdeck_inspector.terminal import inert
 
 COLUMNS = (
     *("id", "tape", "conversation", "parent", "retry_of", "started_at", "method", "path"),
@@ -36,5 +36,5 @@ def _cell(value: object) -> object:
         value = dumps(value) if value not in ([], ()) else ""
     if not isinstance(value, str):
         return value
-    text = inert(value)
+    text = escape_controls(value)
     return f"'{text}" if _FORMULA.match(text) else text

@@ -6,12 +6,13 @@ from shlex import quote
 from urllib.parse import urlsplit
 
 from tapdeck.errors import SettingError
-from tapdeck.records import Recording, header
-from tapdeck.wire.dialects import detect
-from tapdeck_inspector import providers
+from tapdeck.records import Recording
+from tapdeck.text import escape_controls
+from tapdeck.wire import providers
+from tapdeck.wire.apis import detect
+from tapdeck.wire.http import header
 from tapdeck_inspector.formats.base import IMPORTED, Selection
 from tapdeck_inspector.outgoing import key_prefix, outgoing, with_parameter
-from tapdeck_inspector.terminal import inert
 
 _LONGEST_ARGUMENT = 100_000
 """Linux passes a program no argument over 128 kB. The shell's own `printf` has no such limit."""
@@ -50,7 +51,7 @@ def curl_command(recording: Recording, *, imported: bool = False) -> str:
     if request.body and header(request.headers, "content-type") is None:
         lines.append("-H Content-Type:")  # or curl would call the body a form
     text = request.body.decode(errors="surrogateescape")
-    if len(request.body) > _LONGEST_ARGUMENT or inert(text) != text or "\t" in text:
+    if len(request.body) > _LONGEST_ARGUMENT or escape_controls(text) != text or "\t" in text:
         escaped = _SPECIAL_TO_PRINTF.sub(lambda byte: b"\\%03o" % byte[0][0], request.body)
         lines[0] = f"printf {quote(escaped.decode())} |\n{lines[0]}"
         lines.append("--data-binary @-")

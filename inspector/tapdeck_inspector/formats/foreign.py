@@ -10,11 +10,12 @@ from msgspec.structs import replace
 
 from tapdeck.errors import TapdeckError, TooLarge
 from tapdeck.limits import check_bodies, check_count
-from tapdeck.records import Ending, Headers, Recording, Request, Response, header
-from tapdeck.server.headers import end_to_end
-from tapdeck.store.redaction import PLACEHOLDER, Redactor
-from tapdeck.wire.dialects import detect
-from tapdeck.wire.encoding import BODY_LIMIT, Decoder, Undecodable, codings
+from tapdeck.records import Recording
+from tapdeck.sources.headers import end_to_end
+from tapdeck.wire.apis import detect
+from tapdeck.wire.codecs.encoding import BODY_LIMIT, Decoder, Undecodable, codings
+from tapdeck.wire.http import Ending, Headers, Request, Response, header
+from tapdeck.wire.redaction import PLACEHOLDER, Redactor
 from tapdeck_inspector.formats.base import Capture
 
 CALL_LIMIT = 100_000

@@ -15,7 +15,8 @@ from tapdeck import __version__
 from tapdeck.errors import TapdeckError
 from tapdeck.files import read_text
 from tapdeck.limits import check_json
-from tapdeck.records import Headers, Recording, Response, header
+from tapdeck.records import Recording
+from tapdeck.wire.http import Headers, Response, header
 from tapdeck_inspector.formats.base import Capture, Selection
 from tapdeck_inspector.formats.foreign import Entry, Part, capture, cause, remarks
 from tapdeck_inspector.outgoing import as_bound, web_url

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from tapdeck.records import Call
 from tapdeck.store.words import unescaped
+from tapdeck.text import escape_controls, plural
 from tapdeck.wire.model import Message
 from tapdeck_inspector.analysis.conversations import Conversation, conversations, readable
 from tapdeck_inspector.analysis.turns import ThreadedTurn
 from tapdeck_inspector.formats.base import Selection
-from tapdeck_inspector.terminal import dollars, inert, millis, one_line, plural, tokens
+from tapdeck_inspector.terminal import dollars, millis, one_line, tokens
 from tapdeck_inspector.views.calls import subject
 
 
@@ -100,5 +101,5 @@ def _code(text: str) -> str:
 
 
 def _fenced(text: str, language: str = "text") -> str:
-    ticks, body = _ticks(text, 3), inert(text).strip("\n")
+    ticks, body = _ticks(text, 3), escape_controls(text).strip("\n")
     return f"{ticks}{language}\n{body}\n{ticks}"

@@ -7,7 +7,8 @@ from pathlib import Path
 from tapdeck.errors import TapdeckError
 from tapdeck.files import read_bytes
 from tapdeck.limits import check_count, marks_in
-from tapdeck.records import Headers, Recording, header, without
+from tapdeck.records import Recording
+from tapdeck.wire.http import Headers, header, without
 from tapdeck_inspector.formats.base import Capture, Selection
 from tapdeck_inspector.formats.foreign import Entry, Part, capture, cause, remarks
 from tapdeck_inspector.outgoing import as_bound, web_url

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tapdeck.replay.tapefile import TapeFile
-from tapdeck.replay.tapefile.writing import tape_lines
-from tapdeck.store.redaction import Redactor
+from tapdeck.tapefile import TapeFile
+from tapdeck.tapefile.writing import tape_lines
+from tapdeck.wire.redaction import Redactor
 from tapdeck_inspector.formats.base import IMPORTED, Capture, Selection
 
 

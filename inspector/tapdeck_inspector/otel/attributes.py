@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
-from tapdeck.records import Call, Outcome, Turn
+from tapdeck.records import Call, Turn
+from tapdeck.wire import providers
 from tapdeck.wire.lenient import as_object, as_text, dumps, load_object
 from tapdeck.wire.model import Message, Stop
-from tapdeck_inspector import providers
+from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.turns import ToolUse
 from tapdeck_inspector.outgoing import plain_url
 

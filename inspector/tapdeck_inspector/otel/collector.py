@@ -11,8 +11,9 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExportResult
 
 from tapdeck.errors import SettingError, TapdeckError
-from tapdeck.server.routing import MOCK, Upstream
-from tapdeck.store.redaction import Redactor
+from tapdeck.server.routing import Upstream
+from tapdeck.sources import MOCK
+from tapdeck.wire.redaction import Redactor
 
 _PATH = "/v1/traces"
 _BATCH_SPANS = 512

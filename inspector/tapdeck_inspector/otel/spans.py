@@ -20,8 +20,9 @@ from opentelemetry.trace import Link, SpanContext, SpanKind, StatusCode, TraceFl
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from tapdeck import __version__
-from tapdeck.records import Call, Outcome, Turn
+from tapdeck.records import Call, Turn
 from tapdeck.store import Filter, Store
+from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.conversations import Conversation, conversations, user_input
 from tapdeck_inspector.analysis.turns import ThreadedTurn, thread
 from tapdeck_inspector.otel import attributes

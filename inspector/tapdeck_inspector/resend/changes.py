@@ -8,8 +8,8 @@ from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
 from tapdeck.errors import SettingError
-from tapdeck.records import Request
 from tapdeck.server.routing import Upstream
+from tapdeck.wire.http import Request
 from tapdeck.wire.lenient import dumps, loads
 
 _PATH = re.compile(r"[^.\[\]]+(?:\.[^.\[\]]+|\[-?\d{1,9}\])*")

@@ -7,12 +7,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tapdeck.errors import SettingError, TapdeckError
-from tapdeck.records import Call, Recording, Request
+from tapdeck.records import Call, Recording
 from tapdeck.server.environment import upstreams_in
-from tapdeck.server.routing import MOCK, Upstream
-from tapdeck_inspector import providers
+from tapdeck.server.routing import Upstream
+from tapdeck.sources import MOCK
+from tapdeck.wire import providers
+from tapdeck.wire.http import Request
+from tapdeck.wire.providers import Provider
 from tapdeck_inspector.outgoing import Outgoing, key_prefix, outgoing, with_parameter
-from tapdeck_inspector.providers import Provider
 from tapdeck_inspector.resend.changes import Changes
 
 

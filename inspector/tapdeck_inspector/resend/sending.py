@@ -11,11 +11,12 @@ import aiohttp
 from yarl import URL
 
 from tapdeck.errors import TapdeckError
-from tapdeck.records import Call, Request
+from tapdeck.records import Call
 from tapdeck.server.app import Server
 from tapdeck.server.routing import Router
 from tapdeck.server.settings import Settings
 from tapdeck.store.tapes import Label
+from tapdeck.wire.http import Request
 
 _TIMEOUT = aiohttp.ClientTimeout(total=None, sock_read=600)
 """As long a silence as the providers' own SDKs put up with."""

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from tapdeck.records import Call, Outcome, Tape
+from tapdeck.records import Call, Tape
+from tapdeck.text import plural
+from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.terminal import (
     UNKNOWN,
     Column,
@@ -13,7 +15,6 @@ from tapdeck_inspector.terminal import (
     dollars,
     millis,
     one_line,
-    plural,
     print_table,
     tokens,
 )

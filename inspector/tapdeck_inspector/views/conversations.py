@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from tapdeck.records import Outcome
+from tapdeck.text import plural
+from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.conversations import Summary
-from tapdeck_inspector.terminal import Column, clock, millis, one_line, plural, print_table
+from tapdeck_inspector.terminal import Column, clock, millis, one_line, print_table
 from tapdeck_inspector.views.totals import cost, usage
 
 

@@ -3,8 +3,9 @@
 from rich.console import Console
 from rich.text import Text
 
+from tapdeck.text import escape_controls, plural
 from tapdeck_inspector.diagnosis.verdict import HINT, STRONG, Diagnosis, Evidence, Finding
-from tapdeck_inspector.terminal import inert, one_line, plural, print_hanging
+from tapdeck_inspector.terminal import one_line, print_hanging
 
 _COLOURS = {"healthy": "green", "degraded": "yellow", "failed": "red"}
 _EVIDENCE_SHOWN = 4
@@ -57,7 +58,7 @@ def _show_finding(console: Console, finding: Finding, *, root: bool) -> None:
         console, Text(f"{_INDENT}fix: ", "green"), f"{finding.fix.action} ({finding.fix.risk} risk)"
     )
     if root and finding.fix.reproduce:  # never wrapped, so that it can be copied
-        command = inert(finding.fix.reproduce).replace("\n", "\\n")
+        command = escape_controls(finding.fix.reproduce).replace("\n", "\\n")
         console.print(Text.assemble((f"{_INDENT}reproduce: ", "green"), command), soft_wrap=True)
 
 

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
+from tapdeck.text import escape_controls, plural
 from tapdeck_inspector.analysis.diff import CallDiff, Change
 from tapdeck_inspector.analysis.divergence import Side, TapeDiff
-from tapdeck_inspector.terminal import inert, one_line, plural, tokens
+from tapdeck_inspector.terminal import one_line, tokens
 from tapdeck_inspector.views.totals import in_words
 
 _REASONS = {
@@ -66,11 +67,12 @@ def _show_changes(out: Console, changes: Sequence[Change], full: bool) -> None:
                 continue
             if full:
                 line = Text(
-                    "\n".join(f"  {sign} {each}" for each in inert(text).split("\n")), style
+                    "\n".join(f"  {sign} {each}" for each in escape_controls(text).split("\n")),
+                    style,
                 )
             else:
                 # Line ends are spelled out, since they may be all that differs.
-                shown = inert(text[start : start + out.width * 2].replace("\n", "\\n"))
+                shown = escape_controls(text[start : start + out.width * 2].replace("\n", "\\n"))
                 line = Text(f"  {sign} {'…' * bool(start)}{shown}".replace("\t", "\\t"), style)
                 line.truncate(out.width, overflow="ellipsis")
             out.print(line, soft_wrap=True)

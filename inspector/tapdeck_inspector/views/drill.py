@@ -8,8 +8,9 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
+from tapdeck.text import escape_controls, plural
 from tapdeck_inspector.drill.report import VERDICTS, Cell, Report
-from tapdeck_inspector.terminal import Column, inert, one_line, plural, print_hanging, print_table
+from tapdeck_inspector.terminal import Column, one_line, print_hanging, print_table
 
 _STYLES = {
     "silent": "bold red",
@@ -106,7 +107,7 @@ def _show_problem(console: Console, cells: list[Cell]) -> None:
     if cell.tape:
         print_hanging(console, _lead("tape", "green"), cell.tape)
     if cell.reproduce:  # never wrapped, so that it can be copied
-        command = inert(cell.reproduce).replace("\n", "\\n")
+        command = escape_controls(cell.reproduce).replace("\n", "\\n")
         console.print(Text.assemble(_lead("reproduce", "green"), command), soft_wrap=True)
 
 

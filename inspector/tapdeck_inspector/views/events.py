@@ -6,10 +6,11 @@ from rich.console import Console
 from rich.text import Text
 
 from tapdeck.records import Call
-from tapdeck.store.edits import FRAGMENT
 from tapdeck.store.words import unescaped
+from tapdeck.text import plural
+from tapdeck.wire.redaction.edits import FRAGMENT
 from tapdeck_inspector.events import TimedEvent
-from tapdeck_inspector.terminal import Column, millis, one_line, plural, print_table
+from tapdeck_inspector.terminal import Column, millis, one_line, print_table
 from tapdeck_inspector.views.calls import INJECTED, outcome_text, subject
 
 _STALL_MS = 1000

@@ -12,7 +12,7 @@ from typing import Self
 import click
 
 from tapdeck.records import Call
-from tapdeck_inspector.terminal import inert
+from tapdeck.text import escape_controls
 from tapdeck_inspector.views.calls import call_line
 
 _BACKLOG = 1000
@@ -58,7 +58,7 @@ class Printer(logging.Handler):
         self.say(self.format(record))
 
     def say(self, message: str) -> None:
-        self._put((f"tapdeck: {inert(message)}", True))
+        self._put((f"tapdeck: {escape_controls(message)}", True))
 
     def calls(self, calls: list[Call]) -> None:
         lines = map(call_line, calls)

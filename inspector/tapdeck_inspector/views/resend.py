@@ -7,9 +7,10 @@ from rich.table import Table
 from rich.text import Text
 
 from tapdeck.records import Turn
+from tapdeck.text import escape_controls, plural
 from tapdeck.wire.lenient import dumps
 from tapdeck.wire.model import ToolCall
-from tapdeck_inspector.terminal import UNKNOWN, dollars, inert, millis, plural, tokens
+from tapdeck_inspector.terminal import UNKNOWN, dollars, millis, tokens
 from tapdeck_inspector.views.calls import outcome_text, subject
 
 _LONGEST = 1200
@@ -18,7 +19,7 @@ _WIDEST = 160
 
 def _outcome(turn: Turn) -> Text:
     call = turn.call
-    ending = f", {inert(call.finish_reason)}" if call.finish_reason else ""
+    ending = f", {escape_controls(call.finish_reason)}" if call.finish_reason else ""
     return Text.assemble(f"{call.status} " if call.status else "", outcome_text(call), ending)
 
 
@@ -80,7 +81,7 @@ def _cell(value: str | Text, turn: Turn) -> Text:
     if isinstance(value, Text):
         return value
     more = f"… (tapdeck show {turn.call.id} --full)" if len(value) > _LONGEST else ""
-    return Text.assemble(inert(value[:_LONGEST]).strip() or UNKNOWN, (more, "dim"))
+    return Text.assemble(escape_controls(value[:_LONGEST]).strip() or UNKNOWN, (more, "dim"))
 
 
 def comparison(pairs: Sequence[tuple[Turn, Turn]]) -> str:

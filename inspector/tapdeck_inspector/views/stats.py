@@ -6,16 +6,9 @@ from math import ceil
 from rich.console import Console
 from rich.text import Text
 
+from tapdeck.text import plural
 from tapdeck_inspector.analysis.stats import Group, Spread
-from tapdeck_inspector.terminal import (
-    UNKNOWN,
-    Column,
-    millis,
-    one_line,
-    plural,
-    print_table,
-    tokens,
-)
+from tapdeck_inspector.terminal import UNKNOWN, Column, millis, one_line, print_table, tokens
 from tapdeck_inspector.views.totals import cost, in_words
 
 _BARS = " ▁▂▃▄▅▆▇█"

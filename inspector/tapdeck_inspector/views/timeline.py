@@ -9,10 +9,12 @@ from rich.segment import Segment, Segments
 from rich.style import Style
 from rich.text import Text
 
-from tapdeck.records import Mark, Outcome, Turn
+from tapdeck.records import Mark, Turn
+from tapdeck.text import escape_controls, plural
 from tapdeck.wire.lenient import dumps
+from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.timeline import Kind, Step, Timeline, numbered, timeline
-from tapdeck_inspector.terminal import inert, millis, one_line, plural
+from tapdeck_inspector.terminal import millis, one_line
 from tapdeck_inspector.views.calls import INJECTED
 from tapdeck_inspector.views.totals import cost, in_words, usage
 
@@ -124,7 +126,7 @@ class _Sheet:
     def _fit(self, text: str, room: int, most: int) -> list[str]:
         if not self._full and most == 1:
             return [one_line(text, room)]
-        shown = inert(text if self._full else text[: room * most * 2])
+        shown = escape_controls(text if self._full else text[: room * most * 2])
         lines = [line.plain.rstrip() for line in Text(shown).wrap(self._out, room, tab_size=4)]
         return lines if self._full or len(lines) <= most else [*lines[: most - 1], "… (--full)"]
 

@@ -1,7 +1,8 @@
 """Totals in words. A `+` marks a sum that leaves out calls whose figure is unknown."""
 
+from tapdeck.text import plural
 from tapdeck_inspector.analysis.totals import Totals
-from tapdeck_inspector.terminal import UNKNOWN, dollars, plural, tokens
+from tapdeck_inspector.terminal import UNKNOWN, dollars, tokens
 
 
 def cost(totals: Totals) -> str:

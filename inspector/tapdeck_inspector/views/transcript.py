@@ -7,12 +7,14 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
-from tapdeck.records import Call, Headers, Injection, Recording, Response, Turn
+from tapdeck.records import Call, Injection, Recording, Turn
 from tapdeck.store.words import unescaped
-from tapdeck.wire.dialects import DIALECTS, read_reply
+from tapdeck.text import escape_controls, plural
+from tapdeck.wire.apis import DIALECTS, read_reply
+from tapdeck.wire.http import Headers, Response
 from tapdeck.wire.lenient import dumps
 from tapdeck.wire.model import Message, Reply
-from tapdeck_inspector.terminal import clock, dollars, inert, millis, one_line, plural, tokens
+from tapdeck_inspector.terminal import clock, dollars, millis, one_line, tokens
 from tapdeck_inspector.views.calls import INJECTED, outcome_text
 
 _ROLES = {"system": "bold", "user": "bold blue", "assistant": "bold green", "tool": "bold yellow"}
@@ -72,7 +74,7 @@ class TranscriptView:
 
     def _fact(self, name: str, value: str, style: str = "") -> None:
         if value:
-            text = inert(self._folded(value)).replace("\n", "\n" + " " * 9)
+            text = escape_controls(self._folded(value)).replace("\n", "\n" + " " * 9)
             self._out.print(Text.assemble((f"{name:9}", "dim"), (text, style)), soft_wrap=True)
 
     def _headers(self, title: str, headers: Headers) -> None:
@@ -120,7 +122,7 @@ class TranscriptView:
     def _text(self, text: str, style: str = "") -> None:
         if not text.strip():
             return
-        text = inert(self._folded(text.strip("\n")))
+        text = escape_controls(self._folded(text.strip("\n")))
         if self._out.is_terminal:
             self._out.print(Padding(Text(text, style), (0, 0, 0, 2), expand=False))
         else:  # unwrapped, so that grep finds a phrase

@@ -8,10 +8,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from tapdeck import __version__
-from tapdeck.records import Call, Outcome
+from tapdeck.records import Call
+from tapdeck.text import escape_controls, excerpt, plural
 from tapdeck.wire.lenient import dumps
-from tapdeck_inspector.analysis.excerpts import excerpt
-from tapdeck_inspector.terminal import clock, dollars, inert, millis, plural, tokens
+from tapdeck.wire.outcome import Outcome
+from tapdeck_inspector.terminal import clock, dollars, millis, tokens
 from tapdeck_inspector.views.calls import tape_cost
 from tapdeck_inspector.web.texts import coloured, compared, fold, language, marked, own_words, tidy
 from tapdeck_inspector.web.visit import link
@@ -45,4 +46,4 @@ def tone(call: Call) -> str:
 
 def _visible(value: object) -> object:
     plain = isinstance(value, str) and not isinstance(value, Markup)
-    return inert(str(value)) if plain else value
+    return escape_controls(str(value)) if plain else value

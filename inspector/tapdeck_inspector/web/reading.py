@@ -5,10 +5,11 @@ from functools import cached_property
 from msgspec import Struct
 
 from tapdeck.errors import TapdeckError
-from tapdeck.records import Call, Mark, Outcome, Tape, Turn
+from tapdeck.records import Call, Mark, Tape, Turn
 from tapdeck.store import Filter, Store
-from tapdeck.wire.dialects import DIALECTS, read_reply
+from tapdeck.wire.apis import DIALECTS, read_reply
 from tapdeck.wire.model import Reply
+from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.conversations import Conversation, as_tree, conversations, family
 from tapdeck_inspector.analysis.diagram import Diagram, diagram
 from tapdeck_inspector.analysis.timeline import Timeline, timeline

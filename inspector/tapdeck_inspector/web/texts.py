@@ -11,7 +11,7 @@ from markupsafe import Markup, escape
 from msgspec import Struct
 
 from tapdeck.store.words import unescaped
-from tapdeck_inspector.terminal import inert
+from tapdeck.text import escape_controls
 
 _LINE, _UNFOLDED = 60, 8000
 _ONE_LINE = 400
@@ -125,5 +125,5 @@ def _split(text: str, pattern: re.Pattern[str]) -> Iterator[tuple[str, str]]:
 
 def _wrapped(parts: Iterable[tuple[str, str]], form: str) -> Markup:
     """The one place where captured text meets markup outside a template."""
-    escaped = ((kind, escape(inert(text))) for kind, text in parts if text)
+    escaped = ((kind, escape(escape_controls(text))) for kind, text in parts if text)
     return Markup("".join(form.format(kind, text) if kind else text for kind, text in escaped))

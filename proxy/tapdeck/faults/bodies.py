@@ -8,10 +8,10 @@ from msgspec import structs
 
 from tapdeck.errors import TooLarge
 from tapdeck.pipeline import Answer, Cut, Exchange
-from tapdeck.records import Ending, Headers, header, without
-from tapdeck.wire.dialects import read_reply
-from tapdeck.wire.encoding import Decoder, Encoder, Undecodable
-from tapdeck.wire.framing import Event, Framer
+from tapdeck.wire.apis import read_reply
+from tapdeck.wire.codecs.encoding import Decoder, Encoder, Undecodable
+from tapdeck.wire.codecs.framing import Event, Framer
+from tapdeck.wire.http import Ending, Headers, header, without
 from tapdeck.wire.lenient import Object, dumps
 from tapdeck.wire.model import Reply
 

@@ -9,8 +9,8 @@ from functools import partial
 from tapdeck.faults.bodies import forward, reply_sent
 from tapdeck.faults.recent import Recent
 from tapdeck.pipeline import Exchange
-from tapdeck.wire.dialects.openai_responses import OPENAI_RESPONSES
-from tapdeck.wire.editing.responses import spliced, with_answer
+from tapdeck.wire.apis.editing.responses import spliced, with_answer
+from tapdeck.wire.apis.openai_responses import OPENAI_RESPONSES
 from tapdeck.wire.lenient import Object, load_object
 from tapdeck.wire.model import Message, ToolCall
 

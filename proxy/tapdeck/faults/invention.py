@@ -4,13 +4,13 @@ from collections.abc import AsyncIterator
 
 from tapdeck.faults.shot import Shot
 from tapdeck.pipeline import Answer
-from tapdeck.wire.editing import editor_for
-from tapdeck.wire.editing.base import Editor
-from tapdeck.wire.editing.events import with_data
-from tapdeck.wire.framing import Event, frame
+from tapdeck.wire.apis import WRITABLE, usual_framing, write_reply
+from tapdeck.wire.apis.editing import editor_for
+from tapdeck.wire.apis.editing.base import Editor
+from tapdeck.wire.codecs.events import with_data
+from tapdeck.wire.codecs.framing import Event, frame
 from tapdeck.wire.lenient import dumps, load_object
 from tapdeck.wire.model import Message, Reply
-from tapdeck.wire.writing import WRITABLE, usual_framing, write_reply
 
 
 def invent(shot: Shot, message: Message) -> Answer:

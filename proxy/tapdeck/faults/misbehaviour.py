@@ -10,11 +10,11 @@ from tapdeck.faults.declaration import Fault, Key
 from tapdeck.faults.shot import Shot
 from tapdeck.faults.values import GLOB
 from tapdeck.pipeline import Answer, Source
-from tapdeck.wire.dialects import Carries, Reader
-from tapdeck.wire.editing import editor_for
-from tapdeck.wire.editing.base import CallSite, Editor
-from tapdeck.wire.editing.events import with_data
-from tapdeck.wire.framing import Event
+from tapdeck.wire.apis import Carries, Reader
+from tapdeck.wire.apis.editing import editor_for
+from tapdeck.wire.apis.editing.base import CallSite, Editor
+from tapdeck.wire.codecs.events import with_data
+from tapdeck.wire.codecs.framing import Event
 from tapdeck.wire.lenient import Object, dumps, load_object
 
 

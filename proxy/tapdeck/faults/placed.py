@@ -12,7 +12,7 @@ from tapdeck.faults.positions import Finder, Spot
 from tapdeck.faults.shot import Shot
 from tapdeck.faults.values import POSITION, Position
 from tapdeck.pipeline import Answer, Source
-from tapdeck.wire.framing import Event
+from tapdeck.wire.codecs.framing import Event
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tapdeck.faults.values import Position
-from tapdeck.wire.dialects import Carries, Dialect
-from tapdeck.wire.editing import editor_for
-from tapdeck.wire.editing.base import Editor, Halves
-from tapdeck.wire.editing.events import in_two
-from tapdeck.wire.framing import Event
+from tapdeck.wire.apis import Carries, Dialect
+from tapdeck.wire.apis.editing import editor_for
+from tapdeck.wire.apis.editing.base import Editor, Halves
+from tapdeck.wire.codecs.events import in_two
+from tapdeck.wire.codecs.framing import Event
 from tapdeck.wire.lenient import Object, load_object, loads
 
 _CONTENT = Carries.TEXT | Carries.TOOL_CALL | Carries.TOOL_ARGS

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from math import ceil
 from typing import Literal
 
-from tapdeck.records import Headers
+from tapdeck.wire.http import Headers
 
 
 @dataclass

@@ -17,8 +17,8 @@ from tapdeck.faults.rule import Rule, parse_rules
 from tapdeck.faults.selection import Subject
 from tapdeck.faults.shot import ActiveRule, Shot
 from tapdeck.pipeline import Answer, Exchange, Source, Tap
-from tapdeck.records import Ending
-from tapdeck.wire.encoding import BODY_LIMIT
+from tapdeck.wire.codecs.encoding import BODY_LIMIT
+from tapdeck.wire.http import Ending
 
 HEADER = "x-tapdeck-fault"
 _MOST_RULES = 1000

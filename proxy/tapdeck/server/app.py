@@ -6,9 +6,8 @@ import secrets
 import socket
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import AsyncExitStack
-from functools import partial
 from typing import TYPE_CHECKING, Self
 
 from aiohttp import web
@@ -17,15 +16,15 @@ from msgspec.structs import replace
 
 from tapdeck.errors import SettingError
 from tapdeck.faults import Faults
-from tapdeck.pipeline import Source
-from tapdeck.replay.source import TapeSource
+from tapdeck.pipeline import Source, Stage, compose
 from tapdeck.server import control, fault_routes, sockets
 from tapdeck.server.access import Access, problem
 from tapdeck.server.relay import Relay
 from tapdeck.server.settings import Settings
-from tapdeck.server.upstream import HEADER_COUNT_LIMIT, HEADER_LIMIT, Upstreams
 from tapdeck.server.websocket import relay_socket
 from tapdeck.server.websocket.link import Link
+from tapdeck.sources.tape.source import TapeSource
+from tapdeck.sources.upstream import HEADER_COUNT_LIMIT, HEADER_LIMIT, Upstreams
 from tapdeck.store.writer import Writer
 
 if TYPE_CHECKING:
@@ -78,12 +77,18 @@ class Server:
     """Use it in `async with`.
 
     `pages` are more routes under /_tapdeck/. A `source` takes the place of the tape and the upstream.
+    `stages` see each call first, before the guards and the faults.
     """
 
     def __init__(
-        self, settings: Settings, pages: Iterable[web.RouteDef] = (), source: Source | None = None
+        self,
+        settings: Settings,
+        pages: Iterable[web.RouteDef] = (),
+        source: Source | None = None,
+        stages: Sequence[Stage] = (),
     ) -> None:
         self.settings, self._pages, self._source = settings, pages, source
+        self._stages = stages
         self.faults = Faults(settings.seed)
         for rule in settings.faults:
             self.faults.add(rule)
@@ -145,13 +150,13 @@ class Server:
             source = self.replay = TapeSource(
                 settings.replay, source, lambda: (status.rule for status in self.faults.list())
             )
-        source = partial(self.faults.serve, source=source)
+        stages = list(self._stages)
         limits = settings.max_repeats, settings.max_calls, settings.max_cost
         if limits != (None, None, None):
             from tapdeck.guards import Guards
 
-            source = partial(Guards(*limits, settings.prices, log.warning).serve, source=source)
-        return source
+            stages.append(Guards(*limits, settings.prices, log.warning).serve)
+        return compose([*stages, self.faults.serve], source)
 
     async def _by_base_url(self, request: web.Request) -> web.StreamResponse:
         refusal = self._access.foreign_host(request)

@@ -23,7 +23,7 @@ class _NewMark(Struct, forbid_unknown_fields=True):
 
 def routes(writer: Writer) -> list[web.RouteDef]:
     async def health(request: web.Request) -> web.Response:
-        state = {"status": "ok", "version": __version__, "recording": not writer.failing}
+        state = {"status": "ok", "version": __version__, "recording": writer.recording}
         return web.json_response({**state, "lost": writer.lost})
 
     async def add_mark(request: web.Request) -> web.Response:

@@ -10,15 +10,16 @@ from aiohttp import web
 
 from tapdeck.errors import TooLarge
 from tapdeck.pipeline import Answer, Cut, Exchange, Source
-from tapdeck.records import Ending, Request, header, without
 from tapdeck.server import sockets
-from tapdeck.server.headers import decoded
 from tapdeck.server.intercept.orders import HANDOVER
-from tapdeck.server.routing import MOCK, take_tape
+from tapdeck.server.routing import take_tape
 from tapdeck.server.settings import Settings
+from tapdeck.sources import MOCK
+from tapdeck.sources.headers import decoded
 from tapdeck.store.tapes import check_name
 from tapdeck.store.writer import Writer
-from tapdeck.wire.encoding import Decoder, Undecodable
+from tapdeck.wire.codecs.encoding import Decoder, Undecodable
+from tapdeck.wire.http import Ending, Request, header, without
 
 log = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ from urllib.parse import unquote, urlsplit
 from msgspec import Struct
 
 from tapdeck.errors import SettingError
-from tapdeck.store.redaction import Redactor
+from tapdeck.sources import MOCK
 from tapdeck.store.tapes import check_name
+from tapdeck.wire.redaction import Redactor
 
-MOCK = "mock://model"
 DEFAULT = ""
 BUILT_IN = {
     DEFAULT: "https://api.openai.com/v1",

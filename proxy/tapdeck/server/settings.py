@@ -8,10 +8,10 @@ from msgspec import Struct, field
 
 from tapdeck.faults import Rule
 from tapdeck.prices import Prices
-from tapdeck.replay.source import Replay
 from tapdeck.server.routing import Router
+from tapdeck.sources.tape.source import Replay
 from tapdeck.store.tapes import Label
-from tapdeck.wire.encoding import BODY_LIMIT
+from tapdeck.wire.codecs.encoding import BODY_LIMIT
 
 
 def fresh_seed() -> int:

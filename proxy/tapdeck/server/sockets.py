@@ -10,7 +10,7 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 from tapdeck.errors import TapdeckError
-from tapdeck.records import Ending
+from tapdeck.wire.http import Ending
 
 BACKLOG = 4096
 _SETTLE_SECONDS = 0.02

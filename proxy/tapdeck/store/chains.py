@@ -15,15 +15,15 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tapdeck.records import Request
-from tapdeck.store.packing import pack, unpack
-from tapdeck.store.redaction import Redactor
 from tapdeck.store.rows import Rows
-from tapdeck.wire.dialects import Dialect, read_prompt
+from tapdeck.wire.apis import Dialect, read_prompt
+from tapdeck.wire.codecs.packing import pack, unpack
 from tapdeck.wire.history import History
+from tapdeck.wire.http import Request
 from tapdeck.wire.lenient import loads
 from tapdeck.wire.model import Message, Prompt
 from tapdeck.wire.pieces import envelope_cuts, history_cuts
+from tapdeck.wire.redaction import Redactor
 
 if TYPE_CHECKING:
     from _hashlib import HASH

@@ -4,9 +4,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from tapdeck.records import Outcome
 from tapdeck.store.database import timestamp
-from tapdeck.store.packing import as_json
+from tapdeck.wire.codecs.packing import as_json
+from tapdeck.wire.outcome import Outcome
 
 _FAILED = ", ".join(f"'{outcome}'" for outcome in Outcome if outcome.failed)
 _CONDITIONS = {

@@ -11,20 +11,21 @@ import msgspec
 from msgspec import Struct
 
 from tapdeck.prices import Prices
-from tapdeck.records import Ending, Mark, Outcome, Recording, Response, header
+from tapdeck.records import Mark, Recording
 from tapdeck.store import tapes
 from tapdeck.store.chains import ChainWriter
 from tapdeck.store.database import seconds, timestamp, transaction
 from tapdeck.store.filter import Filter
-from tapdeck.store.packing import as_json, pack
 from tapdeck.store.queries import Store
-from tapdeck.store.redaction import Redactor
 from tapdeck.store.rows import Rows
 from tapdeck.store.tapes import Label
 from tapdeck.store.transcript import Transcript
-from tapdeck.wire.dialects import Dialect, detect, read_reply
+from tapdeck.wire.apis import Dialect, detect, read_reply
+from tapdeck.wire.codecs.packing import as_json, pack
+from tapdeck.wire.http import Ending, Response, header
 from tapdeck.wire.model import Prompt, Reply
-from tapdeck.wire.outcome import outcome_of
+from tapdeck.wire.outcome import Outcome, outcome_of
+from tapdeck.wire.redaction import Redactor
 from tapdeck.wire.threads import Place, Threads
 
 _THREADED_TAPES = 256

@@ -4,9 +4,10 @@ from msgspec.structs import replace
 
 from tapdeck.errors import TooLarge
 from tapdeck.pipeline import Exchange, Tap
-from tapdeck.records import Recording, Response, header
-from tapdeck.store.redaction import Redactor
-from tapdeck.wire.encoding import Decoder, Undecodable, codings
+from tapdeck.records import Recording
+from tapdeck.wire.codecs.encoding import Decoder, Undecodable, codings
+from tapdeck.wire.http import Response, header
+from tapdeck.wire.redaction import Redactor
 
 
 class TapReader:

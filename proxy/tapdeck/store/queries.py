@@ -12,28 +12,18 @@ import msgspec
 from msgspec import Struct
 
 from tapdeck.errors import TapdeckError
-from tapdeck.records import (
-    Call,
-    Ending,
-    Headers,
-    Injection,
-    Mark,
-    Outcome,
-    Recording,
-    Request,
-    Response,
-    Tape,
-    Turn,
-)
+from tapdeck.records import Call, Injection, Mark, Recording, Tape, Turn
 from tapdeck.store import words
 from tapdeck.store.chains import Body, ChainReader
 from tapdeck.store.database import connect, seconds, transaction
 from tapdeck.store.filter import Filter
-from tapdeck.store.packing import unpack
-from tapdeck.store.redaction import Redactor
 from tapdeck.store.tapes import Label, check_name
-from tapdeck.wire.dialects import DIALECTS, read_reply
+from tapdeck.wire.apis import DIALECTS, read_reply
+from tapdeck.wire.codecs.packing import unpack
+from tapdeck.wire.http import Ending, Headers, Request, Response
 from tapdeck.wire.model import Reply
+from tapdeck.wire.outcome import Outcome
+from tapdeck.wire.redaction import Redactor
 
 if TYPE_CHECKING:
     from tapdeck.prices import Prices
@@ -43,7 +33,7 @@ EVERYTHING = Filter()
 _CALL_COLUMNS = ", ".join(
     "t.name" if name == "tape" else f"c.{name}"
     for name in Call.__struct_fields__
-    if name != "faults"
+    if name not in ("faults", "kind")
 )
 _TAPE_COLUMNS = ", ".join(Tape.__struct_fields__)
 _STREAM, _OUTCOME, _REFETCH = map(Call.__struct_fields__.index, ("stream", "outcome", "refetch"))
@@ -77,6 +67,12 @@ class Store:
     @classmethod
     def in_memory(cls) -> Self:
         return cls(connect(None))
+
+    @property
+    def path(self) -> Path | None:
+        """The store's file, or None for a store in memory."""
+        file = self.connection.execute("select file from pragma_database_list").fetchone()[0]
+        return Path(file) if file else None
 
     def close(self) -> None:
         self.connection.close()
@@ -269,7 +265,9 @@ def _call(row: tuple[Any, ...]) -> Call:
     values[_OUTCOME] = Outcome(values[_OUTCOME])
     injections = _read_injections(injected)
     values += (tuple(injection.rule for injection in injections), injections)
-    return Call(*values)
+    call = Call(*values)
+    dialect = DIALECTS.get(call.dialect or "")
+    return msgspec.structs.replace(call, kind=dialect.kind if dialect else "other")
 
 
 def _tape(row: tuple[Any, ...]) -> Tape:

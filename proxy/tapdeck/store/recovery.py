@@ -16,11 +16,11 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from msgspec.structs import replace
 
-from tapdeck.records import Ending
 from tapdeck.store.ingest import Ingest, Opened
 from tapdeck.store.queries import Store
-from tapdeck.store.redaction import Redactor
-from tapdeck.wire.dialects import DIALECTS
+from tapdeck.wire.apis import DIALECTS
+from tapdeck.wire.http import Ending
+from tapdeck.wire.redaction import Redactor
 
 log = logging.getLogger(__name__)
 

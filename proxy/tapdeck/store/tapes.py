@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from tapdeck.errors import SettingError
 from tapdeck.store.database import timestamp
-from tapdeck.store.packing import as_json
+from tapdeck.wire.codecs.packing import as_json
 
 _NAME_LIMIT = 200
 

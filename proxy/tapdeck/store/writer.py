@@ -25,9 +25,9 @@ from tapdeck.store.observing import Observer
 from tapdeck.store.pacing import Pace, rest
 from tapdeck.store.queries import Store
 from tapdeck.store.recovery import alive
-from tapdeck.store.redaction import Redactor
 from tapdeck.store.tapes import Label
-from tapdeck.wire.encoding import BODY_LIMIT
+from tapdeck.wire.codecs.encoding import BODY_LIMIT
+from tapdeck.wire.redaction import Redactor
 
 log = logging.getLogger(__name__)
 
@@ -78,6 +78,8 @@ class Writer:
     def __post_init__(self) -> None:
         self.lost = 0
         """How many calls could not be kept."""
+        self.crash: str | None = None
+        """The type of the error that ended the writer's thread. Nothing is recorded after one."""
         self.tapes: dict[str, None] = {}
         """The names of the first few tapes that calls were recorded on."""
         self._uncounted: Counter[str] = Counter()
@@ -123,6 +125,10 @@ class Writer:
     def behind(self) -> bool:
         """Calls are arriving faster than a store that works can take them."""
         return self._arrived - self._taken > _BEHIND_BYTES and not self.failing
+
+    @property
+    def recording(self) -> bool:
+        return not self.failing and self.crash is None
 
     def mark(self, tape: str, mark: Mark) -> None:
         self._inbox.append((tape, mark))

@@ -9,6 +9,7 @@ from tapdeck.wire.history import History
 from tapdeck.wire.lenient import loads
 
 Role = Literal["system", "user", "assistant", "tool"]
+CallKind = Literal["model", "embedding", "tool", "other"]
 
 
 class ToolCall(Struct, frozen=True):

@@ -1,7 +1,31 @@
 """Names what the client got, from how the exchange ended and what its body said."""
 
-from tapdeck.records import Ending, Outcome
+from enum import StrEnum
+
+from tapdeck.wire.http import Ending
 from tapdeck.wire.model import Reply
+
+
+class Outcome(StrEnum):
+    """What the client got, apart from the HTTP status."""
+
+    IN_FLIGHT = "in_flight"
+    OK = "ok"
+    HTTP_ERROR = "http_error"
+    STREAM_ERROR = "stream_error"
+    TRUNCATED = "truncated"
+    MALFORMED = "malformed"
+    DROPPED = "dropped"
+    CLIENT_DROPPED = "client_dropped"
+    UNREACHABLE = "unreachable"
+    INTERRUPTED = "interrupted"
+    REPLAY_MISS = "replay_miss"
+    REFUSED = "refused"
+
+    @property
+    def failed(self) -> bool:
+        return self not in (Outcome.OK, Outcome.IN_FLIGHT)
+
 
 _BY_ENDING = {
     None: Outcome.IN_FLIGHT,

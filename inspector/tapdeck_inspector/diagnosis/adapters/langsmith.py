@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tapdeck.wire.dialects.openai_chat import ChatReader, read_item
+from tapdeck.wire.apis.openai_chat import ChatReader, read_item
 from tapdeck.wire.lenient import Object, as_json_text, as_object, as_objects, as_text
 from tapdeck.wire.model import Message, Reply
 from tapdeck_inspector.diagnosis.adapters.scribe import Scribe, offering, pick

@@ -7,7 +7,7 @@ from itertools import count
 from typing import Any
 
 from tapdeck.errors import TapdeckError
-from tapdeck.wire.dialects.openai_chat import OPENAI_CHAT
+from tapdeck.wire.apis.openai_chat import OPENAI_CHAT
 from tapdeck.wire.lenient import Object, as_json_text, as_object, as_text, dumps, load_object
 from tapdeck.wire.model import Message, Prompt, Reply, ToolCall
 from tapdeck_inspector.diagnosis.transcript import Document, Line, Transcript

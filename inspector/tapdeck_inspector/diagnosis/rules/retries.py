@@ -8,7 +8,8 @@ from statistics import median
 
 from msgspec import Struct
 
-from tapdeck.records import Turn, header
+from tapdeck.records import Turn
+from tapdeck.wire.http import header
 from tapdeck_inspector.diagnosis.rules.transport import trouble
 from tapdeck_inspector.diagnosis.run import Observation, Run, began, cite, ended, seconds
 from tapdeck_inspector.diagnosis.verdict import Evidence

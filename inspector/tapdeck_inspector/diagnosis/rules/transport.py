@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from tapdeck.records import Outcome, Turn
+from tapdeck.records import Turn
 from tapdeck.wire.model import Message, Stop
+from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.diagnosis.run import Observation, Run, cite, delivered, injected, seconds
 from tapdeck_inspector.diagnosis.verdict import Evidence, excerpt
 

@@ -8,11 +8,11 @@ from typing import Any
 from tapdeck.errors import TapdeckError
 from tapdeck.records import Call
 from tapdeck.store import Filter, Store
-from tapdeck.wire.dialects import DIALECTS, read_reply
+from tapdeck.text import excerpt
+from tapdeck.wire.apis import DIALECTS, read_reply
 from tapdeck.wire.lenient import dumps
 from tapdeck.wire.model import Message
 from tapdeck_inspector.analysis.diff import diff_calls
-from tapdeck_inspector.analysis.excerpts import excerpt
 from tapdeck_inspector.events import timed_events
 from tapdeck_inspector.formats.base import IMPORTED
 from tapdeck_inspector.formats.curl import curl_command

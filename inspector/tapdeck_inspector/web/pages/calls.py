@@ -6,11 +6,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from tapdeck.errors import SettingError, TapdeckError
-from tapdeck.records import Call, Outcome, Tape
+from tapdeck.records import Call, Tape
 from tapdeck.store import Filter, Store
-from tapdeck.store.packing import as_json
 from tapdeck.store.words import highlighter, unescaped
-from tapdeck_inspector.analysis.excerpts import excerpt
+from tapdeck.text import excerpt
+from tapdeck.wire.codecs.packing import as_json
+from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.filters import FILTER_FIELDS, read_filter
 from tapdeck_inspector.web.reading import reply_so_far
 from tapdeck_inspector.web.visit import View, Visit

@@ -10,7 +10,8 @@ from markupsafe import Markup
 from msgspec.structs import replace
 
 from tapdeck.errors import TapdeckError
-from tapdeck.records import Outcome, Tape
+from tapdeck.records import Tape
+from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.conversations import summarise
 from tapdeck_inspector.analysis.diagram import Row, Shape
 from tapdeck_inspector.diagnosis import Evidence

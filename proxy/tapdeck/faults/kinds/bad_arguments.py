@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tapdeck.faults.misbehaviour import Misbehaviour
 from tapdeck.faults.shot import Shot
-from tapdeck.wire.editing.base import CallSite
+from tapdeck.wire.apis.editing.base import CallSite
 from tapdeck.wire.lenient import Object, as_object, dumps
 
 

@@ -7,7 +7,7 @@ from tapdeck.faults.bodies import Whole
 from tapdeck.faults.placed import Place, Placed
 from tapdeck.faults.shot import Shot
 from tapdeck.pipeline import Answer
-from tapdeck.wire.editing.events import with_data
+from tapdeck.wire.codecs.events import with_data
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from tapdeck.faults.placed import Place, Placed
 from tapdeck.faults.shot import Shot
 from tapdeck.faults.values import choice
 from tapdeck.pipeline import Answer, Cut, Source
-from tapdeck.records import Ending
+from tapdeck.wire.http import Ending
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from tapdeck.faults.declaration import Fault, Key
 from tapdeck.faults.shot import Shot
 from tapdeck.faults.values import DURATION, choice, number
 from tapdeck.pipeline import Answer, Source
-from tapdeck.wire.writing import ErrorKind, default_status, write_error
+from tapdeck.wire.apis import ErrorKind, default_status, write_error
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from tapdeck.faults.declaration import Fault, Key
 from tapdeck.faults.shot import Shot
 from tapdeck.faults.values import choice, number
 from tapdeck.pipeline import Answer, Cut, Source
-from tapdeck.records import Ending
-from tapdeck.wire.writing import write_error
+from tapdeck.wire.apis import write_error
+from tapdeck.wire.http import Ending
 
 
 @dataclass(frozen=True)

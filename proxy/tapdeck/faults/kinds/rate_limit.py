@@ -12,8 +12,8 @@ from tapdeck.faults.quota import Quota
 from tapdeck.faults.shot import Shot
 from tapdeck.faults.values import number
 from tapdeck.pipeline import Answer, Exchange, Source
-from tapdeck.records import Headers, without
-from tapdeck.wire.writing import write_error
+from tapdeck.wire.apis import write_error
+from tapdeck.wire.http import Headers, without
 
 _BYTES_PER_TOKEN = 4
 

@@ -10,7 +10,7 @@ from tapdeck.faults.placed import Place, Placed
 from tapdeck.faults.shot import Shot
 from tapdeck.faults.values import choice
 from tapdeck.pipeline import Answer
-from tapdeck.wire.writing import (
+from tapdeck.wire.apis import (
     ErrorKind,
     default_status,
     usual_framing,

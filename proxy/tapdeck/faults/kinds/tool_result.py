@@ -10,9 +10,9 @@ from tapdeck.faults.declaration import Fault, Key
 from tapdeck.faults.shot import Shot
 from tapdeck.faults.values import GLOB, TEXT
 from tapdeck.pipeline import Answer, Source
-from tapdeck.wire.dialects import Dialect
-from tapdeck.wire.editing import editor_for
-from tapdeck.wire.editing.base import Editor, Slot
+from tapdeck.wire.apis import Dialect
+from tapdeck.wire.apis.editing import editor_for
+from tapdeck.wire.apis.editing.base import Editor, Slot
 from tapdeck.wire.lenient import Object, as_objects, load_object
 from tapdeck.wire.model import ToolCall
 

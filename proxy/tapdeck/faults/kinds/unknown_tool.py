@@ -5,7 +5,7 @@ from itertools import count
 
 from tapdeck.faults.misbehaviour import Misbehaviour
 from tapdeck.faults.shot import Shot
-from tapdeck.wire.editing.base import CallSite
+from tapdeck.wire.apis.editing.base import CallSite
 
 
 @dataclass(frozen=True)

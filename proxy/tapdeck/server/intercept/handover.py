@@ -20,8 +20,8 @@ from tapdeck.server import sockets
 from tapdeck.server.access import problem
 from tapdeck.server.intercept import authority, hosts
 from tapdeck.server.intercept.orders import HANDOVER, Orders
-from tapdeck.server.routing import MOCK
 from tapdeck.server.settings import Settings
+from tapdeck.sources import MOCK
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from tapdeck.server.relay import Relay
 from tapdeck.server.websocket.frames import FrameSocket
 from tapdeck.server.websocket.link import Link
 from tapdeck.server.websocket.turns import TurnSocket
-from tapdeck.wire.dialects import detect
+from tapdeck.wire.apis import detect
 
 
 async def relay_socket(

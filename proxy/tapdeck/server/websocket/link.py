@@ -14,9 +14,9 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from tapdeck.pipeline import Answer, Cut, Exchange
-from tapdeck.records import Ending, Headers, header
-from tapdeck.server.headers import decoded, end_to_end
-from tapdeck.server.upstream import Route, Upstreams, passed_on
+from tapdeck.sources.headers import decoded, end_to_end
+from tapdeck.sources.upstream import Route, Upstreams, passed_on
+from tapdeck.wire.http import Ending, Headers, header
 
 End = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 Side = Literal["client", "server"]

@@ -11,12 +11,12 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from tapdeck.pipeline import Answer, Cut, Exchange
-from tapdeck.records import Ending, Headers
 from tapdeck.server import sockets
 from tapdeck.server.relay import Relay
-from tapdeck.server.routing import MOCK
 from tapdeck.server.websocket.frames import lines, until_one_ends
 from tapdeck.server.websocket.link import Frame, Link, accept, receive, send
+from tapdeck.sources import MOCK
+from tapdeck.wire.http import Ending, Headers
 from tapdeck.wire.lenient import dumps, load_object
 
 T = TypeVar("T")
@@ -43,7 +43,7 @@ class TurnSocket:
         request, handshake, relay = self._request, self._handshake, self._relay
         headers: Headers = ()
         if (replay := relay.settings.replay) is not None:
-            if replay.library.has(handshake.request):  # it was refused when the tape was made
+            if replay.index.has(handshake.request):  # it was refused when the tape was made
                 handshake.channel = self._link.open
                 return await relay.answer(request, handshake)
         elif not handshake.request.url.startswith(MOCK):

@@ -1,6 +1,0 @@
-"""Tape files: a whole tape as lines of text that read well in a diff. See docs/tape-files.md."""
-
-from tapdeck.replay.tapefile.reading import TapeFile
-from tapdeck.replay.tapefile.writing import write_tape
-
-__all__ = ["TapeFile", "write_tape"]

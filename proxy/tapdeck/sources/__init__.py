@@ -1,0 +1,37 @@
+"""Where answers come from: the upstream, the mock model or a tape.
+
+Each source describes itself here. Other code asks the description, and never compares a source's
+name: `describe(call.source).billed`, and not `call.source in ("replay", "mock")`.
+"""
+
+from msgspec import Struct
+
+from tapdeck.records import SourceName
+
+
+class SourceInfo(Struct, frozen=True):
+    name: SourceName
+    billed: bool = False
+    """A provider charged for the answer."""
+    offline: bool = False
+    """The answer came from inside tapdeck, so nothing was sent to the request's URL."""
+    synthetic: bool = False
+    """No real model wrote the answer."""
+    replayed: bool = False
+    """The answer is a copy of an earlier one, so its cost and timing are not news."""
+    imported: bool = False
+    """Another program recorded the call, so its URL is not trusted and it may have no timing."""
+
+
+UPSTREAM = SourceInfo("upstream", billed=True)
+MOCK_MODEL = SourceInfo("mock", offline=True, synthetic=True)
+REPLAY = SourceInfo("replay", offline=True, replayed=True)
+IMPORT = SourceInfo("import", billed=True, imported=True)
+SOURCES = {source.name: source for source in (UPSTREAM, MOCK_MODEL, REPLAY, IMPORT)}
+
+MOCK = "mock://model"
+"""The origin of a request that is bound for the mock model."""
+
+
+def describe(name: SourceName) -> SourceInfo:
+    return SOURCES[name]

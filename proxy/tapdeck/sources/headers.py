@@ -1,0 +1,47 @@
+"""Which headers pass through a proxy, and which belong to one connection."""
+
+from collections.abc import Iterable
+
+from multidict import CIMultiDict
+
+from tapdeck.wire.http import Headers
+
+_HOP_BY_HOP = frozenset(
+    {
+        "connection",
+        "keep-alive",
+        "proxy-authenticate",
+        "proxy-authorization",
+        "proxy-connection",
+        "te",
+        "trailer",
+        "transfer-encoding",
+        "upgrade",
+    }
+)
+_SET_PER_REQUEST = _HOP_BY_HOP | {"content-length", "expect", "host"}
+
+
+def decoded(raw: Iterable[tuple[bytes, bytes]]) -> Headers:
+    """From the raw headers, because aiohttp's parsed ones respell the names that it knows."""
+    return tuple([(name.decode(), value.decode(errors="replace")) for name, value in raw])
+
+
+def end_to_end(headers: Headers, hop: frozenset[str] = _HOP_BY_HOP) -> Headers:
+    names = [name.lower() for name, _ in headers]
+    if "connection" in names:
+        hop |= set(headers[names.index("connection")][1].lower().replace(",", " ").split())
+    return tuple([pair for pair, name in zip(headers, names, strict=True) if name not in hop])
+
+
+def for_upstream(headers: Headers) -> CIMultiDict[str]:
+    """A client's headers, less tapdeck's own and those that the next hop sets for itself."""
+    # aiohttp keeps a repeated header only where its name is spelled alike each time.
+    spelling: dict[str, str] = {}
+    return CIMultiDict(
+        [
+            (spelling.setdefault(lower, name), value)
+            for name, value in end_to_end(headers, _SET_PER_REQUEST)
+            if not (lower := name.lower()).startswith("x-tapdeck-")
+        ]
+    )

@@ -1,0 +1,118 @@
+"""The mock model's mind: call the tools that fit the user's message, one by one, then answer."""
+
+import re
+from typing import Any
+
+from tapdeck.sources.mock.values import Clues, facts_in
+from tapdeck.sources.mock.words import stems
+from tapdeck.wire.lenient import as_object, as_objects, as_text, dumps
+from tapdeck.wire.model import Message, Prompt, Tool, ToolCall
+
+_MOST_TOOLS = 3
+_MOST_FACTS = 6
+_EXCERPT = 160
+_ATTENTION = 4000
+"""Only the end of a long message is read, so that the time taken does not grow with it."""
+_HANDOFF = re.compile("transfer_(back_)?to_|hand_?off", re.IGNORECASE)
+
+
+def respond(prompt: Prompt) -> Message:
+    """The next message: a function of the prompt alone."""
+    messages = list(prompt.history)
+    asked_at = max((n for n, m in enumerate(messages) if m.role == "user"), default=-1)
+    question = messages[asked_at].text[-_ATTENTION:].strip() if asked_at >= 0 else ""
+    turn = messages[asked_at + 1 :]
+    calls = [call for message in turn for call in message.tool_calls]
+    names = {call.id: call.name for call in calls}
+    results = [(m.tool_name or names.get(m.tool_call_id, ""), m) for m in turn if m.role == "tool"]
+    findings = [(name, result) for name, result in results if not _HANDOFF.match(name)]
+    answer = _report(findings) if findings else _greeting(question)
+    earlier = [m.text for m in messages if m.role == "tool"][-_MOST_FACTS:]
+    clues = Clues(question, answer, earlier)
+    # Where the provider keeps the history, the question and the calls made are out of sight.
+    may_begin = asked_at >= 0 or not results
+    if tool := _next_tool(prompt, question, [call.name for call in calls], may_begin):
+        arguments = as_object(clues.fill(tool.schema or {}))
+        return Message("assistant", tool_calls=(ToolCall("", tool.name, dumps(arguments)),))
+    if prompt.output_schema is not None:
+        answer = dumps(
+            clues.fill(prompt.output_schema) if prompt.output_schema else {"answer": answer}
+        )
+    return Message("assistant", answer)
+
+
+def _next_tool(prompt: Prompt, question: str, called: list[str], may_begin: bool) -> Tool | None:
+    required, tools = _tool_choice(prompt)
+    fitting = _fitting(tools, question) if may_begin else []
+    if any(map(_HANDOFF.match, called)):
+        fitting = [tool for tool in fitting if not _HANDOFF.match(tool.name)]
+    ordinary = [tool for tool in tools if not _HANDOFF.match(tool.name)]
+    if may_begin and not fitting and all(map(_HANDOFF.match, called)):
+        fitting = (ordinary or ([] if called else tools))[:1]
+    candidates = [tool for tool in fitting if tool.name not in called]
+    if required:
+        # Frameworks that force a call list last the tool that takes the final answer.
+        candidates += [tool for tool in tools[::-1] if tool.name not in called] + tools
+    return candidates[0] if candidates else None
+
+
+def _fitting(tools: list[Tool], question: str) -> list[Tool]:
+    """The few tools that fit best, in the order offered. A handoff ends a turn, so it is last."""
+    asked = stems(question)
+
+    def fit(tool: Tool) -> int:
+        in_name = asked & stems(tool.name)
+        return 2 * len(in_name) + len(asked & stems(tool.description[:_ATTENTION]) - in_name)
+
+    ranked = sorted(((fit(tool), n) for n, tool in enumerate(tools)), key=lambda pair: -pair[0])
+    best = [n for score, n in ranked[:_MOST_TOOLS] if score and 2 * score >= ranked[0][0]]
+    handoffs = [n for n in best if _HANDOFF.match(tools[n].name)]
+    return [tools[n] for n in sorted(set(best) - set(handoffs)) + handoffs[:1]]
+
+
+def _tool_choice(prompt: Prompt) -> tuple[bool, list[Tool]]:
+    """Whether a call is required, and the tools that may be called, in any dialect's words."""
+    fields = prompt.parameters
+    google = as_object(fields.get("toolConfig") or fields.get("tool_config"))
+    choice: Any = (
+        fields.get("tool_choice")
+        or google.get("functionCallingConfig")
+        or google.get("function_calling_config")
+        or "auto"
+    )
+    details = as_object(as_object(choice).get("allowed_tools", choice))
+    mode = as_text(details.get("mode") or details.get("type") or choice).lower()
+    listed = details.get("allowedFunctionNames") or details.get("allowed_function_names")
+    names = [
+        as_object(tool.get("function", tool)).get("name")
+        for tool in [details, *as_objects(details.get("tools"))]
+    ] + (listed if type(listed) is list else [])
+    tools = [tool for tool in prompt.tools if tool.name in names or not any(names)]
+    required = mode in ("required", "any", "function", "custom", "tool")
+    return required, [] if mode == "none" else tools
+
+
+def _greeting(question: str) -> str:
+    heard = f' You said: "{_excerpt(question)}"' if question else ""
+    return f"This is tapdeck's mock model, not a real one.{heard}"
+
+
+def _report(findings: list[tuple[str, Message]]) -> str:
+    sentences = []
+    for name, result in findings[-_MOST_TOOLS:]:
+        facts = facts_in(result.text)[:_MOST_FACTS]
+        said = ", ".join(_statement(key, value) for key, value in facts) or _excerpt(result.text)
+        tool = f"The {name} tool" if name else "The tool"
+        verb = "failed" if result.is_error else "says"
+        sentences.append(f"{tool} {verb}: {said.rstrip('.')}." if said else f"{tool} gave nothing.")
+    return " ".join(["Here is what I found.", *sentences])
+
+
+def _statement(key: str, value: Any) -> str:
+    said = _excerpt(as_text(value) or dumps(value))
+    return said if key in ("", "result", "output") else f"{key.replace('_', ' ')} is {said}"
+
+
+def _excerpt(text: str) -> str:
+    line = " ".join(text[: 2 * _EXCERPT].split())
+    return line if len(line) <= _EXCERPT else line[:_EXCERPT] + "..."

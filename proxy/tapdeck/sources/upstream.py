@@ -1,0 +1,182 @@
+"""The real model endpoint, as a source. Nearly every default of an HTTP client is undone here."""
+
+import errno
+import io
+import os
+import socket
+import ssl
+import urllib.request
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import cached_property, lru_cache
+from typing import TypedDict
+
+import aiohttp
+from multidict import CIMultiDict
+from yarl import URL
+
+from tapdeck.aiohttp_private import connector
+from tapdeck.pipeline import Answer, Cut, Exchange
+from tapdeck.sources import MOCK
+from tapdeck.sources.headers import decoded, end_to_end, for_upstream
+from tapdeck.sources.mock import mock_model
+from tapdeck.wire.http import Ending, header
+
+HEADER_LIMIT = 1024 * 1024
+HEADER_COUNT_LIMIT = 1000
+_IDLE_SECONDS = 1.5
+"""Servers drop idle connections after as little as two seconds, and a POST is never sent twice."""
+_LARGE_BODY = 1024 * 1024
+_UNREACHABLE = (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError, aiohttp.InvalidURL)
+
+
+class Route(TypedDict):
+    proxy: str | None
+    ssl: ssl.SSLContext | bool
+
+
+Attempt = Callable[[URL, CIMultiDict[str], Route], Awaitable[Answer]]
+
+
+class Upstreams:
+    """Create it on the event loop, and close it there."""
+
+    def __init__(self) -> None:
+        self._connector = connector(_IDLE_SECONDS)
+        self._session = self.new_session()
+        # Not `trust_env`, which also adds credentials from ~/.netrc, in a thread, to every call.
+        self.proxies = {
+            scheme: value if scheme == "no" or "://" in value else f"http://{value}"
+            for scheme, value in urllib.request.getproxies_environment().items()
+        }
+        self._trusted = os.environ.get("SSL_CERT_FILE") or None
+        self._proxy_for = lru_cache(maxsize=256)(self._find_proxy)
+
+    def new_session(self, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
+        session = aiohttp.ClientSession(
+            connector=self._connector,
+            connector_owner=False,
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=None),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+            auto_decompress=False,
+            max_line_size=HEADER_LIMIT,
+            max_field_size=HEADER_LIMIT,
+            max_headers=HEADER_COUNT_LIMIT,
+            middlewares=middlewares,
+        )
+        # It would resend a GET, PUT or DELETE whose connection broke, and has no public switch.
+        session._retry_connection = False
+        return session
+
+    async def close(self) -> None:
+        await self._session.close()
+        await self._connector.close(abort_ssl=True)
+
+    async def __call__(self, exchange: Exchange) -> Answer:
+        if exchange.request.url.startswith(MOCK):
+            return await mock_model(exchange)
+        exchange.source = "upstream"
+        if exchange.channel is not None:
+            return await exchange.channel(exchange)
+        payload = exchange.payload
+
+        async def send(url: URL, headers: CIMultiDict[str], route: Route) -> Answer:
+            data = io.BytesIO(payload) if len(payload) > _LARGE_BODY else payload or None
+            response = await self._session.request(
+                exchange.request.method,
+                url,
+                headers=headers,
+                data=data,
+                allow_redirects=False,
+                **route,
+            )
+            return passed_on(response, exchange)
+
+        return await self.reach(exchange, send)
+
+    async def reach(self, exchange: Exchange, attempt: Attempt) -> Answer:
+        """Make the one attempt at a request, and turn its failure into what the client should see."""
+        request = exchange.forwarded or exchange.request
+        url, headers = URL(request.url, encoded=True), for_upstream(request.headers)
+        if exchange.intercepted and (host := header(request.headers, "host")):
+            headers["Host"] = host
+        if authorization := headers.get("authorization"):
+            if authorization.startswith("AWS4-") and "Host" not in headers:
+                return exchange.refuse(Ending.REFUSED, 400, _SIGV4)
+            url = url.with_user(None) if "@" in url.raw_authority else url
+        try:
+            tls = self._tls if url.scheme == "https" else True
+        except OSError as error:
+            return exchange.refuse(Ending.UNREACHABLE, 502, f"cannot read SSL_CERT_FILE: {error}")
+        proxy = self._proxy_for(url.scheme, url.host_port_subcomponent) if self.proxies else None
+        try:
+            return await attempt(url, headers, {"proxy": proxy, "ssl": tls})
+        except _UNREACHABLE as error:
+            return exchange.refuse(Ending.UNREACHABLE, 502, _unreachable(url, error))
+        except (aiohttp.ClientError, OSError) as error:
+            raise _cut(error, "before it answered") from error
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        context = ssl.create_default_context(cafile=self._trusted)
+        context.set_alpn_protocols(["http/1.1"])
+        return context
+
+    def _find_proxy(self, scheme: str, host: str) -> str | None:
+        proxy = self.proxies.get(scheme)
+        if not proxy or urllib.request.proxy_bypass_environment(host, self.proxies):  # type: ignore[attr-defined]
+            return None
+        return proxy
+
+
+_SIGV4 = (
+    "this request is signed with AWS SigV4, which covers the host, so the upstream would reject "
+    "it after a change of base URL. Leave the base URL alone and start tapdeck with --intercept."
+)
+
+
+def passed_on(response: aiohttp.ClientResponse, exchange: Exchange) -> Answer:
+    exchange.cleanups.append(response.close)
+    headers = end_to_end(decoded(response.raw_headers))
+    return Answer(response.status, headers, _body(response.content), response.reason or "")
+
+
+async def _body(content: aiohttp.StreamReader) -> AsyncIterator[bytes]:
+    try:
+        while chunk := await content.readany():
+            yield chunk
+    except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+        # aiohttp raises as soon as it knows of a cut, even with bytes that came before it unread.
+        if rest := content._read_nowait(-1):
+            yield rest
+        raise _cut(error, "in mid-response") from error
+
+
+def _cut(error: Exception, when: str) -> Cut:
+    if isinstance(error, aiohttp.ClientResponseError | aiohttp.http.HttpProcessingError):
+        return Cut(Ending.CLOSED, f"the upstream sent something that is not HTTP {when}")
+    # A reset during the body is only named in the text of aiohttp's error.
+    if getattr(error, "errno", None) in (errno.ECONNRESET, errno.EPIPE) or "Reset" in str(error):
+        return Cut(Ending.RESET, f"the upstream reset the connection {when}")
+    return Cut(Ending.CLOSED, f"the upstream closed the connection {when}")
+
+
+def _unreachable(url: URL, error: Exception) -> str:
+    """The cause, in words of our own: aiohttp's quote the URL, which may hold a key."""
+    cause = getattr(error, "os_error", None) or error
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        problem = getattr(error.certificate_error, "verify_message", "it is not valid")
+        why = f"its TLS certificate was refused ({problem}). Set SSL_CERT_FILE to trust its CA"
+    elif isinstance(error, aiohttp.ClientHttpProxyError):
+        why = f"the proxy in HTTPS_PROXY answered {error.status}"
+    elif isinstance(cause, ssl.SSLError):
+        why = f"the TLS handshake failed ({cause.reason})"
+    elif isinstance(cause, socket.gaierror):
+        why = "the name does not resolve"
+    elif isinstance(cause, OSError) and cause.errno:
+        why = os.strerror(cause.errno).lower()
+    else:
+        why = f"the connection failed ({type(cause).__name__})"
+    if isinstance(error, aiohttp.ClientProxyConnectionError):
+        why = f"the proxy at {error.host}:{error.port} is down ({why})"
+    return f"cannot reach {url.scheme}://{url.host_port_subcomponent}: {why}"

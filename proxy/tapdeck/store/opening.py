@@ -1,0 +1,62 @@
+"""Finds the tape that a user means by a name or by a file."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tapdeck.records import Tape
+from tapdeck.sources.tape.index import RecordingIndex
+from tapdeck.store import Filter, Store
+from tapdeck.store.tapes import Label
+from tapdeck.tapefile import TapeFile
+from tapdeck.wire.redaction import Redactor
+from tapdeck.wire.sameness import Normalizer
+
+
+def is_file(store: Store, tape: str | Path) -> bool:
+    """A name in the store wins over a file of that name, unless it ends in `.tape`."""
+    if isinstance(tape, Path):
+        return True
+    if tape.lower().endswith(".tape"):
+        return Path(tape).exists() or store.find_tape(tape) is None
+    return store.find_tape(tape) is None and Path(tape).is_file()
+
+
+def store_of_file(path: Path) -> tuple[Store, Tape]:
+    """A store in memory that holds just this tape file."""
+    file, store = TapeFile(path), Store.in_memory()
+    store.add(Label(file.name, Redactor((), ()).notes(file.about)), file.recordings(), file.marks)
+    return store, store.tape(file.name)
+
+
+@contextmanager
+def open_tape(db: Path, tape: str | Path) -> Iterator[tuple[Store, Tape]]:
+    """Yield the tape with this name, or in this tape file, and a store from which to read it.
+
+    A file is loaded into a store in memory, whose `path` is None.
+    """
+    with Store.open(db) as store:
+        if not is_file(store, tape):
+            yield store, store.tape(str(tape))
+            return
+    store, found = store_of_file(Path(tape))
+    with store:
+        yield store, found
+
+
+def load_index(db: Path, tape: str | Path, normalizer: Normalizer) -> RecordingIndex:
+    """Index a tape for replay. A file is read directly, which is quicker than storing it."""
+    with Store.open(db) as store:
+        if is_file(store, tape):
+            return RecordingIndex(Path(tape).name, TapeFile(Path(tape)).recordings(), normalizer)
+        name = _last_recorded(store) if tape == "last" else store.tape(str(tape)).name
+        ids = [call.id for call in store.calls(Filter(tape=name))]
+        return RecordingIndex(name, store.recordings(Filter(ids=tuple(ids))), normalizer, ids)
+
+
+def _last_recorded(store: Store) -> str:
+    """A replay makes a tape too, but whoever replays `last` again means the same tape again."""
+    for tape in reversed(store.tapes(1000)):
+        if store.calls(Filter(tape=tape.name, replayed=False), 1):
+            return tape.name
+    return store.tape("last").name

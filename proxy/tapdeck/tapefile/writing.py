@@ -1,0 +1,99 @@
+"""Writes a tape file. A request refers to what earlier ones said, so the file grows linearly."""
+
+import re
+from array import array
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from tapdeck.files import replacing
+from tapdeck.records import Mark, Recording, Tape
+from tapdeck.tapefile.lines import (
+    FORMAT,
+    VERSION,
+    CallLine,
+    Heading,
+    MarkLine,
+    RequestLine,
+    ResponseLine,
+    to_line,
+)
+from tapdeck.wire.apis import detect
+from tapdeck.wire.codecs.packing import as_json
+from tapdeck.wire.http import Ending, Headers, Request, Response
+from tapdeck.wire.pieces import pieces
+
+_EVENT = re.compile(rb"[^\n]*\n+|[^\n]+")
+_WORTH_A_REFERENCE = 24
+
+
+def write_tape(
+    path: Path, tape: Tape, recordings: Iterable[Recording], marks: Iterable[Mark]
+) -> None:
+    with replacing(path) as file:
+        file.writelines(f"{line}\n".encode() for line in tape_lines(tape, recordings, marks))
+
+
+def tape_lines(tape: Tape, recordings: Iterable[Recording], marks: Iterable[Mark]) -> Iterator[str]:
+    yield as_json(Heading(FORMAT, VERSION, tape.name, tape.about))
+    requests, count = _Requests(), 0
+    for count, one in enumerate(recordings, 1):
+        ending = one.ending or Ending.INTERRUPTED
+        facts = one.duration_us, one.cost_usd, one.error, one.injections
+        yield ""
+        yield f"call {count} {as_json(CallLine(one.started_at, one.source, ending, *facts))}"
+        yield from requests.lines(one.request)
+        yield from _response("response", one.response)
+        yield from _response("original", one.original)
+    yield ""
+    yield from (f"mark {as_json(MarkLine(mark.at, mark.name, mark.data))}" for mark in marks)
+    yield f"end {count}"
+
+
+def _headers(headers: Headers) -> str:
+    return f"headers {as_json(headers)}"
+
+
+def _response(tag: str, response: Response | None) -> Iterator[str]:
+    if response is not None:
+        yield f"{tag} {as_json(ResponseLine(response.status, response.reason, response.opaque))}"
+        yield _headers(response.headers)
+        yield from map(to_line, _EVENT.findall(response.body))
+        yield f"timing {as_json((response.headers_us, response.timing))}"
+
+
+class _Requests:
+    """Remembers each request as a list of pieces, for later ones to refer to."""
+
+    def __init__(self) -> None:
+        self._ids: dict[bytes, int] = {}
+        self._calls: list[array[int]] = []
+        self._latest: dict[int, tuple[int, int]] = {}
+        """Of each piece, the last call that had it and its first index there."""
+
+    def lines(self, request: Request) -> Iterator[str]:
+        line = RequestLine(request.method, request.target, request.url, len(request.body))
+        yield f"request {as_json(line)}"
+        yield _headers(request.headers)
+        dialect = detect(request.method, request.path, request.body)
+        parts = pieces(request.body, dialect.history_field if dialect else None)
+        ids = array("I", (self._ids.setdefault(part, len(self._ids)) for part in parts))
+        index = 0
+        while index < len(parts):
+            call, start, count = self._run(ids, index)
+            if count > 1 or (count and len(parts[index]) >= _WORTH_A_REFERENCE):
+                yield f"= call {call + 1}, pieces {start + 1}-{start + count}"
+                index += count
+            else:
+                yield to_line(parts[index])
+                index += 1
+        self._latest.update((id, (len(self._calls), at)) for at, id in reversed([*enumerate(ids)]))
+        self._calls.append(ids)
+
+    def _run(self, ids: "array[int]", index: int) -> tuple[int, int, int]:
+        """An earlier call, an index in it, and how many pieces from there on are the same."""
+        if ids[index] not in self._latest:
+            return 0, 0, 0
+        call, start = self._latest[ids[index]]
+        pairs = enumerate(zip(self._calls[call][start:], ids[index:], strict=False))
+        shortest = min(len(self._calls[call]) - start, len(ids) - index)
+        return call, start, next((count for count, (old, new) in pairs if old != new), shortest)

@@ -1,0 +1,25 @@
+"""Puts other data into an event, keeping the framing and the line ends that the provider chose."""
+
+from msgspec.structs import replace
+
+from tapdeck.wire.apis.editing.base import Halves
+from tapdeck.wire.codecs.framing import Event, Framing
+from tapdeck.wire.lenient import dumps
+
+ARRAY_SEPARATOR = b"\n,\r\n"
+
+
+def with_data(event: Event, data: bytes) -> Event:
+    if event.data and event.data in event.raw:
+        before, _, after = event.raw.rpartition(event.data)
+    else:  # the data was spread over several `data:` lines
+        name = f"event: {event.name}\n" if event.name else ""
+        before, after = f"{name}data: ".encode(), b"\n\n"
+    return replace(event, raw=before + data + after, data=data)
+
+
+def in_two(event: Event, halves: Halves) -> tuple[Event, Event]:
+    first, second = (with_data(event, dumps(half).encode()) for half in halves)
+    if event.framing is Framing.ARRAY:
+        second = replace(second, raw=ARRAY_SEPARATOR + (second.data or b""))
+    return first, second
