@@ -6,8 +6,10 @@ import pytest
 from msgspec.structs import replace
 
 from tapdeck.errors import TapdeckError
-from tapdeck.faults import HEADER, RuleStatus, parse_rule
+from tapdeck.faults import HEADER, Faults, RuleStatus, parse_rule
+from tapdeck.faults.selection import DEFAULT_NORMALIZER
 from tapdeck.pipeline import Answer, Exchange
+from tapdeck.wire.sameness import IGNORED, Normalizer
 from tests.support.fault_bench import ask, fixed, play, rules, unreachable
 
 FINE = fixed(b"{}", content_type="application/json")
@@ -87,13 +89,56 @@ async def test_draws_follow_the_seed_the_request_and_the_attempt_but_not_the_ord
     assert sum(len(set(attempts)) == 2 for attempts in first.values()) > 35
 
 
-async def test_draws_ignore_what_sdks_vary_from_run_to_run():
-    async def run(key):
-        bodies = [json.loads(ask(text=str(n)).body) | {"prompt_cache_key": key} for n in range(20)]
-        requests = [replace(ask(), body=json.dumps(body).encode()) for body in bodies]
-        return await statuses(rules("error:p=0.5"), *requests, tape=key)
+async def pattern(requests, normalizer=DEFAULT_NORMALIZER):
+    """Which of the requests `error:p=0.5` hits with the seed 7."""
+    faults = Faults(7, normalizer)
+    faults.add(parse_rule("error:p=0.5"))
+    return "".join("x" if status == 500 else "." for status in await statuses(faults, *requests))
 
-    assert await run("first") == await run("second")
+
+@pytest.mark.parametrize(
+    ("shape", "released"),
+    [("chat", "....xxx..xxx.x.x.xx.x.xxxxx.xxxx"), ("gemini", "..xxx...xxxxxxxxxx.xxxx...x..xxx")],
+)
+async def test_a_seed_gives_the_draws_that_it_gave_in_the_first_release(shape, released):
+    assert (
+        await pattern(ask(shape, text=f"天気 {n // 2}", tools=True) for n in range(32)) == released
+    )
+
+
+def run_with(field, value):
+    """Twenty requests, each of which has this value at a dotted path."""
+    for name in reversed(field.split(".")):
+        value = {name: value}
+    bodies = (json.loads(ask(text=str(n)).body) | value for n in range(20))
+    return [replace(ask(), body=json.dumps(body).encode()) for body in bodies]
+
+
+@pytest.mark.parametrize(
+    ("field", "options", "same"),
+    [
+        *((field, {}, True) for field in IGNORED),
+        ("user", {}, False),
+        ("user", {"ignore": ["user"]}, True),
+        ("user", {"masks": [r"run-\d"]}, True),
+    ],
+)
+async def test_seeds_and_replay_agree_on_which_requests_are_the_same(field, options, same):
+    normalizer = Normalizer(**options)
+    first, second = run_with(field, "run-1"), run_with(field, "run-2")
+    assert (normalizer.normalize(first[0]) == normalizer.normalize(second[0])) == same
+    assert (await pattern(first, normalizer) == await pattern(second, normalizer)) == same
+
+
+async def test_draws_do_not_depend_on_the_tape():
+    requests, faults = run_with("user", "u"), rules("error:p=0.5")
+    assert await statuses(faults, *requests, tape="a") == await statuses(
+        faults, *requests, tape="b"
+    )
+
+
+async def test_contains_sees_text_that_seeds_ignore():
+    assert await statuses(rules("error:contains=天気"), run_with("metadata", "天気")[0]) == [500]
 
 
 async def test_a_header_rule_counts_over_retries_on_its_own_tape():
@@ -123,7 +168,7 @@ async def test_a_bad_header_is_refused_and_uses_up_no_other_rule(value, advice):
 
 
 async def test_old_header_rules_are_forgotten(monkeypatch):
-    monkeypatch.setattr("tapdeck.faults.recent._REMEMBERED", 3)
+    monkeypatch.setattr("tapdeck.faults.ruleset._REMEMBERED", 3)
     faults = rules()
     once, *others = (ask(headers=[(HEADER, f"error:status={500 + n},times=1")]) for n in range(4))
     assert await statuses(faults, once, once, *others, once) == [500, 200, 501, 502, 503, 500]

@@ -8,12 +8,10 @@ from msgspec import structs
 
 from tapdeck.errors import TooLarge
 from tapdeck.pipeline import Answer, Cut, Exchange
-from tapdeck.wire.apis import read_reply
 from tapdeck.wire.codecs.encoding import Decoder, Encoder, Undecodable
 from tapdeck.wire.codecs.framing import Event, Framer
 from tapdeck.wire.http import Ending, Headers, header, without
 from tapdeck.wire.lenient import Object, dumps
-from tapdeck.wire.model import Reply
 
 _WHOLE_LIMIT = 64 * 1024 * 1024
 _STREAM_TYPES = ("event-stream", "ndjson", "jsonl")
@@ -31,19 +29,7 @@ def forward(exchange: Exchange, body: Object) -> None:
     exchange.forwarded = structs.replace(exchange.request, headers=headers, body=exchange.payload)
 
 
-def reply_sent(exchange: Exchange) -> Reply:
-    """What the client has been told so far."""
-    if (sent := exchange.sent) is None:
-        return Reply()
-    try:
-        decoder = Decoder(header(sent.headers, "content-encoding"))
-        body = b"".join(decoder.feed(chunk) for _, chunk in sent.chunks)
-    except (Undecodable, TooLarge):
-        return Reply()
-    return read_reply(exchange.dialect, sent.status, body)
-
-
-class Stream:
+class EventStream:
     """Decompresses and frames an answer, and compresses whatever a fault makes of it."""
 
     def __init__(self, answer: Answer) -> None:
@@ -125,7 +111,7 @@ class Stream:
 
 
 @dataclass(frozen=True)
-class Whole:
+class WholeBody:
     """An answer that is not a stream, read to its end."""
 
     untouched: Answer
@@ -150,7 +136,7 @@ def succeeded(answer: Answer) -> bool:
     return 200 <= answer.status < 300
 
 
-async def open_body(exchange: Exchange, answer: Answer) -> Stream | Whole | Answer:
+async def open_body(exchange: Exchange, answer: Answer) -> EventStream | WholeBody | Answer:
     """Opens an answer, or gives it back as it is if there is nothing in it to act on."""
     if not succeeded(answer):
         return answer
@@ -161,13 +147,13 @@ async def open_body(exchange: Exchange, answer: Answer) -> Stream | Whole | Answ
         or exchange.prompt.stream
     ):
         try:
-            return Stream(answer)
+            return EventStream(answer)
         except Undecodable:
             return answer
     return await _read_whole(answer)
 
 
-async def _read_whole(answer: Answer) -> Whole | Answer:
+async def _read_whole(answer: Answer) -> WholeBody | Answer:
     chunks, size = [], 0
     try:
         async for chunk in answer.body:
@@ -181,7 +167,9 @@ async def _read_whole(answer: Answer) -> Whole | Answer:
         content = Decoder(header(answer.headers, "content-encoding"), _WHOLE_LIMIT).feed(raw)
     except (Undecodable, TooLarge):
         content = b""
-    return Whole(_resumed(answer, chunks), raw, content) if content else _resumed(answer, chunks)
+    return (
+        WholeBody(_resumed(answer, chunks), raw, content) if content else _resumed(answer, chunks)
+    )
 
 
 def _resumed(answer: Answer, taken: Iterable[bytes], cut: Cut | None = None) -> Answer:

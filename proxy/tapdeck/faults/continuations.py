@@ -6,22 +6,24 @@ of a response that a fault made up.
 
 from functools import partial
 
-from tapdeck.faults.bodies import forward, reply_sent
-from tapdeck.faults.recent import Recent
+from cachetools import LRUCache
+
+from tapdeck.faults.bodies import forward
 from tapdeck.pipeline import Exchange
 from tapdeck.wire.apis.editing.responses import spliced, with_answer
 from tapdeck.wire.apis.openai_responses import OPENAI_RESPONSES
 from tapdeck.wire.lenient import Object, load_object
 from tapdeck.wire.model import Message, ToolCall
 
-_INVENTIONS = 256  # each holds a request's input
+_MOST_WATCHED = 4096
+_MOST_MISSED = 256  # fewer, as each holds a request's input
 
 
 class Continuations:
     def __init__(self) -> None:
         self._open: set[Exchange] = set()
-        self._calls: Recent[tuple[ToolCall, ...]] = Recent()
-        self._unheard: Recent[Object] = Recent(_INVENTIONS)
+        self._calls = LRUCache[str, tuple[ToolCall, ...]](_MOST_WATCHED)
+        self._missed = LRUCache[str, Object](_MOST_MISSED)
 
     def watch(self, exchange: Exchange) -> None:
         """Remembers which tools this call's answer asks for."""
@@ -38,20 +40,20 @@ class Continuations:
                 self._read(other)
         return self._calls.get(previous, ())
 
-    def invented(self, exchange: Exchange, response_id: str, answer: Message) -> None:
+    def remember_synthetic(self, exchange: Exchange, response_id: str, answer: Message) -> None:
         """Remembers a request that the provider never got, and what a fault said to it."""
         if exchange.dialect is OPENAI_RESPONSES:
             asked = load_object((exchange.forwarded or exchange.request).body)
-            self._unheard.keep(response_id, with_answer(asked, answer))
+            self._missed[response_id] = with_answer(asked, answer)
 
-    def mend(self, exchange: Exchange) -> None:
+    def inline_missing_turn(self, exchange: Exchange) -> None:
         """If a request continues a made-up response, adds the turn that the provider missed."""
-        if not self._unheard or exchange.dialect is not OPENAI_RESPONSES:
+        if not self._missed or exchange.dialect is not OPENAI_RESPONSES:
             return
-        if missed := self._unheard.get(exchange.prompt.previous_response_id):
+        if missed := self._missed.get(exchange.prompt.previous_response_id or ""):
             forward(exchange, spliced(missed, load_object(exchange.request.body)))
 
     def _read(self, exchange: Exchange) -> None:
-        reply = reply_sent(exchange)
+        reply = exchange.reply()
         if reply.response_id and reply.message.tool_calls:
-            self._calls.keep(reply.response_id, reply.message.tool_calls)
+            self._calls[reply.response_id] = reply.message.tool_calls

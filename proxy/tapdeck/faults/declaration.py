@@ -1,15 +1,11 @@
 """How a kind of fault declares itself. Parsing, help and the docs are all drawn from this."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any, ClassVar, get_args
+from typing import Any, ClassVar, get_args
 
+from tapdeck.faults.context import FaultContext
 from tapdeck.faults.values import Value
-
-if TYPE_CHECKING:
-    from tapdeck.faults.shot import Shot
-    from tapdeck.pipeline import Answer, Source
+from tapdeck.pipeline import Answer, Source
 
 
 @dataclass(frozen=True)
@@ -38,6 +34,6 @@ class Fault:
     follows_tools: ClassVar[bool] = False
     """Whether it needs to know which tools were asked for in earlier answers."""
 
-    async def apply(self, shot: Shot, source: Source) -> Answer:
-        """Answers the shot's exchange. It must not depart from `source` unless the shot fires."""
+    async def apply(self, context: FaultContext, source: Source) -> Answer:
+        """Answers the context's exchange. It must not depart from `source` unless the context fires."""
         raise NotImplementedError

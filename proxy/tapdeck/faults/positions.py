@@ -16,7 +16,7 @@ _CONTENT = Carries.TEXT | Carries.TOOL_CALL | Carries.TOOL_ARGS
 _ARGUMENTS = re.compile(rb'"(?:args|arguments|input)"\s*:\s*')
 
 
-class Spot(NamedTuple):
+class EventPoint(NamedTuple):
     """A position, in terms of the event in which it was found."""
 
     where: str
@@ -26,7 +26,7 @@ class Spot(NamedTuple):
     """How many bytes of `after` precede the position, where the event could not be made two."""
 
 
-class Finder:
+class PositionFinder:
     """Says of each event in turn whether the position falls in or next to it."""
 
     def __init__(self, at: Position, dialect: Dialect | None) -> None:
@@ -38,7 +38,7 @@ class Finder:
         self.finished = False
         """The event that finishes the answer has gone by."""
 
-    def feed(self, event: Event) -> Spot | None:
+    def feed(self, event: Event) -> EventPoint | None:
         if event.data is None or event.partial:
             return None
         self._count += 1
@@ -47,50 +47,50 @@ class Finder:
             carries = Carries.FINISH
         if isinstance(self._at, int):
             self.finished = Carries.FINISH in carries
-            return Spot(f"after event {self._at}", event) if self._count == self._at else None
+            return EventPoint(f"after event {self._at}", event) if self._count == self._at else None
         if self._at == "end":
             return self._at_end(event, carries)
         if self._at == "text" and Carries.TEXT in carries:
             return self._in_text(event, carries)
         return self._in_arguments(event, carries)
 
-    def _at_end(self, event: Event, carries: Carries) -> Spot | None:
+    def _at_end(self, event: Event, carries: Carries) -> EventPoint | None:
         if Carries.FINISH not in carries:
             return None
         where = "before the finishing event"
-        spot = _split(where, event, self._editor.split_finish) if carries & _CONTENT else None
-        return spot or Spot(where, after=event)
+        found = _split(where, event, self._editor.split_finish) if carries & _CONTENT else None
+        return found or EventPoint(where, after=event)
 
-    def _in_text(self, event: Event, carries: Carries) -> Spot:
+    def _in_text(self, event: Event, carries: Carries) -> EventPoint:
         where = "after the first text"
         if not carries & (Carries.FINISH | Carries.TOOL_CALL):
-            return Spot(where, event)
-        middle = Spot(where, after=event, inside=len(event.raw) // 2)
+            return EventPoint(where, event)
+        middle = EventPoint(where, after=event, inside=len(event.raw) // 2)
         return _split(where, event, self._editor.split_text) or middle
 
-    def _in_arguments(self, event: Event, carries: Carries) -> Spot | None:
+    def _in_arguments(self, event: Event, carries: Carries) -> EventPoint | None:
         where = "inside a tool call's arguments"
         self._calling |= Carries.TOOL_CALL in carries
         if Carries.TOOL_ARGS not in carries:
             if self._calling and Carries.FINISH in carries:
-                return Spot("after a tool call that has no arguments", after=event)
+                return EventPoint("after a tool call that has no arguments", after=event)
             return None
         assert self._reader is not None  # only a reader tells of arguments
         arguments = next(
             c.arguments for c in self._reader.reply().message.tool_calls if c.arguments
         )
         if Carries.FINISH not in carries and not _is_json(arguments):
-            return Spot(where, event)
+            return EventPoint(where, event)
         field = _ARGUMENTS.search(event.raw)
         inside = field.end() + len(arguments) // 2 if field else len(event.raw) // 2
-        return _split(where, event, self._editor.split_arguments) or Spot(
+        return _split(where, event, self._editor.split_arguments) or EventPoint(
             where, None, event, inside
         )
 
 
-def _split(where: str, event: Event, split: Callable[[Object], Halves | None]) -> Spot | None:
+def _split(where: str, event: Event, split: Callable[[Object], Halves | None]) -> EventPoint | None:
     halves = split(load_object(event.data or b""))
-    return Spot(where, *in_two(event, halves)) if halves else None
+    return EventPoint(where, *in_two(event, halves)) if halves else None
 
 
 def _is_json(text: str) -> bool:

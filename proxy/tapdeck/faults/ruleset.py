@@ -1,4 +1,12 @@
-"""The rules in force, and how those that select a call are stacked around its source."""
+"""The rules in force, and how those that select a call are stacked around its source.
+
+Each selected rule becomes a stage, in the order of `KINDS` whatever the order in which the rules
+were added. With `bad_arguments` and `drop`, a call goes
+
+    client -> drop -> bad_arguments -> (a copy is kept of the original answer) -> source
+
+so the connection is cut in an answer whose arguments are already broken.
+"""
 
 import asyncio
 import time
@@ -6,23 +14,29 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 from functools import partial
 from itertools import count
+from random import Random
+from typing import NamedTuple
 
+from cachetools import LRUCache
 from msgspec import Struct
 
 from tapdeck.errors import SettingError, TapdeckError, TooLarge
+from tapdeck.faults.context import FaultContext, RuleState
 from tapdeck.faults.continuations import Continuations
+from tapdeck.faults.declaration import Fault
 from tapdeck.faults.kinds import KINDS
-from tapdeck.faults.recent import Recent
 from tapdeck.faults.rule import Rule, parse_rules
-from tapdeck.faults.selection import Subject
-from tapdeck.faults.shot import ActiveRule, Shot
+from tapdeck.faults.selection import DEFAULT_NORMALIZER, RequestView
 from tapdeck.pipeline import Answer, Exchange, Source, Tap
+from tapdeck.records import Injection
 from tapdeck.wire.codecs.encoding import BODY_LIMIT
 from tapdeck.wire.http import Ending
+from tapdeck.wire.sameness import Normalizer
 
 HEADER = "x-tapdeck-fault"
 _MOST_RULES = 1000
 _MOST_IN_HEADERS = 32
+_REMEMBERED = 4096
 _CHUNKS_READ_AHEAD = 4096
 _DEPTH = {kind: depth for depth, kind in enumerate(KINDS)}
 
@@ -36,15 +50,28 @@ class RuleStatus(Struct, frozen=True):
     """Calls that it did something to."""
 
 
-class Faults:
-    """A live set of rules. Use it from the event loop only."""
+class ActiveRule(NamedTuple):
+    rule: Rule
+    state: RuleState
 
-    def __init__(self, seed: int) -> None:
-        self.seed = seed
+    @classmethod
+    def of(cls, rule: Rule) -> "ActiveRule":
+        injection = Injection(rule=rule.text, kind=rule.kind, at_ms=0, spoils=rule.fault.spoils)
+        return cls(rule, RuleState(injection, rule.selector.times))
+
+
+class Faults:
+    """A live set of rules. Use it from the event loop only.
+
+    Requests that are the same to `normalizer` get the same random draws from the same seed.
+    """
+
+    def __init__(self, seed: int, normalizer: Normalizer = DEFAULT_NORMALIZER) -> None:
+        self.seed, self._normalizer = seed, normalizer
         self._ids = count(1)
         self._rules: dict[int, ActiveRule] = {}
-        self._from_headers: Recent[ActiveRule] = Recent()
-        self._attempts: Recent[int] = Recent()
+        self._from_headers = LRUCache[tuple[str, Rule], ActiveRule](_REMEMBERED)
+        self._attempts = LRUCache[tuple[RuleState, str, bytes], int](_REMEMBERED)
         self._continuations = Continuations()
 
     def add(self, rule: Rule) -> int:
@@ -52,26 +79,26 @@ class Faults:
         if len(self._rules) >= _MOST_RULES:
             raise TapdeckError(f"{_MOST_RULES} rules are set, which is the limit. Remove some.")
         rule_id = next(self._ids)
-        self._rules[rule_id] = ActiveRule(rule, self.seed, self._attempts)
+        self._rules[rule_id] = ActiveRule.of(rule)
         return rule_id
 
     def remove(self, rule_id: int) -> None:
         """The rule fires no more, and calls that it is holding up carry on."""
         if rule_id not in self._rules:
             raise TapdeckError(f"No rule has the id {rule_id}. See `tapdeck fault list`.")
-        self._rules.pop(rule_id).remove()
+        self._rules.pop(rule_id).state.remove()
 
     def clear(self) -> None:
         """Removes every rule, and forgets those that came in headers."""
         for active in (*self._rules.values(), *self._from_headers.values()):
-            active.remove()
+            active.state.remove()
         self._rules.clear()
         self._from_headers.clear()
         self._attempts.clear()
 
     async def serve(self, exchange: Exchange, source: Source) -> Answer:
         """The source's answer, as the rules that select this call leave it."""
-        self._continuations.mend(exchange)
+        self._continuations.inline_missing_turn(exchange)
         written = [value for name, value in exchange.request.headers if name.lower() == HEADER]
         if not (self._rules or written):
             return await source(exchange)
@@ -79,42 +106,54 @@ class Faults:
             rules = [*self._rules.values(), *self._header_rules(exchange.tape, written)]
         except SettingError as error:
             return exchange.refuse(Ending.REFUSED, 400, f"bad {HEADER} header: {error}")
-        if any(active.armed and active.rule.fault.follows_tools for active in rules):
+        if any(state.can_fire and rule.fault.follows_tools for rule, state in rules):
             self._continuations.watch(exchange)
-        subject = Subject(exchange)
-        shots = [shot for active in rules if (shot := active.aim(subject, self._continuations))]
-        if altering := [shot for shot in shots if shot.fault.alters_answer]:
+        view = RequestView(exchange, self._normalizer)
+        selected = [(one.rule.fault, found) for one in rules if (found := self._select(one, view))]
+        if altering := [context for fault, context in selected if fault.alters_answer]:
             source = partial(_tapped, source, altering)
-        shots.sort(key=lambda shot: _DEPTH[shot.fault.kind])
-        for shot in reversed(shots):
-            source = partial(_stage, shot, source)
+        selected.sort(key=lambda pair: _DEPTH[pair[0].kind])
+        for fault, context in reversed(selected):
+            source = partial(_stage, fault, context, source)
         return await source(exchange)
 
+    def _select(self, active: ActiveRule, view: RequestView) -> FaultContext | None:
+        """Return the context in which the rule's fault runs, or None if the rule skips the call."""
+        selector, state = active.rule.selector, active.state
+        if not selector.matches(view):
+            return None
+        state.matched += 1
+        if not (state.can_fire and selector.includes(state.matched)):
+            return None
+        new_rng = partial(self._new_rng, active, view)
+        context = FaultContext(view.exchange, self._continuations, state, new_rng)
+        return context if selector.p == 1 or context.rng.random() < selector.p else None
+
+    def _new_rng(self, active: ActiveRule, view: RequestView) -> Random:
+        """Seed a generator for this attempt at this request, so that order of arrival is no factor."""
+        key = (active.state, view.exchange.tape, view.digest)
+        attempt = self._attempts[key] = self._attempts.get(key, 0) + 1
+        return Random(ascii((self.seed, active.rule.text, view.digest, attempt)))
+
     def _header_rules(self, tape: str, written: list[str]) -> list[ActiveRule]:
-        """A header's rule is kept by its text, so that `times` and `call` count over retries."""
+        """Return a request's own rules. They are kept, so `times` and `call` count over retries."""
         rules = dict.fromkeys(rule for text in written for rule in parse_rules(text))
         if len(rules) > _MOST_IN_HEADERS:
             raise SettingError(f"A request can carry at most {_MOST_IN_HEADERS} rules.")
-        known = self._from_headers
-        return [
-            known.keep(
-                (tape, rule), known.get((tape, rule)) or ActiveRule(rule, self.seed, self._attempts)
-            )
-            for rule in rules
-        ]
+        return [self._from_headers.setdefault((tape, rule), ActiveRule.of(rule)) for rule in rules]
 
     def list(self) -> list[RuleStatus]:
         return [
-            RuleStatus(rule_id, active.rule.text, active.matched, active.fired)
-            for rule_id, active in self._rules.items()
+            RuleStatus(rule_id, rule.text, state.matched, state.fired)
+            for rule_id, (rule, state) in self._rules.items()
         ]
 
 
-async def _stage(shot: Shot, source: Source, exchange: Exchange) -> Answer:
-    return await (shot.fault.apply(shot, source) if shot.armed else source(exchange))
+async def _stage(fault: Fault, context: FaultContext, source: Source, exchange: Exchange) -> Answer:
+    return await (fault.apply(context, source) if context.can_fire else source(exchange))
 
 
-async def _tapped(source: Source, shots: list[Shot], exchange: Exchange) -> Answer:
+async def _tapped(source: Source, contexts: list[FaultContext], exchange: Exchange) -> Answer:
     """Reads the source at its own pace, so that a fault's delay never shows as the model's."""
     answer = await source(exchange)
     tap = exchange.tap(answer)
@@ -123,7 +162,7 @@ async def _tapped(source: Source, shots: list[Shot], exchange: Exchange) -> Answ
 
     def finish() -> None:
         reading.cancel()
-        if any(shot.fired for shot in shots):
+        if any(context.fired for context in contexts):
             exchange.original = tap
 
     async def body() -> AsyncIterator[bytes]:

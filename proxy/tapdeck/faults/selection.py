@@ -1,10 +1,9 @@
-"""Which calls a rule applies to, and the dice that make a seed repeat in any order of arrival."""
+"""Which calls a rule applies to."""
 
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
 from hashlib import blake2b
-from random import Random
 from typing import Annotated
 
 import msgspec
@@ -12,41 +11,43 @@ import msgspec
 from tapdeck.faults.declaration import Key
 from tapdeck.faults.values import GLOB, PHRASE, PROBABILITY, SPAN, Span, number
 from tapdeck.pipeline import Exchange
+from tapdeck.wire.sameness import Normalizer
 
-# SDKs fill these with a fresh id on every run, which would make every run draw differently.
-_PER_RUN_FIELDS = ("prompt_cache_key", "metadata")
+DEFAULT_NORMALIZER = Normalizer()
 
 
-class Subject:
-    """A call as rules see it. Each view is worked out once, and only if a rule asks for it."""
+class RequestView:
+    """A call as rules see it. What several rules need is worked out once, on first use."""
 
-    def __init__(self, exchange: Exchange) -> None:
-        self.exchange = exchange
-
-    @cached_property
-    def _content(self) -> bytes:
-        """The body, whatever its key order, spacing and escapes."""
-        try:
-            body = msgspec.json.decode(self.exchange.request.body, type=dict)
-            lasting = {name: value for name, value in body.items() if name not in _PER_RUN_FIELDS}
-            return msgspec.json.encode(lasting, order="sorted")
-        except (ValueError, RecursionError):
-            return self.exchange.request.body
+    def __init__(self, exchange: Exchange, normalizer: Normalizer = DEFAULT_NORMALIZER) -> None:
+        self.exchange, self._normalizer = exchange, normalizer
 
     @cached_property
     def digest(self) -> bytes:
+        """Equal for requests that a replay takes to be the same.
+
+        Seeded draws come from it, so a change to this formula changes what every seed gives.
+        """
         request = self.exchange.request
-        line = ascii((request.method, request.path)).encode()
-        return blake2b(line + self._content, digest_size=16).digest()
+        line = ascii((request.method, self._normalizer.path(request.path))).encode()
+        return blake2b(line + self._normalizer.fields(request), digest_size=16).digest()
 
     def contains(self, text: str) -> bool:
+        """Return whether the body has this text, however the client's JSON escapes it."""
         return (
             text.encode() in self.exchange.request.body
-            or msgspec.json.encode(text)[1:-1] in self._content
+            or msgspec.json.encode(text)[1:-1] in self._canonical_body
         )
 
-    def dice(self, seed: int, rule: str, attempt: int) -> Random:
-        return Random(ascii((seed, rule, self.digest, attempt)))
+    @cached_property
+    def _canonical_body(self) -> bytes:
+        try:
+            return msgspec.json.encode(msgspec.json.decode(self.exchange.request.body))
+        except (ValueError, RecursionError):
+            return self.exchange.request.body
+
+
+Subject = RequestView  # TEMP-ALIAS Subject -> RequestView
 
 
 @dataclass(frozen=True)
@@ -61,13 +62,13 @@ class Selector:
     times: Annotated[int | None, Key(number(1), "stop after firing this often")] = None
     p: Annotated[float, Key(PROBABILITY, "the chance for each call")] = 1
 
-    def matches(self, subject: Subject) -> bool:
-        exchange = subject.exchange
+    def matches(self, view: RequestView) -> bool:
+        exchange = view.exchange
         return (
             (self.tape is None or fnmatchcase(exchange.tape, self.tape))
             and (self.path is None or fnmatchcase(exchange.request.path, self.path))
             and (self.model is None or fnmatchcase(exchange.prompt.model or "", self.model))
-            and (self.contains is None or subject.contains(self.contains))
+            and (self.contains is None or view.contains(self.contains))
         )
 
     def includes(self, call: int) -> bool:

@@ -18,7 +18,9 @@ def synthesize_answer(exchange: Exchange, reply: Reply, *, gap: float = 0) -> An
     if dialect is None or dialect.name not in WRITABLE:
         return None
     framing = usual_framing(dialect, request.method, request.target)
-    content_type, chunks = write_reply(dialect, reply, stream=stream, framing=framing)
+    content_type, chunks = write_reply(
+        dialect, reply, stream=stream, framing=framing, path=request.path
+    )
     return answer_from_chunks(content_type, chunks, stream=stream, gap=gap)
 
 

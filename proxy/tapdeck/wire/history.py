@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from hashlib import blake2b
-from typing import TYPE_CHECKING
 
 import msgspec
 
-if TYPE_CHECKING:
-    from tapdeck.wire.model import Message
+from tapdeck.wire.message import Message
 
 _encode = msgspec.json.Encoder(order="sorted").encode
 

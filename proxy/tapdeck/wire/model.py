@@ -6,41 +6,11 @@ from typing import Any, Literal
 from msgspec import Struct, field
 
 from tapdeck.wire.history import History
-from tapdeck.wire.lenient import loads
+from tapdeck.wire.message import Message as Message
+from tapdeck.wire.message import Role as Role
+from tapdeck.wire.message import ToolCall as ToolCall
 
-Role = Literal["system", "user", "assistant", "tool"]
 CallKind = Literal["model", "embedding", "tool", "other"]
-
-
-class ToolCall(Struct, frozen=True):
-    """A call of a function that the client runs. Tools that the provider runs are not these."""
-
-    id: str
-    name: str
-    arguments: str
-    """JSON text as the model wrote it, so it may be broken or unfinished."""
-
-    @property
-    def parsed(self) -> Any:
-        """The arguments as a value, or their text where that is not JSON."""
-        try:
-            return loads(self.arguments or "{}")
-        except ValueError:
-            return self.arguments
-
-
-class Message(Struct, frozen=True):
-    """One message. A tool's result is always a message of its own, with the role `tool`."""
-
-    role: Role
-    text: str = ""
-    reasoning: str = ""
-    tool_calls: tuple[ToolCall, ...] = ()
-    tool_call_id: str = ""
-    tool_name: str = ""
-    is_error: bool = False
-    attachments: tuple[str, ...] = ()
-    """A short label for each part that is not text, such as `image/png` or `file`."""
 
 
 class Tool(Struct, frozen=True):
@@ -69,6 +39,8 @@ class Prompt(Struct, frozen=True):
     """Every other top-level field of the body, under the dialect's own names."""
     instructions_held: bool = False
     """The instructions came as input items, so the provider keeps them for the next turn."""
+    warm_up: bool = False
+    """The request only readies a connection for the next one, and wants no output."""
 
 
 class Usage(Struct, frozen=True):

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from tapdeck.faults.misbehaviour import Misbehaviour
-from tapdeck.faults.shot import Shot
+from tapdeck.faults.context import FaultContext
+from tapdeck.faults.tool_calls import ToolCallFault
 from tapdeck.wire.apis.editing.base import CallSite
 from tapdeck.wire.lenient import Object, as_object, dumps
 
 
 @dataclass(frozen=True)
-class BadArguments(Misbehaviour):
+class BadArguments(ToolCallFault):
     """Make the model call a tool with arguments that cannot be used.
 
     Arguments that travel as text stop half-way, so they are not JSON. Those that travel as an
@@ -19,7 +19,7 @@ class BadArguments(Misbehaviour):
     kind = "bad_arguments"
     example = "bad_arguments:tool=get_weather,times=1"
 
-    def alter(self, shot: Shot, call: CallSite) -> str:
+    def alter(self, context: FaultContext, call: CallSite) -> str:
         arguments = call.arguments
         if isinstance(arguments, str):
             text = arguments.strip()

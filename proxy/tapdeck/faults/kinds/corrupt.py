@@ -3,15 +3,15 @@
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from tapdeck.faults.bodies import Whole
-from tapdeck.faults.placed import Place, Placed
-from tapdeck.faults.shot import Shot
+from tapdeck.faults.bodies import WholeBody
+from tapdeck.faults.context import FaultContext
+from tapdeck.faults.positioned import PositionedFault, StreamPoint
 from tapdeck.pipeline import Answer
 from tapdeck.wire.codecs.events import with_data
 
 
 @dataclass(frozen=True)
-class Corrupt(Placed):
+class Corrupt(PositionedFault):
     """Break the JSON of the event that follows the position.
 
     The framing and all the other events stay intact.
@@ -20,17 +20,17 @@ class Corrupt(Placed):
     kind = "corrupt"
     example = "corrupt:at=text"
 
-    async def in_stream(self, shot: Shot, place: Place) -> AsyncIterator[bytes]:
-        stream = place.stream
+    async def in_stream(self, context: FaultContext, point: StreamPoint) -> AsyncIterator[bytes]:
+        stream = point.stream
         while (event := await stream.take()) and event.data is None:
             yield stream.send(event)
-        if event and event.data and shot.fire(f"broke the event {place.where}", stream.sent):
+        if event and event.data and context.fire(f"broke the event {point.where}", stream.sent):
             event = with_data(event, _broken(event.data))
         if event:
             yield stream.send(event)
 
-    def in_whole(self, shot: Shot, whole: Whole) -> Answer:
-        if shot.fire("broke the body's JSON", 0):
+    def in_whole(self, context: FaultContext, whole: WholeBody) -> Answer:
+        if context.fire("broke the body's JSON", 0):
             return whole.saying(_broken(whole.content))
         return whole.untouched
 

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
+from tapdeck.faults.context import FaultContext
 from tapdeck.faults.declaration import Fault
-from tapdeck.faults.invention import invent
-from tapdeck.faults.shot import Shot
 from tapdeck.pipeline import Answer, Source
 from tapdeck.wire.model import Message
 
@@ -20,7 +19,7 @@ class Empty(Fault):
     example = "empty:times=1"
     alters_answer = False
 
-    async def apply(self, shot: Shot, source: Source) -> Answer:
-        if shot.fire("answered with nothing in place of the source"):
-            return invent(shot, Message("assistant"))
-        return await source(shot.exchange)
+    async def apply(self, context: FaultContext, source: Source) -> Answer:
+        if context.fire("answered with nothing in place of the source"):
+            return context.synthesize_reply(Message("assistant"))
+        return await source(context.exchange)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Annotated, get_args
 
+from tapdeck.faults.context import FaultContext
 from tapdeck.faults.declaration import Fault, Key
-from tapdeck.faults.shot import Shot
 from tapdeck.faults.values import DURATION, choice, number
 from tapdeck.pipeline import Answer, Source
 from tapdeck.wire.apis import ErrorKind, default_status, write_error
@@ -28,10 +28,10 @@ class Error(Fault):
     retry_after: Annotated[float | None, Key(DURATION, "the wait that it asks for")] = None
     type: Annotated[ErrorKind | None, Key(choice(*get_args(ErrorKind)), "which error")] = None
 
-    async def apply(self, shot: Shot, source: Source) -> Answer:
-        dialect = shot.exchange.dialect
+    async def apply(self, context: FaultContext, source: Source) -> Answer:
+        dialect = context.exchange.dialect
         status = self.status or (default_status(dialect, self.type) if self.type else 500)
-        if not shot.fire(f"answered {status} in place of the source"):
-            return await source(shot.exchange)
+        if not context.fire(f"answered {status} in place of the source"):
+            return await source(context.exchange)
         headers, body = write_error(dialect, status, kind=self.type, retry_after=self.retry_after)
         return Answer.of(status, headers, body)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Annotated
 
+from tapdeck.faults.context import FaultContext
 from tapdeck.faults.declaration import Fault, Key
-from tapdeck.faults.shot import Shot
 from tapdeck.faults.values import DURATION
 from tapdeck.pipeline import Answer, Source
 
@@ -24,8 +24,8 @@ class Latency(Fault):
     delay: Annotated[float, Key(DURATION, "how long")] = 1
     jitter: Annotated[float, Key(DURATION, "add or take away up to this much")] = 0
 
-    async def apply(self, shot: Shot, source: Source) -> Answer:
-        delay = shot.jittered(self.delay, self.jitter)
-        if delay and shot.fire(f"held the request for {delay:.3g}s"):
-            await shot.wait(delay)
-        return await source(shot.exchange)
+    async def apply(self, context: FaultContext, source: Source) -> Answer:
+        delay = context.jittered(self.delay, self.jitter)
+        if delay and context.fire(f"held the request for {delay:.3g}s"):
+            await context.wait(delay)
+        return await source(context.exchange)

@@ -4,8 +4,8 @@ import asyncio
 from dataclasses import dataclass
 from typing import Annotated
 
+from tapdeck.faults.context import FaultContext
 from tapdeck.faults.declaration import Fault, Key
-from tapdeck.faults.shot import Shot
 from tapdeck.faults.values import choice, number
 from tapdeck.pipeline import Answer, Cut, Source
 from tapdeck.wire.apis import write_error
@@ -28,20 +28,20 @@ class MaxConnections(Fault):
         str, Key(choice("error", "reset", "queue"), "the others get a 503, an RST, or a wait")
     ] = "error"
 
-    async def apply(self, shot: Shot, source: Source) -> Answer:
-        places = shot.memory(lambda: asyncio.Semaphore(self.limit))
+    async def apply(self, context: FaultContext, source: Source) -> Answer:
+        places = context.memory(lambda: asyncio.Semaphore(self.limit))
         detail = f"the limit of {self.limit} at once was reached"
-        if places.locked() and shot.fire(detail, spoils=self.how != "queue"):
+        if places.locked() and context.fire(detail, spoils=self.how != "queue"):
             if self.how == "error":
                 return Answer.of(
-                    503, *write_error(shot.exchange.dialect, 503, "Too many connections.")
+                    503, *write_error(context.exchange.dialect, 503, "Too many connections.")
                 )
             if self.how == "reset":
                 raise Cut(Ending.RESET, f"an injected fault reset the connection: {detail}")
 
         async def take_place() -> None:
             await places.acquire()
-            shot.exchange.cleanups.append(places.release)
+            context.exchange.cleanups.append(places.release)
 
-        await (shot.wait(None, take_place) if shot.fired else take_place())
-        return await source(shot.exchange)
+        await (context.wait(None, take_place) if context.fired else take_place())
+        return await source(context.exchange)

@@ -6,10 +6,9 @@ from functools import partial
 from typing import Annotated
 
 from tapdeck.errors import SettingError
-from tapdeck.faults.bodies import reply_sent
+from tapdeck.faults.context import FaultContext
 from tapdeck.faults.declaration import Fault, Key
 from tapdeck.faults.quota import Quota
-from tapdeck.faults.shot import Shot
 from tapdeck.faults.values import number
 from tapdeck.pipeline import Answer, Exchange, Source
 from tapdeck.wire.apis import write_error
@@ -37,13 +36,13 @@ class RateLimit(Fault):
         if not (self.rpm or self.tpm):
             raise SettingError(f"rate_limit needs rpm, tpm or both, as in {self.example}.")
 
-    async def apply(self, shot: Shot, source: Source) -> Answer:
-        exchange, now = shot.exchange, time.monotonic()
-        quotas = shot.memory(self._quotas)
+    async def apply(self, context: FaultContext, source: Source) -> Answer:
+        exchange, now = context.exchange, time.monotonic()
+        quotas = context.memory(self._quotas)
         cost = {"requests": 1, "tokens": len(exchange.request.body) // _BYTES_PER_TOKEN}
         tightest = max(quotas, key=lambda quota: quota.wait_for(cost[quota.unit], now))
         asked, limit = cost[tightest.unit], f"{tightest.per_minute} {tightest.unit} a minute"
-        if (wait := tightest.wait_for(asked, now)) and shot.fire(f"over the limit of {limit}"):
+        if (wait := tightest.wait_for(asked, now)) and context.fire(f"over the limit of {limit}"):
             hopeless = asked > tightest.per_minute
             problem = "Request too large" if hopeless else "Rate limit reached"
             headers, body = write_error(
@@ -76,6 +75,6 @@ def _stamped(answer: Answer, headers: Headers) -> Answer:
 
 
 def _settle(exchange: Exchange, quota: Quota, estimate: int) -> None:
-    usage = reply_sent(exchange).usage
+    usage = exchange.reply().usage
     if usage.input_tokens is not None:
         quota.charge(usage.input_tokens + (usage.output_tokens or 0) - estimate, time.monotonic())

@@ -8,9 +8,8 @@ from typing import Annotated
 
 from msgspec.structs import replace
 
+from tapdeck.faults.context import FaultContext
 from tapdeck.faults.declaration import Fault, Key
-from tapdeck.faults.invention import invent
-from tapdeck.faults.shot import Shot
 from tapdeck.faults.values import GLOB
 from tapdeck.pipeline import Answer, Source
 from tapdeck.wire.history import History
@@ -32,16 +31,16 @@ class RepeatToolCall(Fault):
 
     tool: Annotated[str, Key(GLOB, "whose call")] = "*"
 
-    async def apply(self, shot: Shot, source: Source) -> Answer:
-        earlier = shot.continuations.calls_before(shot.exchange)
-        for call in _just_answered(shot.exchange.prompt.history, earlier):
-            if fnmatchcase(call.name, self.tool) and shot.fire(f"called {call.name} again"):
+    async def apply(self, context: FaultContext, source: Source) -> Answer:
+        earlier = context.continuations.calls_before(context.exchange)
+        for call in _just_answered(context.exchange.prompt.history, earlier):
+            if fnmatchcase(call.name, self.tool) and context.fire(f"called {call.name} again"):
                 # The new id has the old one's shape, which some hosts insist on.
                 prefix, mark, serial = call.id.rpartition("_")
-                serial = "".join(shot.dice.choices(ascii_letters, k=max(len(serial), 9)))
+                serial = "".join(context.rng.choices(ascii_letters, k=max(len(serial), 9)))
                 again = replace(call, id=call.id and prefix + mark + serial)
-                return invent(shot, Message("assistant", tool_calls=(again,)))
-        return await source(shot.exchange)
+                return context.synthesize_reply(Message("assistant", tool_calls=(again,)))
+        return await source(context.exchange)
 
 
 def _just_answered(history: History, earlier: Sequence[ToolCall]) -> Sequence[ToolCall]:

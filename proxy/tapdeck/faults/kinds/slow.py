@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Annotated
 
-from tapdeck.faults.bodies import Stream, Whole, open_body
+from tapdeck.faults.bodies import EventStream, WholeBody, open_body
+from tapdeck.faults.context import FaultContext
 from tapdeck.faults.declaration import Fault, Key
-from tapdeck.faults.shot import Shot
 from tapdeck.faults.values import DURATION
 from tapdeck.pipeline import Answer, Source
 
@@ -30,29 +30,29 @@ class Slow(Fault):
     gap: Annotated[float, Key(DURATION, "the least time from one event to the next")] = 0.1
     jitter: Annotated[float, Key(DURATION, "add or take away up to this much, gap by gap")] = 0
 
-    async def apply(self, shot: Shot, source: Source) -> Answer:
-        body = await open_body(shot.exchange, await source(shot.exchange))
-        if isinstance(body, Stream):
-            return body.answer(self._events(shot, body))
-        return body.answer(self._pieces(shot, body.raw)) if isinstance(body, Whole) else body
+    async def apply(self, context: FaultContext, source: Source) -> Answer:
+        body = await open_body(context.exchange, await source(context.exchange))
+        if isinstance(body, EventStream):
+            return body.answer(self._events(context, body))
+        return body.answer(self._pieces(context, body.raw)) if isinstance(body, WholeBody) else body
 
-    async def _events(self, shot: Shot, stream: Stream) -> AsyncIterator[bytes]:
+    async def _events(self, context: FaultContext, stream: EventStream) -> AsyncIterator[bytes]:
         due = -math.inf
         while event := await stream.take():
             if event.data is not None:
-                due = await self._pace(shot, due, stream.sent)
+                due = await self._pace(context, due, stream.sent)
             yield stream.send(event)
         async for chunk in stream.rest():
             yield chunk
 
-    async def _pieces(self, shot: Shot, raw: bytes) -> AsyncIterator[bytes]:
+    async def _pieces(self, context: FaultContext, raw: bytes) -> AsyncIterator[bytes]:
         due, size = -math.inf, math.ceil(len(raw) / _PIECES)
         for start in range(0, len(raw), size):
-            due = await self._pace(shot, due, 0)
+            due = await self._pace(context, due, 0)
             yield raw[start : start + size]
 
-    async def _pace(self, shot: Shot, due: float, sent: int) -> float:
+    async def _pace(self, context: FaultContext, due: float, sent: int) -> float:
         """Waits until this event is due, and says when the next will be."""
-        if (early := due - time.monotonic()) > 0 and shot.fire("spread the answer out", sent):
-            await shot.wait(early)
-        return time.monotonic() + shot.jittered(self.gap, self.jitter)
+        if (early := due - time.monotonic()) > 0 and context.fire("spread the answer out", sent):
+            await context.wait(early)
+        return time.monotonic() + context.jittered(self.gap, self.jitter)

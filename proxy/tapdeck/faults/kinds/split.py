@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Annotated
 
 from tapdeck.faults.bodies import succeeded, unsized
+from tapdeck.faults.context import FaultContext
 from tapdeck.faults.declaration import Fault, Key
-from tapdeck.faults.shot import Shot
 from tapdeck.faults.values import number
 from tapdeck.pipeline import Answer, Source
 
@@ -25,18 +25,20 @@ class Split(Fault):
 
     bytes: Annotated[int, Key(number(1), "the size of each chunk")] = 1
 
-    async def apply(self, shot: Shot, source: Source) -> Answer:
-        answer = await source(shot.exchange)
+    async def apply(self, context: FaultContext, source: Source) -> Answer:
+        answer = await source(context.exchange)
         if not succeeded(answer):
             return answer
         # Only HTTP's own chunks stay apart on their way to the client.
         headers = unsized(answer.headers)
-        return replace(answer, headers=headers, body=_recut(shot, answer.body, self.bytes))
+        return replace(answer, headers=headers, body=_recut(context, answer.body, self.bytes))
 
 
-async def _recut(shot: Shot, body: AsyncIterator[bytes], size: int) -> AsyncIterator[bytes]:
+async def _recut(
+    context: FaultContext, body: AsyncIterator[bytes], size: int
+) -> AsyncIterator[bytes]:
     async for chunk in body:
-        if len(chunk) <= size or not shot.fire(f"cut the body into {size}-byte chunks", 0):
+        if len(chunk) <= size or not context.fire(f"cut the body into {size}-byte chunks", 0):
             yield chunk
             continue
         for start in range(0, len(chunk), size):

@@ -4,16 +4,16 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Annotated
 
-from tapdeck.faults.bodies import Whole
+from tapdeck.faults.bodies import WholeBody
+from tapdeck.faults.context import FaultContext
 from tapdeck.faults.declaration import Key
-from tapdeck.faults.placed import Place, Placed
-from tapdeck.faults.shot import Shot
+from tapdeck.faults.positioned import PositionedFault, StreamPoint
 from tapdeck.faults.values import DURATION
 from tapdeck.pipeline import Answer, Source
 
 
 @dataclass(frozen=True)
-class Stall(Placed):
+class Stall(PositionedFault):
     """Go silent with the connection open.
 
     The answer carries on when the delay is over, or when the rule is removed.
@@ -25,25 +25,25 @@ class Stall(Placed):
 
     delay: Annotated[float | None, Key(DURATION, "how long; for ever if not given")] = None
 
-    async def apply(self, shot: Shot, source: Source) -> Answer:
+    async def apply(self, context: FaultContext, source: Source) -> Answer:
         if self.at != "start":
-            return await super().apply(shot, source)
-        await self._pause(shot, "before the headers", None)
-        return await source(shot.exchange)
+            return await super().apply(context, source)
+        await self._pause(context, "before the headers", None)
+        return await source(context.exchange)
 
-    async def in_stream(self, shot: Shot, place: Place) -> AsyncIterator[bytes]:
-        yield await place.enter()
-        await self._pause(shot, place.where, place.stream.sent)
+    async def in_stream(self, context: FaultContext, point: StreamPoint) -> AsyncIterator[bytes]:
+        yield await point.enter()
+        await self._pause(context, point.where, point.stream.sent)
 
-    def in_whole(self, shot: Shot, whole: Whole) -> Answer:
+    def in_whole(self, context: FaultContext, whole: WholeBody) -> Answer:
         async def paused() -> AsyncIterator[bytes]:
             if part := self.part(whole.raw):
                 yield part
-            await self._pause(shot, self.where_in_whole, 0)
+            await self._pause(context, self.where_in_whole, 0)
             yield whole.raw[len(part) :]
 
         return whole.answer(paused())
 
-    async def _pause(self, shot: Shot, where: str, sent: int | None) -> None:
-        if self.delay != 0 and shot.fire(f"went silent {where}", sent):
-            await shot.wait(self.delay)
+    async def _pause(self, context: FaultContext, where: str, sent: int | None) -> None:
+        if self.delay != 0 and context.fire(f"went silent {where}", sent):
+            await context.wait(self.delay)

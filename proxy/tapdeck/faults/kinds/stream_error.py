@@ -4,10 +4,10 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Annotated
 
-from tapdeck.faults.bodies import Whole
+from tapdeck.faults.bodies import WholeBody
+from tapdeck.faults.context import FaultContext
 from tapdeck.faults.declaration import Key
-from tapdeck.faults.placed import Place, Placed
-from tapdeck.faults.shot import Shot
+from tapdeck.faults.positioned import PositionedFault, StreamPoint
 from tapdeck.faults.values import choice
 from tapdeck.pipeline import Answer
 from tapdeck.wire.apis import (
@@ -20,7 +20,7 @@ from tapdeck.wire.apis import (
 
 
 @dataclass(frozen=True)
-class StreamError(Placed):
+class StreamError(PositionedFault):
     """End the stream with the dialect's error event, inside the 200.
 
     A body that is not streamed becomes a 200 that holds an error, as some gateways send.
@@ -37,18 +37,18 @@ class StreamError(Placed):
         ),
     ] = None
 
-    async def in_stream(self, shot: Shot, place: Place) -> AsyncIterator[bytes]:
-        stream, dialect, request = place.stream, shot.exchange.dialect, shot.exchange.request
-        if not place.finished and shot.fire(f"sent an error {place.where}", stream.sent):
+    async def in_stream(self, context: FaultContext, point: StreamPoint) -> AsyncIterator[bytes]:
+        stream, dialect, request = point.stream, context.exchange.dialect, context.exchange.request
+        if not point.finished and context.fire(f"sent an error {point.where}", stream.sent):
             framing = stream.framer.framing or usual_framing(
                 dialect, request.method, request.target
             )
             yield write_stream_error(dialect, kind=self.type, framing=framing, position=stream.sent)
             stream.end()
 
-    def in_whole(self, shot: Shot, whole: Whole) -> Answer:
-        dialect = shot.exchange.dialect
-        if not shot.fire("put an error in place of the body", 0):
+    def in_whole(self, context: FaultContext, whole: WholeBody) -> Answer:
+        dialect = context.exchange.dialect
+        if not context.fire("put an error in place of the body", 0):
             return whole.untouched
         status = default_status(dialect, self.type) if self.type else 500
         return whole.saying(write_error(dialect, status, kind=self.type)[1])

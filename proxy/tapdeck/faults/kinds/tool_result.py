@@ -6,8 +6,8 @@ from fnmatch import fnmatchcase
 from typing import Annotated
 
 from tapdeck.faults.bodies import forward
+from tapdeck.faults.context import FaultContext
 from tapdeck.faults.declaration import Fault, Key
-from tapdeck.faults.shot import Shot
 from tapdeck.faults.values import GLOB, TEXT
 from tapdeck.pipeline import Answer, Source
 from tapdeck.wire.apis import Dialect
@@ -33,19 +33,19 @@ class ToolResult(Fault):
     tool: Annotated[str, Key(GLOB, "whose results")] = "*"
     text: Annotated[str, Key(TEXT, "what the model gets")] = "Error: the tool failed"
 
-    async def apply(self, shot: Shot, source: Source) -> Answer:
-        exchange, dialect = shot.exchange, shot.exchange.dialect
+    async def apply(self, context: FaultContext, source: Source) -> Answer:
+        exchange, dialect = context.exchange, context.exchange.dialect
         if dialect is None or (editor := editor_for(dialect)) is None:
             return await source(exchange)
         body = load_object((exchange.forwarded or exchange.request).body)
-        earlier = shot.continuations.calls_before(exchange)
+        earlier = context.continuations.calls_before(exchange)
         results = [
             content
             for name, content in _named_results(dialect, editor, body, earlier)
             if fnmatchcase(name, self.tool)
         ]
         plural = "s" * (len(results) > 1)
-        if results and shot.fire(f"replaced {len(results)} tool result{plural}"):
+        if results and context.fire(f"replaced {len(results)} tool result{plural}"):
             for content in results:
                 content.set(editor.result(self.text))
             forward(exchange, body)

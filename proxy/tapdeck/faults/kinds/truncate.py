@@ -3,14 +3,14 @@
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from tapdeck.faults.bodies import Whole
-from tapdeck.faults.placed import Place, Placed
-from tapdeck.faults.shot import Shot
+from tapdeck.faults.bodies import WholeBody
+from tapdeck.faults.context import FaultContext
+from tapdeck.faults.positioned import PositionedFault, StreamPoint
 from tapdeck.pipeline import Answer
 
 
 @dataclass(frozen=True)
-class Truncate(Placed):
+class Truncate(PositionedFault):
     """End the HTTP response cleanly, with the answer unfinished.
 
     Most SDKs return the half answer and raise nothing. `at=0` is a 200 with no events at all.
@@ -19,13 +19,13 @@ class Truncate(Placed):
     kind = "truncate"
     example = "truncate:at=text"
 
-    async def in_stream(self, shot: Shot, place: Place) -> AsyncIterator[bytes]:
-        stream = place.stream
-        if not place.finished and shot.fire(f"ended the response {place.where}", stream.sent):
-            yield await place.enter()
+    async def in_stream(self, context: FaultContext, point: StreamPoint) -> AsyncIterator[bytes]:
+        stream = point.stream
+        if not point.finished and context.fire(f"ended the response {point.where}", stream.sent):
+            yield await point.enter()
             stream.end()
 
-    def in_whole(self, shot: Shot, whole: Whole) -> Answer:
-        if shot.fire(f"ended the response {self.where_in_whole}", 0):
+    def in_whole(self, context: FaultContext, whole: WholeBody) -> Answer:
+        if context.fire(f"ended the response {self.where_in_whole}", 0):
             return whole.saying(self.part(whole.content))
         return whole.untouched

@@ -121,6 +121,7 @@ def read_request(target: str, body: Object) -> Prompt:
         server_conversation=as_text(as_object(conversation).get("id", conversation)) or None,
         output_schema=parts.read_format(as_object(body.get("text")).get("format")),
         parameters=body,
+        warm_up=body.get("generate") is False,
     )
 
 

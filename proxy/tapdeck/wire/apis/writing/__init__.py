@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable
 
 from tapdeck.wire.apis.base import Dialect
+from tapdeck.wire.apis.editing import editor_for
+from tapdeck.wire.apis.editing.base import Editor
 from tapdeck.wire.apis.writing import anthropic, gemini, ollama, openai_chat, openai_responses
 from tapdeck.wire.apis.writing.errors import (
     ErrorKind,
@@ -42,7 +44,12 @@ WRITABLE = frozenset(_WRITERS)
 
 
 def write_reply(
-    dialect: Dialect, reply: Reply, *, stream: bool = False, framing: Framing | None = None
+    dialect: Dialect,
+    reply: Reply,
+    *,
+    stream: bool = False,
+    framing: Framing | None = None,
+    path: str = "",
 ) -> tuple[str, list[bytes]]:
     """The content type and the body of a finished reply: one piece, or one piece for each event.
 
@@ -50,7 +57,12 @@ def write_reply(
     """
     body, events = _WRITERS[dialect.name]
     reply = completed(reply)
+    editor = editor_for(dialect) or Editor()
+
+    def signed(value: Object) -> Object:
+        return (editor.vouch(value, path) if path else None) or value
+
     if not stream:
-        return CONTENT_TYPES[Framing.DOCUMENT], [encode(body(reply))]
+        return CONTENT_TYPES[Framing.DOCUMENT], [encode(signed(body(reply)))]
     framing = framing or usual_framing(dialect)
-    return CONTENT_TYPES[framing], write_events(dialect, framing, events(reply))
+    return CONTENT_TYPES[framing], write_events(dialect, framing, map(signed, events(reply)))

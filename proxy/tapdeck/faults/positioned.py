@@ -6,20 +6,20 @@ from typing import Annotated
 
 from msgspec.structs import replace
 
-from tapdeck.faults.bodies import Stream, Whole, open_body
+from tapdeck.faults.bodies import EventStream, WholeBody, open_body
+from tapdeck.faults.context import FaultContext
 from tapdeck.faults.declaration import Fault, Key
-from tapdeck.faults.positions import Finder, Spot
-from tapdeck.faults.shot import Shot
+from tapdeck.faults.positions import EventPoint, PositionFinder
 from tapdeck.faults.values import POSITION, Position
 from tapdeck.pipeline import Answer, Source
 from tapdeck.wire.codecs.framing import Event
 
 
 @dataclass(frozen=True)
-class Place:
+class StreamPoint:
     """A position that a stream has reached."""
 
-    stream: Stream
+    stream: EventStream
     where: str
     finished: bool = False
     """The client already has the whole answer."""
@@ -34,14 +34,14 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Placed(Fault):
+class PositionedFault(Fault):
     at: Annotated[Position, Key(POSITION, "where it strikes")] = "text"
 
-    def in_stream(self, shot: Shot, place: Place) -> AsyncIterator[bytes]:
+    def in_stream(self, context: FaultContext, point: StreamPoint) -> AsyncIterator[bytes]:
         """What happens at the position. The stream then carries on, unless it was ended."""
         raise NotImplementedError
 
-    def in_whole(self, shot: Shot, whole: Whole) -> Answer:
+    def in_whole(self, context: FaultContext, whole: WholeBody) -> Answer:
         raise NotImplementedError
 
     def part(self, body: bytes) -> bytes:
@@ -52,38 +52,38 @@ class Placed(Fault):
     def where_in_whole(self) -> str:
         return "after the headers" if self.at in ("start", 0) else "part-way through the body"
 
-    async def apply(self, shot: Shot, source: Source) -> Answer:
-        body = await open_body(shot.exchange, await source(shot.exchange))
-        if isinstance(body, Stream):
-            return body.answer(self._relay(shot, body))
-        if isinstance(body, Whole):
+    async def apply(self, context: FaultContext, source: Source) -> Answer:
+        body = await open_body(context.exchange, await source(context.exchange))
+        if isinstance(body, EventStream):
+            return body.answer(self._relay(context, body))
+        if isinstance(body, WholeBody):
             has_position = self.at == 0 or isinstance(self.at, str)
-            return self.in_whole(shot, body) if has_position else body.untouched
+            return self.in_whole(context, body) if has_position else body.untouched
         return body
 
-    async def _relay(self, shot: Shot, stream: Stream) -> AsyncIterator[bytes]:
-        finder = Finder(self.at, shot.exchange.dialect)
-        spot: Spot | None = None
+    async def _relay(self, context: FaultContext, stream: EventStream) -> AsyncIterator[bytes]:
+        finder = PositionFinder(self.at, context.exchange.dialect)
+        found: EventPoint | None = None
 
-        def reached(event: Event) -> Spot | None:
-            nonlocal spot
-            return (spot := finder.feed(event) if shot.armed else None)
+        def reached(event: Event) -> EventPoint | None:
+            nonlocal found
+            return (found := finder.feed(event) if context.can_fire else None)
 
         if self.at in ("start", 0):
-            spot = Spot("after the headers")
+            found = EventPoint("after the headers")
         else:
-            blind = self.at == "end" and shot.exchange.dialect is None
+            blind = self.at == "end" and context.exchange.dialect is None
             async for chunk in stream.until_last() if blind else stream.until(reached):
                 yield chunk
             if event := await stream.take():
-                spot = spot or Spot("before the last event", after=event)
-        if spot:
-            if spot.after:
-                stream.put_back(spot.after)
-            if spot.before:
-                yield stream.send(spot.before)
-            place = Place(stream, spot.where, finder.finished, spot.inside)
-            async for chunk in self.in_stream(shot, place):
+                found = found or EventPoint("before the last event", after=event)
+        if found:
+            if found.after:
+                stream.put_back(found.after)
+            if found.before:
+                yield stream.send(found.before)
+            point = StreamPoint(stream, found.where, finder.finished, found.inside)
+            async for chunk in self.in_stream(context, point):
                 yield chunk
         async for chunk in stream.rest():
             yield chunk
