@@ -187,7 +187,7 @@ def test_a_host_that_only_looks_like_a_providers_gets_no_key(origin):
 
 def test_a_file_cannot_use_the_key_for_anything_but_a_model_call():
     with pytest.raises(TapdeckError, match="not a call to a model"):
-        planned(recording("https://api.openai.com", "/v1/fine_tuning/jobs"), foreign=True)
+        planned(recording("https://api.openai.com", "/v1/fine_tuning/jobs"), from_file=True)
 
 
 @pytest.mark.parametrize(
@@ -209,7 +209,7 @@ def test_a_file_cannot_use_the_key_for_anything_but_a_model_call():
     ],
 )
 def test_a_providers_host_gets_its_own_key_under_the_recorded_header(call, name, value):
-    assert header(planned(call, foreign=True).headers, name) == value
+    assert header(planned(call, from_file=True).headers, name) == value
 
 
 def test_a_key_that_was_in_the_query_goes_there_again():

@@ -12,6 +12,8 @@ from tapdeck.wire.http import Headers, Request, without
 from tapdeck.wire.lenient import dumps, load_object
 from tapdeck.wire.redaction import PLACEHOLDER, is_secret
 
+IMPORTED = "imported"
+"""The key in `Tape.about` that marks an imported tape, whose URLs must not be trusted with a key."""
 PROXY = "http://127.0.0.1:4141"
 _WEB_URL = re.compile(
     r"(?:http|ws)(s?)://(?:[^/?#]*@)?((?:[\w.-]+|\[[\da-f:.]+\])(?::\d{1,5})?)([/?][^#]*|)(?:#.*)?",

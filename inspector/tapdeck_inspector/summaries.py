@@ -1,10 +1,21 @@
 """A call as the JSON that the CLI, the exports and the web page all give."""
 
+import re
 from typing import Any
 
 import msgspec
 
-from tapdeck.records import Turn
+from tapdeck.records import Call, Turn
+from tapdeck.text import INVISIBLE
+
+MODEL_KINDS = ("model", "embedding")
+"""The kinds of call that have a prompt and a token count."""
+_UNESCAPED_BY_JSON = re.compile(rf"[\x7f{INVISIBLE}]")
+
+
+def asks_a_model(call: Call) -> bool:
+    """Return whether the call sends a model some input. A GET only fetches an earlier answer."""
+    return call.kind in MODEL_KINDS and call.method != "GET"
 
 
 def full_call(turn: Turn) -> dict[str, Any]:
@@ -28,3 +39,9 @@ def whole_call(turn: Turn) -> dict[str, Any]:
         "request_headers": turn.request_headers,
         "response_headers": turn.response_headers,
     }
+
+
+def json_text(value: object, *, indent: int = 2) -> bytes:
+    """Return JSON that is safe to print in a terminal. An indent of -1 gives a single line."""
+    text = msgspec.json.format(msgspec.json.encode(value), indent=indent).decode()
+    return _UNESCAPED_BY_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode()

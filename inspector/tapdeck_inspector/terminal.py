@@ -44,7 +44,7 @@ def print_hanging(out: Console, lead: Text, text: str, style: str = "") -> None:
         lead = Text(" " * lead.cell_len)
 
 
-class Column(Struct, frozen=True):
+class TableColumn(Struct, frozen=True):
     title: str
     align: Literal["left", "right"] = "left"
     least: int | None = None
@@ -53,8 +53,11 @@ class Column(Struct, frozen=True):
     """Where there is no room, columns are left out, the highest `spare` first; 0 never is."""
 
 
+Column = TableColumn  # TEMP-ALIAS Column -> TableColumn
+
+
 def print_table(
-    out: Console, columns: Sequence[Column], rows: Iterable[Sequence[str | Text]]
+    out: Console, columns: Sequence[TableColumn], rows: Iterable[Sequence[str | Text]]
 ) -> None:
     """One line a row, fitted to the console. Strings are made inert; a `Text` must be already."""
     heading = [Text(column.title, "dim") for column in columns]
@@ -75,7 +78,7 @@ def _cell(value: str | Text) -> Text:
     return value.copy() if isinstance(value, Text) else Text(one_line(value, 1000))
 
 
-def _fit(columns: Sequence[Column], natural: list[int], room: int) -> dict[int, int]:
+def _fit(columns: Sequence[TableColumn], natural: list[int], room: int) -> dict[int, int]:
     """The width of each column that is shown, by its index."""
     widths = {i: min(natural[i], column.least or natural[i]) for i, column in enumerate(columns)}
 

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 from tapdeck import Proxy
 from tapdeck.records import Injection
 from tapdeck.wire.http import Ending
+from tapdeck_inspector.curl import curl_command
 from tapdeck_inspector.formats import WRITABLE
-from tapdeck_inspector.formats.curl import curl_command
 from tests.support.captures import BEARER, JSON, KEY, NOWHERE, recording, save, stored
 from tests.support.client import CHAT, chat, send
 from tests.support.staging import Stage

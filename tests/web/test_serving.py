@@ -9,8 +9,9 @@ from urllib.parse import urlencode, urlsplit
 import pytest
 
 from tapdeck.errors import TapdeckError
-from tapdeck_inspector.web import renderer, routes, serve_store
+from tapdeck_inspector.web import renderer
 from tapdeck_inspector.web.renderer import Renderer
+from tapdeck_inspector.web.serving import routes, serve_store
 from tapdeck_inspector.web.site import Site
 from tapdeck_inspector.web.worker import Worker
 from tests.support.browsing import in_background

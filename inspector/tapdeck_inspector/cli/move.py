@@ -25,7 +25,8 @@ from tapdeck_inspector.cli.common import (
     open_calls,
 )
 from tapdeck_inspector.cli.proxy_options import otlp_flags
-from tapdeck_inspector.formats.base import IMPORTED, Selection
+from tapdeck_inspector.formats.base import Selection
+from tapdeck_inspector.outgoing import IMPORTED
 from tapdeck_inspector.terminal import console
 from tapdeck_inspector.views.calls import tape_summary
 

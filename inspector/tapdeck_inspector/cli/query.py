@@ -2,7 +2,8 @@
 
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import click
@@ -12,7 +13,7 @@ from rich.text import Text
 from tapdeck.errors import SettingError, TapdeckError
 from tapdeck.store import Filter, Store, words
 from tapdeck.store.following import Follower
-from tapdeck.store.opening import is_file, store_of_file
+from tapdeck.store.opening import is_file, open_tape
 from tapdeck.text import escape_controls
 from tapdeck_inspector.cli.common import (
     CALL_ID,
@@ -20,13 +21,12 @@ from tapdeck_inspector.cli.common import (
     emit_json,
     filter_options,
     json_option,
-    json_text,
     limit_option,
     open_calls,
 )
 from tapdeck_inspector.events import timed_events
-from tapdeck_inspector.summaries import full_call, whole_call
-from tapdeck_inspector.terminal import Column, console, one_line, print_table
+from tapdeck_inspector.summaries import full_call, json_text, whole_call
+from tapdeck_inspector.terminal import TableColumn, console, one_line, print_table
 from tapdeck_inspector.views.calls import call_line, show_calls, show_tapes
 from tapdeck_inspector.views.events import show_events
 from tapdeck_inspector.views.printer import paint
@@ -47,12 +47,20 @@ _file_option = click.option(
 )
 
 
-def _opened(db: Path, file: Path | None) -> Store:
-    if file is not None and not file.exists():
+@contextmanager
+def _open_store(db: Path, file: Path | None) -> Iterator[Store]:
+    """Open the store, or the tape file if one is given."""
+    if file is None:
+        with Store.open(db) as store:
+            yield store
+    elif file.exists():
+        with open_tape(db, file) as (store, _):
+            yield store
+    else:
         raise SettingError(
-            f"here --tape takes a tape file, and there is no {file}. Leave it out for the store."
+            f"this command's --tape takes a tape file, and {file} does not exist. "
+            "Leave --tape out to look in the store."
         )
-    return Store.open(db) if file is None else store_of_file(file)[0]
 
 
 def _call_id(store: Store, text: str) -> int:
@@ -128,7 +136,7 @@ def show(
 
     ID is a call's number, or `last`.
     """
-    with _opened(db, file) as store:
+    with _open_store(db, file) as store:
         id = _call_id(store, which)
         recording = store.recording(id)
         if raw:
@@ -155,7 +163,7 @@ def show(
 @db_option
 def chunks(which: str, original: bool, file: Path | None, as_json: bool, db: Path) -> None:
     """Show a response's events, with their times and gaps."""
-    with _opened(db, file) as store:
+    with _open_store(db, file) as store:
         call = store.call(id := _call_id(store, which))
         response = store.response(id, original=original) or store.response(id)
     events = timed_events(response, call.dialect) if response else []
@@ -203,13 +211,17 @@ def search(text: tuple[str, ...], filter: Filter, limit: int, as_json: bool, db:
         elif not hits:
             _say_none(store, db, "message has all of those words")
         else:
-            columns = [Column("call", "right"), Column("tape", least=14, spare=1), Column("role")]
+            columns = [
+                TableColumn("call", "right"),
+                TableColumn("tape", least=14, spare=1),
+                TableColumn("role"),
+            ]
             rows = []
             for hit in hits:
                 excerpt = Text(one_line(hit.excerpt))
                 excerpt.highlight_regex(words.highlighter(query), "bold yellow")
                 rows.append((str(hit.call), hit.tape, hit.role, excerpt))
-            print_table(console(), [*columns, Column("text", least=40)], rows)
+            print_table(console(), [*columns, TableColumn("text", least=40)], rows)
 
 
 @click.command()
@@ -224,7 +236,7 @@ def sql(query: str, file: Path | None, as_json: bool, db: Path) -> None:
     """
     from tapdeck.store import sql
 
-    with _opened(db, file) as store:
+    with _open_store(db, file) as store:
         names, rows = sql.query(store, query)
     if not names:
         raise TapdeckError("that is not a query. Try: select * from calls limit 5")
@@ -235,7 +247,7 @@ def sql(query: str, file: Path | None, as_json: bool, db: Path) -> None:
         all(isinstance(row[i], int | float | None) for row in rows) for i in range(len(names))
     ]
     columns = [
-        Column(one_line(name), "right") if number else Column(one_line(name), least=12)
+        TableColumn(one_line(name), "right") if number else TableColumn(one_line(name), least=12)
         for name, number in zip(names, numeric, strict=True)
     ]
     out, cells = console(), [["" if value is None else str(value) for value in row] for row in rows]
@@ -244,5 +256,7 @@ def sql(query: str, file: Path | None, as_json: bool, db: Path) -> None:
         return
     for number, row in enumerate(cells, 1):  # too wide for a table
         print_table(
-            out, [Column(f"row {number}"), Column("", least=20)], zip(names, row, strict=True)
+            out,
+            [TableColumn(f"row {number}"), TableColumn("", least=20)],
+            zip(names, row, strict=True),
         )

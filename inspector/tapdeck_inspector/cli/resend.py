@@ -3,6 +3,8 @@
 import os
 import re
 import sys
+from collections import Counter
+from contextlib import ExitStack, aclosing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,17 +12,18 @@ import click
 from msgspec.structs import replace
 
 from tapdeck.errors import SettingError, TapdeckError
-from tapdeck.records import Call, Turn
+from tapdeck.records import Turn
+from tapdeck.sources import MOCK
 from tapdeck.store import Filter, Store
-from tapdeck.store.opening import is_file, open_tape
+from tapdeck.store.opening import open_tape
 from tapdeck.store.tapes import Label, check_name, fresh_name
 from tapdeck.text import escape_controls, plural
 from tapdeck.wire.apis.openai_responses import is_warm_up
 from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.redaction import PLACEHOLDER
 from tapdeck_inspector.cli.common import db_option, emit_json, json_option
-from tapdeck_inspector.formats.base import IMPORTED
-from tapdeck_inspector.summaries import full_call
+from tapdeck_inspector.outgoing import IMPORTED
+from tapdeck_inspector.summaries import asks_a_model, full_call
 from tapdeck_inspector.terminal import console
 from tapdeck_inspector.views import resend as view
 
@@ -61,13 +64,13 @@ def resend(
     import asyncio
 
     from tapdeck.server.routing import Upstream
-    from tapdeck_inspector.resend.changes import Changes, Setting
+    from tapdeck_inspector.resend.changes import Changes, FieldChange
     from tapdeck_inspector.resend.plan import Planner
 
     if model is not None and not model.strip():
         raise SettingError("--model is empty: name one, or leave the option out")
     base = None if upstream is None else Upstream.parse(upstream)
-    changes = Changes(model and model.strip(), tuple(map(Setting.parse, settings)), base)
+    changes = Changes(model and model.strip(), tuple(map(FieldChange.parse, settings)), base)
     name = check_name(fresh_name() if tape is None else tape)
     plans, olds = _plans(db, source.strip(), Planner(changes, os.environ, key_env))
     if key_env and len({plan.origin for plan in plans}) > 1:
@@ -85,35 +88,40 @@ def resend(
 
 
 def _plans(db: Path, source: str, planner: "Planner") -> tuple[list["Plan"], list[Turn]]:
-    """Everything is checked here, before anything is sent."""
-    with Store.open(db) as store:
-        one = store.call(int(source)) if re.fullmatch(r"\d{1,18}", source) else None
-        in_file = one is None and is_file(store, source)
-    with open_tape(db, one.tape if one else source) as (store, tape):
-        calls = [one] if one else _worth_sending(store.turns(Filter(tape=tape.name)))
-        if not calls:
+    """Return a plan for each call to send, and its recorded turn.
+
+    Every call is planned before any is sent, so that a mistake costs nothing.
+    """
+    with ExitStack() as stack:
+        if re.fullmatch(r"\d{1,18}", source):
+            store = stack.enter_context(Store.open(db))
+            turns = [store.turn(int(source))]
+            tape = store.tape(turns[0].call.tape)
+        else:
+            store, tape = stack.enter_context(open_tape(db, source))
+            turns = _worth_sending(store.turns(Filter(tape=tape.name)))
+        if not turns:
             raise TapdeckError(f"there are no calls to a model on the tape {tape.name!r}")
-        planner = replace(planner, foreign=in_file or IMPORTED in tape.about)
-        picked = Filter(ids=tuple(call.id for call in calls))
-        recordings = zip(calls, store.recordings(picked), strict=True)
-        return [planner.plan(*pair) for pair in recordings], store.turns(picked)
+        planner = replace(planner, from_file=store.path is None or IMPORTED in tape.about)
+        recordings = store.recordings(Filter(ids=tuple(turn.call.id for turn in turns)))
+        pairs = zip(turns, recordings, strict=True)
+        return [planner.plan(turn.call, recording) for turn, recording in pairs], turns
 
 
-def _worth_sending(turns: list[Turn]) -> list[Call]:
-    """Model calls, less warm-ups and the failed attempts that were made again at the time."""
-    calls = [turn.call for turn in turns if not is_warm_up(turn.prompt)]
-    retried = {call.retry_of for call in calls}
-    asked = (call for call in calls if call.dialect and call.method != "GET")
-    return [call for call in asked if not (call.id in retried and call.outcome.failed)]
+def _worth_sending(turns: list[Turn]) -> list[Turn]:
+    """Return the model calls, except warm-ups and failed attempts that the agent retried."""
+    turns = [turn for turn in turns if asks_a_model(turn.call) and not is_warm_up(turn.prompt)]
+    retried = {turn.call.retry_of for turn in turns}
+    return [turn for turn in turns if not (turn.call.id in retried and turn.call.outcome.failed)]
 
 
 def _announce(plans: list["Plan"]) -> None:
-    groups: dict[str, int] = {}
+    groups: Counter[str] = Counter()
     for plan in plans:
         key = f" with the key in {plan.variable}" if plan.variable else ""
         key += f" with no key, as {plan.wanted} is not set" if plan.wanted else ""
-        where = ("the mock model" if plan.origin.startswith("mock:") else plan.origin) + key
-        groups[where] = groups.get(where, 0) + 1
+        where = ("the mock model" if plan.origin == MOCK else plan.origin) + key
+        groups[where] += 1
     for where, count in groups.items():
         click.echo(escape_controls(f"Sending {plural(count, 'call')} to {where}."), err=True)
     if any(PLACEHOLDER.encode() in plan.request.body for plan in plans):
@@ -123,8 +131,6 @@ def _announce(plans: list["Plan"]) -> None:
 async def _send(
     plans: list["Plan"], olds: list[Turn], db: Path, label: Label, *, quiet: bool
 ) -> list[tuple[Turn, Turn]]:
-    from contextlib import aclosing
-
     from tapdeck_inspector.resend.sending import send
 
     pairs: list[tuple[Turn, Turn]] = []

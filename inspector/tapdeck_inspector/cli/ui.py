@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from tapdeck.store import Store
-from tapdeck.store.opening import is_file, store_of_file
+from tapdeck.store.opening import open_tape
 from tapdeck_inspector.cli.common import db_option
 
 
@@ -45,7 +45,7 @@ def ui(
     The page opens at TAPE if one is given: a name, `last` or a tape file.
     """
     from tapdeck_inspector.session import run_loop, stop_signal
-    from tapdeck_inspector.web import serve_store
+    from tapdeck_inspector.web.serving import serve_store
 
     async def until_stopped(db: Path, tape: str | None) -> None:
         stop = stop_signal()
@@ -56,18 +56,13 @@ def ui(
             await stop.wait()
 
     with ExitStack() as stack:
-        with Store.open(db) as store:
-            if tape is not None and is_file(store, tape):
-                db = Path(stack.enter_context(tempfile.TemporaryDirectory()), "tapdeck.db")
-                tape = _copy(Path(tape), db)
-            elif tape is not None:
-                tape = store.tape(tape).name
+        if tape is not None:
+            with open_tape(db, tape) as (store, found):
+                tape = found.name
+                if store.path is None:  # the page's worker process can only open a store on disk
+                    db = Path(stack.enter_context(tempfile.TemporaryDirectory()), "tapdeck.db")
+                    with Store.open(db, write=True) as copy:
+                        store.connection.backup(copy.connection)
+        else:
+            Store.open(db).close()  # report a store that cannot be read before serving it
         run_loop(until_stopped(db, tape))
-
-
-def _copy(file: Path, db: Path) -> str:
-    """Put a tape file in a store of its own, which the page's worker process can open."""
-    source, tape = store_of_file(file)
-    with source, Store.open(db, write=True) as target:
-        source.connection.backup(target.connection)
-    return tape.name

@@ -24,7 +24,7 @@ _NOT_INHERITED = ("_BASE_URL", "_API_BASE", "_ENDPOINT", "OLLAMA_HOST", "TAPDECK
 """Endings of the names of variables that are meant for the user's own agents."""
 
 
-class Stop(Struct, frozen=True):
+class TourStop(Struct, frozen=True):
     title: str
     caption: str
     commands: dict[str, int]
@@ -32,17 +32,17 @@ class Stop(Struct, frozen=True):
 
 
 STOPS = (
-    Stop(
+    TourStop(
         "Record",
         "A shop-support agent talks through the proxy to the built-in mock model.",
         {"run --upstream mock --tape {demo}-shop -- {agent}": 0},
     ),
-    Stop(
+    TourStop(
         "Look",
         "Every byte is on the tape. Here are its calls, and what the agent did.",
         {"calls --tape {demo}-shop": 0, "timeline {demo}-shop": 0},
     ),
-    Stop(
+    TourStop(
         "Break",
         "The same again, but the connection is cut in the middle of the answer.",
         {
@@ -50,12 +50,12 @@ STOPS = (
             "diagnose {demo}-drop": 0,
         },
     ),
-    Stop(
+    TourStop(
         "Replay",
         "The first run once more. No model is asked: the tape answers.",
         {"run --replay {demo}-shop --tape {demo}-replay -- {agent}": 0},
     ),
-    Stop(
+    TourStop(
         "Drill",
         "What else would break it? Each fault is tried against the tape, and graded.",
         {

@@ -9,9 +9,6 @@ from tapdeck.errors import SettingError
 from tapdeck.records import Call, Mark, Recording, Tape, Turn
 from tapdeck.store import Filter, Store
 
-IMPORTED = "imported"
-"""The note on a tape that came from a file. Its URLs are then a stranger's word."""
-
 
 class Capture(Struct, frozen=True):
     """The calls in a file, already checked."""

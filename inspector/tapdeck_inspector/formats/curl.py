@@ -1,22 +1,11 @@
 """A call as a curl command for a POSIX shell, with the key as a variable."""
 
-import re
 from collections.abc import Iterator
-from shlex import quote
-from urllib.parse import urlsplit
 
 from tapdeck.errors import SettingError
-from tapdeck.records import Recording
-from tapdeck.text import escape_controls
-from tapdeck.wire import providers
-from tapdeck.wire.apis import detect
-from tapdeck.wire.http import header
-from tapdeck_inspector.formats.base import IMPORTED, Selection
-from tapdeck_inspector.outgoing import key_prefix, outgoing, with_parameter
-
-_LONGEST_ARGUMENT = 100_000
-"""Linux passes a program no argument over 128 kB. The shell's own `printf` has no such limit."""
-_SPECIAL_TO_PRINTF = re.compile(rb"[^ -~]|[%\\]|\A-")
+from tapdeck_inspector.curl import curl_command
+from tapdeck_inspector.formats.base import Selection
+from tapdeck_inspector.outgoing import IMPORTED
 
 
 def write(selection: Selection) -> Iterator[bytes]:
@@ -26,35 +15,3 @@ def write(selection: Selection) -> Iterator[bytes]:
     for recording in selection.recordings():
         command = curl_command(recording, imported=IMPORTED in selection.tape().about)
         yield f"{command}\n".encode()
-
-
-def curl_command(recording: Recording, *, imported: bool = False) -> str:
-    sent = outgoing(recording.request)
-    request = sent.request
-    dialect = detect(request.method, request.path, request.body)
-    known = providers.at_host(urlsplit(request.url).hostname or "")
-    variable = (known or providers.of_family(dialect.name if dialect else None)).keys[0]
-    if (imported or recording.source == "import") and (known is None or known.rented):
-        variable = "API_KEY"  # a host that a file chose must not get a key that is already set
-    url = quote(request.url)
-    if sent.key_parameter:
-        url = f'{quote(with_parameter(request.url, sent.key_parameter))}"${variable}"'
-    key_headers = sent.key_headers if sent.had_key or not known else (known.header,)
-    method = {"HEAD": "--head"}.get(request.method, f"-X {quote(request.method)}")
-    lines = [f"curl -sS --no-buffer --globoff {method} {url}"]
-    lines += (f'-H "{name}: {key_prefix(name)}${variable}"' for name in key_headers)
-    lines += (
-        "-H " + quote(f"{name}: {value}" if value else f"{name};")
-        for name, value in request.headers
-        if name.lower() != "accept-encoding"
-    )
-    if request.body and header(request.headers, "content-type") is None:
-        lines.append("-H Content-Type:")  # or curl would call the body a form
-    text = request.body.decode(errors="surrogateescape")
-    if len(request.body) > _LONGEST_ARGUMENT or escape_controls(text) != text or "\t" in text:
-        escaped = _SPECIAL_TO_PRINTF.sub(lambda byte: b"\\%03o" % byte[0][0], request.body)
-        lines[0] = f"printf {quote(escaped.decode())} |\n{lines[0]}"
-        lines.append("--data-binary @-")
-    elif text:
-        lines.append(f"--data-raw {quote(text)}")
-    return " \\\n  ".join(lines)

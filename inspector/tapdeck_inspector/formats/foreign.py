@@ -11,7 +11,9 @@ from msgspec.structs import replace
 from tapdeck.errors import TapdeckError, TooLarge
 from tapdeck.limits import check_bodies, check_count
 from tapdeck.records import Recording
+from tapdeck.sources import IMPORT, describe
 from tapdeck.sources.headers import end_to_end
+from tapdeck.text import CONTROLS
 from tapdeck.wire.apis import detect
 from tapdeck.wire.codecs.encoding import BODY_LIMIT, Decoder, Undecodable, codings
 from tapdeck.wire.http import Ending, Headers, Request, Response, header
@@ -22,7 +24,7 @@ CALL_LIMIT = 100_000
 _LATEST = 2**36
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _OTHER_SCHEME = re.compile(r"\s*+(?!https?:)[a-z][a-z\d+.-]*:", re.IGNORECASE)
-_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]+")
+_CONTROL = re.compile(f"[{CONTROLS}]+")
 _PASSWORD = re.compile(rb'(pass(?:w(?:or)?d|phrase)"\s*:\s*")(?:[^"\\]++|\\.)++', re.IGNORECASE)
 _CAUSES = {
     Ending.CLIENT_LEFT: r"client.(disconnected|left|closed)|ERR_ABORTED|BINDING_ABORTED|cancell?ed",
@@ -35,7 +37,7 @@ _BROKEN = (Ending.RESET, Ending.CLOSED, Ending.CLIENT_LEFT, Ending.INTERRUPTED)
 _NO_BODY = "the tool that captured this call did not save the response's body"
 
 
-class Part(Struct, frozen=True):
+class ForeignMessage(Struct, frozen=True):
     """A request's or a response's headers and body. The body may or may not be compressed still."""
 
     headers: Iterable[tuple[str, str]]
@@ -43,14 +45,14 @@ class Part(Struct, frozen=True):
     """None if it was not saved."""
 
 
-class Entry(Struct, frozen=True):
+class ForeignCall(Struct, frozen=True):
     """One call as a file has it. Times are in seconds."""
 
     started_at: float
     method: str
     url: str
-    request: Part
-    response: Part | None = None
+    request: ForeignMessage
+    response: ForeignMessage | None = None
     status: int = 0
     reason: str = ""
     wait: float = 0
@@ -59,9 +61,9 @@ class Entry(Struct, frozen=True):
     error: str | None = None
 
 
-def capture(path: Path, entries: Iterable[Entry | None]) -> Capture:
+def capture(path: Path, entries: Iterable[ForeignCall | None]) -> Capture:
     """None stands for an entry that is no HTTP call. Making an entry may raise `ValueError`."""
-    reader, recordings, done = _Reader(), [], 0
+    reader, recordings, done = _RecordingBuilder(), [], 0
     try:
         for entry in entries:
             if done == CALL_LIMIT:
@@ -86,12 +88,16 @@ def cause(recording: Recording) -> str | None:
 
 def remarks(recording: Recording) -> str:
     """What another tool's format has no field for, and its reader must not be left to assume."""
-    sources = {"mock": ["answered by tapdeck's mock model"], "replay": ["replayed by tapdeck"]}
-    injected = (f"tapdeck injected {injection.rule}" for injection in recording.injections)
-    return "; ".join([*sources.get(recording.source, ()), *injected])
+    source = describe(recording.source)
+    notes = [f"tapdeck injected {injection.rule}" for injection in recording.injections]
+    if source.synthetic:
+        notes.insert(0, "answered by tapdeck's mock model")
+    elif source.replayed:
+        notes.insert(0, "replayed by tapdeck")
+    return "; ".join(notes)
 
 
-def _is_call(entry: Entry) -> bool:
+def _is_call(entry: ForeignCall) -> bool:
     return not _OTHER_SCHEME.match(entry.url) and entry.method != "CONNECT" and entry.status != 101
 
 
@@ -109,11 +115,11 @@ def _signed_out(request: Request) -> Request:
     return replace(request, body=_PASSWORD.sub(rb"\1" + PLACEHOLDER.encode(), body))
 
 
-class _Reader:
+class _RecordingBuilder:
     def __init__(self) -> None:
         self._room, self._values = BODY_LIMIT, 0
 
-    def recording(self, entry: Entry) -> Recording:
+    def recording(self, entry: ForeignCall) -> Recording:
         if not all(0 <= t < _LATEST for t in (entry.started_at, entry.wait, entry.duration or 0)):
             raise ValueError("one of its times is out of range")
         request, error = self._request(entry), entry.error and _text(entry.error)
@@ -132,9 +138,11 @@ class _Reader:
             # It must not pass for an empty answer, which would be blamed on the provider.
             ending, error = Ending.INTERRUPTED, _NO_BODY
         duration_us = None if entry.duration is None else round(entry.duration * 1e6)
-        return Recording(entry.started_at, "import", request, response, ending, duration_us, error)
+        return Recording(
+            entry.started_at, IMPORT.name, request, response, ending, duration_us, error
+        )
 
-    def _request(self, entry: Entry) -> Request:
+    def _request(self, entry: ForeignCall) -> Request:
         method, url = entry.method.strip().upper(), _text(entry.url).partition("#")[0]
         if not re.fullmatch("[A-Z-]+", method):
             raise ValueError(f"{method[:20]!r} is not an HTTP method")
@@ -148,7 +156,7 @@ class _Reader:
         target = "/" + parts.path.partition("/")[2] + (f"?{parts.query}" if parts.query else "")
         return Request(method, target, url, headers, body)
 
-    def _response(self, entry: Entry, part: Part) -> Response:
+    def _response(self, entry: ForeignCall, part: ForeignMessage) -> Response:
         if not 100 <= entry.status <= 999:
             raise ValueError(f"{entry.status} is not an HTTP status")
         headers = end_to_end(_headers(part.headers))

@@ -18,7 +18,7 @@ from tapdeck.limits import check_json
 from tapdeck.records import Recording
 from tapdeck.wire.http import Headers, Response, header
 from tapdeck_inspector.formats.base import Capture, Selection
-from tapdeck_inspector.formats.foreign import Entry, Part, capture, cause, remarks
+from tapdeck_inspector.formats.foreign import ForeignCall, ForeignMessage, capture, cause, remarks
 from tapdeck_inspector.outgoing import as_bound, web_url
 
 _NULL = Raw(b"null")
@@ -27,12 +27,12 @@ _FROM_WINDOWS_1252 = {
 }
 
 
-class _Header(Struct):
+class _HarHeader(Struct):
     name: str
     value: Raw = _NULL
 
 
-class _Content(Struct):
+class _HarContent(Struct):
     text: Raw = _NULL
     encoding: str | None = None
     own_encoding: str | None = field(default=None, name="_encoding")
@@ -40,52 +40,52 @@ class _Content(Struct):
     compression: float | None = None
 
 
-class _Request(Struct, rename="camel"):
+class _HarRequest(Struct, rename="camel"):
     method: str
     url: str
-    headers: list[_Header] = []
-    post_data: _Content | None = None
+    headers: list[_HarHeader] = []
+    post_data: _HarContent | None = None
     body_size: float | None = None
 
 
-class _Response(Struct, rename="camel"):
+class _HarResponse(Struct, rename="camel"):
     status: int = 0
     status_text: str | None = None
-    headers: list[_Header] = []
-    content: _Content | None = None
+    headers: list[_HarHeader] = []
+    content: _HarContent | None = None
     error: str | None = field(default=None, name="_error")
     failure: str | None = field(default=None, name="_failureText")
 
 
-class _Timings(Struct):
+class _HarTimings(Struct):
     receive: float | None = None
 
 
-class _Entry(Struct, rename="camel"):
+class _HarEntry(Struct, rename="camel"):
     started_date_time: str
-    request: _Request
-    response: _Response | None = None
+    request: _HarRequest
+    response: _HarResponse | None = None
     time: float | None = None
-    timings: _Timings | None = None
+    timings: _HarTimings | None = None
 
 
-class _Creator(Struct):
+class _HarCreator(Struct):
     name: str = ""
 
 
-class _Log(Struct):
-    entries: list[_Entry]
-    creator: _Creator = field(default_factory=_Creator)
+class _HarLog(Struct):
+    entries: list[_HarEntry]
+    creator: _HarCreator = field(default_factory=_HarCreator)
 
 
-class _File(Struct):
-    log: _Log
+class _HarFile(Struct):
+    log: _HarLog
 
 
 def read(path: Path) -> Capture:
     check_json(data := read_text(path).encode(), str(path))
     try:
-        log = msgspec.json.decode(data, type=_File, strict=False).log
+        log = msgspec.json.decode(data, type=_HarFile, strict=False).log
     except RecursionError:
         raise TapdeckError(f"{path} is nested too deeply to be a HAR file") from None
     except msgspec.DecodeError as error:
@@ -93,9 +93,9 @@ def read(path: Path) -> Capture:
     return capture(path, (_read_entry(entry, log.creator.name) for entry in log.entries))
 
 
-def _read_entry(entry: _Entry, creator: str) -> Entry:
-    asked, answered = entry.request, entry.response or _Response()
-    content = answered.content or _Content()
+def _read_entry(entry: _HarEntry, creator: str) -> ForeignCall:
+    asked, answered = entry.request, entry.response or _HarResponse()
+    content = answered.content or _HarContent()
     sizes = asked.body_size, (content.size or 0) + (content.compression or 0)
     asked_size, answered_size = sizes if creator.startswith("mitmproxy") else (None, None)
     response = _read_part(answered.headers, content, answered_size)
@@ -103,11 +103,11 @@ def _read_entry(entry: _Entry, creator: str) -> Entry:
     started = datetime.fromisoformat(entry.started_date_time.strip().upper())
     duration = None if entry.time is None or entry.time < 0 else entry.time / 1000
     receive = max(entry.timings.receive or 0, 0) / 1000 if entry.timings else 0
-    return Entry(
+    return ForeignCall(
         started.replace(tzinfo=started.tzinfo or UTC).timestamp(),
         asked.method,
         asked.url,
-        _read_part(asked.headers, asked.post_data or _Content(), asked_size),
+        _read_part(asked.headers, asked.post_data or _HarContent(), asked_size),
         response if answered.status > 0 else None,
         answered.status,
         answered.status_text or "",
@@ -117,23 +117,25 @@ def _read_entry(entry: _Entry, creator: str) -> Entry:
     )
 
 
-def _read_part(headers: list[_Header], content: _Content, size: float | None) -> Part:
+def _read_part(
+    headers: list[_HarHeader], content: _HarContent, size: float | None
+) -> ForeignMessage:
     """`size` is the true number of bytes, where the text may have been decoded wrongly."""
     pairs = [(each.name, _string(each.value) or "") for each in headers]
     if (text := _string(content.text)) is None:
-        return Part(pairs, None)
+        return ForeignMessage(pairs, None)
     if (content.encoding or content.own_encoding or "").lower() == "base64":
         # Polly.JS keeps a JSON array of chunks. Its brackets and quotes are not base64, and go.
-        return Part(pairs, b"".join(map(base64.b64decode, text.split(","))))
+        return ForeignMessage(pairs, b"".join(map(base64.b64decode, text.split(","))))
     # mitmproxy reads an event stream that declares no charset as Latin-1, a character a byte.
     encoding = "latin-1" if len(text) == size and max(text, default="") < "\u0100" else "utf-8"
     try:
-        return Part(pairs, text.encode(encoding, "surrogateescape"))
+        return ForeignMessage(pairs, text.encode(encoding, "surrogateescape"))
     except UnicodeEncodeError:  # JavaScript cut the text in the middle of an emoji
-        return Part(pairs, text.encode(errors="replace"))
+        return ForeignMessage(pairs, text.encode(errors="replace"))
 
 
-def _unscrambled(part: Part) -> Part:
+def _unscrambled(part: ForeignMessage) -> ForeignMessage:
     """Chromium reads an event stream that declares no charset as Windows-1252. It is UTF-8."""
     kind = header(tuple(part.headers), "content-type") or ""
     if kind.strip().lower() != "text/event-stream" or not part.body or part.body.isascii():
@@ -142,7 +144,7 @@ def _unscrambled(part: Part) -> Part:
         text = part.body.decode().translate(_FROM_WINDOWS_1252).encode("latin-1").decode()
     except UnicodeError:  # so it had been read rightly
         return part
-    return Part(part.headers, text.encode())
+    return ForeignMessage(part.headers, text.encode())
 
 
 def _string(raw: Raw) -> str | None:

@@ -10,8 +10,8 @@ from tapdeck.wire.model import Message
 from tapdeck_inspector.analysis.conversations import Conversation, conversations, readable
 from tapdeck_inspector.analysis.turns import ThreadedTurn
 from tapdeck_inspector.formats.base import Selection
-from tapdeck_inspector.terminal import dollars, millis, one_line, tokens
-from tapdeck_inspector.views.calls import subject
+from tapdeck_inspector.terminal import dollars, millis, one_line
+from tapdeck_inspector.views.calls import subject, token_counts
 
 
 def write(selection: Selection) -> Iterator[bytes]:
@@ -83,7 +83,7 @@ def _facts(call: Call) -> str:
     if call.duration_ms is not None:
         facts.append(millis(call.duration_ms))
     if call.input_tokens is not None:
-        facts.append(f"{tokens(call.input_tokens)}→{tokens(call.output_tokens)} tokens")
+        facts.append(f"{token_counts(call)} tokens")
     if call.cost_usd:
         facts.append(dollars(call.cost_usd))
     return ", ".join([*facts, *(f"injected {_code(rule)}" for rule in call.faults)])
@@ -96,7 +96,7 @@ def _ticks(text: str, least: int) -> str:
 
 def _code(text: str) -> str:
     text = one_line(text) or " "
-    ticks, space = _ticks(text, 1), " " * ("`" in text)
+    ticks, space = _ticks(text, 1), " " if "`" in text else ""
     return f"{ticks}{space}{text}{space}{ticks}"
 
 

@@ -10,7 +10,7 @@ from tapdeck.limits import check_count, marks_in
 from tapdeck.records import Recording
 from tapdeck.wire.http import Headers, header, without
 from tapdeck_inspector.formats.base import Capture, Selection
-from tapdeck_inspector.formats.foreign import Entry, Part, capture, cause, remarks
+from tapdeck_inspector.formats.foreign import ForeignCall, ForeignMessage, capture, cause, remarks
 from tapdeck_inspector.outgoing import as_bound, web_url
 
 try:
@@ -38,7 +38,7 @@ def read(path: Path) -> Capture:
     return capture(path, _entries(read_bytes(path)))
 
 
-def _entries(data: bytes) -> Iterator[Entry | None]:
+def _entries(data: bytes) -> Iterator[ForeignCall | None]:
     try:
         for each in FlowReader(_Counted(data)).stream():
             yield _entry(each) if isinstance(each, http.HTTPFlow) else None
@@ -52,11 +52,11 @@ def _entries(data: bytes) -> Iterator[Entry | None]:
         ) from None
 
 
-def _entry(captured: http.HTTPFlow) -> Entry:
+def _entry(captured: http.HTTPFlow) -> ForeignCall:
     request, response, error = captured.request, captured.response, captured.error
     start = request.timestamp_start
     end = error.timestamp if error else response and response.timestamp_end
-    return Entry(
+    return ForeignCall(
         start,
         request.method,
         request.pretty_url,
@@ -70,9 +70,9 @@ def _entry(captured: http.HTTPFlow) -> Entry:
     )
 
 
-def _part(message: http.Message) -> Part:
+def _part(message: http.Message) -> ForeignMessage:
     pairs = [(n.decode("latin-1"), v.decode(errors="replace")) for n, v in message.headers.fields]
-    return Part(pairs, message.raw_content)
+    return ForeignMessage(pairs, message.raw_content)
 
 
 def write(selection: Selection) -> Iterator[bytes]:

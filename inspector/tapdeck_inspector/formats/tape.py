@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from tapdeck.tapefile import TapeFile
 from tapdeck.tapefile.writing import tape_lines
 from tapdeck.wire.redaction import Redactor
-from tapdeck_inspector.formats.base import IMPORTED, Capture, Selection
+from tapdeck_inspector.formats.base import Capture, Selection
+from tapdeck_inspector.outgoing import IMPORTED
 
 
 def read(path: Path) -> Capture:

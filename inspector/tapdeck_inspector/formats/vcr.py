@@ -13,14 +13,14 @@ from tapdeck.errors import TapdeckError, TooLarge
 from tapdeck.files import FILE_LIMIT, read_text
 from tapdeck.limits import check_json
 from tapdeck_inspector.formats.base import Capture
-from tapdeck_inspector.formats.foreign import Entry, Part, capture
+from tapdeck_inspector.formats.foreign import ForeignCall, ForeignMessage, capture
 
 DEPTH_LIMIT = 100
 VALUE_LIMIT = 1_000_000
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
-class _Message(Struct, kw_only=True):
+class _VcrMessage(Struct, kw_only=True):
     headers: dict[str, Any] | None = None
     body: Any = None
     content: Any = None
@@ -29,24 +29,24 @@ class _Message(Struct, kw_only=True):
     """Where serializers that favour readable cassettes put a JSON body."""
 
 
-class _Request(_Message):
+class _VcrRequest(_VcrMessage):
     method: str
     uri: str
 
 
-class _Status(Struct):
+class _VcrStatus(Struct):
     code: int
     message: str | None = None
 
 
-class _Response(_Message):
-    status: _Status | None = None
+class _VcrResponse(_VcrMessage):
+    status: _VcrStatus | None = None
     status_code: int = 0
 
 
 class _Interaction(Struct):
-    request: _Request
-    response: _Response
+    request: _VcrRequest
+    response: _VcrResponse
 
 
 class _Cassette(Struct):
@@ -104,19 +104,21 @@ def _measure(text: str) -> None:
             )
 
 
-def _entries(interactions: list[_Interaction], saved_at: float) -> Iterator[Entry]:
+def _entries(interactions: list[_Interaction], saved_at: float) -> Iterator[ForeignCall]:
     """A cassette has no times but the `Date` headers, so those are used and the order is kept."""
     dates = [_date(each.response) for each in interactions]
     at = next(filter(None, dates), saved_at) - 0.001
     for each, date in zip(interactions, dates, strict=True):
         at = max(at + 0.001, date or 0)
         request, response = each.request, each.response
-        status = response.status or _Status(response.status_code)
+        status = response.status or _VcrStatus(response.status_code)
         parts = _part(request), _part(response)
-        yield Entry(at, request.method, request.uri, *parts, status.code, status.message or "")
+        yield ForeignCall(
+            at, request.method, request.uri, *parts, status.code, status.message or ""
+        )
 
 
-def _date(response: _Response) -> float | None:
+def _date(response: _VcrResponse) -> float | None:
     dates = (value for name, value in _headers(response) if name.lower() == "date")
     try:
         return parsedate_to_datetime(next(dates, "")).timestamp()
@@ -124,14 +126,14 @@ def _date(response: _Response) -> float | None:
         return None
 
 
-def _headers(message: _Message) -> Iterator[tuple[str, str]]:
+def _headers(message: _VcrMessage) -> Iterator[tuple[str, str]]:
     for name, values in (message.headers or {}).items():
         for value in values if isinstance(values, list) else [values]:
             if isinstance(value, str | int | float | bytes):
                 yield name, value.decode("latin-1") if isinstance(value, bytes) else str(value)
 
 
-def _part(message: _Message) -> Part:
+def _part(message: _VcrMessage) -> ForeignMessage:
     body = message.body
     if isinstance(body, dict) and "string" in body:
         body = body["string"]
@@ -143,4 +145,4 @@ def _part(message: _Message) -> Part:
             body = msgspec.json.encode(body)
         except (TypeError, RecursionError):
             raise ValueError("a body is neither text, bytes nor JSON") from None
-    return Part(_headers(message), body)
+    return ForeignMessage(_headers(message), body)

@@ -5,26 +5,28 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from tapdeck.records import Call, Turn
+from tapdeck.sources import describe
 from tapdeck.wire import providers
+from tapdeck.wire.apis import DIALECTS
 from tapdeck.wire.lenient import as_object, as_text, dumps, load_object
 from tapdeck.wire.model import Message, Stop
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.turns import ToolUse
 from tapdeck_inspector.outgoing import plain_url
+from tapdeck_inspector.summaries import asks_a_model
 
 Attributes = dict[str, Any]
 """None stands for what is not known, and is left out of the span."""
 
 OPERATION = "gen_ai.operation.name"
-_OPERATIONS = {
-    "gemini": "generate_content",
-    "embeddings": "embeddings",
-    "openai-completions": "text_completion",
-    "anthropic-completions": "text_completion",
-    "ollama-generate": "text_completion",
-}
 _STOPS = {Stop.END: "stop", Stop.TOOL_CALLS: "tool_call", Stop.FILTER: "content_filter"}
-_NESTS = ("generationConfig", "generation_config", "options", "reasoning", "output_config")
+_NESTED_SETTINGS = (
+    "generationConfig",
+    "generation_config",
+    "options",
+    "reasoning",
+    "output_config",
+)
 """Where dialects keep settings other than at the top of the body."""
 
 
@@ -61,7 +63,7 @@ _SETTINGS: dict[str, tuple[Callable[[Any], Any], str]] = {
 def of_call(turn: Turn, attempt: int) -> Attributes:
     """Nothing here is the text of a message."""
     call, parts = turn.call, urlsplit(plain_url(turn.url) or "")
-    relayed = parts.hostname and call.source in ("upstream", "import")
+    relayed = parts.hostname and not describe(call.source).offline
     port = parts.port or (443 if parts.scheme == "https" else 80)
     attributes = {
         "server.address": parts.hostname if relayed else None,
@@ -76,11 +78,12 @@ def of_call(turn: Turn, attempt: int) -> Attributes:
         "tapdeck.faults": call.faults or None,
         "tapdeck.cost_usd": call.cost_usd,
     }
-    if call.dialect is None or call.method == "GET":
+    if not asks_a_model(call):
         return attributes | {"http.request.method": call.method, "url.path": call.path}
-    provider = providers.at_host(parts.hostname or "") or providers.of_family(call.dialect)
+    dialect = DIALECTS[call.dialect or ""]
+    provider = providers.at_host(parts.hostname or "") or dialect.provider
     return attributes | {
-        OPERATION: _OPERATIONS.get(call.dialect, "chat"),
+        OPERATION: dialect.operation,
         "gen_ai.provider.name": provider.name,
         **_request(turn),
         **_response(turn),
@@ -100,8 +103,8 @@ def error_type(call: Call) -> str | None:
 def _request(turn: Turn) -> Attributes:
     prompt = turn.prompt
     given = dict(prompt.parameters)
-    for nest in _NESTS:
-        given |= as_object(prompt.parameters.get(nest))
+    for field in _NESTED_SETTINGS:
+        given |= as_object(prompt.parameters.get(field))
     settings = {
         f"gen_ai.request.{attribute}": read(
             next((given[n] for n in names.split() if n in given), None)
@@ -156,7 +159,8 @@ def content_of_exchange(asked: list[Message], answered: Turn) -> Attributes:
     """Structured values go as JSON text, which every tracing system can take."""
     reply = answered.reply
     answer = _message(reply.message)
-    answer["parts"] += [{"type": "text", "content": reply.refusal}] * bool(reply.refusal)
+    if reply.refusal:
+        answer["parts"].append({"type": "text", "content": reply.refusal})
     answer["finish_reason"] = _STOPS.get(reply.stop, reply.stop) if reply.stop else "error"
     return {
         "gen_ai.input.messages": dumps(list(map(_message, asked))) if asked else None,

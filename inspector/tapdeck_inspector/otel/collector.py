@@ -13,6 +13,7 @@ from opentelemetry.sdk.trace.export import SpanExportResult
 from tapdeck.errors import SettingError, TapdeckError
 from tapdeck.server.routing import Upstream
 from tapdeck.sources import MOCK
+from tapdeck.text import excerpt
 from tapdeck.wire.redaction import Redactor
 
 _PATH = "/v1/traces"
@@ -81,7 +82,7 @@ class Collector:
             except OSError as error:  # older exporters let a refused connection through
                 taken, _complaints.first = False, str(error)
             if not taken:
-                cause = Redactor((), ()).url(_complaints.first)[:300].rstrip(".")
+                cause = excerpt(Redactor((), ()).url(_complaints.first), 300).rstrip(".")
                 raise Undelivered(f"{self} did not take the traces ({cause or 'no answer'})")
             self.delivered += len(batch)
 

@@ -1,6 +1,7 @@
 """Sends a running proxy's calls as spans, from a thread that no call ever waits for."""
 
 import logging
+import sqlite3
 import threading
 import time
 from collections import deque
@@ -11,10 +12,12 @@ from typing import Self
 
 from opentelemetry.sdk.trace import ReadableSpan
 
+from tapdeck.crashes import log_crash
+from tapdeck.errors import TapdeckError
 from tapdeck.records import Call
 from tapdeck.store import Filter, Store
 from tapdeck_inspector.analysis.turns import thread
-from tapdeck_inspector.otel.collector import Collector, Undelivered
+from tapdeck_inspector.otel.collector import Collector
 from tapdeck_inspector.otel.spans import Spans, Step
 
 log = logging.getLogger(__name__)
@@ -33,7 +36,7 @@ _LATER = "The calls are recorded; send them later with: tapdeck export TAPE --ot
 
 
 @dataclass
-class _Open:
+class _OpenConversation:
     """A conversation that may go on."""
 
     over_at: float = 0
@@ -46,7 +49,7 @@ class LiveExporter:
     def __init__(self, db: Path, url: str, *, content: bool = False) -> None:
         self._db, self._content, self._collector = db, content, Collector(url)
         self._queue: deque[Call] = deque()
-        self._open: dict[int, _Open] = {}
+        self._open: dict[int, _OpenConversation] = {}
         self._stopping, self._abandoned = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._work, name="tapdeck-otlp", daemon=True)
         self._failing = self._incomplete = False
@@ -78,12 +81,13 @@ class LiveExporter:
             last = self._stopping.wait(_TICK)
             try:
                 self._catch_up(last=last)
-            except Exception as error:  # the boundary around tracing: the proxy goes on
+            except Exception as error:  # noqa: BLE001 (tracing must never stop the proxy)
                 self._incomplete = True
-                if not (self._failing or self._stopping.is_set()):
+                if not isinstance(error, TapdeckError | sqlite3.Error):
+                    if not self._failing:
+                        log_crash(log, "traces could not be made", error)
+                elif not (self._failing or self._stopping.is_set()):
                     log.warning("%s. Calls are not affected.", error)
-                if not isinstance(error, Undelivered):
-                    log.debug("making spans failed", exc_info=True)
                 self._failing = True
 
     def _catch_up(self, *, last: bool) -> None:
@@ -105,8 +109,8 @@ class LiveExporter:
         new = {call.id for call in calls}
         for turn in thread(store.turns(Filter(ids=_with_context(store, calls)))):
             call = turn.call
-            state = self._open.get(call.conversation or 0, _Open())
-            steps: list[int | None] = [None] * (call.id in new)
+            state = self._open.get(call.conversation or 0, _OpenConversation())
+            steps: list[int | None] = [None] if call.id in new else []
             steps += (at for at, use in enumerate(turn.tools) if use.result_call in new)
             if call.id in new and call.conversation is not None:
                 state.over_at = time.monotonic() + (_QUIET_IN_A_TOOL if turn.tools else QUIET)

@@ -26,13 +26,13 @@ _ENDPOINT = re.compile(
 """What an SDK adds to its base URL."""
 
 
-class Setting(Struct, frozen=True):
+class FieldChange(Struct, frozen=True):
     path: str
     value: Any
     """UNSET removes the field."""
 
     @classmethod
-    def parse(cls, text: str) -> "Setting":
+    def parse(cls, text: str) -> "FieldChange":
         path, equals, written = (part.strip() for part in text.partition("="))
         if not equals or not _PATH.fullmatch(path):
             raise SettingError(
@@ -74,7 +74,7 @@ class Setting(Struct, frozen=True):
 
 class Changes(Struct, frozen=True):
     model: str | None = None
-    settings: tuple[Setting, ...] = ()
+    settings: tuple[FieldChange, ...] = ()
     upstream: Upstream | None = None
 
     def apply(self, request: Request) -> Request:
@@ -86,7 +86,7 @@ class Changes(Struct, frozen=True):
             target = _MODEL_IN_PATH.sub(lambda found: found[1] + segment, request.target)
             request = replace(request, url=url, target=target)
             if not in_path or "model" in _fields(request.body):
-                settings.insert(0, Setting("model", self.model))
+                settings.insert(0, FieldChange("model", self.model))
         if settings:
             body = _fields(request.body)
             for setting in settings:

@@ -10,12 +10,13 @@ from tapdeck.errors import SettingError, TapdeckError
 from tapdeck.records import Call, Recording
 from tapdeck.server.environment import upstreams_in
 from tapdeck.server.routing import Upstream
-from tapdeck.sources import MOCK
+from tapdeck.sources import MOCK, describe
 from tapdeck.wire import providers
 from tapdeck.wire.http import Request
 from tapdeck.wire.providers import Provider
 from tapdeck_inspector.outgoing import Outgoing, key_prefix, outgoing, with_parameter
 from tapdeck_inspector.resend.changes import Changes
+from tapdeck_inspector.summaries import MODEL_KINDS
 
 
 class Plan(Struct, frozen=True):
@@ -35,25 +36,29 @@ class Planner(Struct, frozen=True):
     changes: Changes
     environ: Mapping[str, str]
     key_env: str | None = None
-    foreign: bool = False
+    from_file: bool = False
     """The tape came from a file, which can name any URL and claim any source."""
 
     def plan(self, call: Call, recording: Recording) -> Plan:
         sent, changes = outgoing(recording.request), self.changes
-        own = not self.foreign and recording.source != "import"
+        own = not (self.from_file or describe(recording.source).imported)
         if changes.upstream is None and recording.request.url.startswith(MOCK):
             changes = replace(changes, upstream=Upstream.parse("mock"))
         request = changes.apply(sent.request)
         if request.url.startswith(MOCK):
             return Plan(request)
-        known, configured = _provider_at(request.url), self._configured(request.url, call)
+        dialect = recording.dialect
+        default = dialect.provider if dialect else providers.OPENAI
+        known, configured = _provider_at(request.url), self._configured(request.url, default)
         if not own and changes.upstream is None:
-            _check_foreign(call, request.url, bool(configured or (known and not known.rented)))
+            _check_call_from_file(
+                call, request.url, bool(configured or (known and not known.rented))
+            )
         moved = _origin(request.url) != _origin(sent.request.url)
         if own and not (sent.had_key or moved or known or self.key_env):
             return Plan(request)
         # Another provider's key never goes to a host whose owner is known.
-        owners = ([known] if known else []) + configured or [providers.of_family(call.dialect)]
+        owners = ([known] if known else []) + configured or [default]
         names = [self.key_env] if self.key_env else [name for one in owners for name in one.keys]
         variable = next((name for name in names if self.environ.get(name, "").strip()), None)
         if variable is None and (known or self.key_env):
@@ -67,7 +72,7 @@ class Planner(Struct, frozen=True):
             sent = Outgoing(request, (owners[0].header,), None)
         return Plan(_with_key(request, sent, self._key(variable)), variable)
 
-    def _configured(self, url: str, call: Call) -> list[Provider]:
+    def _configured(self, url: str, first: Provider) -> list[Provider]:
         """The providers whose base-URL variables name this host, the dialect's own first."""
         found = []
         for upstream in upstreams_in(self.environ):
@@ -76,7 +81,7 @@ class Planner(Struct, frozen=True):
                 name, base = "", upstream
             if _origin(base) == _origin(url):
                 found.append(providers.of_family(name))
-        return sorted(found, key=lambda one: one != providers.of_family(call.dialect))
+        return sorted(found, key=lambda one: one != first)
 
     def _key(self, variable: str) -> str:
         key = self.environ[variable].strip()
@@ -85,9 +90,10 @@ class Planner(Struct, frozen=True):
         return key
 
 
-def _check_foreign(call: Call, url: str, trusted: bool) -> None:
-    if not trusted or call.dialect is None:
-        why = f"is bound for {_origin(url)}" if call.dialect else "is not a call to a model"
+def _check_call_from_file(call: Call, url: str, trusted: bool) -> None:
+    to_model = call.kind in MODEL_KINDS
+    if not (trusted and to_model):
+        why = f"is bound for {_origin(url)}" if to_model else "is not a call to a model"
         raise TapdeckError(
             f"call {call.id} came from a file and {why}, so nothing was sent. "
             "Say where it and your key may go: --upstream URL"

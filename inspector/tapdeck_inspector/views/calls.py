@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from tapdeck.records import Call, Tape
+from tapdeck.records import Call, SourceName, Tape
+from tapdeck.sources import describe
 from tapdeck.text import plural
+from tapdeck.wire.lenient import dumps
+from tapdeck.wire.model import ToolCall
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.terminal import (
     UNKNOWN,
-    Column,
+    TableColumn,
     clock,
     dollars,
     millis,
@@ -31,10 +34,24 @@ def outcome_text(call: Call) -> Text:
 def subject(call: Call, width: int = 60) -> str:
     """The model, or the path where there is none, marked where no real model answered."""
     name = one_line(call.model or f"{call.method} {call.path}", width)
-    return f"{call.source}:{name}" if call.source in ("mock", "replay") else name
+    return f"{call.source}:{name}" if describe(call.source).offline else name
 
 
-def _usage(counted: Call | Tape) -> str:
+def source_label(name: SourceName) -> str:
+    """Return the word that marks a call from this source. A live call has none."""
+    source = describe(name)
+    if source.replayed:
+        return "replayed"
+    if source.imported:
+        return "imported"
+    return "mock" if source.synthetic else ""
+
+
+def tool_call_text(call: ToolCall) -> str:
+    return f"{call.name}({call.parsed if isinstance(call.parsed, str) else dumps(call.parsed)})"
+
+
+def token_counts(counted: Call | Tape) -> str:
     if counted.input_tokens is None and counted.output_tokens is None:
         return UNKNOWN
     return f"{tokens(counted.input_tokens)}→{tokens(counted.output_tokens)}"
@@ -57,7 +74,7 @@ def call_line(call: Call) -> list[tuple[str, str]]:
     if call.duration_ms is not None:
         words.append((millis(call.duration_ms), ""))
     if call.input_tokens is not None:
-        words.append((f"{_usage(call)} tokens", ""))
+        words.append((f"{token_counts(call)} tokens", ""))
     if call.cost_usd:
         words.append((dollars(call.cost_usd), ""))
     if note := remark(call):
@@ -67,17 +84,17 @@ def call_line(call: Call) -> list[tuple[str, str]]:
 
 def show_calls(out: Console, calls: Sequence[Call]) -> None:
     columns = {
-        Column("id", "right"): [str(call.id) for call in calls],
-        Column("time", spare=2): [clock(call.started_at) for call in calls],
-        Column("tape", least=14, spare=3): [call.tape for call in calls],
-        Column("model", least=16): [subject(call) for call in calls],
-        Column("http"): [str(call.status or UNKNOWN) for call in calls],
-        Column("outcome"): [outcome_text(call) for call in calls],
-        Column("first", "right", spare=4): [millis(call.ttft_ms) for call in calls],
-        Column("took", "right"): [millis(call.duration_ms) for call in calls],
-        Column("tokens", "right"): [_usage(call) for call in calls],
-        Column("cost", "right", spare=1): [dollars(call.cost_usd) for call in calls],
-        Column("note", least=16, spare=5): [
+        TableColumn("id", "right"): [str(call.id) for call in calls],
+        TableColumn("time", spare=2): [clock(call.started_at) for call in calls],
+        TableColumn("tape", least=14, spare=3): [call.tape for call in calls],
+        TableColumn("model", least=16): [subject(call) for call in calls],
+        TableColumn("http"): [str(call.status or UNKNOWN) for call in calls],
+        TableColumn("outcome"): [outcome_text(call) for call in calls],
+        TableColumn("first", "right", spare=4): [millis(call.ttft_ms) for call in calls],
+        TableColumn("took", "right"): [millis(call.duration_ms) for call in calls],
+        TableColumn("tokens", "right"): [token_counts(call) for call in calls],
+        TableColumn("cost", "right", spare=1): [dollars(call.cost_usd) for call in calls],
+        TableColumn("note", least=16, spare=5): [
             remark(call) or call.finish_reason or "" for call in calls
         ],
     }
@@ -100,28 +117,35 @@ def tape_cost(tape: Tape) -> str:
 
 def show_tapes(out: Console, tapes: Sequence[Tape]) -> None:
     columns = [
-        Column("tape"),
-        Column("started", spare=2),
-        *(Column(title, "right") for title in ("calls", "failed", "tokens", "cost")),
-        Column("note", least=24, spare=1),
+        TableColumn("tape"),
+        TableColumn("started", spare=2),
+        *(TableColumn(title, "right") for title in ("calls", "failed", "tokens", "cost")),
+        TableColumn("note", least=24, spare=1),
     ]
     print_table(out, columns, map(_tape_row, tapes))
 
 
 def _tape_row(tape: Tape) -> list[str | Text]:
-    notes = [f"{tape.lost} lost"] * bool(tape.lost) + ["mock"] * tape.mock
-    notes += [f"replay of {tape.about['replay']}"] if "replay" in tape.about else []
-    notes += [str(tape.about["command"])] if "command" in tape.about else []
+    notes = [f"{tape.lost} lost"] if tape.lost else []
+    if tape.mock:
+        notes.append("mock")
+    if "replay" in tape.about:
+        notes.append(f"replay of {tape.about['replay']}")
+    if "command" in tape.about:
+        notes.append(str(tape.about["command"]))
     failed = Text(str(tape.failures), "bold red" if tape.failures else "dim")
-    counts = [str(tape.calls), failed, _usage(tape), tape_cost(tape)]
+    counts = [str(tape.calls), failed, token_counts(tape), tape_cost(tape)]
     return [tape.name, clock(tape.created_at), *counts, ", ".join(notes)]  # type: ignore[list-item]
 
 
 def tape_summary(tape: Tape) -> str:
     parts = [plural(tape.calls, "call") + (" to the mock model" if tape.mock else "")]
-    parts += [f"{tape.failures} failed"] * bool(tape.failures)
-    parts += [f"{tape.lost} not recorded"] * bool(tape.lost)
-    parts += [f"{_usage(tape)} tokens"] * (tape.input_tokens is not None)
+    if tape.failures:
+        parts.append(f"{tape.failures} failed")
+    if tape.lost:
+        parts.append(f"{tape.lost} not recorded")
+    if tape.input_tokens is not None:
+        parts.append(f"{token_counts(tape)} tokens")
     if tape.cost_usd or tape.unpriced:
         parts.append("cost unknown" if tape_cost(tape) == UNKNOWN else tape_cost(tape))
     return f"{', '.join(parts)}, on tape {tape.name}"

@@ -10,15 +10,15 @@ from tapdeck.store.words import unescaped
 from tapdeck.text import plural
 from tapdeck.wire.redaction.edits import FRAGMENT
 from tapdeck_inspector.events import TimedEvent
-from tapdeck_inspector.terminal import Column, millis, one_line, print_table
+from tapdeck_inspector.terminal import TableColumn, millis, one_line, print_table
 from tapdeck_inspector.views.calls import INJECTED, outcome_text, subject
 
 _STALL_MS = 1000
 _COLUMNS = [
-    *(Column(title, "right") for title in ("event", "at", "gap")),
-    Column("bytes", "right", spare=1),
-    Column("carries"),
-    Column("data", least=20),
+    *(TableColumn(title, "right") for title in ("event", "at", "gap")),
+    TableColumn("bytes", "right", spare=1),
+    TableColumn("carries"),
+    TableColumn("data", least=20),
 ]
 
 

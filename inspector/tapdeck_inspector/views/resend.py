@@ -8,10 +8,9 @@ from rich.text import Text
 
 from tapdeck.records import Turn
 from tapdeck.text import escape_controls, plural
-from tapdeck.wire.lenient import dumps
-from tapdeck.wire.model import ToolCall
-from tapdeck_inspector.terminal import UNKNOWN, dollars, millis, tokens
-from tapdeck_inspector.views.calls import outcome_text, subject
+from tapdeck.wire.sameness.tool_calls import identity
+from tapdeck_inspector.terminal import UNKNOWN, dollars, millis
+from tapdeck_inspector.views.calls import outcome_text, subject, token_counts, tool_call_text
 
 _LONGEST = 1200
 _WIDEST = 160
@@ -28,24 +27,15 @@ def _time(turn: Turn) -> str:
     return millis(turn.call.duration_ms) + first
 
 
-def _tokens(turn: Turn) -> str:
-    counts = turn.call.input_tokens, turn.call.output_tokens
-    return "" if counts == (None, None) else "→".join(map(tokens, counts))
-
-
-def _tool(call: ToolCall) -> str:
-    return f"{call.name}({call.parsed if isinstance(call.parsed, str) else dumps(call.parsed)})"
-
-
 _ROWS: dict[str, Callable[[Turn], str | Text]] = {
     "model": lambda turn: subject(turn.call),
     "outcome": _outcome,
     "time": _time,
-    "tokens": _tokens,
+    "tokens": lambda turn: token_counts(turn.call),
     "cost": lambda turn: dollars(turn.call.cost_usd),
     "error": lambda turn: turn.call.error or "",
     "text": lambda turn: turn.reply.message.text or turn.reply.refusal,
-    "tools": lambda turn: "\n".join(map(_tool, turn.reply.message.tool_calls)),
+    "tools": lambda turn: "\n".join(map(tool_call_text, turn.reply.message.tool_calls)),
 }
 
 
@@ -54,8 +44,7 @@ def same_text(old: Turn, new: Turn) -> bool:
 
 
 def same_tool_calls(old: Turn, new: Turn) -> bool:
-    """Whatever their ids, and the order of their arguments."""
-    before, after = ([(c.name, c.parsed) for c in t.reply.message.tool_calls] for t in (old, new))
+    before, after = (list(map(identity, turn.reply.message.tool_calls)) for turn in (old, new))
     return before == after
 
 

@@ -7,15 +7,15 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
-from tapdeck.records import Call, Injection, Recording, Turn
+from tapdeck.records import Call, Injection, Recording, Turn, reply_of
+from tapdeck.sources import describe
 from tapdeck.store.words import unescaped
 from tapdeck.text import escape_controls, plural
-from tapdeck.wire.apis import DIALECTS, read_reply
 from tapdeck.wire.http import Headers, Response
-from tapdeck.wire.lenient import dumps
 from tapdeck.wire.model import Message, Reply
+from tapdeck_inspector.summaries import MODEL_KINDS
 from tapdeck_inspector.terminal import clock, dollars, millis, one_line, tokens
-from tapdeck_inspector.views.calls import INJECTED, outcome_text
+from tapdeck_inspector.views.calls import INJECTED, outcome_text, source_label, tool_call_text
 
 _ROLES = {"system": "bold", "user": "bold blue", "assistant": "bold green", "tool": "bold yellow"}
 _FOLD_CHARACTERS, _FOLD_MESSAGES = 2000, 20
@@ -32,7 +32,7 @@ class TranscriptView:
         if headers:
             self._headers("request headers", request.headers)
             self._headers("response headers", turn.response_headers)
-        if call.dialect is None:
+        if call.kind not in MODEL_KINDS:
             self._block(Text("request", "bold blue"), _readable(request.body))
         else:
             self._prompt(turn)
@@ -48,7 +48,7 @@ class TranscriptView:
         status = f"{call.status} " if call.status else ""
         title = (f"call {call.id}", "bold"), "  ", status, outcome_text(call)
         self._out.print(Text.assemble(*title, f"  {clock(call.started_at)}"))
-        source = {"mock": "the mock model", "replay": "replayed", "import": "imported"}
+        source = "the mock model" if describe(call.source).synthetic else source_label(call.source)
         lineage = {
             "conversation": call.conversation,
             "follows": call.parent,
@@ -56,14 +56,14 @@ class TranscriptView:
         }
         facts: dict[str, Sequence[object]] = {
             "request": [f"{call.method} {url}"],
-            "model": [call.model, call.dialect, source.get(call.source)],
+            "model": [call.model, call.dialect, source],
             "tape": [call.tape, *(f"{name} {id}" for name, id in lineage.items() if id)],
             "time": [
                 call.duration_ms is not None and millis(call.duration_ms),
                 call.ttft_ms is not None and f"first token at {millis(call.ttft_ms)}",
                 plural(call.chunks, "chunk"),
             ],
-            "usage": _usage(call) if call.dialect else [],
+            "usage": _usage(call) if call.kind in MODEL_KINDS else [],
             "tools": [tool.name for tool in turn.prompt.tools],
         }
         for name, values in facts.items():
@@ -92,8 +92,8 @@ class TranscriptView:
                 self._out.print(Text(f"\n… {plural(hidden, 'message')}; --full shows all", "dim"))
 
     def _answer(self, title: str, call: Call, response: Response) -> None:
-        reply = read_reply(DIALECTS.get(call.dialect or ""), response.status, response.body)
-        if call.dialect is None or (reply.message == Reply().message and not reply.refusal):
+        reply = reply_of(call, response)
+        if reply.message == Reply().message and not reply.refusal:
             heading = Text.assemble((title, "bold green"), (f"  {response.status}", "dim"))
             self._block(heading, _readable(response.body))
             return
@@ -104,15 +104,15 @@ class TranscriptView:
 
     def _message(self, message: Message, title: str = "", note: str = "") -> None:
         note = note or message.tool_name or message.tool_call_id
-        note += "  error" * message.is_error
+        if message.is_error:
+            note += "  error"
         heading = Text(title or message.role, _ROLES[message.role])
         self._block(heading.append(f"  {one_line(note)}" if note else "", "not bold dim"), "")
         self._text(message.reasoning, "dim italic")
         self._text(unescaped(message.text) if message.role == "tool" else message.text)
         self._text(" ".join(f"[{label}]" for label in message.attachments), "dim")
         for call in message.tool_calls:
-            arguments = call.parsed if isinstance(call.parsed, str) else dumps(call.parsed)
-            self._text(f"→ {call.name}({arguments})", "yellow")
+            self._text(f"→ {tool_call_text(call)}", "yellow")
 
     def _block(self, heading: Text, body: str) -> None:
         self._out.print()

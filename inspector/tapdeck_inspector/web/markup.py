@@ -13,11 +13,11 @@ from tapdeck.text import escape_controls, excerpt, plural
 from tapdeck.wire.lenient import dumps
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.terminal import clock, dollars, millis, tokens
-from tapdeck_inspector.views.calls import tape_cost
+from tapdeck_inspector.views.calls import source_label, tape_cost
+from tapdeck_inspector.web.context import link
 from tapdeck_inspector.web.texts import coloured, compared, fold, language, marked, own_words, tidy
-from tapdeck_inspector.web.visit import link
 
-_FIGURES = millis, tokens, dollars, clock, plural, tape_cost
+_FIGURES = millis, tokens, dollars, clock, plural, tape_cost, source_label
 _WORDS = fold, language, tidy, coloured, marked, own_words, excerpt, dumps
 _TONES = {Outcome.OK: "good", Outcome.IN_FLIGHT: "live", Outcome.CLIENT_DROPPED: "warn"}
 

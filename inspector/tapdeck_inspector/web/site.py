@@ -4,14 +4,14 @@ from collections.abc import Callable
 from urllib.parse import parse_qsl, unquote
 
 from tapdeck.errors import TapdeckError
-from tapdeck.store import Store
+from tapdeck.store import Store, activity
 from tapdeck.store.database import transaction
+from tapdeck_inspector.web.context import View, ViewContext
 from tapdeck_inspector.web.markup import environment
 from tapdeck_inspector.web.pages import call, calls, charts, faults, tape, tapes
 from tapdeck_inspector.web.reading import Readings
-from tapdeck_inspector.web.visit import View, Visit
 
-_SECTIONS: dict[str, Callable[[Visit], View]] = {
+_SECTIONS: dict[str, Callable[[ViewContext], View]] = {
     "": tapes.view,
     "calls": calls.view,
     "charts": charts.view,
@@ -30,7 +30,7 @@ class Site:
 
     def render(self, store: Store, address: str) -> str:
         path, _, query = address.partition("?")
-        visit = Visit(
+        ctx = ViewContext(
             store,
             self._readings,
             tuple(map(unquote, path.removeprefix("/").split("/"))),
@@ -40,18 +40,20 @@ class Site:
         )
         with transaction(store.connection, "deferred"):
             try:
-                view = _SECTIONS.get(visit.path[0], _nowhere)(visit)
+                view = _SECTIONS.get(ctx.path[0], _nowhere)(ctx)
             except TapdeckError as error:
                 view = _problem(str(error))
             recent = store.tapes(_RECENT_TAPES)[::-1]
-            return self._draw(view, visit=visit, recent=recent, recording=tapes.recording(store))
+            recording = activity.tapes_in_flight(store)
+            return self._draw(view, ctx=ctx, recent=recent, recording=recording)
 
     def problem(self, message: str) -> str:
         """A view for when there is no store to draw the rest from."""
-        return self._draw(_problem(message), visit=None, recent=[], recording=set())
+        return self._draw(_problem(message), ctx=None, recent=[], recording=set())
 
     def _draw(self, view: View, **frame: object) -> str:
         frame |= {"title": view.title, "exported": self._exported}
+        frame["visit"] = frame["ctx"]  # TEMP-ALIAS visit -> ctx, in templates
         return self._templates.get_template(view.template).render(frame | view.values)
 
 
@@ -59,5 +61,5 @@ def _problem(message: str) -> View:
     return View("problem.html", "Cannot show this", {"message": message})
 
 
-def _nowhere(visit: Visit) -> View:
+def _nowhere(ctx: ViewContext) -> View:
     raise TapdeckError("no view has this address.")

@@ -11,8 +11,8 @@ from collections import deque
 from tapdeck.records import Tape
 from tapdeck.store import Filter, Store
 from tapdeck_inspector.web.assets import STATIC, STYLES
+from tapdeck_inspector.web.context import link
 from tapdeck_inspector.web.site import Site
-from tapdeck_inspector.web.visit import link
 
 DETAIL_BUDGET = 12_000_000
 """Characters of calls' own views. Each repeats its history, so drawing all could take hours."""

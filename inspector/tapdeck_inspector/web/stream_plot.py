@@ -18,7 +18,7 @@ from tapdeck_inspector.terminal import millis
 from tapdeck_inspector.web.axes import Axis, amount, axis, polyline, time_axis
 
 _MOST_DOTS = 400
-_MOST_STALLS, _MOST_FAULTS = 3, 6
+_MAX_SILENCES, _MOST_FAULTS = 3, 6
 _STALL_MS, _UNUSUAL_MS = 1000, 250
 _KINDS = ("tool_call", "tool_args", "text", "reasoning", "finish")
 
@@ -30,13 +30,13 @@ class Dot(Struct, frozen=True):
     title: str
 
 
-class Flag(Struct, frozen=True):
+class PlotMarker(Struct, frozen=True):
     x: float
     kind: str
     label: str
 
 
-class Stall(Struct, frozen=True):
+class Silence(Struct, frozen=True):
     x: float
     width: float
     label: str
@@ -49,8 +49,8 @@ class StreamPlot(Struct, frozen=True):
     original: str
     """The line of what the source really sent, where a fault came between."""
     dots: list[Dot]
-    flags: list[Flag]
-    stalls: list[Stall]
+    flags: list[PlotMarker]
+    stalls: list[Silence]
 
 
 def stream_plot(
@@ -81,10 +81,10 @@ def stream_plot(
         _steps(sent, ended, across, up),
         _steps(meant, 0, across, up) if original and meant != sent else "",
         dots,
-        [Flag(across.at(at), *rest) for at, *rest in sorted(_flags(call, response, ended))],
+        [PlotMarker(across.at(at), *rest) for at, *rest in sorted(_markers(call, response, ended))],
         [
-            Stall(across.at(start), across.at(end - start), f"silent for {millis(end - start)}")
-            for start, end in (_stalls([at for at, _ in sent], ended) if call.stream else ())
+            Silence(across.at(start), across.at(end - start), f"silent for {millis(end - start)}")
+            for start, end in (_silences([at for at, _ in sent], ended) if call.stream else ())
         ],
     )
 
@@ -120,16 +120,18 @@ def _steps(points: list[tuple[float, int]], until: float, across: Axis, up: Axis
     return polyline((across.at(at), up.at(size)) for at, size in corners)
 
 
-def _stalls(times: list[float], ended: float) -> list[tuple[float, float]]:
+def _silences(times: list[float], ended: float) -> list[tuple[float, float]]:
     """The longest silences: any of a second or, between chunks, one far beyond the usual gap."""
     gaps = list(pairwise([*times, ended]))
     usual = median(end - start for start, end in gaps) if gaps else 0
     least = min(_STALL_MS, max(_UNUSUAL_MS, usual * 10))
     long = [gap for n, gap in enumerate(gaps) if gap[1] - gap[0] >= (least if n else _STALL_MS)]
-    return sorted(long, key=lambda gap: gap[0] - gap[1])[:_MOST_STALLS]
+    return sorted(long, key=lambda gap: gap[0] - gap[1])[:_MAX_SILENCES]
 
 
-def _flags(call: Call, response: Response | None, ended: float) -> Iterator[tuple[float, str, str]]:
+def _markers(
+    call: Call, response: Response | None, ended: float
+) -> Iterator[tuple[float, str, str]]:
     if response is not None:
         at = response.headers_us / 1000
         yield at, "plain", f"headers {millis(at)}"

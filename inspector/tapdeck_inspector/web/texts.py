@@ -54,7 +54,7 @@ def tidy(data: str | bytes) -> str:
     """JSON laid out for people, on one line if it is short. Anything else is left as it is."""
     text = data.decode(errors="replace") if isinstance(data, bytes) else data
     try:
-        return unescaped(msgspec.json.format(text, indent=2 * (len(text) > _ONE_LINE)))
+        return unescaped(msgspec.json.format(text, indent=2 if len(text) > _ONE_LINE else 0))
     except (ValueError, RecursionError):
         return text
 
@@ -71,7 +71,9 @@ def marked(text: str, pattern: re.Pattern[str]) -> Markup:
 def own_words(text: str) -> Markup:
     """One of tapdeck's own sentences, with what it has in backticks set as code."""
     parts = enumerate(text.split("`"))
-    return _wrapped((("code" * (index % 2), part) for index, part in parts), "<{0}>{1}</{0}>")
+    return _wrapped(
+        (("code" if index % 2 else "", part) for index, part in parts), "<{0}>{1}</{0}>"
+    )
 
 
 def compared(before: str, after: str) -> Markup:

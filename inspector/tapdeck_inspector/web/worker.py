@@ -13,20 +13,17 @@ from contextlib import suppress
 from hashlib import blake2b
 from pathlib import Path
 
+from cachetools import LRUCache
+
+from tapdeck.crashes import log_crash
 from tapdeck.errors import TapdeckError
-from tapdeck.store import Store
+from tapdeck.store import Store, activity
 from tapdeck_inspector.web.site import Site
 
 log = logging.getLogger(__name__)
 
-_KEPT_VIEWS = 8
+_CACHED_VIEWS = 8
 _IDLE_SECONDS = 300
-_STATE = """
-select (select max(id) from call_rows), (select max(id) from marks), (select prunes from upkeep),
-    (select max(touched_at) from tapes), (
-        select group_concat(id || ' ' || chunks || ' ' || length(injections))
-        from call_rows where recorder is not null)
-"""
 
 
 class Worker:
@@ -34,7 +31,7 @@ class Worker:
 
     def __init__(self, db: Path, site: Site) -> None:
         self._db, self._site = db, site
-        self._drawn: dict[str, tuple[object, bytes]] = {}
+        self._cache: LRUCache[str, tuple[object, bytes]] = LRUCache(_CACHED_VIEWS)
 
     def html(self, address: str) -> bytes:
         try:
@@ -43,19 +40,18 @@ class Worker:
                 return self._view(store, address)
         except (TapdeckError, sqlite3.Error) as error:
             return self._site.problem(str(error)).encode()
-        except Exception as error:  # The boundary of a view: one that fails leaves the others.
-            log.exception("the web page could not draw %a", address)
+        except Exception as error:  # noqa: BLE001 (one broken view must not stop the others)
+            log_crash(log, "the web page could not render a view", error)
             return self._site.problem(f"tapdeck has a bug here: {type(error).__name__}.").encode()
 
     def _view(self, store: Store, address: str) -> bytes:
-        *settled, in_flight = store.connection.execute(_STATE).fetchone()
-        state = settled, in_flight, time.time() // (1 if in_flight else 10)
-        drawn_at, html = self._drawn.pop(address, (None, b""))
-        if drawn_at != state:
+        state = activity.store_state(store)
+        # Views show elapsed times, so they also go stale as the clock moves.
+        key = state, time.time() // (1 if state.in_flight else 10)
+        cached_key, html = self._cache.get(address, (None, b""))
+        if cached_key != key:
             html = self._site.render(store, address).encode()
-        self._drawn[address] = state, html
-        if len(self._drawn) > _KEPT_VIEWS:
-            del self._drawn[next(iter(self._drawn))]
+            self._cache[address] = key, html
         return html
 
 

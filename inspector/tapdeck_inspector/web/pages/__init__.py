@@ -1,1 +1,1 @@
-"""One module for each section of the page. Each turns a `Visit` into a `View`."""
+"""One module for each section of the page. Each turns a `ViewContext` into a `View`."""

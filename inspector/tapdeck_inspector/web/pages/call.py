@@ -6,42 +6,40 @@ from os.path import commonprefix
 from typing import Any
 
 from tapdeck.errors import TapdeckError
-from tapdeck.records import Call
-from tapdeck.store import Filter, Store
+from tapdeck.records import Call, reply_of
+from tapdeck.store import Filter, Store, activity
 from tapdeck.text import excerpt
-from tapdeck.wire.apis import DIALECTS, read_reply
 from tapdeck.wire.lenient import dumps
 from tapdeck.wire.model import Message
 from tapdeck_inspector.analysis.diff import diff_calls
+from tapdeck_inspector.curl import curl_command
 from tapdeck_inspector.events import timed_events
-from tapdeck_inspector.formats.base import IMPORTED
-from tapdeck_inspector.formats.curl import curl_command
+from tapdeck_inspector.outgoing import IMPORTED
+from tapdeck_inspector.web.context import View, ViewContext, link, whole_number
 from tapdeck_inspector.web.stream_plot import stream_plot
 from tapdeck_inspector.web.texts import tidy
 from tapdeck_inspector.web.transcript import Placed
-from tapdeck_inspector.web.visit import View, Visit, link, whole_number
 
 _MESSAGES_PER_PAGE, _EVENTS_PER_PAGE, _CHANGES_PER_PAGE = 40, 200, 40
 _CHARACTERS_PER_PAGE = 50_000
 _MESSAGE_PART = re.compile(r"(reply|original|\d+)\.(text|reasoning|\d+)")
 
 
-def view(visit: Visit) -> View:
-    _, id, tab, *_ = *visit.path, "", ""
-    store, tab = visit.store, tab or "response"
+def view(ctx: ViewContext) -> View:
+    _, id, tab, *_ = *ctx.path, "", ""
+    store, tab = ctx.store, tab or "response"
     call = store.call(whole_number(id))
     if tab not in _TABS:
         raise TapdeckError(f"a call has no view called {tab!r}.")
-    following = "select min(id) from calls where tape = ? and id > ?"
     earlier = store.calls(Filter(tape=call.tape, before=call.id), 1)
     values = {
         "call": call,
         "tab": tab,
         "previous": earlier[0].id if earlier else None,
-        "next": store.connection.execute(following, (call.tape, call.id)).fetchone()[0],
-        "in_transcript": _in_transcript(visit, call),
+        "next": activity.next_call(store, call.tape, call.id),
+        "in_transcript": _in_transcript(ctx, call),
     }
-    return View(f"call_{tab}.html", f"Call {call.id} · {tab}", values | _TABS[tab](visit, call))
+    return View(f"call_{tab}.html", f"Call {call.id} · {tab}", values | _TABS[tab](ctx, call))
 
 
 def link_to_message(call: int, position: int | None) -> str:
@@ -52,20 +50,19 @@ def link_to_message(call: int, position: int | None) -> str:
     return link("call", call, "request", page=page, anchor=f"m{call}-{position}")
 
 
-def _in_transcript(visit: Visit, call: Call) -> str:
+def _in_transcript(ctx: ViewContext, call: Call) -> str:
     path, anchor = ("tape", call.tape, "transcript"), f"c{call.id}"
     if call.conversation is None:
         return ""
-    if not visit.exported:  # the transcript finds the page, which spares this view the analysis
+    if not ctx.exported:  # the transcript finds the page, which spares this view the analysis
         return link(*path, conversation=call.conversation, call=call.id, anchor=anchor)
-    place = visit.readings.of(visit.store, visit.store.tape(call.tape)).transcript.find(call.id)
+    place = ctx.readings.of(ctx.store, ctx.store.tape(call.tape)).transcript.find(call.id)
     return link(*path, page=place[0], anchor=anchor) if place else ""
 
 
-def _response(visit: Visit, call: Call) -> dict[str, Any]:
-    dialect = DIALECTS.get(call.dialect or "")
-    response, original = (visit.store.response(call.id, original=o) for o in (False, True))
-    reply = response and read_reply(dialect, response.status, response.body)
+def _response(ctx: ViewContext, call: Call) -> dict[str, Any]:
+    response, original = (ctx.store.response(call.id, original=o) for o in (False, True))
+    reply = response and reply_of(call, response)
     differs = original and original.body != (response and response.body)
     events = timed_events(response, call.dialect) if response else []
     # Chat events all begin with the same id and model, which would fill the line.
@@ -76,51 +73,51 @@ def _response(visit: Visit, call: Call) -> dict[str, Any]:
         "brief": lambda data: excerpt(data.replace(lead, "…", 1) if lead else data, 160),
         "response": response,
         "reply": reply,
-        "original": original and differs and read_reply(dialect, original.status, original.body),
+        "original": original and differs and reply_of(call, original),
         "plot": stream_plot(call, response, original, events),
-        "page": visit.page(
+        "page": ctx.page(
             events if events[1:] or (reply and reply.streamed) else [], _EVENTS_PER_PAGE
         ),
     }
 
 
-def _request(visit: Visit, call: Call) -> dict[str, Any]:
-    prompt = visit.store.turn(call.id).prompt
+def _request(ctx: ViewContext, call: Call) -> dict[str, Any]:
+    prompt = ctx.store.turn(call.id).prompt
     messages = [Placed(message, call.id, at) for at, message in enumerate(prompt.history, 1)]
     return {
         "prompt": prompt,
-        "page": visit.page(messages, _MESSAGES_PER_PAGE, "last"),
-        "body": b"" if messages else visit.store.recording(call.id).request.body,
+        "page": ctx.page(messages, _MESSAGES_PER_PAGE, "last"),
+        "body": b"" if messages else ctx.store.recording(call.id).request.body,
     }
 
 
-def _diff(visit: Visit, call: Call) -> dict[str, Any]:
-    against = visit.number("against") or call.retry_of or call.parent
+def _diff(ctx: ViewContext, call: Call) -> dict[str, Any]:
+    against = ctx.number("against") or call.retry_of or call.parent
     if against is None:
         return {"diff": None}
     # Read together, the two share their history, and comparing that part costs nothing.
-    ids = visit.store.call(against).id, call.id
-    turns = {turn.call.id: turn for turn in visit.store.turns(Filter(ids=ids))}
+    ids = ctx.store.call(against).id, call.id
+    turns = {turn.call.id: turn for turn in ctx.store.turns(Filter(ids=ids))}
     diff = diff_calls(turns[against], turns[call.id])
-    return {"diff": diff, "page": visit.page(diff.changes, _CHANGES_PER_PAGE)}
+    return {"diff": diff, "page": ctx.page(diff.changes, _CHANGES_PER_PAGE)}
 
 
-def _recording(visit: Visit, call: Call) -> dict[str, Any]:
-    return {"recorded": visit.store.recording(call.id)}
+def _recording(ctx: ViewContext, call: Call) -> dict[str, Any]:
+    return {"recorded": ctx.store.recording(call.id)}
 
 
-def _curl(visit: Visit, call: Call) -> dict[str, Any]:
-    imported = IMPORTED in visit.store.tape(call.tape).about
-    return {"command": curl_command(visit.store.recording(call.id), imported=imported)}
+def _curl(ctx: ViewContext, call: Call) -> dict[str, Any]:
+    imported = IMPORTED in ctx.store.tape(call.tape).about
+    return {"command": curl_command(ctx.store.recording(call.id), imported=imported)}
 
 
-def _text(visit: Visit, call: Call) -> dict[str, Any]:
-    part = visit.query.get("part", "")
+def _text(ctx: ViewContext, call: Call) -> dict[str, Any]:
+    part = ctx.query.get("part", "")
     try:
-        text = _part(visit.store, call, part)
+        text = _part(ctx.store, call, part)
     except LookupError:
         raise TapdeckError(f"call {call.id} has no part called {part!r}.") from None
-    return {"part": part, "size": len(text), "page": visit.page(text, _CHARACTERS_PER_PAGE)}
+    return {"part": part, "size": len(text), "page": ctx.page(text, _CHARACTERS_PER_PAGE)}
 
 
 def _part(store: Store, call: Call, part: str) -> str:
@@ -136,7 +133,7 @@ def _part(store: Store, call: Call, part: str) -> str:
     who, what = named.groups()
     message: Message = turn.reply.message
     if who == "original" and (sent := store.response(call.id, original=True)):
-        message = read_reply(DIALECTS.get(call.dialect or ""), sent.status, sent.body).message
+        message = reply_of(call, sent).message
     elif who.isdigit():
         message = list(prompt.history)[whole_number(who) - 1]
     if what.isdigit():
@@ -145,7 +142,7 @@ def _part(store: Store, call: Call, part: str) -> str:
     return tidy(text) if message.role == "tool" else text
 
 
-_TABS: dict[str, Callable[[Visit, Call], dict[str, Any]]] = {
+_TABS: dict[str, Callable[[ViewContext, Call], dict[str, Any]]] = {
     "response": _response,
     "request": _request,
     "diff": _diff,

@@ -6,52 +6,44 @@ from typing import Any
 from msgspec.structs import replace
 
 from tapdeck.errors import SettingError, TapdeckError
-from tapdeck.records import Call, Tape
-from tapdeck.store import Filter, Store
+from tapdeck.records import Call, Tape, reply_of
+from tapdeck.store import Filter, Store, activity
 from tapdeck.store.words import highlighter, unescaped
 from tapdeck.text import excerpt
-from tapdeck.wire.codecs.packing import as_json
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.filters import FILTER_FIELDS, read_filter
-from tapdeck_inspector.web.reading import reply_so_far
-from tapdeck_inspector.web.visit import View, Visit
+from tapdeck_inspector.web.context import View, ViewContext
 
 _PER_PAGE = 100
 _PREVIEW, _TAIL = 140, 60
-_ANSWERS = """
-select call_id, tool_name, substr(text, 1, 400)
-from mentions cross join message_rows m on m.id = message_id
-where call_id in (select value from json_each(?)) and side = 'response' and role != 'reasoning'
-order by call_id, position
-"""
 
 
-def view(visit: Visit) -> View:
-    return View("calls.html", "Calls", listing(visit))
+def view(ctx: ViewContext) -> View:
+    return View("calls.html", "Calls", listing(ctx))
 
 
-def chosen(visit: Visit, tape: Tape | None) -> Filter:
+def chosen(ctx: ViewContext, tape: Tape | None) -> Filter:
     """The filter in the address. A tape that the view is about wins over one that it names."""
     try:
-        filter = read_filter(visit.query)
+        filter = read_filter(ctx.query)
     except SettingError as error:
         raise SettingError(str(error).removeprefix("--")) from None
     if tape is None and filter.tape is None:
         return replace(filter, listed=filter.conversation is None)
-    return replace(filter, tape=(tape or visit.store.tape(filter.tape or "")).name)
+    return replace(filter, tape=(tape or ctx.store.tape(filter.tape or "")).name)
 
 
-def form(visit: Visit) -> dict[str, Any]:
+def form(ctx: ViewContext) -> dict[str, Any]:
     """What the filter form is drawn from."""
-    narrowed = any(name in visit.query for name in (*FILTER_FIELDS, "q"))
+    narrowed = any(name in ctx.query for name in (*FILTER_FIELDS, "q"))
     return {"outcomes": ["failed", *Outcome], "narrowed": narrowed, "mistake": ""}
 
 
-def listing(visit: Visit, tape: Tape | None = None) -> dict[str, Any]:
-    store, values = visit.store, form(visit) | {"calls": (), "hits": None, "older": None}
+def listing(ctx: ViewContext, tape: Tape | None = None) -> dict[str, Any]:
+    store, values = ctx.store, form(ctx) | {"calls": (), "hits": None, "older": None}
     try:
-        filter = replace(chosen(visit, tape), before=visit.number("before"))
-        if query := visit.query.get("q"):
+        filter = replace(chosen(ctx, tape), before=ctx.number("before"))
+        if query := ctx.query.get("q"):
             hits = store.search(query, filter, _PER_PAGE)[::-1]
             found = store.calls(Filter(ids=tuple(hit.call for hit in hits)))
             return values | {
@@ -71,12 +63,12 @@ def listing(visit: Visit, tape: Tape | None = None) -> dict[str, Any]:
 def previews(store: Store, calls: Sequence[Call]) -> dict[int, str]:
     """A line of each answer: its start, or its growing end while it is in flight."""
     said: dict[int, list[str]] = {}
-    for id, tool, text in store.connection.execute(_ANSWERS, (as_json([c.id for c in calls]),)):
+    for id, tool, text in activity.answer_starts(store, [call.id for call in calls]):
         said.setdefault(id, []).append(f"→ {tool} {unescaped(text)}" if tool else text)
     for call in calls:
         if call.outcome is Outcome.IN_FLIGHT:
-            message = reply_so_far(store, call).message
+            message = reply_of(call, store.response(call.id)).message
             tools = (f" → {each.name} {each.arguments}" for each in message.tool_calls)
             text = (message.text or message.reasoning) + "".join(tools)
-            said[call.id] = ["…" * (len(text) > _TAIL) + text[-_TAIL:]]
+            said[call.id] = [f"…{text[-_TAIL:]}" if len(text) > _TAIL else text]
     return {id: excerpt(" ".join(parts), _PREVIEW) for id, parts in said.items()}

@@ -9,12 +9,13 @@ from msgspec import Struct
 
 from tapdeck.errors import TapdeckError
 from tapdeck.records import Call, Tape
+from tapdeck.sources import SOURCES
 from tapdeck_inspector.analysis.stats import Group, stats, tool_stats
 from tapdeck_inspector.analysis.totals import total
 from tapdeck_inspector.terminal import millis, tokens
 from tapdeck_inspector.web.axes import Axis, amount, axis, duration, polyline
+from tapdeck_inspector.web.context import View, ViewContext
 from tapdeck_inspector.web.pages.calls import chosen, form
-from tapdeck_inspector.web.visit import View, Visit
 
 _LATEST = 20_000
 _COLUMNS, _FEWEST_SLOTS = 90, 12
@@ -24,7 +25,7 @@ _Parts = list[tuple[str, float]]
 """The segments of a column from the bottom up, each with its class."""
 
 
-class Column(Struct, frozen=True):
+class ChartColumn(Struct, frozen=True):
     call: Call
     x: float
     title: str
@@ -32,38 +33,38 @@ class Column(Struct, frozen=True):
     """The class, the top and the height of each."""
 
 
-class Columns(Struct, frozen=True):
+class ColumnChart(Struct, frozen=True):
     axis: Axis
     width: float
-    columns: list[Column]
+    columns: list[ChartColumn]
     each: int
     """How many calls a column stands for. It shows the largest of them."""
 
 
-class Lines(Struct, frozen=True):
+class LineChart(Struct, frozen=True):
     axis: Axis
     lines: list[tuple[str, list[tuple[float, float]], str]]
     """Each one's name, its points, and those points as SVG writes them."""
     ends: tuple[str, str]
 
 
-def view(visit: Visit) -> View:
-    return View("charts.html", "Charts", figures(visit))
+def view(ctx: ViewContext) -> View:
+    return View("charts.html", "Charts", figures(ctx))
 
 
-def figures(visit: Visit, tape: Tape | None = None) -> dict[str, Any]:
+def figures(ctx: ViewContext, tape: Tape | None = None) -> dict[str, Any]:
     try:
-        calls = visit.store.calls(chosen(visit, tape), _LATEST + 1)
+        calls = ctx.store.calls(chosen(ctx, tape), _LATEST + 1)
     except TapdeckError as error:
-        return {**form(visit), "calls": [], "mistake": str(error)}
+        return {**form(ctx), "calls": [], "mistake": str(error)}
     calls, partial = calls[-_LATEST:], len(calls) > _LATEST
     groups = stats(calls)
     tools = []
     if tape is not None:
-        turns = visit.readings.of(visit.store, tape, visit.number("conversation")).turns
+        turns = ctx.readings.of(ctx.store, tape, ctx.number("conversation")).turns
         tools = tool_stats(turns, {call.id for call in calls})
     metered = [call for call in calls if not call.refetch]
-    return form(visit) | {
+    return form(ctx) | {
         "calls": calls,
         "partial": partial,
         "totals": total(calls),
@@ -97,7 +98,7 @@ def _columns(
     parts: Callable[[Call], _Parts],
     tick: Callable[[float], str],
     figure: Callable[[float], str],
-) -> Columns | None:
+) -> ColumnChart | None:
     def height(call: Call) -> float:
         return sum(size for _, size in parts(call))
 
@@ -116,11 +117,11 @@ def _columns(
             if size
         ]
         title = f"call {call.id}: {figure(height(call)) if own else 'unknown'}"
-        columns.append(Column(call, index * width, title, segments))
-    return Columns(up, width, columns, each)
+        columns.append(ChartColumn(call, index * width, title, segments))
+    return ColumnChart(up, width, columns, each)
 
 
-def _cost(calls: Sequence[Call]) -> Lines | None:
+def _cost(calls: Sequence[Call]) -> LineChart | None:
     each, spent = ceil(len(calls) / _COLUMNS) or 1, [(0, 0.0)]
     for start in range(0, len(calls), each):
         part = total(calls[start : start + each])
@@ -129,10 +130,10 @@ def _cost(calls: Sequence[Call]) -> Lines | None:
         return None
     up = axis(spent[-1][1], lambda cost: f"${cost:,.6f}".rstrip("0").rstrip("."), least=1e-6)
     points = [(count / len(calls) * 100, up.at(cost)) for count, cost in spent]
-    return Lines(up, [("", points, polyline(points))], (f"#{calls[0].id}", f"#{calls[-1].id}"))
+    return LineChart(up, [("", points, polyline(points))], (f"#{calls[0].id}", f"#{calls[-1].id}"))
 
 
-def _context(groups: Sequence[Group]) -> Lines | None:
+def _context(groups: Sequence[Group]) -> LineChart | None:
     drawn = [group for group in groups if group.context_by_turn][:_LINES]
     if not drawn:
         return None
@@ -141,6 +142,7 @@ def _context(groups: Sequence[Group]) -> Lines | None:
     lines = []
     for group in drawn:
         points = [((n - 1) / (last - 1) * 100, up.at(size)) for n, size in group.context_by_turn]
-        unreal = "".join(f"{name}:" for name in group.sources if name in ("mock", "replay"))
-        lines.append((unreal + (group.name or "no model"), points, polyline(points)))
-    return Lines(up, lines, ("turn 1", f"turn {last:,}"))
+        offline = (source.name for source in SOURCES.values() if source.offline)
+        prefix = "".join(f"{name}:" for name in offline if name in group.sources)
+        lines.append((prefix + (group.name or "no model"), points, polyline(points)))
+    return LineChart(up, lines, ("turn 1", f"turn {last:,}"))

@@ -10,7 +10,7 @@ from markupsafe import Markup
 from msgspec.structs import replace
 
 from tapdeck.errors import TapdeckError
-from tapdeck.records import Tape
+from tapdeck.records import Tape, reply_of
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.conversations import summarise
 from tapdeck_inspector.analysis.diagram import Row, Shape
@@ -18,11 +18,11 @@ from tapdeck_inspector.diagnosis import Evidence
 from tapdeck_inspector.diagnosis.verdict import HINT
 from tapdeck_inspector.views.diagram_svg import svg
 from tapdeck_inspector.web import waterfall
+from tapdeck_inspector.web.context import View, ViewContext, link
 from tapdeck_inspector.web.pages import calls, charts, drill
 from tapdeck_inspector.web.pages.call import link_to_message
-from tapdeck_inspector.web.reading import WINDOW, Reading, reply_so_far
+from tapdeck_inspector.web.reading import WINDOW, Reading
 from tapdeck_inspector.web.transcript import TURNS_PER_PAGE
-from tapdeck_inspector.web.visit import View, Visit, link
 
 _ROWS_PER_PAGE = 150
 _SETTLE_SECONDS = 20
@@ -31,66 +31,66 @@ _NESTING = {Shape.LOOP: 1, Shape.PARALLEL: 1, Shape.END: -1}
 _ABOUT_A_CALL = re.compile(r'<g [^>]*data-call="(\d+)">.*?</g>')
 
 
-def view(visit: Visit) -> View:
-    _, name, tab, *_ = *visit.path, "", ""
-    tape = visit.store.tape(name)
+def view(ctx: ViewContext) -> View:
+    _, name, tab, *_ = *ctx.path, "", ""
+    tape = ctx.store.tape(name)
     tab = tab or ("drill" if "drill" in tape.about else "transcript")
     if tab not in _TABS:
         raise TapdeckError(f"a tape has no view called {tab!r}.")
-    visit = dataclasses.replace(visit, path=("tape", tape.name, tab))
+    ctx = dataclasses.replace(ctx, path=("tape", tape.name, tab))
     values = {
-        "visit": visit,
+        "ctx": ctx,
         "tape": tape,
         "tab": tab,
-        "conversation": visit.number("conversation"),
+        "conversation": ctx.number("conversation"),
     }
-    values |= {"window": WINDOW, "reading": None, **_TABS[tab](visit, tape)}
+    values |= {"window": WINDOW, "reading": None, **_TABS[tab](ctx, tape)}
     return View(f"tape_{tab}.html", f"{tape.name} · {tab}", values)
 
 
-def _read(visit: Visit, tape: Tape) -> Reading:
-    return visit.readings.of(visit.store, tape, visit.number("conversation"))
+def _read(ctx: ViewContext, tape: Tape) -> Reading:
+    return ctx.readings.of(ctx.store, tape, ctx.number("conversation"))
 
 
-def _transcript(visit: Visit, tape: Tape) -> dict[str, Any]:
-    reading = _read(visit, tape)
+def _transcript(ctx: ViewContext, tape: Tape) -> dict[str, Any]:
+    reading = _read(ctx, tape)
     transcript, findings = reading.transcript, reading.diagnosis and reading.diagnosis.findings
 
     def evidence_link(evidence: Evidence) -> str:
         if not (place := transcript.find(evidence.call, evidence.message)):
             return link_to_message(evidence.call or 0, evidence.message)
-        scope = visit.number("conversation")
-        return link(*visit.path, conversation=scope, page=place[0], anchor=place[1])
+        scope = ctx.number("conversation")
+        return link(*ctx.path, conversation=scope, page=place[0], anchor=place[1])
 
     cited: dict[str, dict[str, bool]] = {}
     for finding in findings or ():
         for evidence in finding.evidence if finding.confidence >= HINT else ():
             if place := transcript.find(evidence.call, evidence.message):
                 cited.setdefault(place[1], {})[finding.code] = finding.fatal
-    wanted, _ = transcript.find(visit.number("call")) or (1, "")
-    page = visit.page(transcript.entries, TURNS_PER_PAGE, wanted)
+    wanted, _ = transcript.find(ctx.number("call")) or (1, "")
+    page = ctx.page(transcript.entries, TURNS_PER_PAGE, wanted)
     growing = (entry.call for entry in page.items if entry.call.outcome is Outcome.IN_FLIGHT)
     ended = max((entry.turn.ended_at for entry in transcript.entries), default=0)
     return {
         "reading": reading,
         "page": page,
-        "growing": {call.id: reply_so_far(visit.store, call) for call in growing},
+        "growing": {call.id: reply_of(call, ctx.store.response(call.id)) for call in growing},
         "cited": cited,
         "evidence_link": evidence_link,
         "hint": HINT,
-        "unsettled": reading.live or (not visit.exported and time.time() - ended < _SETTLE_SECONDS),
+        "unsettled": reading.live or (not ctx.exported and time.time() - ended < _SETTLE_SECONDS),
     }
 
 
-def _conversations(visit: Visit, tape: Tape) -> dict[str, Any]:
-    reading = visit.readings.of(visit.store, tape)
-    page = visit.page(reading.conversations, _ROWS_PER_PAGE)
+def _conversations(ctx: ViewContext, tape: Tape) -> dict[str, Any]:
+    reading = ctx.readings.of(ctx.store, tape)
+    page = ctx.page(reading.conversations, _ROWS_PER_PAGE)
     return {"reading": reading, "page": page, "summaries": list(map(summarise, page.items))}
 
 
-def _waterfall(visit: Visit, tape: Tape) -> dict[str, Any]:
-    reading = _read(visit, tape)
-    page = visit.page(waterfall.bars(reading.timeline.steps, reading.calls), _ROWS_PER_PAGE)
+def _waterfall(ctx: ViewContext, tape: Tape) -> dict[str, Any]:
+    reading = _read(ctx, tape)
+    page = ctx.page(waterfall.bars(reading.timeline.steps, reading.calls), _ROWS_PER_PAGE)
     return {
         "reading": reading,
         "page": page,
@@ -99,9 +99,9 @@ def _waterfall(visit: Visit, tape: Tape) -> dict[str, Any]:
     }
 
 
-def _diagram(visit: Visit, tape: Tape) -> dict[str, Any]:
-    reading = _read(visit, tape)
-    page = visit.page(list(_sheets(reading.diagram.rows)), 1)
+def _diagram(ctx: ViewContext, tape: Tape) -> dict[str, Any]:
+    reading = _read(ctx, tape)
+    page = ctx.page(list(_sheets(reading.diagram.rows)), 1)
     drawing = "".join(svg(replace(reading.diagram, rows=rows)) for rows in page.items)
     linked = _ABOUT_A_CALL.sub(
         lambda row: f'<a href="{link("call", row[1])}">{row[0]}</a>', drawing
@@ -119,7 +119,7 @@ def _sheets(rows: list[Row]) -> Iterator[list[Row]]:
             start = end
 
 
-_TABS: dict[str, Callable[[Visit, Tape], dict[str, Any]]] = {
+_TABS: dict[str, Callable[[ViewContext, Tape], dict[str, Any]]] = {
     "transcript": _transcript,
     "conversations": _conversations,
     "waterfall": _waterfall,
