@@ -1,4 +1,4 @@
-"""A call as a curl command for a POSIX shell, with the key as a variable."""
+"""Turns a recorded call into a curl command for a POSIX shell."""
 
 import re
 from shlex import quote
@@ -12,18 +12,19 @@ from tapdeck.wire.http import header
 from tapdeck_inspector.outgoing import key_prefix, outgoing, with_parameter
 
 _LONGEST_ARGUMENT = 100_000
-"""Linux passes a program no argument over 128 kB. The shell's own `printf` has no such limit."""
+"""Linux limits one argument to 128 kB, so a longer body is piped in from the shell's `printf`."""
 _SPECIAL_TO_PRINTF = re.compile(rb"[^ -~]|[%\\]|\A-")
 
 
 def curl_command(recording: Recording, *, imported: bool = False) -> str:
+    """Return a command that sends the request again, with a shell variable in place of the key."""
     sent = outgoing(recording.request)
     request = sent.request
     known = providers.at_host(urlsplit(request.url).hostname or "")
     dialect = recording.dialect
     variable = (known or (dialect.provider if dialect else providers.OPENAI)).keys[0]
     if (imported or describe(recording.source).imported) and (known is None or known.rented):
-        variable = "API_KEY"  # a host that a file chose must not get a key that is already set
+        variable = "API_KEY"  # so that a file cannot direct the user's real key to its own host
     url = quote(request.url)
     if sent.key_parameter:
         url = f'{quote(with_parameter(request.url, sent.key_parameter))}"${variable}"'
@@ -37,7 +38,7 @@ def curl_command(recording: Recording, *, imported: bool = False) -> str:
         if name.lower() != "accept-encoding"
     )
     if request.body and header(request.headers, "content-type") is None:
-        lines.append("-H Content-Type:")  # or curl would call the body a form
+        lines.append("-H Content-Type:")  # otherwise curl labels the body as a form
     text = request.body.decode(errors="surrogateescape")
     if len(request.body) > _LONGEST_ARGUMENT or escape_controls(text) != text or "\t" in text:
         escaped = _SPECIAL_TO_PRINTF.sub(lambda byte: b"\\%03o" % byte[0][0], request.body)

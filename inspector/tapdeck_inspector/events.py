@@ -1,4 +1,4 @@
-"""A response's events, each with the time at which its last byte passed."""
+"""Splits a response into events, and gives each the time at which its last byte arrived."""
 
 from msgspec import Struct
 
@@ -12,16 +12,16 @@ class TimedEvent(Struct, frozen=True):
     chunk: int
     """The number of the chunk that completed it."""
     offset_ms: float
-    """Since the call began."""
+    """The time since the call began."""
     gap_ms: float
-    """Since the event before it, or the headers."""
+    """The time since the previous event, or since the headers for the first one."""
     size: int
     name: str
     carries: tuple[str, ...]
     """Any of text, reasoning, tool_call, tool_args and finish."""
     data: str
     partial: bool
-    """The response ended in the middle of it."""
+    """True if the response ended in the middle of this event."""
 
 
 def timed_events(response: Response, dialect: str | None) -> list[TimedEvent]:

@@ -12,8 +12,10 @@ from tapdeck.store import Filter
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
-def _moment(text: str) -> float:
-    if ago := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdwSHDW])", text):  # M might be months
+def _timestamp(text: str) -> float:
+    if ago := re.fullmatch(
+        r"(\d{1,9}(?:\.\d+)?) ?([smhdwSHDW])", text
+    ):  # no M, which may mean months
         return max(time.time() - float(ago[1]) * _SECONDS[ago[2].lower()], 0)
     return datetime.fromisoformat(text).astimezone(UTC).timestamp()
 
@@ -36,13 +38,13 @@ FILTER_FIELDS: dict[str, tuple[Callable[[str], Any], str]] = {
     "model": (str, ""),
     "status": (_status, "a status such as 429, or a class such as 5xx"),
     "outcome": (str.lower, ""),
-    "since": (_moment, _TIME),
-    "until": (_moment, _TIME),
+    "since": (_timestamp, _TIME),
+    "until": (_timestamp, _TIME),
     "tool": (str, ""),
     "conversation": (_id, "the number of a conversation"),
     "faulted": (lambda text: text.lower() not in ("0", "false"), ""),
 }
-"""How each field is read, and what to say that it takes."""
+"""For each field, its parser and the words that describe a valid value in an error message."""
 
 
 def read_filter(given: Mapping[str, object]) -> Filter:

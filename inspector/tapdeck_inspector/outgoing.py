@@ -1,4 +1,4 @@
-"""Makes a stored request fit to be sent again, and finds the places that its key was taken from."""
+"""Prepares a stored request to be sent again, and finds where in it the key belongs."""
 
 import re
 from string import punctuation
@@ -26,11 +26,11 @@ _STALE = re.compile(
     r"x-stainless-retry-count|x-tapdeck-.*|sec-websocket-.*",
     re.IGNORECASE,
 )
-"""Headers that were true only of the first sending."""
+"""Headers that applied only to the first time that the request was sent."""
 
 
 class Outgoing(Struct, frozen=True):
-    """A request with no credential in it, and none of their placeholders."""
+    """A request without its redacted credentials, and the places where a key should go."""
 
     request: Request
     key_headers: tuple[str, ...]
@@ -42,7 +42,8 @@ class Outgoing(Struct, frozen=True):
 
 
 def plain_url(url: str) -> str | None:
-    """The URL as any HTTP tool takes it; None if it is not one of the web."""
+    """Return the URL in a form that any HTTP tool accepts, or None if it is not HTTP or
+    WebSocket."""
     if not (parts := _WEB_URL.fullmatch(url)):
         return None
     url = f"http{parts[1].lower()}://{parts[2].lower()}{parts[3]}"
@@ -54,12 +55,13 @@ def plain_url(url: str) -> str | None:
 
 
 def web_url(request: Request) -> str:
-    """Where another tool can send the request. The mock model is found only behind the proxy."""
+    """Return the URL to which another tool can send the request. For the mock, it is the
+    proxy's."""
     return plain_url(request.url) or PROXY + _path(request.target)
 
 
-def as_bound(request: Request) -> Headers:
-    """The headers with the upstream as their host, where the client had named the proxy."""
+def upstream_headers(request: Request) -> Headers:
+    """Return the headers with `Host` naming the upstream, and not the proxy."""
     return (("Host", urlsplit(web_url(request)).netloc), *without(request.headers, "host"))
 
 
@@ -87,7 +89,7 @@ def key_prefix(header: str) -> str:
 
 
 def with_parameter(url: str, name: str) -> str:
-    """The URL up to the point where this parameter's value goes."""
+    """Return the URL with `name=` added to its query, ready for the value to be appended."""
     return f"{url}{'&' if '?' in url else '?'}{name}="
 
 
@@ -96,7 +98,7 @@ def _path(target: str) -> str:
 
 
 def _without_secrets(url: str) -> tuple[str, str | None]:
-    """Also the name of the first parameter that was a credential."""
+    """Return the URL without credentials in its query, and the name of the first one removed."""
     base, _, query = url.partition("?")
     pairs = [(pair.partition("=")[0], pair) for pair in query.split("&") if pair]
     kept = "&".join(pair for name, pair in pairs if not is_secret(unquote(name)))
@@ -105,7 +107,7 @@ def _without_secrets(url: str) -> tuple[str, str | None]:
 
 
 def _as_post(request: Request) -> Request:
-    """A turn on a WebSocket is the body of a streamed request, inside a `response.create` event."""
+    """Convert a WebSocket turn, which is a `response.create` event, into a streamed POST."""
     fields = {name: value for name, value in load_object(request.body).items() if name != "type"}
     headers = (*without(request.headers, "content-type"), ("Content-Type", "application/json"))
     body = dumps(fields | {"stream": True}).encode()

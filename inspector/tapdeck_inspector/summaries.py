@@ -1,4 +1,4 @@
-"""A call as the JSON that the CLI, the exports and the web page all give."""
+"""Describes a call as JSON, in the same way for the CLI and the exports."""
 
 import re
 from typing import Any
@@ -19,7 +19,7 @@ def asks_a_model(call: Call) -> bool:
 
 
 def full_call(turn: Turn) -> dict[str, Any]:
-    """The call's summary, with what the model said."""
+    """Return the call's summary and the model's answer, as `calls --full` prints them."""
     answer = turn.reply.message
     tool_calls = [{"id": c.id, "name": c.name, "arguments": c.parsed} for c in answer.tool_calls]
     said = {"text": answer.text, "reasoning": answer.reasoning, "refusal": turn.reply.refusal}
@@ -27,7 +27,7 @@ def full_call(turn: Turn) -> dict[str, Any]:
 
 
 def whole_call(turn: Turn) -> dict[str, Any]:
-    """The same, with what it was asked."""
+    """Return `full_call` plus the request, as `show --json` prints it."""
     prompt = turn.prompt
     return {
         **full_call(turn),

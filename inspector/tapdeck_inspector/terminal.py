@@ -1,4 +1,4 @@
-"""What every view needs: a console, captured text made harmless, tables, and figures for people."""
+"""What the terminal views share: the console, safe text, tables, and the formats of numbers."""
 
 import os
 import sys
@@ -14,20 +14,23 @@ from tapdeck.text import escape_controls
 
 UNKNOWN = "-"
 _PIPE_WIDTH = 200
-_MEASURE = 100
+_PROSE_WIDTH = 100
 """Prose is hard to read in longer lines."""
 _GAP = "  "
 
 
 def console(*, stderr: bool = False) -> Console:
-    """It reads no markup, so a plain string is only ever text. Style things with `Text`."""
+    """Return a console that never treats a string as markup. Use `Text` for styles."""
     piped = not (sys.stderr if stderr else sys.stdout).isatty() and "COLUMNS" not in os.environ
     width = _PIPE_WIDTH if piped else None
     return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
 
 
 def one_line(text: str, width: int = 0) -> str:
-    """Inert text on a single line, cut with an ellipsis to so many cells."""
+    """Return the text on one line with its controls escaped, cut to `width` terminal cells.
+
+    Unlike `excerpt`, this counts a wide character as two cells, so that columns line up.
+    """
     words = (text[: width * 8] if width else text).split()
     line = Text(escape_controls(" ".join(words)))
     if width:
@@ -36,8 +39,8 @@ def one_line(text: str, width: int = 0) -> str:
 
 
 def print_hanging(out: Console, lead: Text, text: str, style: str = "") -> None:
-    """Inert text after a lead, wrapped so that it hangs under its own start."""
-    room = max(20, min(out.width, _MEASURE) - lead.cell_len)
+    """Print `lead` and then the escaped text, with later lines indented to clear the lead."""
+    room = max(20, min(out.width, _PROSE_WIDTH) - lead.cell_len)
     for line in Text(one_line(text), style).wrap(out, room):
         line.rstrip()
         out.print(Text.assemble(lead, line), soft_wrap=True)
@@ -48,9 +51,9 @@ class TableColumn(Struct, frozen=True):
     title: str
     align: Literal["left", "right"] = "left"
     least: int | None = None
-    """The width to which it may be cut. Without one, it is shown whole or not at all."""
+    """The narrowest that the column may be cut to. If None, it is never cut."""
     spare: int = 0
-    """Where there is no room, columns are left out, the highest `spare` first; 0 never is."""
+    """Which columns to drop when the table is too wide: the highest first, and 0 never."""
 
 
 Column = TableColumn  # TEMP-ALIAS Column -> TableColumn
@@ -59,7 +62,7 @@ Column = TableColumn  # TEMP-ALIAS Column -> TableColumn
 def print_table(
     out: Console, columns: Sequence[TableColumn], rows: Iterable[Sequence[str | Text]]
 ) -> None:
-    """One line a row, fitted to the console. Strings are made inert; a `Text` must be already."""
+    """Print one line for each row. Strings are escaped here; a `Text` must already be safe."""
     heading = [Text(column.title, "dim") for column in columns]
     cells = [heading, *([_cell(value) for value in row] for row in rows)]
     widths = _fit(
@@ -79,7 +82,7 @@ def _cell(value: str | Text) -> Text:
 
 
 def _fit(columns: Sequence[TableColumn], natural: list[int], room: int) -> dict[int, int]:
-    """The width of each column that is shown, by its index."""
+    """Return the width of each column that fits, by its index."""
     widths = {i: min(natural[i], column.least or natural[i]) for i, column in enumerate(columns)}
 
     def slack() -> int:
@@ -120,6 +123,6 @@ def dollars(cost: float | None) -> str:
 
 
 def clock(timestamp: str) -> str:
-    """Local time, with the date in place of the seconds unless it is today."""
+    """Return the local time: `14:03:59` if it is today, and otherwise `Mar 01 14:03`."""
     moment = datetime.fromisoformat(timestamp).astimezone()
     return moment.strftime("%H:%M:%S" if moment.date() == datetime.now().date() else "%b %d %H:%M")

@@ -57,7 +57,7 @@ def test_a_failed_export_leaves_the_old_file_and_the_store_alone(cli, db, tmp_pa
     save(db, recording(), recording())
     (old := tmp_path / "call.sh").write_text("old")
     assert "--call ID" in cli("export", "-o", old, status=2).stderr
-    assert "no such calls" in cli("export", "--model", "other", "-o", old, status=1).stderr
+    assert "no calls match" in cli("export", "--model", "other", "-o", old, status=1).stderr
     assert "store itself" in cli("export", "-o", db, status=2).stderr
     assert (old.read_text(), len(stored(db))) == ("old", 2)
 

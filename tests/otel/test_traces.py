@@ -87,7 +87,7 @@ def exported(cli, collector):
 
 @pytest.fixture
 def hurried(monkeypatch):
-    monkeypatch.setattr(live, "_TICK", 0.005)
+    monkeypatch.setattr(live, "_POLL_SECONDS", 0.005)
 
 
 def weather_run(db, dialect="openai-chat"):
@@ -255,7 +255,7 @@ def test_a_quiet_conversation_gets_its_root_once_even_if_it_resumes(
 def test_a_stuck_collector_holds_up_neither_calls_nor_the_exit(
     db, collector, hurried, monkeypatch, caplog
 ):
-    monkeypatch.setattr(live, "PATIENCE", 0.05)
+    monkeypatch.setattr(live, "EXIT_WAIT_SECONDS", 0.05)
     monkeypatch.setattr(live, "QUEUE_LIMIT", 3)
     reached, released = threading.Event(), threading.Event()
     collector.script = lambda peer: (reached.set(), released.wait(60), peer.reply(b"", 400))

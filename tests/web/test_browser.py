@@ -142,7 +142,7 @@ def test_a_stream_grows_on_the_page_and_leaves_open_what_was_unfolded(site, page
     last.set()
     assert finish(connection).ending == "complete"
     expect(page.locator(".answer.good")).to_contain_text("Once upon a time, the end.")
-    expect(page.locator(".tucked .text")).to_be_visible()
+    expect(page.locator(".collapsed .text")).to_be_visible()
 
 
 def test_a_fault_is_added_watched_and_removed(site, page):

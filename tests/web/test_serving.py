@@ -106,7 +106,7 @@ async def test_a_worker_that_fails_is_reported_and_replaced(db, monkeypatch, fai
     drawer = Renderer(db, proxied=False)
     drawer._command = worker(failure)
     with monkeypatch.context() as patch, pytest.raises(TapdeckError, match="page stopped"):
-        patch.setattr(renderer, "_PATIENCE_SECONDS", 0.1)
+        patch.setattr(renderer, "_TIMEOUT_SECONDS", 0.1)
         await drawer.render("/", "")
     drawer._command = worker("print('v2 4', 'view', sep='\\n')")
     for _ in range(2):  # one that has ended quietly is replaced without a word

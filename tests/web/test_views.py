@@ -230,7 +230,7 @@ def test_a_diagnosis_of_hints_alone_does_not_claim_to_have_found_nothing(store):
     stage = Stage()
     stage.record("/v1/files", {}, 404, b"{}")
     store.add("files", stage.recordings)
-    assert "Healthy Only hints" in read(store, "/tape/files")
+    assert "Healthy The rules found only hints" in read(store, "/tape/files")
 
 
 def test_a_response_that_came_whole_is_not_plotted(store):

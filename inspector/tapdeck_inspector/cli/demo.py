@@ -9,7 +9,7 @@ from tapdeck_inspector.terminal import console
 
 
 @click.command()
-@click.option("--ui", is_flag=True, help="Afterwards, leave the web page up on the demo's tapes.")
+@click.option("--ui", is_flag=True, help="Afterwards, show the demo's tapes in the web page.")
 @db_option
 @click.pass_context
 def demo(ctx: click.Context, ui: bool, db: Path) -> None:

@@ -31,7 +31,7 @@ from tapdeck_inspector.terminal import console
 from tapdeck_inspector.views.calls import tape_summary
 
 T = TypeVar("T")
-_WORTH_A_BAR = 100
+_MIN_CALLS_FOR_PROGRESS_BAR = 100
 
 
 @click.command()
@@ -79,26 +79,27 @@ def export(
         raise SettingError("traces go to a collector or to a file: give --otlp or -o, not both")
     if format.name == "curl" and source and source.isdecimal() and len(source) < 19 and not ids:
         ids, source = (int(source),), None
-    with open_calls(db, _narrowed(filter, source, ids)) as (store, filter):
+    with open_calls(db, _export_filter(filter, source, ids)) as (store, filter):
         calls = store.calls(filter)
         if absent := {*ids} - {call.id for call in calls}:
             call = store.call(min(absent))
             raise SettingError(
-                f"TAPE or the filters leave out call {call.id}, which is on the tape {call.tape!r}"
+                f"call {call.id} is on the tape {call.tape!r}, and TAPE or the filters leave it out"
             )
         if not calls:
-            raise TapdeckError("there are no such calls to export. `tapdeck calls` lists them.")
+            raise TapdeckError("no calls match, so nothing was exported. See `tapdeck calls`.")
         selection = Selection(store, calls, otlp_content)
         if output is not None:
             _write_file(selection, format, output, db)
-        elif not (format.name == "otlp" and _sent(selection, otlp)):
+        elif not (format.name == "otlp" and _send_traces(selection, otlp)):
             if format.binary and sys.stdout.isatty():
                 raise SettingError(f"{format.name} files are not text: add -o FILE")
             sys.stdout.buffer.writelines(format.write(selection))
             sys.stdout.buffer.flush()
 
 
-def _narrowed(filter: Filter, tape: str | None, ids: tuple[int, ...]) -> Filter:
+def _export_filter(filter: Filter, tape: str | None, ids: tuple[int, ...]) -> Filter:
+    """Combine TAPE, --call and the filters. If none is given, pick the last tape."""
     if tape is not None and filter.tape not in (None, tape):
         raise SettingError(f"TAPE is {tape!r} and --tape is {filter.tape!r}: give one of them")
     filter = replace(filter, tape=filter.tape if tape is None else tape, ids=ids or None)
@@ -115,8 +116,8 @@ def _write_file(selection: Selection, format: formats.Format, output: Path, db: 
     click.echo(escape_controls(f"Wrote {calls} to {output}{kind}."), err=True)
 
 
-def _sent(selection: Selection, url: str | None) -> bool:
-    """Send the traces, if the option or the environment names a collector."""
+def _send_traces(selection: Selection, url: str | None) -> bool:
+    """Send the traces to the collector that --otlp or the environment names. False if none does."""
     from tapdeck_inspector import otel
 
     if (collector := otel.Collector.named(url)) is None:
@@ -153,7 +154,7 @@ def import_(
 ) -> None:
     """Read a tape file, HAR, mitmproxy flows or a vcrpy cassette.
 
-    The calls go on a new tape, redacted. If anything is wrong with the file, none of it does.
+    The calls are redacted and put on a new tape. If any entry is damaged, nothing is imported.
     """
     from tapdeck.prices import Prices
     from tapdeck.store.database import transaction
@@ -178,10 +179,12 @@ def import_(
     else:
         click.echo(escape_controls(f"Imported {tape_summary(made)}"))
     if capture.skipped:
-        click.echo(f"Left out {capture.skipped:,} of its entries: not plain HTTP calls.", err=True)
-    if capture.unasked:
-        calls = plural(capture.unasked, "model call")
-        click.echo(f"The file has no request body for {calls}, so no prompt to replay.", err=True)
+        click.echo(
+            f"Left out {capture.skipped:,} of its entries, which are not HTTP calls.", err=True
+        )
+    if capture.without_body:
+        calls = plural(capture.without_body, "model call")
+        click.echo(f"The file has no request body for {calls}, which cannot be replayed.", err=True)
 
 
 def _tape_name(given: str | None, own: str) -> str:
@@ -194,7 +197,7 @@ def _tape_name(given: str | None, own: str) -> str:
 
 
 def _with_progress(items: Iterable[T], count: int) -> Iterable[T]:
-    if count < _WORTH_A_BAR or not sys.stderr.isatty():
+    if count < _MIN_CALLS_FOR_PROGRESS_BAR or not sys.stderr.isatty():
         return items
     from rich.progress import track
 

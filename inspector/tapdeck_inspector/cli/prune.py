@@ -19,7 +19,7 @@ from tapdeck_inspector.filters import read_filter
 @click.option("--older-than", metavar="AGE", help="The same as --until: 30d, 12h.")
 @click.option("--all", "everything", is_flag=True, help="Every call.")
 @click.option("--dry-run", is_flag=True, help="Only count the calls.")
-@click.option("-y", "--yes", is_flag=True, help="Do not ask first, as it does in a terminal.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
 @json_option
 @db_option
 def prune(
@@ -31,7 +31,7 @@ def prune(
     as_json: bool,
     db: Path,
 ) -> None:
-    """Delete calls, and the content that no other call shares."""
+    """Delete calls, and any stored content that only they use."""
     if older_than:
         filter = replace(filter, until=read_filter({"until": older_than}).until)
     if filter == Filter() and not everything:

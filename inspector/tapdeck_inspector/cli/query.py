@@ -1,4 +1,4 @@
-"""The commands that look into the store."""
+"""The commands that list, show and search recorded calls."""
 
 import sys
 import time
@@ -33,10 +33,10 @@ from tapdeck_inspector.views.printer import paint
 from tapdeck_inspector.views.transcript import TranscriptView
 
 _EMPTY = """Nothing is recorded yet in {}
-Any of these would change that:
+To record something, run one of these:
   tapdeck demo                   a tour that needs no key
   tapdeck run -- YOUR_COMMAND    record one run of an agent
-  tapdeck serve                  record whatever is pointed at it"""
+  tapdeck serve                  start a proxy, and record any client that uses it"""
 _POLL_SECONDS = 0.1
 
 _file_option = click.option(
@@ -69,12 +69,12 @@ def _call_id(store: Store, text: str) -> int:
     return int(CALL_ID(text))
 
 
-def _say_none(store: Store, db: Path, what: str) -> None:
+def _report_no_results(store: Store, db: Path, what: str) -> None:
     click.echo(f"No {what}." if store.tapes(1, all=True) else _EMPTY.format(db))
 
 
 @click.command()
-@click.option("--all", "everything", is_flag=True, help="Include the tapes of drills' cells.")
+@click.option("--all", "everything", is_flag=True, help="Include the tapes that drills made.")
 @limit_option(30, "tapes")
 @json_option
 @db_option
@@ -87,7 +87,7 @@ def tapes(everything: bool, limit: int, as_json: bool, db: Path) -> None:
         elif found:
             show_tapes(console(), found)
         else:
-            _say_none(store, db, "tapes of your own; --all lists the others")
+            _report_no_results(store, db, "tapes but those that drills made; --all lists them")
 
 
 @click.command()
@@ -108,13 +108,13 @@ def calls(filter: Filter, limit: int, full: bool, as_json: bool, db: Path) -> No
             if len(found) == limit and store.calls(replace(filter, before=found[0].id), 1):
                 click.echo(f"These are the latest {limit}; --limit 0 lists all.", err=True)
         else:
-            _say_none(store, db, "calls match")
+            _report_no_results(store, db, "calls match")
 
 
 @click.command()
 @click.argument("which", metavar="ID")
 @click.option("--headers", is_flag=True, help="Show the headers too.")
-@click.option("--full", is_flag=True, help="Fold nothing away.")
+@click.option("--full", is_flag=True, help="Show long messages and histories in full.")
 @click.option(
     "--raw",
     type=click.Choice(["request", "response", "original"]),
@@ -144,7 +144,7 @@ def show(
             body = (
                 recording.request.body if raw == "request" else response.body if response else b""
             )
-            # A file or a pipe gets the bytes. A terminal would obey some of them.
+            # A pipe gets the exact bytes, but a terminal would act on control characters.
             click.echo(
                 escape_controls(body.decode(errors="replace")) if sys.stdout.isatty() else body,
                 nl=False,
@@ -201,7 +201,7 @@ def tail(filter: Filter, limit: int, as_json: bool, db: Path) -> None:
 def search(text: tuple[str, ...], filter: Filter, limit: int, as_json: bool, db: Path) -> None:
     """Find the messages that have all these words.
 
-    Put "a phrase" in double quotes, and end a word with * to match its beginning.
+    Put "a phrase" in double quotes, and end a word with * to match it as a prefix.
     """
     query = " ".join(text)
     with open_calls(db, filter) as (store, filter):
@@ -209,7 +209,7 @@ def search(text: tuple[str, ...], filter: Filter, limit: int, as_json: bool, db:
         if as_json:
             emit_json(hits)
         elif not hits:
-            _say_none(store, db, "message has all of those words")
+            _report_no_results(store, db, "message has all of those words")
         else:
             columns = [
                 TableColumn("call", "right"),

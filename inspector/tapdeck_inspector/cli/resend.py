@@ -72,12 +72,14 @@ def resend(
     base = None if upstream is None else Upstream.parse(upstream)
     changes = Changes(model and model.strip(), tuple(map(FieldChange.parse, settings)), base)
     name = check_name(fresh_name() if tape is None else tape)
-    plans, olds = _plans(db, source.strip(), Planner(changes, os.environ, key_env))
+    plans, recorded = _plans(db, source.strip(), Planner(changes, os.environ, key_env))
     if key_env and len({plan.origin for plan in plans}) > 1:
-        raise SettingError("these calls go to several hosts, and --key-env is one key for all")
+        raise SettingError(
+            "--key-env would send one key to several hosts. Resend one call at a time."
+        )
     _announce(plans)
     label = Label(name, {"resend": source})
-    pairs = asyncio.run(_send(plans, olds, db, label, quiet=as_json))
+    pairs = asyncio.run(_send(plans, recorded, db, label, quiet=as_json))
     if as_json:
         emit_json([_as_json(old, new) for old, new in pairs])
     else:
@@ -116,6 +118,7 @@ def _worth_sending(turns: list[Turn]) -> list[Turn]:
 
 
 def _announce(plans: list["Plan"]) -> None:
+    """Print where the calls are about to go, and with which key."""
     groups: Counter[str] = Counter()
     for plan in plans:
         key = f" with the key in {plan.variable}" if plan.variable else ""
@@ -125,11 +128,11 @@ def _announce(plans: list["Plan"]) -> None:
     for where, count in groups.items():
         click.echo(escape_controls(f"Sending {plural(count, 'call')} to {where}."), err=True)
     if any(PLACEHOLDER.encode() in plan.request.body for plan in plans):
-        click.echo(f"Text that was redacted when it was recorded goes as {PLACEHOLDER}.", err=True)
+        click.echo(f"Text that was redacted in the recording is sent as {PLACEHOLDER}.", err=True)
 
 
 async def _send(
-    plans: list["Plan"], olds: list[Turn], db: Path, label: Label, *, quiet: bool
+    plans: list["Plan"], recorded: list[Turn], db: Path, label: Label, *, quiet: bool
 ) -> list[tuple[Turn, Turn]]:
     from tapdeck_inspector.resend.sending import send
 
@@ -137,11 +140,11 @@ async def _send(
     async with aclosing(send((plan.request for plan in plans), db, label)) as calls:
         async for call in calls:
             with Store.open(db) as store:
-                pairs.append((olds[len(pairs)], store.turn(call.id)))
+                pairs.append((recorded[len(pairs)], store.turn(call.id)))
             if not quiet:
                 view.show_pair(console(), *pairs[-1])
-            hopeless = call.status == 401 or call.outcome is Outcome.UNREACHABLE
-            if hopeless and (left := len(plans) - len(pairs)):
+            rest_would_fail = call.status == 401 or call.outcome is Outcome.UNREACHABLE
+            if rest_would_fail and (left := len(plans) - len(pairs)):
                 click.echo(f"Stopped, with {plural(left, 'call')} not sent.", err=True)
                 break
     return pairs

@@ -1,4 +1,4 @@
-"""`tapdeck ui`: the web page on a store alone."""
+"""`tapdeck ui`: serves the web page for a store, without a proxy."""
 
 import tempfile
 from contextlib import ExitStack
@@ -28,9 +28,7 @@ from tapdeck_inspector.cli.common import db_option
     multiple=True,
     help="Answer to this host name too. Repeatable.",
 )
-@click.option(
-    "--token", envvar="TAPDECK_TOKEN", help="What the page asks for before it shows data."
-)
+@click.option("--token", envvar="TAPDECK_TOKEN", help="Require this token before showing any data.")
 @db_option
 def ui(
     tape: str | None,

@@ -22,7 +22,7 @@ TOOLS = {
     "get_order": ("Look up an order.", {"item": "teapot", "status": "shipped"}),
     "track_parcel": ("Track a parcel.", {"city": "Leeds", "arrives": "Friday"}),
 }
-"""What each is for, and what it finds."""
+"""Each tool's description, and the result that it always returns."""
 PARAMETERS = {
     "type": "object",
     "properties": {"order_id": {"type": "string"}},

@@ -1,4 +1,4 @@
-"""The stops of the tour. What is printed after each `$` is run, and its output is left as it is."""
+"""The steps of the tour. Each command that it prints is really run, and its output is unedited."""
 
 import os
 import shlex
@@ -18,17 +18,17 @@ from tapdeck.text import escape_controls
 
 AGENT = Path(__file__).with_name("shop_agent.py")
 _PAUSE = 0.6
-"""Seconds before each stop, in a terminal, so that the eye can follow."""
-_MEASURE = 80
+"""Seconds to pause before each step in a terminal, so that the reader can keep up."""
+_LINE_WIDTH = 80
 _NOT_INHERITED = ("_BASE_URL", "_API_BASE", "_ENDPOINT", "OLLAMA_HOST", "TAPDECK_PRICES")
-"""Endings of the names of variables that are meant for the user's own agents."""
+"""Variables whose names end like this configure the user's own agents, so the demo drops them."""
 
 
 class TourStop(Struct, frozen=True):
     title: str
     caption: str
     commands: dict[str, int]
-    """Each with the status that it exits with. `{demo}` begins a tape's name."""
+    """Each command, with its expected exit status. `{demo}` is the prefix of the tapes' names."""
 
 
 STOPS = (
@@ -44,7 +44,7 @@ STOPS = (
     ),
     TourStop(
         "Break",
-        "The same again, but the connection is cut in the middle of the answer.",
+        "The agent runs again, but the connection is cut in the middle of an answer.",
         {
             "run --upstream mock --tape {demo}-drop --fault drop:call=3 -- {agent}": 1,
             "diagnose {demo}-drop": 0,
@@ -52,7 +52,7 @@ STOPS = (
     ),
     TourStop(
         "Replay",
-        "The first run once more. No model is asked: the tape answers.",
+        "The first run is repeated. The tape answers, so no model is called.",
         {"run --replay {demo}-shop --tape {demo}-replay -- {agent}": 0},
     ),
     TourStop(
@@ -72,14 +72,14 @@ _NEXT = {
 
 
 def tour(console: Console, db: Path) -> str:
-    """Returns the name of the first tape."""
+    """Run the tour, and return the name of the first tape that it records."""
     demo, python = _unused_prefix(db), Path(sys.executable)
     variables = {
         name: value for name, value in os.environ.items() if not name.endswith(_NOT_INHERITED)
     }
     variables["TAPDECK_DB"] = str(db.absolute())
     variables["PATH"] = os.pathsep.join([str(python.parent), *os.get_exec_path()])
-    variables["COLUMNS"] = str(console.width if console.is_terminal else _MEASURE)
+    variables["COLUMNS"] = str(console.width if console.is_terminal else _LINE_WIDTH)
     console.print(Text("A tour of tapdeck. It needs no key and no network.", "bold"))
     for number, stop in enumerate(STOPS, 1):
         time.sleep(_PAUSE if console.is_terminal else 0)
@@ -102,24 +102,24 @@ def tour(console: Console, db: Path) -> str:
 
 
 def _unused_prefix(db: Path) -> str:
-    """`demo`, then `demo2`: a tape that is there already is neither added to nor deleted."""
+    """Return `demo`, or `demo2` and so on if that is taken, so that no existing tape is touched."""
     with Store.open(db, write=True) as store:
         taken = {tape.name.partition("-")[0] for tape in store.tapes(all=True)}
     return next(name for n in count(1) if (name := f"demo{n if n > 1 else ''}") not in taken)
 
 
 def _heading(console: Console, title: str) -> None:
-    rule = "─" * (min(console.width, _MEASURE) - len(title) - 4)
+    rule = "─" * (min(console.width, _LINE_WIDTH) - len(title) - 4)
     console.print()
     console.print(Text.assemble(("── ", "dim"), (title, "bold"), (f" {rule}", "dim")))
 
 
 def _as_typed(line: str) -> str:
-    """With a backslash before an option wherever the line would be too long."""
+    """Return the command as a user would type it, wrapped with backslashes between options."""
     command, *options = line.split(" --")
     lines = [f"$ tapdeck {command}"]
     for option in options:
-        if len(f"{lines[-1]} --{option} \\") > _MEASURE:
+        if len(f"{lines[-1]} --{option} \\") > _LINE_WIDTH:
             lines[-1] += " \\"
             lines.append("   ")
         lines[-1] += f" --{option}"

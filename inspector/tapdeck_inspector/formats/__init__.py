@@ -1,4 +1,8 @@
-"""The table of formats. Each is a module of its name here, with a `write`, a `read` or both."""
+"""The table of import and export formats.
+
+Each format is a module of the same name in this package, with a `read` function, a `write` function
+or both. It is imported on first use, because some formats need slow or optional libraries.
+"""
 
 import re
 from collections.abc import Iterator
@@ -10,16 +14,16 @@ from msgspec import Struct
 from tapdeck.errors import SettingError, TapdeckError
 from tapdeck_inspector.formats.base import Capture, Selection
 
-_HEAD = 4096
+_SIGNATURE_BYTES = 4096
 
 
 class Format(Struct, frozen=True):
     name: str
     title: str
-    """What a file of it is called in a sentence."""
+    """The format's name as it appears in messages."""
     extensions: tuple[str, ...]
     signature: bytes | None = None
-    """A pattern that is found near the start of its files. A format without one cannot be read."""
+    """A pattern that matches near the start of such a file. None if the format cannot be read."""
     writable: bool = True
     binary: bool = False
 
@@ -47,7 +51,7 @@ WRITABLE = {format.name: format for format in _ALL if format.writable}
 
 
 def to_write(path: Path | None) -> Format:
-    """The format that the extension names, or else a tape file."""
+    """Return the format that the file's extension names. The default is a tape file."""
     format = _by_extension(READABLE | WRITABLE, path) or WRITABLE["tape"]
     if not format.writable:
         raise SettingError(
@@ -58,12 +62,15 @@ def to_write(path: Path | None) -> Format:
 
 
 def to_read(path: Path) -> Format:
-    """The format that the extension names. Flow files often have none, and `.json` could be two."""
+    """Return the format that the file's extension names, or else the one that its content matches.
+
+    Flow files often have no extension, and a `.json` file may be HAR or a cassette.
+    """
     if format := _by_extension(READABLE, path):
         return format
     try:
         with path.open("rb") as file:
-            head = file.read(_HEAD) if file.seekable() else b""
+            head = file.read(_SIGNATURE_BYTES) if file.seekable() else b""
     except OSError as error:
         raise TapdeckError(f"cannot read {path}: {error.strerror}") from None
     for format in READABLE.values():

@@ -1,4 +1,4 @@
-"""What a format's `read` gives, and what its `write` is given."""
+"""The value that a format's `read` returns, and the one that its `write` takes."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -11,7 +11,7 @@ from tapdeck.store import Filter, Store
 
 
 class Capture(Struct, frozen=True):
-    """The calls in a file, already checked."""
+    """The calls that were read from a file. They have already been validated."""
 
     name: str
     count: int
@@ -19,9 +19,9 @@ class Capture(Struct, frozen=True):
     about: dict[str, Any] = {}
     marks: Iterable[Mark] = ()
     skipped: int = 0
-    """Entries that are not HTTP calls."""
-    unasked: int = 0
-    """Calls to a model whose request's body was not saved."""
+    """The number of entries that were left out because they are not HTTP calls."""
+    without_body: int = 0
+    """The number of model calls whose request body the file does not have."""
 
 
 class Selection(Struct, frozen=True):
@@ -30,7 +30,7 @@ class Selection(Struct, frozen=True):
     store: Store
     calls: list[Call]
     content: bool = False
-    """Whether traces carry the messages. Every other format always does."""
+    """Whether OpenTelemetry traces include the messages. The other formats always do."""
 
     def recordings(self) -> Iterator[Recording]:
         return self.store.recordings(self._filter())
@@ -39,6 +39,7 @@ class Selection(Struct, frozen=True):
         return self.store.turns(self._filter())
 
     def tape(self) -> Tape:
+        """Return the tape that the calls are on, or raise an error if there are several."""
         if (count := len({call.tape for call in self.calls})) > 1:
             raise SettingError(
                 f"this format holds one tape, and the calls are on {count}: name one"

@@ -1,4 +1,5 @@
-"""A row for each call, in which no cell is a formula."""
+"""Writes a CSV row for each call. Cells are escaped so that no spreadsheet runs one as a
+formula."""
 
 import csv
 import io

@@ -1,4 +1,4 @@
-"""A call as a curl command for a POSIX shell, with the key as a variable."""
+"""Writes one call as a curl command."""
 
 from collections.abc import Iterator
 

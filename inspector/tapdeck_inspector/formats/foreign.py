@@ -1,4 +1,8 @@
-"""What other tools keep of a call, and how that becomes a recording that shows and replays."""
+"""Converts calls that other tools captured into recordings, which can be shown and replayed.
+
+The readers of HAR files, flows and cassettes each produce `ForeignCall` values. `capture` validates
+them, decompresses their bodies and works out how each call ended.
+"""
 
 import re
 from collections.abc import Iterable
@@ -21,24 +25,25 @@ from tapdeck.wire.redaction import PLACEHOLDER, Redactor
 from tapdeck_inspector.formats.base import Capture
 
 CALL_LIMIT = 100_000
-_LATEST = 2**36
+_MAX_SECONDS = 2**36
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _OTHER_SCHEME = re.compile(r"\s*+(?!https?:)[a-z][a-z\d+.-]*:", re.IGNORECASE)
 _CONTROL = re.compile(f"[{CONTROLS}]+")
 _PASSWORD = re.compile(rb'(pass(?:w(?:or)?d|phrase)"\s*:\s*")(?:[^"\\]++|\\.)++', re.IGNORECASE)
-_CAUSES = {
+_ERROR_PATTERNS = {
     Ending.CLIENT_LEFT: r"client.(disconnected|left|closed)|ERR_ABORTED|BINDING_ABORTED|cancell?ed",
     Ending.RESET: r"reset",
     Ending.UNREACHABLE: r"refused|resolve|not known|connect call failed|unreachable|cert",
     Ending.INTERRUPTED: r"interrupted|proxy was stopped",
 }
-"""How browsers, mitmproxy and `cause` word each bad ending. Any other is a closed connection."""
+"""How browsers, mitmproxy and `connection_error` describe each bad ending. Any other error is taken
+for a closed connection."""
 _BROKEN = (Ending.RESET, Ending.CLOSED, Ending.CLIENT_LEFT, Ending.INTERRUPTED)
 _NO_BODY = "the tool that captured this call did not save the response's body"
 
 
 class ForeignMessage(Struct, frozen=True):
-    """A request's or a response's headers and body. The body may or may not be compressed still."""
+    """The headers and body of a request or a response. The body may still be compressed."""
 
     headers: Iterable[tuple[str, str]]
     body: bytes | None
@@ -46,7 +51,7 @@ class ForeignMessage(Struct, frozen=True):
 
 
 class ForeignCall(Struct, frozen=True):
-    """One call as a file has it. Times are in seconds."""
+    """One call as another tool saved it. Times are in seconds."""
 
     started_at: float
     method: str
@@ -56,13 +61,16 @@ class ForeignCall(Struct, frozen=True):
     status: int = 0
     reason: str = ""
     wait: float = 0
-    """From the start until the response's headers."""
+    """The time from the start of the call to the response's headers."""
     duration: float | None = None
     error: str | None = None
 
 
 def capture(path: Path, entries: Iterable[ForeignCall | None]) -> Capture:
-    """None stands for an entry that is no HTTP call. Making an entry may raise `ValueError`."""
+    """Convert a file's entries, in which None stands for one that is not an HTTP call.
+
+    If `entries` raises `ValueError`, the error that the user sees names the entry.
+    """
     reader, recordings, done = _RecordingBuilder(), [], 0
     try:
         for entry in entries:
@@ -75,19 +83,21 @@ def capture(path: Path, entries: Iterable[ForeignCall | None]) -> Capture:
         raise TapdeckError(f"{path}, entry {done + 1}: {error}") from None
     recordings.sort(key=lambda recording: recording.started_at)
     requests = (recording.request for recording in recordings)
-    unasked = sum(r.method == "POST" and not r.body and _asks_a_model(r) for r in requests)
+    without_body = sum(r.method == "POST" and not r.body and _is_model_call(r) for r in requests)
     count = len(recordings)
-    return Capture(path.stem.strip(), count, recordings, skipped=done - count, unasked=unasked)
+    return Capture(
+        path.stem.strip(), count, recordings, skipped=done - count, without_body=without_body
+    )
 
 
-def cause(recording: Recording) -> str | None:
-    """Why the connection broke, for the error field of another tool's format."""
+def connection_error(recording: Recording) -> str | None:
+    """Return why the connection broke, for the error field of an export. None if it did not."""
     ending = recording.ending or Ending.INTERRUPTED
     return recording.error or ending.replace("_", " ") if ending in _BROKEN else None
 
 
-def remarks(recording: Recording) -> str:
-    """What another tool's format has no field for, and its reader must not be left to assume."""
+def export_comment(recording: Recording) -> str:
+    """Return a comment for an export, which says if the call was mocked, replayed or faulted."""
     source = describe(recording.source)
     notes = [f"tapdeck injected {injection.rule}" for injection in recording.injections]
     if source.synthetic:
@@ -101,14 +111,14 @@ def _is_call(entry: ForeignCall) -> bool:
     return not _OTHER_SCHEME.match(entry.url) and entry.method != "CONNECT" and entry.status != 101
 
 
-def _asks_a_model(request: Request) -> bool:
+def _is_model_call(request: Request) -> bool:
     return detect(request.method, request.path, request.body) is not None
 
 
-def _signed_out(request: Request) -> Request:
-    """A capture often has the sign-in that came before the model calls."""
+def _without_passwords(request: Request) -> Request:
+    """Redact the passwords in a request. A browser's capture often includes the user's sign-in."""
     body = request.body
-    if _asks_a_model(request):
+    if _is_model_call(request):
         return request
     if "x-www-form-urlencoded" in (header(request.headers, "content-type") or "").lower():
         body = Redactor((), ()).url("?" + body.decode(errors="replace"))[1:].encode()
@@ -117,25 +127,27 @@ def _signed_out(request: Request) -> Request:
 
 class _RecordingBuilder:
     def __init__(self) -> None:
-        self._room, self._values = BODY_LIMIT, 0
+        self._bytes_left, self._values = BODY_LIMIT, 0
 
     def recording(self, entry: ForeignCall) -> Recording:
-        if not all(0 <= t < _LATEST for t in (entry.started_at, entry.wait, entry.duration or 0)):
+        if not all(
+            0 <= t < _MAX_SECONDS for t in (entry.started_at, entry.wait, entry.duration or 0)
+        ):
             raise ValueError("one of its times is out of range")
         request, error = self._request(entry), entry.error and _text(entry.error)
         response = self._response(entry, entry.response) if entry.response else None
         self._values += 3 * (len(request.headers) + len(response.headers if response else ()))
         check_count(self._values, "the file")
         check_bodies(request, response)
-        request = _signed_out(request)
+        request = _without_passwords(request)
         unsaved = entry.response is not None and entry.response.body is None and entry.status == 200
         ending = Ending.COMPLETE
         if error or response is None:
             error = error or "the capture has no response"
-            found = (end for end, words in _CAUSES.items() if re.search(words, error, re.I))
+            found = (end for end, words in _ERROR_PATTERNS.items() if re.search(words, error, re.I))
             ending = next(found, Ending.CLOSED)
-        elif unsaved and _asks_a_model(request):
-            # It must not pass for an empty answer, which would be blamed on the provider.
+        elif unsaved and _is_model_call(request):
+            # Otherwise it would look like an empty answer, and the provider would be blamed.
             ending, error = Ending.INTERRUPTED, _NO_BODY
         duration_us = None if entry.duration is None else round(entry.duration * 1e6)
         return Recording(
@@ -148,11 +160,11 @@ class _RecordingBuilder:
             raise ValueError(f"{method[:20]!r} is not an HTTP method")
         try:
             parts = urlsplit(re.sub(r"(?<=://)[^/?]*@", "", url, count=1))
-        except ValueError:  # whose message quotes the URL, which may hold a key
+        except ValueError:  # its message quotes the URL, which may hold a key
             raise ValueError("its URL is not valid") from None
         headers = _headers(entry.request.headers)
         body, _ = self._body(headers, entry.request.body or b"")
-        # Where the base URL was scrubbed, the path begins with what stands for it: `<HOST>/v1`.
+        # If the base URL was scrubbed, the path starts with a placeholder, as in `<HOST>/v1`.
         target = "/" + parts.path.partition("/")[2] + (f"?{parts.query}" if parts.query else "")
         return Request(method, target, url, headers, body)
 
@@ -162,27 +174,29 @@ class _RecordingBuilder:
         headers = end_to_end(_headers(part.headers))
         body, opaque = self._body(headers, part.body or b"")
         if opaque and entry.status >= 400:
-            body = b""  # it cannot be checked for an echoed key
+            body = b""  # an error may quote the key, and this body cannot be redacted
         wait_us = round(entry.wait * 1e6)
         timing = ((max(wait_us, round((entry.duration or 0) * 1e6)), len(body)),) if body else ()
         return Response(entry.status, _text(entry.reason), headers, body, wait_us, timing, opaque)
 
     def _body(self, headers: Headers, data: bytes) -> tuple[bytes, bool]:
-        """The body decompressed, and whether it would not be.
+        """Return the body, decompressed, and whether it is opaque: compressed in a way that failed.
 
-        Tools keep `Content-Encoding` whether or not they undid it, some of them by client library.
+        Some tools decompress a body but keep its `Content-Encoding`, so the header proves nothing.
         """
         encoding, opaque = header(headers, "content-encoding"), False
         try:
             if data and codings(encoding):
-                plain = _decompressed(data, encoding, self._room)
+                plain = _decompressed(data, encoding, self._bytes_left)
                 opaque, data = not plain and not _is_text(data), plain or data
-            if len(data) > self._room:
+            if len(data) > self._bytes_left:
                 raise TooLarge
         except TooLarge:
             limit = f"{BODY_LIMIT // 2**20} MB"
-            raise TooLarge(f"the bodies, decompressed, pass the limit of {limit} a file") from None
-        self._room -= len(data)
+            raise TooLarge(
+                f"the file's decompressed bodies are over the limit of {limit}"
+            ) from None
+        self._bytes_left -= len(data)
         return data, opaque
 
 
@@ -198,10 +212,10 @@ def _is_text(data: bytes) -> bool:
 
 
 def _text(text: str) -> str:
-    """One line that can be stored, and sent in a header."""
+    """Return the text as one line of valid UTF-8, which can be stored and sent in a header."""
     return _CONTROL.sub(" ", text).strip().encode(errors="replace").decode()
 
 
 def _headers(pairs: Iterable[tuple[str, str]]) -> Headers:
-    """Less HTTP/2's `:path` and the like, which are not headers."""
+    """Return clean headers, without HTTP/2's pseudo-headers such as `:path`."""
     return tuple((name, _text(value)) for name, value in pairs if _TOKEN.fullmatch(name))

@@ -1,4 +1,4 @@
-"""HAR 1.2, as browsers, mitmproxy and Polly.JS write it."""
+"""Reads and writes HAR 1.2, allowing for the quirks of browsers, mitmproxy and Polly.JS."""
 
 import base64
 import json
@@ -18,8 +18,14 @@ from tapdeck.limits import check_json
 from tapdeck.records import Recording
 from tapdeck.wire.http import Headers, Response, header
 from tapdeck_inspector.formats.base import Capture, Selection
-from tapdeck_inspector.formats.foreign import ForeignCall, ForeignMessage, capture, cause, remarks
-from tapdeck_inspector.outgoing import as_bound, web_url
+from tapdeck_inspector.formats.foreign import (
+    ForeignCall,
+    ForeignMessage,
+    capture,
+    connection_error,
+    export_comment,
+)
+from tapdeck_inspector.outgoing import upstream_headers, web_url
 
 _NULL = Raw(b"null")
 _FROM_WINDOWS_1252 = {
@@ -98,8 +104,8 @@ def _read_entry(entry: _HarEntry, creator: str) -> ForeignCall:
     content = answered.content or _HarContent()
     sizes = asked.body_size, (content.size or 0) + (content.compression or 0)
     asked_size, answered_size = sizes if creator.startswith("mitmproxy") else (None, None)
-    response = _read_part(answered.headers, content, answered_size)
-    response = response if creator == "tapdeck" else _unscrambled(response)
+    response = _read_message(answered.headers, content, answered_size)
+    response = response if creator == "tapdeck" else _repair_charset(response)
     started = datetime.fromisoformat(entry.started_date_time.strip().upper())
     duration = None if entry.time is None or entry.time < 0 else entry.time / 1000
     receive = max(entry.timings.receive or 0, 0) / 1000 if entry.timings else 0
@@ -107,7 +113,7 @@ def _read_entry(entry: _HarEntry, creator: str) -> ForeignCall:
         started.replace(tzinfo=started.tzinfo or UTC).timestamp(),
         asked.method,
         asked.url,
-        _read_part(asked.headers, asked.post_data or _HarContent(), asked_size),
+        _read_message(asked.headers, asked.post_data or _HarContent(), asked_size),
         response if answered.status > 0 else None,
         answered.status,
         answered.status_text or "",
@@ -117,17 +123,17 @@ def _read_entry(entry: _HarEntry, creator: str) -> ForeignCall:
     )
 
 
-def _read_part(
+def _read_message(
     headers: list[_HarHeader], content: _HarContent, size: float | None
 ) -> ForeignMessage:
-    """`size` is the true number of bytes, where the text may have been decoded wrongly."""
+    """Read a message. `size` is its length in bytes, if the text may have been wrongly decoded."""
     pairs = [(each.name, _string(each.value) or "") for each in headers]
     if (text := _string(content.text)) is None:
         return ForeignMessage(pairs, None)
     if (content.encoding or content.own_encoding or "").lower() == "base64":
-        # Polly.JS keeps a JSON array of chunks. Its brackets and quotes are not base64, and go.
+        # Polly.JS saves a JSON array of chunks. The decoder skips its brackets and quotes.
         return ForeignMessage(pairs, b"".join(map(base64.b64decode, text.split(","))))
-    # mitmproxy reads an event stream that declares no charset as Latin-1, a character a byte.
+    # mitmproxy decodes an event stream that names no charset as Latin-1.
     encoding = "latin-1" if len(text) == size and max(text, default="") < "\u0100" else "utf-8"
     try:
         return ForeignMessage(pairs, text.encode(encoding, "surrogateescape"))
@@ -135,20 +141,20 @@ def _read_part(
         return ForeignMessage(pairs, text.encode(errors="replace"))
 
 
-def _unscrambled(part: ForeignMessage) -> ForeignMessage:
-    """Chromium reads an event stream that declares no charset as Windows-1252. It is UTF-8."""
+def _repair_charset(part: ForeignMessage) -> ForeignMessage:
+    """Repair an event stream that Chromium decoded as Windows-1252 because it named no charset."""
     kind = header(tuple(part.headers), "content-type") or ""
     if kind.strip().lower() != "text/event-stream" or not part.body or part.body.isascii():
         return part
     try:
         text = part.body.decode().translate(_FROM_WINDOWS_1252).encode("latin-1").decode()
-    except UnicodeError:  # so it had been read rightly
+    except UnicodeError:  # it was decoded correctly after all
         return part
     return ForeignMessage(part.headers, text.encode())
 
 
 def _string(raw: Raw) -> str | None:
-    """Read by `json`, which takes the half surrogates that stand for stray bytes."""
+    """Decode a JSON string. Unlike msgspec, `json` accepts the lone surrogates of stray bytes."""
     if (data := bytes(raw)).startswith((b"[", b"{")):
         raise ValueError("a body's `text` and a header's `value` must be strings")
     return None if (value := json.loads(data)) is None else str(value)
@@ -176,7 +182,7 @@ def _entry(recording: Recording) -> dict[str, Any]:
             "method": request.method,
             "url": url,
             "queryString": _pairs(tuple(parse_qsl(urlsplit(url).query, keep_blank_values=True))),
-            **_message(as_bound(request), request.body),
+            **_message(upstream_headers(request), request.body),
             **(posted if request.body else {}),
         },
         "response": {
@@ -185,11 +191,11 @@ def _entry(recording: Recording) -> dict[str, Any]:
             "redirectURL": header(response.headers, "location") or "",
             **_message(response.headers, response.body),
             "content": {"size": len(response.body), **content},
-            **({"_error": error} if (error := cause(recording)) else {}),
+            **({"_error": error} if (error := connection_error(recording)) else {}),
         },
         "cache": {},
         "timings": {"send": 0, "wait": wait, "receive": round(total - wait, 3)},
-        "comment": remarks(recording),
+        "comment": export_comment(recording),
     }
 
 

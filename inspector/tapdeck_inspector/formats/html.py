@@ -1,4 +1,4 @@
-"""The web page, with one tape inside it, as a single file."""
+"""Writes one tape as a self-contained web page."""
 
 from collections.abc import Iterator
 

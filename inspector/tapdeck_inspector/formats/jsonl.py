@@ -1,4 +1,4 @@
-"""A line for each call, with the JSON that `tapdeck show --json` prints."""
+"""Writes a line for each call, with the JSON that `tapdeck show --json` prints."""
 
 from collections.abc import Iterator
 

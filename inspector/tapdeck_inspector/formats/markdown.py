@@ -1,4 +1,7 @@
-"""A transcript of each conversation. Captured text is always inside code, so it renders as text."""
+"""Writes a Markdown transcript of each conversation.
+
+Captured text always goes inside code spans or blocks, so that no link, image or HTML in it renders.
+"""
 
 import re
 from collections.abc import Iterator
@@ -27,7 +30,7 @@ def _blocks(selection: Selection) -> Iterator[str]:
         yield from _conversation(conversation)
     if others := [call for call in selection.calls if call.conversation is None]:
         yield "## Other calls"
-        yield "\n".join(f"- Call {call.id}: {_facts(call)}" for call in others)
+        yield "\n".join(f"- Call {call.id}: {_call_summary(call)}" for call in others)
 
 
 def _conversation(conversation: Conversation) -> Iterator[str]:
@@ -44,7 +47,7 @@ def _conversation(conversation: Conversation) -> Iterator[str]:
             yield from ("### System", _fenced(instructions))
         for message in turn.new:
             yield _heading(message, message.tool_name or tools.get(message.tool_call_id, ""))
-            yield from _said(message)
+            yield from _message_blocks(message)
         yield from _answer(turn)
 
 
@@ -58,14 +61,14 @@ def _answer(turn: ThreadedTurn) -> Iterator[str]:
     call, reply = turn.call, turn.turn.reply
     attempt = f", attempt {turn.attempt}" if turn.attempt > 1 else ""
     yield f"### Assistant (call {call.id}{attempt})"
-    yield _facts(call)
-    yield from _said(reply.message)
+    yield _call_summary(call)
+    yield from _message_blocks(reply.message)
     for title, text in (("Refusal:", reply.refusal), ("Error:", call.error)):
         if text:
             yield from (title, _fenced(text))
 
 
-def _said(message: Message) -> Iterator[str]:
+def _message_blocks(message: Message) -> Iterator[str]:
     if message.reasoning:
         yield from (
             "<details><summary>Reasoning</summary>",
@@ -78,7 +81,7 @@ def _said(message: Message) -> Iterator[str]:
         yield from (f"Calls {_code(call.name)}:", _fenced(unescaped(call.arguments), "json"))
 
 
-def _facts(call: Call) -> str:
+def _call_summary(call: Call) -> str:
     facts = [_code(subject(call, 200)), f"{call.status or ''} {call.outcome}".strip()]
     if call.duration_ms is not None:
         facts.append(millis(call.duration_ms))
@@ -90,7 +93,7 @@ def _facts(call: Call) -> str:
 
 
 def _ticks(text: str, least: int) -> str:
-    """More backticks than the text has in a row."""
+    """Return a run of backticks that is longer than any in the text, and at least `least` long."""
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 

@@ -1,4 +1,4 @@
-"""mitmproxy's flow files, read and written by mitmproxy itself."""
+"""Reads and writes mitmproxy's flow files, using mitmproxy itself."""
 
 import io
 from collections.abc import Iterator
@@ -10,8 +10,14 @@ from tapdeck.limits import check_count, marks_in
 from tapdeck.records import Recording
 from tapdeck.wire.http import Headers, header, without
 from tapdeck_inspector.formats.base import Capture, Selection
-from tapdeck_inspector.formats.foreign import ForeignCall, ForeignMessage, capture, cause, remarks
-from tapdeck_inspector.outgoing import as_bound, web_url
+from tapdeck_inspector.formats.foreign import (
+    ForeignCall,
+    ForeignMessage,
+    capture,
+    connection_error,
+    export_comment,
+)
+from tapdeck_inspector.outgoing import upstream_headers, web_url
 
 try:
     from mitmproxy import connection, exceptions, flow, http
@@ -21,12 +27,15 @@ except ImportError as error:
         'flow files need mitmproxy. In tapdeck\'s source folder, run: pip install ".[mitm]"'
     ) from error
 
-_DAMAGE = (AssertionError, AttributeError, LookupError, RecursionError, TypeError)
-"""What mitmproxy lets out, besides its own error, on a flow that is not as it wrote it."""
+_PARSE_ERRORS = (AssertionError, AttributeError, LookupError, RecursionError, TypeError)
+"""The errors that mitmproxy raises on a damaged flow, besides its own `FlowReadException`."""
 
 
-class _Counted(io.BytesIO):
-    """mitmproxy reads one flow whole and then parses it. Each value there has a colon."""
+class _LimitedFlowFile(io.BytesIO):
+    """A file that refuses a flow with too many values before mitmproxy parses it.
+
+    mitmproxy reads each flow in one call, and every value in its format has a colon.
+    """
 
     def read(self, size: int | None = -1, /) -> bytes:
         data = super().read(size)
@@ -40,9 +49,9 @@ def read(path: Path) -> Capture:
 
 def _entries(data: bytes) -> Iterator[ForeignCall | None]:
     try:
-        for each in FlowReader(_Counted(data)).stream():
+        for each in FlowReader(_LimitedFlowFile(data)).stream():
             yield _entry(each) if isinstance(each, http.HTTPFlow) else None
-    except (exceptions.FlowReadException, *_DAMAGE) as error:
+    except (exceptions.FlowReadException, *_PARSE_ERRORS) as error:
         # Other messages are withheld, as they quote the flow with its credentials.
         newer = "update mitmproxy" in str(error)[:200]
         raise ValueError(
@@ -86,11 +95,11 @@ def _flow(recording: Recording) -> http.HTTPFlow:
     asked, answered, start = recording.request, recording.response, recording.started_at
     end = start + (recording.duration_us or 0) / 1e6
     request = http.Request.make(asked.method, web_url(asked))
-    request.headers, request.raw_content = _headers(as_bound(asked), asked.body), asked.body
+    request.headers, request.raw_content = _headers(upstream_headers(asked), asked.body), asked.body
     request.timestamp_start = request.timestamp_end = start
     client = connection.Client(peername=("127.0.0.1", 0), sockname=("", 0), timestamp_start=start)
     made = http.HTTPFlow(client, connection.Server(address=(request.host, request.port)))
-    made.request, made.comment, made.timestamp_created = request, remarks(recording), start
+    made.request, made.comment, made.timestamp_created = request, export_comment(recording), start
     if answered is not None:
         made.response = http.Response(
             b"HTTP/1.1",
@@ -102,13 +111,13 @@ def _flow(recording: Recording) -> http.HTTPFlow:
             start + answered.headers_us / 1e6,
             end,
         )
-    if error := cause(recording):
+    if error := connection_error(recording):
         made.error = flow.Error(error, end)
     return made
 
 
 def _headers(headers: Headers, body: bytes, *, opaque: bool = False) -> http.Headers:
-    """A flow holds its body as it was on the wire, so the headers must describe the stored one."""
+    """Return headers that match the stored body, which a flow takes for the bytes on the wire."""
     if not opaque:
         headers = without(headers, "content-encoding")
     if header(headers, "content-length") is not None or body:

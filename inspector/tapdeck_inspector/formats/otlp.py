@@ -1,4 +1,4 @@
-"""Traces as OTLP's JSON, a batch a line, which a collector's `otlpjsonfile` receiver reads."""
+"""Writes traces as OTLP JSON, one batch a line, for a collector's `otlpjsonfile` receiver."""
 
 import base64
 import json
@@ -13,7 +13,7 @@ _IDS = ("traceId", "spanId", "parentSpanId")
 
 
 def write(selection: Selection) -> Iterator[bytes]:
-    # These come with the extra, whose absence the imports above have by now explained.
+    # Imported late, so that a missing `otel` extra gets the clear error from the imports above.
     from google.protobuf.json_format import MessageToJson  # type: ignore[import-untyped]
     from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
@@ -23,5 +23,5 @@ def write(selection: Selection) -> Iterator[bytes]:
 
 
 def _hex_ids(fields: dict[str, Any]) -> dict[str, Any]:
-    """OTLP departs from protobuf's JSON here, which would have them in base64."""
+    """Rewrite ids in hex, as OTLP requires. Protobuf's JSON has them in base64."""
     return fields | {name: base64.b64decode(fields[name]).hex() for name in _IDS if name in fields}

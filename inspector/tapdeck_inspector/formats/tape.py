@@ -1,4 +1,4 @@
-"""tapdeck's own tape files, which alone keep everything."""
+"""Reads and writes tapdeck's own tape files, the only format that keeps everything."""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""vcrpy's cassettes, in YAML or JSON. Nothing in one is ever run."""
+"""Reads vcrpy's cassettes, in YAML or JSON. No code in a cassette is ever run."""
 
 from collections.abc import Iterator
 from email.utils import parsedate_to_datetime
@@ -60,7 +60,7 @@ def read(path: Path) -> Capture:
             check_json(text.encode(), "it", VALUE_LIMIT)
             cassette = msgspec.json.decode(text, type=_Cassette, strict=False)
         else:
-            _measure(text)
+            _check_size(text)
             cassette = msgspec.convert(yaml.load(text, _Loader), _Cassette, strict=False)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -74,10 +74,10 @@ def read(path: Path) -> Capture:
     return capture(path, _entries(cassette.interactions, path.stat().st_mtime))
 
 
-def _measure(text: str) -> None:
-    """Refuse YAML that is too deep, or too large once its aliases are spelled out.
+def _check_size(text: str) -> None:
+    """Refuse YAML that is too deep, or too large once its aliases are expanded.
 
-    It goes by events, since building the values is what would overflow the stack or the memory.
+    This counts the parser's events, because building the values could exhaust the stack or memory.
     """
     values = characters = 0
     anchors: dict[str | None, tuple[int, int]] = {}
@@ -99,13 +99,13 @@ def _measure(text: str) -> None:
             raise TooLarge(f"it is nested more than {DEPTH_LIMIT} levels deep")
         if values > VALUE_LIMIT or characters > FILE_LIMIT:
             raise TooLarge(
-                f"with its aliases spelled out, it passes the limit of {VALUE_LIMIT:,} values "
+                f"with its aliases expanded, it is over the limit of {VALUE_LIMIT:,} values "
                 f"or {FILE_LIMIT // 2**20} MB"
             )
 
 
 def _entries(interactions: list[_Interaction], saved_at: float) -> Iterator[ForeignCall]:
-    """A cassette has no times but the `Date` headers, so those are used and the order is kept."""
+    """Yield the calls in order. They are dated by their `Date` headers, a cassette's only times."""
     dates = [_date(each.response) for each in interactions]
     at = next(filter(None, dates), saved_at) - 0.001
     for each, date in zip(interactions, dates, strict=True):

@@ -1,4 +1,4 @@
-"""What a span says, in the words of the GenAI semantic conventions, v0.1.0."""
+"""Builds the attributes of spans, following v0.1.0 of the GenAI semantic conventions."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -16,7 +16,7 @@ from tapdeck_inspector.outgoing import plain_url
 from tapdeck_inspector.summaries import asks_a_model
 
 Attributes = dict[str, Any]
-"""None stands for what is not known, and is left out of the span."""
+"""An attribute whose value is None is unknown, and is left out of the span."""
 
 OPERATION = "gen_ai.operation.name"
 _STOPS = {Stop.END: "stop", Stop.TOOL_CALLS: "tool_call", Stop.FILTER: "content_filter"}
@@ -27,7 +27,7 @@ _NESTED_SETTINGS = (
     "reasoning",
     "output_config",
 )
-"""Where dialects keep settings other than at the top of the body."""
+"""The objects in a request's body that hold more settings."""
 
 
 def _integer(value: Any) -> int | None:
@@ -57,11 +57,11 @@ _SETTINGS: dict[str, tuple[Callable[[Any], Any], str]] = {
         "max_tokens max_completion_tokens max_output_tokens maxOutputTokens num_predict",
     ),
 }
-"""Each `gen_ai.request` attribute: how its value is read, and its names in the dialects."""
+"""For each `gen_ai.request` attribute, its parser and its names in the providers' APIs."""
 
 
 def of_call(turn: Turn, attempt: int) -> Attributes:
-    """Nothing here is the text of a message."""
+    """Return the attributes of a call's span. They never include the text of a message."""
     call, parts = turn.call, urlsplit(plain_url(turn.url) or "")
     relayed = parts.hostname and not describe(call.source).offline
     port = parts.port or (443 if parts.scheme == "https" else 80)
@@ -156,7 +156,7 @@ def content_of_tool(use: ToolUse) -> Attributes:
 
 
 def content_of_exchange(asked: list[Message], answered: Turn) -> Attributes:
-    """Structured values go as JSON text, which every tracing system can take."""
+    """Return the input and output messages as JSON text, which every tracing system accepts."""
     reply = answered.reply
     answer = _message(reply.message)
     if reply.refusal:

@@ -25,8 +25,8 @@ class Undelivered(TapdeckError):
     """The collector could not be reached, or would not take the spans."""
 
 
-class _Complaints(logging.Handler):
-    """The exporter says why it failed only in its log, and again for every retry."""
+class _ExporterErrors(logging.Handler):
+    """Keeps the first error that the exporter logs, which is the only place where it gives one."""
 
     first = ""
 
@@ -36,9 +36,9 @@ class _Complaints(logging.Handler):
         self.first = self.first or (system_error[1] if system_error else message)
 
 
-_complaints = _Complaints(logging.WARNING)
+_exporter_errors = _ExporterErrors(logging.WARNING)
 _exporter_log = logging.getLogger("opentelemetry.exporter")
-_exporter_log.addHandler(_complaints)
+_exporter_log.addHandler(_exporter_errors)
 _exporter_log.propagate = False
 
 
@@ -62,7 +62,7 @@ class Collector:
 
     @classmethod
     def named(cls, url: str | None) -> "Collector | None":
-        """The collector at this URL, or else the one in the environment, if any."""
+        """Return the collector at this URL, or else the one that the environment names, or None."""
         if not url and (exact := os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")):
             return cls(exact, exact=True)
         url = url or os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT")
@@ -76,19 +76,19 @@ class Collector:
 
     def send(self, spans: Iterable[ReadableSpan]) -> None:
         for batch in batches(spans):
-            _complaints.first = ""
+            _exporter_errors.first = ""
             try:
                 taken = self._exporter.export(batch) is SpanExportResult.SUCCESS
             except OSError as error:  # older exporters let a refused connection through
-                taken, _complaints.first = False, str(error)
+                taken, _exporter_errors.first = False, str(error)
             if not taken:
-                cause = excerpt(Redactor((), ()).url(_complaints.first), 300).rstrip(".")
+                cause = excerpt(Redactor((), ()).url(_exporter_errors.first), 300).rstrip(".")
                 raise Undelivered(f"{self} did not take the traces ({cause or 'no answer'})")
             self.delivered += len(batch)
 
 
 def batches(spans: Iterable[ReadableSpan]) -> Iterator[list[ReadableSpan]]:
-    """Bounded in size as well as in number, since a span may hold a whole conversation."""
+    """Group spans into batches of limited count and size. One span may hold a conversation."""
     batch: list[ReadableSpan] = []
     size = 0
     for span in spans:

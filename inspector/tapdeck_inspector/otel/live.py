@@ -1,4 +1,9 @@
-"""Sends a running proxy's calls as spans, from a thread that no call ever waits for."""
+"""Sends a running proxy's calls as spans, from a background thread that no call waits for.
+
+The writer reports each stored call. Twice a second, the thread reads the new calls from the store
+and sends their spans. A conversation's root span must cover all of its calls, so it is sent last:
+when the conversation has gone quiet, or the proxy stops.
+"""
 
 import logging
 import sqlite3
@@ -24,20 +29,20 @@ log = logging.getLogger(__name__)
 
 QUEUE_LIMIT = 10_000
 _OPEN_LIMIT = 10_000
-_AT_ONCE = 200
-_TICK = 0.5
+_BATCH_CALLS = 200
+_POLL_SECONDS = 0.5
 QUIET = 30.0
 """Seconds of silence after which a conversation counts as over, and its root span is sent."""
 _QUIET_IN_A_TOOL = 600.0
-PATIENCE = 2.0
-"""At exit, the seconds that a collector has to take each batch. It gets `_ROUNDS` such waits."""
-_ROUNDS = 5
-_LATER = "The calls are recorded; send them later with: tapdeck export TAPE --otlp URL"
+EXIT_WAIT_SECONDS = 2.0
+"""At exit, how long to wait for the collector to accept a batch, and how many times to wait."""
+_EXIT_WAITS = 5
+_EXPORT_HINT = "The calls are recorded; send them later with: tapdeck export TAPE --otlp URL"
 
 
 @dataclass
 class _OpenConversation:
-    """A conversation that may go on."""
+    """A conversation whose root span has not been sent, because more calls may follow."""
 
     over_at: float = 0
     sent: set[Step] = field(default_factory=set)
@@ -60,13 +65,13 @@ class LiveExporter:
 
     def __exit__(self, *exception: object) -> None:
         self._stopping.set()
-        for _ in range(_ROUNDS):
+        for _ in range(_EXIT_WAITS):
             delivered = self._collector.delivered
-            self._thread.join(PATIENCE)
+            self._thread.join(EXIT_WAIT_SECONDS)
             if self._collector.delivered == delivered:
                 break
         if self._thread.is_alive() or self._incomplete:
-            log.warning("not every trace reached %s. %s", self._collector, _LATER)
+            log.warning("not every trace reached %s. %s", self._collector, _EXPORT_HINT)
         self._abandoned.set()
         self._collector.close()
 
@@ -78,7 +83,7 @@ class LiveExporter:
     def _work(self) -> None:
         last = False
         while not last:
-            last = self._stopping.wait(_TICK)
+            last = self._stopping.wait(_POLL_SECONDS)
             try:
                 self._catch_up(last=last)
             except Exception as error:  # noqa: BLE001 (tracing must never stop the proxy)
@@ -91,21 +96,21 @@ class LiveExporter:
                 self._failing = True
 
     def _catch_up(self, *, last: bool) -> None:
-        if not (self._queue or self._over(last=last)):
+        if not (self._queue or self._finished_conversations(last=last)):
             return
         with Store.open(self._db) as store:
             spans = Spans(store, self._content)
             while not self._abandoned.is_set():
-                calls = [self._queue.popleft() for _ in range(min(len(self._queue), _AT_ONCE))]
-                fresh = list(self._fresh(store, spans, calls)) if calls else []
-                over = self._over(last=last and not self._queue)
+                calls = [self._queue.popleft() for _ in range(min(len(self._queue), _BATCH_CALLS))]
+                fresh = list(self._new_spans(store, spans, calls)) if calls else []
+                over = self._finished_conversations(last=last and not self._queue)
                 self._collector.send([*fresh, *self._close(store, spans, over)])
                 self._failing = False
                 if not (self._queue or (last and self._open)):
                     break
 
-    def _fresh(self, store: Store, spans: Spans, calls: list[Call]) -> Iterator[ReadableSpan]:
-        """The spans of these calls, and of the tools whose results they bring."""
+    def _new_spans(self, store: Store, spans: Spans, calls: list[Call]) -> Iterator[ReadableSpan]:
+        """Yield the spans of these calls, and of the tools whose results they carry."""
         new = {call.id for call in calls}
         for turn in thread(store.turns(Filter(ids=_with_context(store, calls)))):
             call = turn.call
@@ -121,13 +126,16 @@ class LiveExporter:
                     state.sent.add((call.id, position))
                     yield from spans.step(turn, position)
 
-    def _over(self, *, last: bool) -> list[int]:
+    def _finished_conversations(self, *, last: bool) -> list[int]:
+        """Return the ids of the next conversations to close. With `last`, any open one is due."""
         now, excess = time.monotonic(), len(self._open) - _OPEN_LIMIT
         states = enumerate(self._open.items())
-        return [id for n, (id, one) in states if last or n < excess or one.over_at < now][:_AT_ONCE]
+        return [id for n, (id, one) in states if last or n < excess or one.over_at < now][
+            :_BATCH_CALLS
+        ]
 
     def _close(self, store: Store, spans: Spans, over: list[int]) -> Iterator[ReadableSpan]:
-        """The root spans of these conversations, and the tools that never answered."""
+        """Yield the root spans of these conversations, and spans for tools that never answered."""
         if not over:
             return
         sent = {step for id in over for step in self._open.pop(id).sent}
@@ -137,7 +145,7 @@ class LiveExporter:
 
 
 def _with_context(store: Store, calls: list[Call]) -> tuple[int, ...]:
-    """The ids of these calls, of the calls that they continue, and of their earlier attempts."""
+    """Return the ids of these calls, their parents and their earlier attempts."""
     ids = {call.id for call in calls} | {call.parent for call in calls if call.parent}
     while earlier := {call.retry_of for call in calls if call.retry_of} - ids:
         ids |= earlier

@@ -1,1 +1,1 @@
-"""Sends recorded requests again: what is changed in them, where they go, and the sending."""
+"""`tapdeck resend`: changes a recorded request, picks its key and sends it again."""

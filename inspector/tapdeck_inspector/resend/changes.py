@@ -1,4 +1,4 @@
-"""What `--model`, `--set` and `--upstream` do to a request."""
+"""Applies `--model`, `--set` and `--upstream` to a request."""
 
 import re
 from typing import Any
@@ -23,7 +23,7 @@ _ENDPOINT = re.compile(
     rf"(?:{_VERSION}/(?:messages|complete|(?:models|tunedModels|projects)/.*)"
     r"|/api/(?:chat|generate|embed)|/(?:chat/completions|completions|responses|embeddings))$"
 )
-"""What an SDK adds to its base URL."""
+"""Matches the part of a path that an SDK adds to its base URL."""
 
 
 class FieldChange(Struct, frozen=True):
@@ -66,7 +66,9 @@ class FieldChange(Struct, frozen=True):
         if isinstance(holder, dict) and f"[{step}]" not in self.path:
             return step
         if not isinstance(holder, list):
-            raise SettingError(f"--set {self.path}: there is nothing to look {step!r} up in")
+            raise SettingError(
+                f"--set {self.path}: the body has no object or list to hold {step!r}"
+            )
         if not (_INDEX.fullmatch(step) and -len(holder) <= int(step) < len(holder)):
             raise SettingError(f"--set {self.path}: a list of {len(holder)} has no item {step!r}")
         return int(step)
@@ -78,7 +80,7 @@ class Changes(Struct, frozen=True):
     upstream: Upstream | None = None
 
     def apply(self, request: Request) -> Request:
-        """The body keeps its exact bytes unless something in it changes."""
+        """Return the changed request. The body keeps its exact bytes unless a field changes."""
         settings = list(self.settings)
         if self.model is not None:
             segment = quote(self.model.removeprefix("models/"), safe="@:")
@@ -93,7 +95,9 @@ class Changes(Struct, frozen=True):
                 setting.apply(body)
             request = replace(request, body=dumps(body).encode())
         return (
-            replace(request, url=_moved(request.url, self.upstream)) if self.upstream else request
+            replace(request, url=_rebase_url(request.url, self.upstream))
+            if self.upstream
+            else request
         )
 
 
@@ -106,8 +110,8 @@ def _fields(body: bytes) -> dict[str, Any]:
     raise SettingError("the request's body is not a JSON object, so it cannot be changed")
 
 
-def _moved(url: str, upstream: Upstream) -> str:
-    """The URL as a client with this base URL would have made it. A bare host keeps the path."""
+def _rebase_url(url: str, upstream: Upstream) -> str:
+    """Return the URL that an SDK would use with this base URL. A bare host keeps the whole path."""
     parts = urlsplit(url)
     path = parts.path
     if upstream.path:

@@ -1,4 +1,4 @@
-"""Decides whether a recorded request may go where it is bound for, and with which key."""
+"""Decides whether a recorded request may be sent to its URL, and with which key."""
 
 from collections.abc import Mapping
 from urllib.parse import quote, urlsplit
@@ -21,11 +21,11 @@ from tapdeck_inspector.summaries import MODEL_KINDS
 
 class Plan(Struct, frozen=True):
     request: Request
-    """With its key."""
+    """The request to send, with its key in place."""
     variable: str | None = None
-    """Where the key came from."""
+    """The environment variable that the key came from."""
     wanted: str | None = None
-    """The variable that would have been used, had it been set."""
+    """The variable that should have held the key, if it is not set."""
 
     @property
     def origin(self) -> str:
@@ -37,7 +37,7 @@ class Planner(Struct, frozen=True):
     environ: Mapping[str, str]
     key_env: str | None = None
     from_file: bool = False
-    """The tape came from a file, which can name any URL and claim any source."""
+    """True if the tape came from a file. A file can name any URL, so it is not trusted."""
 
     def plan(self, call: Call, recording: Recording) -> Plan:
         sent, changes = outgoing(recording.request), self.changes
@@ -73,7 +73,7 @@ class Planner(Struct, frozen=True):
         return Plan(_with_key(request, sent, self._key(variable)), variable)
 
     def _configured(self, url: str, first: Provider) -> list[Provider]:
-        """The providers whose base-URL variables name this host, the dialect's own first."""
+        """Return the providers whose base-URL variables name this host, with `first` in front."""
         found = []
         for upstream in upstreams_in(self.environ):
             name, _, base = upstream.partition("=")
@@ -86,22 +86,22 @@ class Planner(Struct, frozen=True):
     def _key(self, variable: str) -> str:
         key = self.environ[variable].strip()
         if not (key.isascii() and key.isprintable()):
-            raise SettingError(f"{variable} has a character in it that no key has")
+            raise SettingError(f"{variable} holds a character that cannot be part of a key")
         return key
 
 
 def _check_call_from_file(call: Call, url: str, trusted: bool) -> None:
     to_model = call.kind in MODEL_KINDS
     if not (trusted and to_model):
-        why = f"is bound for {_origin(url)}" if to_model else "is not a call to a model"
+        why = f"would go to {_origin(url)}" if to_model else "is not a call to a model"
         raise TapdeckError(
             f"call {call.id} came from a file and {why}, so nothing was sent. "
-            "Say where it and your key may go: --upstream URL"
+            "To send it with your key, name the host with --upstream URL."
         )
 
 
 def _provider_at(url: str) -> Provider | None:
-    """Only over TLS, and on its usual port."""
+    """Return the provider that owns this URL. Only HTTPS on the default port counts."""
     scheme, _, host = _origin(url).partition("://")
     return providers.at_host(host) if scheme == "https" else None
 

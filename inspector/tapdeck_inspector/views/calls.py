@@ -1,4 +1,4 @@
-"""Calls and tapes as rows and as single lines."""
+"""Prints calls and tapes, as tables and as single lines."""
 
 from collections.abc import Sequence
 
@@ -32,7 +32,7 @@ def outcome_text(call: Call) -> Text:
 
 
 def subject(call: Call, width: int = 60) -> str:
-    """The model, or the path where there is none, marked where no real model answered."""
+    """Return the model's name, or else the path. A mock or replayed call is marked: `mock:gpt`."""
     name = one_line(call.model or f"{call.method} {call.path}", width)
     return f"{call.source}:{name}" if describe(call.source).offline else name
 
@@ -64,7 +64,7 @@ def remark(call: Call) -> str:
 
 
 def call_line(call: Call) -> list[tuple[str, str]]:
-    """A call as words and their colours. It avoids `Text`, as the proxy prints one per call."""
+    """Return a call's line as words and styles. `Text` is too slow to use for every live call."""
     words = [
         (f"{call.id:>4}", "dim"),
         (clock(call.started_at), "dim"),
@@ -109,7 +109,7 @@ def show_calls(out: Console, calls: Sequence[Call]) -> None:
 
 
 def tape_cost(tape: Tape) -> str:
-    """A sum that leaves out calls of unknown price is only a floor."""
+    """Return the tape's cost, with `+` after it if some calls have no known price."""
     if tape.unpriced and not tape.cost_usd:
         return UNKNOWN
     return dollars(tape.cost_usd) + ("+" if tape.unpriced else "")

@@ -1,4 +1,4 @@
-"""A response's events against time, with the faults that fell among them."""
+"""Prints a response's events with their times, and the faults that were injected among them."""
 
 from collections.abc import Sequence
 
@@ -28,7 +28,7 @@ def show_events(out: Console, call: Call, events: Sequence[TimedEvent]) -> None:
         gap = Text(millis(event.gap_ms), "bold yellow" if event.gap_ms >= _STALL_MS else "")
         carries = "cut short" if event.partial else "+".join(event.carries)
         times: list[str | Text] = [str(event.number), millis(event.offset_ms), gap]
-        rows.append((event.number, [*times, str(event.size), carries, _gist(event)]))
+        rows.append((event.number, [*times, str(event.size), carries, _added_text(event)]))
     for fault in call.injections:
         words = Text("fault", INJECTED), Text(one_line(fault.rule), INJECTED)
         rows.append(((fault.event or 0) + 0.5, ["", millis(fault.at_ms), "", "", *words]))
@@ -38,8 +38,8 @@ def show_events(out: Console, call: Call, events: Sequence[TimedEvent]) -> None:
     out.print(Text.assemble(f"{subject(call)}: {counts}, ", outcome_text(call), took))
 
 
-def _gist(event: TimedEvent) -> str:
-    """The words that an event adds, as its beginning is the same as every other's."""
+def _added_text(event: TimedEvent) -> str:
+    """Return the text that an event adds, without the fields that every event repeats."""
     data = event.data[:5000]
     added = [fragment[2] for fragment in FRAGMENT.finditer(data) if fragment[2] != '""']
     return unescaped(added[0] if event.carries and added else data)

@@ -1,4 +1,4 @@
-"""A recorded call beside the one that sent its request again."""
+"""Prints a recorded call and its resent copy side by side."""
 
 from collections.abc import Callable, Sequence
 
@@ -74,7 +74,7 @@ def _cell(value: str | Text, turn: Turn) -> Text:
 
 
 def comparison(pairs: Sequence[tuple[Turn, Turn]]) -> str:
-    """How several pairs compare, in one line."""
+    """Return one line that compares the old and new answers, their time and their cost."""
     same = sum(same_text(*pair) and same_tool_calls(*pair) for pair in pairs)
     parts = [f"{same} of {plural(len(pairs), 'answer')} the same"]
     for field, show in (("duration_ms", millis), ("cost_usd", dollars)):

@@ -1,4 +1,4 @@
-"""One call, as a transcript with its facts above it."""
+"""Prints one call for `tapdeck show`: a summary, then its messages and its answer."""
 
 from collections.abc import Sequence
 

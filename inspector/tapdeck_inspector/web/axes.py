@@ -11,20 +11,20 @@ _CLOCK_STEPS = (15e3, 30e3, 60e3, 120e3, 300e3, 600e3, 900e3, 1800e3, 3600e3)
 class Axis(Struct, frozen=True):
     top: float
     ticks: list[tuple[float, str]]
-    """Each position with its label."""
+    """The position and the label of each tick."""
 
     def at(self, value: float) -> float:
         return min(max(value / self.top, 0), 1) * 100
 
 
 def axis(largest: float, label: Callable[[float], str], *, least: float = 1) -> Axis:
-    """From zero to a round number, in up to four steps no smaller than `least`."""
+    """Return an axis from zero to a round number, in up to four steps of at least `least`."""
     step = max(_round_step(largest / 4), least)
     return _axis(max(1, ceil(largest / step)) * step, step, label)
 
 
 def time_axis(span_ms: float) -> Axis:
-    """From zero to just past the span, so that no width goes to waste."""
+    """Return a time axis that ends just past the span, so that the plot uses its full width."""
     span_ms = max(span_ms, 1)
     rough = span_ms / 6
     clock = (step for step in _CLOCK_STEPS if 10e3 < rough <= step)
@@ -32,7 +32,7 @@ def time_axis(span_ms: float) -> Axis:
 
 
 def duration(ms: float) -> str:
-    """A round time, with no more digits than it has."""
+    """Format a tick's time without needless digits: `500ms`, `1.5s` or `2m`."""
     units = ((3600e3, "h"), (60e3, "m"), (1e3, "s"))
     size, unit = next((each for each in units if ms >= each[0] and not ms % (each[0] / 2)), (0, ""))
     if not size:
@@ -46,7 +46,7 @@ def amount(count: float) -> str:
 
 
 def polyline(points: Iterable[tuple[float, float]]) -> str:
-    """SVG `points` in a box 100 wide and 100 high, from positions measured from the bottom left."""
+    """Return SVG `points` for a 100 by 100 box, from positions measured from its bottom left."""
     return " ".join(f"{x:.2f},{100 - y:.2f}" for x, y in points)
 
 

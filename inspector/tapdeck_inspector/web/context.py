@@ -1,4 +1,4 @@
-"""What a page is given to work from, what it hands back, and the addresses that join pages."""
+"""The input and the output of every view, and the links between views."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 def link(*path: object, anchor: str = "", **query: object) -> str:
-    """An `href`. Views live in the URL's fragment, so they also work from a file."""
+    """Return the `href` of a view. Its address is in the fragment, so it works in an export too."""
     given = {name: value for name, value in query.items() if value}
     if given.get("page") == 1:
         del given["page"]
@@ -31,7 +31,7 @@ class View(Struct, frozen=True):
 
 
 class Page(Struct, Generic[T], frozen=True):
-    """One screenful of a longer sequence."""
+    """One page of a longer sequence."""
 
     items: Sequence[T]
     number: int
@@ -47,26 +47,27 @@ class ViewContext:
     path: tuple[str, ...]
     query: dict[str, str]
     proxied: bool
-    """A proxy is running behind the page."""
+    """True if a running proxy serves the page."""
     exported: bool
-    """The view goes into a file, where nothing can be filtered or searched."""
+    """True if the view is for an HTML export, which has no filters or search."""
 
     def number(self, name: str) -> int | None:
         return whole_number(self.query[name]) if name in self.query else None
 
     def page(self, items: Sequence[T], size: int, default: int | str = 1) -> Page[T]:
-        """The page that the address asks for. The page `last` keeps up as the items grow."""
+        """Return the page that the address asks for. `page=last` follows a growing list."""
         pages, asked = max(1, ceil(len(items) / size)), str(self.query.get("page", default))
         number = pages if asked == "last" else min(whole_number(asked) or 1, pages)
         start = (number - 1) * size
         return Page(items[start : start + size], number, pages, start)
 
     def here(self, **changes: Any) -> str:
-        """A link to this view with some of its query changed."""
+        """Return a link to this view, with some of its query changed."""
         return link(*self.path, **{**self.query, **changes, "anchor": ""})
 
     def turn_to(self, page: int | str) -> str:
-        """A link to a page of this view. Unlike `link`, it spells out the first, too."""
+        """Return a link to a page of this view. It names even page 1, as the default may be
+        `last`."""
         return self.here(call=None, page=str(page))
 
 

@@ -1,4 +1,4 @@
-"""The templates' environment. Whatever a template prints is escaped, and shows its controls."""
+"""Sets up Jinja. Whatever a template prints has its HTML and control characters escaped."""
 
 import json
 import time
@@ -15,10 +15,18 @@ from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.terminal import clock, dollars, millis, tokens
 from tapdeck_inspector.views.calls import source_label, tape_cost
 from tapdeck_inspector.web.context import link
-from tapdeck_inspector.web.texts import coloured, compared, fold, language, marked, own_words, tidy
+from tapdeck_inspector.web.texts import (
+    coloured,
+    compared,
+    fold,
+    inline_code,
+    language,
+    marked,
+    tidy,
+)
 
 _FIGURES = millis, tokens, dollars, clock, plural, tape_cost, source_label
-_WORDS = fold, language, tidy, coloured, marked, own_words, excerpt, dumps
+_WORDS = fold, language, tidy, coloured, marked, inline_code, excerpt, dumps
 _TONES = {Outcome.OK: "good", Outcome.IN_FLIGHT: "live", Outcome.CLIENT_DROPPED: "warn"}
 
 
@@ -36,11 +44,12 @@ def environment() -> Environment:
     templates.filters.update({each.__name__: each for each in (*_FIGURES, *_WORDS, tone)})
     templates.filters.update(count="{:,}".format, percent="{:.3f}%".format, exact=json.dumps)
     templates.globals.update(link=link, compared=compared, version=__version__, today=time.strftime)
+    templates.filters["own_words"] = inline_code  # TEMP-ALIAS own_words -> inline_code
     return templates
 
 
 def tone(call: Call) -> str:
-    """The class that colours a call."""
+    """Return the CSS class that colours a call by its outcome."""
     return _TONES.get(call.outcome, "bad")
 
 

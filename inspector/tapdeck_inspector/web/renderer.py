@@ -1,6 +1,6 @@
-"""Has views drawn in another process, which starts with the first view.
+"""Renders views in a worker process, which starts when the first view is requested.
 
-A thread would share the interpreter's lock, collector and memory with the relay.
+A thread would compete with the relay for the GIL, and share its garbage collector and memory.
 """
 
 import asyncio
@@ -16,52 +16,52 @@ from pathlib import Path
 
 from tapdeck.errors import TapdeckError
 
-_PATIENCE_SECONDS = 120
-"""Every view waits behind one that is stuck, until its process is replaced."""
+_TIMEOUT_SECONDS = 120
+"""A worker that spends this long on one view is killed, because all other views wait behind it."""
 
 
 class Renderer:
     def __init__(self, db: Path, *, proxied: bool) -> None:
         worker = f"{__package__}.worker"
         self._command = [sys.executable, "-P", "-m", worker, str(db.absolute()), str(int(proxied))]
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._stop: Callable[[], object] = lambda: None
 
     async def render(self, address: str, have: str) -> tuple[str, bytes]:
-        """The version of a view and its HTML, which is empty if that is the version in hand."""
-        question = json.dumps([address, have]).encode() + b"\n"
+        """Return a view's version and HTML. The HTML is empty if the version equals `have`."""
+        request = json.dumps([address, have]).encode() + b"\n"
         answer: Future[tuple[str, bytes]] = Future()
-        # Python waits for an executor's threads before it exits, and so would wait for the view.
-        threading.Thread(target=self._settle, args=(question, answer), daemon=True).start()
+        # Not an executor: Python joins its threads at exit, and so would wait for a slow view.
+        threading.Thread(target=self._render_in_thread, args=(request, answer), daemon=True).start()
         return await asyncio.wrap_future(answer)
 
     def close(self) -> None:
         """End the process now. Otherwise it ends when this object or the interpreter does."""
         self._stop()
 
-    def _settle(self, question: bytes, answer: Future[tuple[str, bytes]]) -> None:
-        with self._turn:
+    def _render_in_thread(self, request: bytes, answer: Future[tuple[str, bytes]]) -> None:
+        with self._lock:
             if not answer.set_running_or_notify_cancel():
-                return  # the page has moved on
+                return  # the browser no longer wants this view
             try:
-                answer.set_result(self._ask(question))
+                answer.set_result(self._ask(request))
             except (OSError, EOFError, ValueError):
                 self.close()
                 answer.set_exception(TapdeckError("The process that draws the page stopped."))
 
-    def _ask(self, question: bytes) -> tuple[str, bytes]:
+    def _ask(self, request: bytes) -> tuple[str, bytes]:
         process = self._running()
         assert process.stdin and process.stdout
-        impatience = threading.Timer(_PATIENCE_SECONDS, process.kill)
-        impatience.start()
+        timeout = threading.Timer(_TIMEOUT_SECONDS, process.kill)
+        timeout.start()
         try:
-            process.stdin.write(question)
+            process.stdin.write(request)
             process.stdin.flush()
             version, size = process.stdout.readline().decode().split()
             html = process.stdout.read(int(size))
         finally:
-            impatience.cancel()
+            timeout.cancel()
         if len(html) < int(size):
             raise EOFError
         return version, html
@@ -69,7 +69,7 @@ class Renderer:
     def _running(self) -> subprocess.Popen[bytes]:
         if self._process is None or self._process.poll() is not None:
             self.close()
-            # It is out of reach of the terminal's Ctrl-C, and ends when its input does.
+            # Its own session keeps Ctrl-C from it. It exits when its standard input closes.
             self._process = subprocess.Popen(
                 self._command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
             )

@@ -1,4 +1,4 @@
-"""The page's routes: a shell and assets that hold no data, and one guarded route for every view."""
+"""The page's routes: static files, which hold no data, and one guarded route for all views."""
 
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -35,7 +35,7 @@ _HEADERS = {
 
 
 def routes(db: Path) -> list[web.RouteDef]:
-    """The page for a running proxy that records in this store. Each route needs `Access.guard`."""
+    """Return the page's routes for a running proxy. The caller must wrap each in `Access.guard`."""
     return _routes(Renderer(db, proxied=True))
 
 
@@ -67,7 +67,7 @@ def _routes(renderer: Renderer) -> list[web.RouteDef]:
         version, html = await renderer.render(
             request.query.get("at", "/"), request.query.get("have", "")
         )
-        # Plain text, so that opening this address directly can never make a document of it.
+        # Served as plain text, so that a browser that opens this URL never renders it as a page.
         headers = {**_HEADERS, "X-Version": version}
         return web.Response(body=html, content_type="text/plain", charset="utf-8", headers=headers)
 

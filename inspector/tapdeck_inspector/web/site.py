@@ -40,7 +40,7 @@ class Site:
         )
         with transaction(store.connection, "deferred"):
             try:
-                view = _SECTIONS.get(ctx.path[0], _nowhere)(ctx)
+                view = _SECTIONS.get(ctx.path[0], _not_found)(ctx)
             except TapdeckError as error:
                 view = _problem(str(error))
             recent = store.tapes(_RECENT_TAPES)[::-1]
@@ -48,7 +48,7 @@ class Site:
             return self._draw(view, ctx=ctx, recent=recent, recording=recording)
 
     def problem(self, message: str) -> str:
-        """A view for when there is no store to draw the rest from."""
+        """Return an error view that needs no store."""
         return self._draw(_problem(message), ctx=None, recent=[], recording=set())
 
     def _draw(self, view: View, **frame: object) -> str:
@@ -61,5 +61,5 @@ def _problem(message: str) -> View:
     return View("problem.html", "Cannot show this", {"message": message})
 
 
-def _nowhere(ctx: ViewContext) -> View:
+def _not_found(ctx: ViewContext) -> View:
     raise TapdeckError("no view has this address.")

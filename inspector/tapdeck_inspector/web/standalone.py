@@ -1,4 +1,8 @@
-"""One tape as a single HTML file: the page's own views and script, with nothing to fetch."""
+"""Exports one tape as a single HTML file, which holds the page's script and every view.
+
+The export crawls the site: it renders the tape's first view, then the views that it links to, and
+so on. The views of single calls come last, failed calls first, until they reach a size limit.
+"""
 
 import base64
 import hashlib
@@ -15,39 +19,41 @@ from tapdeck_inspector.web.context import link
 from tapdeck_inspector.web.site import Site
 
 DETAIL_BUDGET = 12_000_000
-"""Characters of calls' own views. Each repeats its history, so drawing all could take hours."""
+"""The most characters to render for single calls. Each repeats its history, so all of them together
+could take hours."""
 
 _LINK = re.compile(r'href="#(/[^"#]*)')
 _PIECE = re.compile(r".[^\n}]*", re.DOTALL)
-"""About a line of HTML, or a message of a JSON body."""
+"""Matches roughly one line of HTML, or one message of a JSON body."""
 _ASSETS = re.compile(r"<!-- assets -->.*<!-- /assets -->", re.DOTALL)
 _ABSENT = "this view was left out to keep the file small. A tape file has every byte."
 _FOLDED = r"/call/\d+/(?:text|request)\?"
-"""The further pages of a long text or a long history."""
+"""Matches the addresses of the later pages of a long text or history."""
 
 
 def html_export(store: Store, tape: Tape) -> str:
-    views, tapes = _Views(store), [tape, *store.tapes(owner=tape.name)]
+    views, tapes = _RenderedViews(store), [tape, *store.tapes(owner=tape.name)]
     homes = [link("tape", each.name)[1:] for each in tapes]
-    for home in homes:  # what a transcript folds away is part of it, and comes whatever its size
-        views.gather(home, rf"{re.escape(home)}/(?!calls\?)|{_FOLDED}")
+    for home in homes:  # the transcript and its folded texts are included whatever their size
+        views.crawl(home, rf"{re.escape(home)}/(?!calls\?)|{_FOLDED}")
     views.limit = views.drawn + DETAIL_BUDGET
     calls = [call for each in tapes for call in store.calls(Filter(tape=each.name))[::-1]]
     calls.sort(key=lambda call: not (call.outcome.failed or call.faults))
     for call in calls:
-        views.gather(f"/call/{call.id}", rf"/call/{call.id}/\w+$")
+        views.crawl(f"/call/{call.id}", rf"/call/{call.id}/\w+$")
     for home in homes:
-        views.gather(f"{home}/calls", rf"{re.escape(home)}/calls\?")
+        views.crawl(f"{home}/calls", rf"{re.escape(home)}/calls\?")
     for call in calls:
-        views.gather(f"/call/{call.id}", f"/call/{call.id}/")
+        views.crawl(f"/call/{call.id}", f"/call/{call.id}/")
     spans = views.spans | {"/": views.spans[homes[0]]}
     return _document({"pieces": views.pieces, "views": spans, "absent": views.absent()})
 
 
-class _Views:
-    """Views by address, each as spans of one list of pieces, so what they repeat is kept once.
+class _RenderedViews:
+    """The rendered views, stored so that text which several of them repeat is kept once.
 
-    Unlike compression, this leaves the file as text that can be searched before it is shared.
+    A view is split into pieces, and stored as ranges of one shared list of pieces. Unlike
+    compression, this leaves the file as text, which a user can search before sharing it.
     """
 
     def __init__(self, store: Store) -> None:
@@ -58,8 +64,8 @@ class _Views:
         self.spans: dict[str, list[list[int]]] = {}
         self.drawn, self.limit = 0, math.inf
 
-    def gather(self, start: str, wanted: str) -> None:
-        """Draw a view and, while there is room, each wanted one that its links lead to."""
+    def crawl(self, start: str, wanted: str) -> None:
+        """Render `start`, then follow the links that match `wanted` until the limit is reached."""
         due, seen = deque([start]), {start}
         while due and self.drawn < self.limit:
             for address in self._draw(due.popleft()):
@@ -71,7 +77,7 @@ class _Views:
         return self._site.problem(_ABSENT)
 
     def _draw(self, address: str) -> list[str]:
-        """Add a view, once, and say where its links lead."""
+        """Render a view unless that is already done, and return the addresses that it links to."""
         if address not in self.spans:
             view = self._site.render(self._store, address)
             self.drawn += len(view)
@@ -80,7 +86,7 @@ class _Views:
         return self._links[address]
 
     def _share(self, view: str) -> list[list[int]]:
-        """The start and the end of each span of pieces that the view is made of."""
+        """Add the view's new pieces to the list, and return the ranges that make up the view."""
         spans: list[list[int]] = []
         for piece in _PIECE.findall(view):
             place = self._places.setdefault(piece, len(self.pieces))

@@ -1,4 +1,4 @@
-"""A response's chunks against time, with the first token, the silences, the faults and the end."""
+"""Plots a response's bytes against time, and marks its first token, silences, faults and end."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -47,7 +47,7 @@ class StreamPlot(Struct, frozen=True):
     size: Axis
     line: str
     original: str
-    """The line of what the source really sent, where a fault came between."""
+    """The line for the source's own response, if a fault changed it."""
     dots: list[Dot]
     flags: list[PlotMarker]
     stalls: list[Silence]
@@ -90,7 +90,7 @@ def stream_plot(
 
 
 def _progress(response: Response | None) -> list[tuple[float, int]]:
-    """The time of the headers and of each chunk, with the bytes that had come by then."""
+    """Return the time of the headers and of each chunk, with the bytes received by then."""
     if response is None:
         return []
     times = [response.headers_us, *(at for at, _ in response.timing)]
@@ -99,7 +99,7 @@ def _progress(response: Response | None) -> list[tuple[float, int]]:
 
 
 def _thinned(points: list[tuple[float, int]]) -> list[tuple[int, tuple[float, int]]]:
-    """Every so many points by number, and those on either side of a pause that would be seen."""
+    """Return a numbered sample of the points, which keeps both ends of every visible pause."""
     if len(points) <= _MOST_DOTS:
         return list(enumerate(points))
     every, pause = ceil(len(points) / _MOST_DOTS), (points[-1][0] - points[0][0]) / 100
@@ -121,7 +121,7 @@ def _steps(points: list[tuple[float, int]], until: float, across: Axis, up: Axis
 
 
 def _silences(times: list[float], ended: float) -> list[tuple[float, float]]:
-    """The longest silences: any of a second or, between chunks, one far beyond the usual gap."""
+    """Return the longest gaps that last a second, or are far longer than the usual gap."""
     gaps = list(pairwise([*times, ended]))
     usual = median(end - start for start, end in gaps) if gaps else 0
     least = min(_STALL_MS, max(_UNUSUAL_MS, usual * 10))

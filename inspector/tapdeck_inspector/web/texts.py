@@ -1,4 +1,4 @@
-"""Captured text made ready to read: folded, coloured, marked or compared, and always escaped."""
+"""Folds, colours, highlights and compares captured text. The result is always escaped."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -28,13 +28,14 @@ _SCRIPTS = {"ja": "[\u3040-\u30ff]", "ko": "[\uac00-\ud7af]", "zh": "[\u4e00-\u9
 class Folded(Struct, frozen=True):
     head: str
     rest: str
-    """What unfolds in place."""
+    """The text that appears when the user unfolds it."""
     beyond: int
-    """How many more characters there are, which need a view of their own."""
+    """The number of characters after `rest`, which are shown on a separate page."""
 
 
 def fold(text: str, shown: int) -> Folded:
-    """About `shown` characters stay in view, or fewer where the lines are short."""
+    """Split a text so that about `shown` characters are visible, or fewer if its lines are
+    short."""
     text = text.strip("\n")
     head = "\n".join(text[:shown].split("\n")[: shown // _LINE])
     if shown and len(text) < len(head) + 120:
@@ -51,7 +52,7 @@ def language(text: str) -> str:
 
 
 def tidy(data: str | bytes) -> str:
-    """JSON laid out for people, on one line if it is short. Anything else is left as it is."""
+    """Return JSON formatted for reading, on one line if it is short. Other text is unchanged."""
     text = data.decode(errors="replace") if isinstance(data, bytes) else data
     try:
         return unescaped(msgspec.json.format(text, indent=2 if len(text) > _ONE_LINE else 0))
@@ -60,7 +61,7 @@ def tidy(data: str | bytes) -> str:
 
 
 def coloured(text: str) -> Markup:
-    """JSON, or any slice of it, with a class on each key, string and literal."""
+    """Return JSON, or any slice of it, with a CSS class on each key, string and literal."""
     return _wrapped(_split(text, _JSON_TOKEN), '<span class="{}">{}</span>')
 
 
@@ -68,8 +69,8 @@ def marked(text: str, pattern: re.Pattern[str]) -> Markup:
     return _wrapped(_split(text, pattern), '<mark class="{}">{}</mark>')
 
 
-def own_words(text: str) -> Markup:
-    """One of tapdeck's own sentences, with what it has in backticks set as code."""
+def inline_code(text: str) -> Markup:
+    """Return one of tapdeck's own messages as HTML, with the parts in backticks set as code."""
     parts = enumerate(text.split("`"))
     return _wrapped(
         (("code" if index % 2 else "", part) for index, part in parts), "<{0}>{1}</{0}>"
@@ -77,36 +78,36 @@ def own_words(text: str) -> Markup:
 
 
 def compared(before: str, after: str) -> Markup:
-    """Both texts as one, with what went and what came marked, and what stayed cut short."""
+    """Return an inline diff: deletions and insertions are marked, and long equal parts are cut."""
     lead = _in_common(before, after)
     trail = _in_common(before[lead:][::-1], after[lead:][::-1])
     old, new = before[lead : len(before) - trail], after[lead : len(after) - trail]
     parts = [("", _clipped(before[:lead], 0, _CONTEXT))]
-    for same, went, came in _aligned(old, new):
+    for same, deleted, inserted in _aligned(old, new):
         parts += [
             ("", _clipped(same, _CONTEXT, _CONTEXT)),
-            ("del", _clipped(went, _CHANGED, _CONTEXT)),
-            ("ins", _clipped(came, _CHANGED, _CONTEXT)),
+            ("del", _clipped(deleted, _CHANGED, _CONTEXT)),
+            ("ins", _clipped(inserted, _CHANGED, _CONTEXT)),
         ]
     parts.append(("", _clipped(before[len(before) - trail :], _CONTEXT, 0)))
     return _wrapped(parts, "<{0}>{1}</{0}>")
 
 
 def _in_common(a: str, b: str) -> int:
-    """How many characters both begin with, less the start of a word that then differs."""
+    """Return the length of the common prefix, without the start of a word that then differs."""
     same = commonprefix([a, b])
     return len(same.rstrip(ascii_letters + digits) if same not in (a, b) else same)
 
 
 def _aligned(old: str, new: str) -> Iterator[tuple[str, str, str]]:
-    """Runs of what is the same, what went and what came: word by word where that is affordable."""
+    """Yield `(same, deleted, inserted)` runs. Long texts are not aligned, as that is too slow."""
     a, b = (_WORD.findall(text[: _ALIGNABLE * 20]) for text in (old, new))
     if max(len(a), len(b)) > _ALIGNABLE or max(len(old), len(new)) > _ALIGNABLE * 20:
         yield "", old, new
         return
     for tag, i, i_end, j, j_end in SequenceMatcher(None, a, b).get_opcodes():
-        went, came = "".join(a[i:i_end]), "".join(b[j:j_end])
-        yield (went, "", "") if tag == "equal" else ("", went, came)
+        deleted, inserted = "".join(a[i:i_end]), "".join(b[j:j_end])
+        yield (deleted, "", "") if tag == "equal" else ("", deleted, inserted)
 
 
 def _clipped(text: str, head: int, tail: int) -> str:
@@ -126,6 +127,9 @@ def _split(text: str, pattern: re.Pattern[str]) -> Iterator[tuple[str, str]]:
 
 
 def _wrapped(parts: Iterable[tuple[str, str]], form: str) -> Markup:
-    """The one place where captured text meets markup outside a template."""
+    """Escape each text, and wrap those that have a kind in `form`.
+
+    Outside the templates, this is the only place where captured text is put into markup.
+    """
     escaped = ((kind, escape(escape_controls(text))) for kind, text in parts if text)
     return Markup("".join(form.format(kind, text) if kind else text for kind, text in escaped))

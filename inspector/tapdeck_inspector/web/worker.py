@@ -1,4 +1,8 @@
-"""The process that draws views. It reads `[address, version]` lines and answers each with HTML."""
+"""The process that renders views for `Renderer`.
+
+It reads a JSON line, `[address, version]`, and answers with a line `version size` and then the
+HTML. The HTML is left out if the browser already has that version.
+"""
 
 import json
 import logging
@@ -27,7 +31,7 @@ _IDLE_SECONDS = 300
 
 
 class Worker:
-    """Draws a view again only when the store, or the time that it shows, has moved on."""
+    """Renders views, and caches each until the store changes or the times in it grow old."""
 
     def __init__(self, db: Path, site: Site) -> None:
         self._db, self._site = db, site
@@ -35,7 +39,7 @@ class Worker:
 
     def html(self, address: str) -> bytes:
         try:
-            # Opened each time, since the file may have been made or replaced since the last.
+            # Opened for each view, since the file may have been created or replaced meanwhile.
             with Store.open(self._db) as store:
                 return self._view(store, address)
         except (TapdeckError, sqlite3.Error) as error:
@@ -55,15 +59,15 @@ class Worker:
         return html
 
 
-def _questions() -> Iterator[bytes]:
-    """Each line of input. With no page open, they end, and the process gives its memory back."""
+def _requests() -> Iterator[bytes]:
+    """Yield each line of input. Stop after a long silence, so that the process frees its memory."""
     lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
     def listen() -> None:
-        # A reader of its own, since Python cannot shut down while a thread holds `sys.stdin`.
+        # Not `sys.stdin` itself, since Python cannot shut down while a thread is reading that.
         for line in open(sys.stdin.fileno(), "rb", closefd=False):  # noqa: SIM115
             lines.put(line)
-        os._exit(0)  # the proxy has gone, however it went, so a view in progress is of no use
+        os._exit(0)  # the proxy has gone, so nobody needs the view in progress
 
     threading.Thread(target=listen, daemon=True).start()
     with suppress(queue.Empty):
@@ -75,7 +79,7 @@ def main(db: str, proxied: str) -> None:
     if sys.platform != "win32":
         os.nice(5)  # on a busy machine the relay goes first
     worker = Worker(Path(db), Site(proxied=proxied == "1"))
-    for line in _questions():
+    for line in _requests():
         address, have = json.loads(line)
         html = worker.html(address)
         version = blake2b(html, digest_size=8).hexdigest()

@@ -1,4 +1,4 @@
-"""One call: its response against time, its request, its headers and bytes, and what changed."""
+"""The views of one call: its response, request, diff, headers, raw bodies and curl command."""
 
 import re
 from collections.abc import Callable
@@ -43,7 +43,7 @@ def view(ctx: ViewContext) -> View:
 
 
 def link_to_message(call: int, position: int | None) -> str:
-    """A link to a message of a call's request or, with no position, to its response."""
+    """Return a link to a message in a call's request, or to its response if `position` is None."""
     if position is None:
         return link("call", call)
     page = str((position - 1) // _MESSAGES_PER_PAGE + 1)
@@ -54,7 +54,7 @@ def _in_transcript(ctx: ViewContext, call: Call) -> str:
     path, anchor = ("tape", call.tape, "transcript"), f"c{call.id}"
     if call.conversation is None:
         return ""
-    if not ctx.exported:  # the transcript finds the page, which spares this view the analysis
+    if not ctx.exported:  # let the transcript find the page, so this view need not analyse the tape
         return link(*path, conversation=call.conversation, call=call.id, anchor=anchor)
     place = ctx.readings.of(ctx.store, ctx.store.tape(call.tape)).transcript.find(call.id)
     return link(*path, page=place[0], anchor=anchor) if place else ""
@@ -65,7 +65,7 @@ def _response(ctx: ViewContext, call: Call) -> dict[str, Any]:
     reply = response and reply_of(call, response)
     differs = original and original.body != (response and response.body)
     events = timed_events(response, call.dialect) if response else []
-    # Chat events all begin with the same id and model, which would fill the line.
+    # Chat events all begin with the same id and model. Hide that, to show what differs.
     objects = [event.data for event in events if event.data.startswith("{")]
     lead = commonprefix(objects) if len(objects) > 2 else ""
     lead = lead[: lead.rfind('"', 0, -1) + 1] if len(lead) > 40 else ""
@@ -95,7 +95,7 @@ def _diff(ctx: ViewContext, call: Call) -> dict[str, Any]:
     against = ctx.number("against") or call.retry_of or call.parent
     if against is None:
         return {"diff": None}
-    # Read together, the two share their history, and comparing that part costs nothing.
+    # Turns that are read together share their common history, which makes comparing it free.
     ids = ctx.store.call(against).id, call.id
     turns = {turn.call.id: turn for turn in ctx.store.turns(Filter(ids=ids))}
     diff = diff_calls(turns[against], turns[call.id])
@@ -121,7 +121,11 @@ def _text(ctx: ViewContext, call: Call) -> dict[str, Any]:
 
 
 def _part(store: Store, call: Call, part: str) -> str:
-    """A text too long to unfold in place: a body, or `WHO.WHAT` of a message, as in `3.text`."""
+    """Return a text that is too long to unfold in place.
+
+    `part` names a body (`request`), a setting (`tools`) or a piece of a message: `3.text` is the
+    text of the third message, and `reply.0` is the arguments of the answer's first tool call.
+    """
     if part in ("request", "response", "original"):
         side = getattr(store.recording(call.id), part)
         return str(side.body.decode(errors="replace")) if side else ""

@@ -1,4 +1,4 @@
-"""The list of calls, and the search of their messages, under the CLI's filters."""
+"""The list of calls and the search of their messages, with the same filters as the CLI."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -22,8 +22,8 @@ def view(ctx: ViewContext) -> View:
     return View("calls.html", "Calls", listing(ctx))
 
 
-def chosen(ctx: ViewContext, tape: Tape | None) -> Filter:
-    """The filter in the address. A tape that the view is about wins over one that it names."""
+def filter_of(ctx: ViewContext, tape: Tape | None) -> Filter:
+    """Return the filter in the address. On a tape's own page, `tape` overrides the address."""
     try:
         filter = read_filter(ctx.query)
     except SettingError as error:
@@ -34,7 +34,7 @@ def chosen(ctx: ViewContext, tape: Tape | None) -> Filter:
 
 
 def form(ctx: ViewContext) -> dict[str, Any]:
-    """What the filter form is drawn from."""
+    """Return the template values for the filter form."""
     narrowed = any(name in ctx.query for name in (*FILTER_FIELDS, "q"))
     return {"outcomes": ["failed", *Outcome], "narrowed": narrowed, "mistake": ""}
 
@@ -42,7 +42,7 @@ def form(ctx: ViewContext) -> dict[str, Any]:
 def listing(ctx: ViewContext, tape: Tape | None = None) -> dict[str, Any]:
     store, values = ctx.store, form(ctx) | {"calls": (), "hits": None, "older": None}
     try:
-        filter = replace(chosen(ctx, tape), before=ctx.number("before"))
+        filter = replace(filter_of(ctx, tape), before=ctx.number("before"))
         if query := ctx.query.get("q"):
             hits = store.search(query, filter, _PER_PAGE)[::-1]
             found = store.calls(Filter(ids=tuple(hit.call for hit in hits)))
@@ -52,7 +52,7 @@ def listing(ctx: ViewContext, tape: Tape | None = None) -> dict[str, Any]:
                 "pattern": highlighter(query),
                 "by_id": {call.id: call for call in found},
             }
-    except TapdeckError as error:  # shown beside the form, so that it can be put right
+    except TapdeckError as error:  # shown beside the form, so that the user can correct it
         return values | {"mistake": str(error)}
     calls = store.calls(filter, _PER_PAGE + 1)[::-1]
     older = calls[_PER_PAGE - 1].id if len(calls) > _PER_PAGE else None
@@ -61,7 +61,7 @@ def listing(ctx: ViewContext, tape: Tape | None = None) -> dict[str, Any]:
 
 
 def previews(store: Store, calls: Sequence[Call]) -> dict[int, str]:
-    """A line of each answer: its start, or its growing end while it is in flight."""
+    """Return one line of each answer: its start, or its latest words while it is in flight."""
     said: dict[int, list[str]] = {}
     for id, tool, text in activity.answer_starts(store, [call.id for call in calls]):
         said.setdefault(id, []).append(f"→ {tool} {unescaped(text)}" if tool else text)

@@ -15,14 +15,14 @@ from tapdeck_inspector.analysis.totals import total
 from tapdeck_inspector.terminal import millis, tokens
 from tapdeck_inspector.web.axes import Axis, amount, axis, duration, polyline
 from tapdeck_inspector.web.context import View, ViewContext
-from tapdeck_inspector.web.pages.calls import chosen, form
+from tapdeck_inspector.web.pages.calls import filter_of, form
 
-_LATEST = 20_000
+_MAX_CALLS = 20_000
 _COLUMNS, _FEWEST_SLOTS = 90, 12
 _LINES = 4
 
 _Parts = list[tuple[str, float]]
-"""The segments of a column from the bottom up, each with its class."""
+"""The CSS class and the size of each segment of a column, from the bottom up."""
 
 
 class ChartColumn(Struct, frozen=True):
@@ -30,7 +30,7 @@ class ChartColumn(Struct, frozen=True):
     x: float
     title: str
     segments: list[tuple[str, float, float]]
-    """The class, the top and the height of each."""
+    """The CSS class, the top and the height of each segment."""
 
 
 class ColumnChart(Struct, frozen=True):
@@ -38,13 +38,13 @@ class ColumnChart(Struct, frozen=True):
     width: float
     columns: list[ChartColumn]
     each: int
-    """How many calls a column stands for. It shows the largest of them."""
+    """How many calls each column stands for. It shows the largest of them."""
 
 
 class LineChart(Struct, frozen=True):
     axis: Axis
     lines: list[tuple[str, list[tuple[float, float]], str]]
-    """Each one's name, its points, and those points as SVG writes them."""
+    """Each line's name, its points, and the same points in SVG's syntax."""
     ends: tuple[str, str]
 
 
@@ -54,10 +54,10 @@ def view(ctx: ViewContext) -> View:
 
 def figures(ctx: ViewContext, tape: Tape | None = None) -> dict[str, Any]:
     try:
-        calls = ctx.store.calls(chosen(ctx, tape), _LATEST + 1)
+        calls = ctx.store.calls(filter_of(ctx, tape), _MAX_CALLS + 1)
     except TapdeckError as error:
         return {**form(ctx), "calls": [], "mistake": str(error)}
-    calls, partial = calls[-_LATEST:], len(calls) > _LATEST
+    calls, partial = calls[-_MAX_CALLS:], len(calls) > _MAX_CALLS
     groups = stats(calls)
     tools = []
     if tape is not None:

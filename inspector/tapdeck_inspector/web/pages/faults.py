@@ -1,4 +1,4 @@
-"""The faults panel. The rules in force come from the control API, which the script asks itself."""
+"""The faults panel. The page's script fetches the active rules from the control API itself."""
 
 from tapdeck.faults import reference
 from tapdeck.store import Filter

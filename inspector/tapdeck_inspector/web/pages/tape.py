@@ -1,4 +1,4 @@
-"""A tape, or one conversation on it: its transcript, waterfall, diagram and the rest."""
+"""The views of a tape or of one conversation: transcript, waterfall, diagram and the others."""
 
 import dataclasses
 import re
@@ -26,7 +26,7 @@ from tapdeck_inspector.web.transcript import TURNS_PER_PAGE
 
 _ROWS_PER_PAGE = 150
 _SETTLE_SECONDS = 20
-"""An agent whose tool is still running looks just like one that stopped at the tool call."""
+"""How long a diagnosis stays provisional. While a tool runs, the agent seems to have stopped."""
 _NESTING = {Shape.LOOP: 1, Shape.PARALLEL: 1, Shape.END: -1}
 _ABOUT_A_CALL = re.compile(r'<g [^>]*data-call="(\d+)">.*?</g>')
 
@@ -101,7 +101,7 @@ def _waterfall(ctx: ViewContext, tape: Tape) -> dict[str, Any]:
 
 def _diagram(ctx: ViewContext, tape: Tape) -> dict[str, Any]:
     reading = _read(ctx, tape)
-    page = ctx.page(list(_sheets(reading.diagram.rows)), 1)
+    page = ctx.page(list(_diagram_pages(reading.diagram.rows)), 1)
     drawing = "".join(svg(replace(reading.diagram, rows=rows)) for rows in page.items)
     linked = _ABOUT_A_CALL.sub(
         lambda row: f'<a href="{link("call", row[1])}">{row[0]}</a>', drawing
@@ -109,8 +109,8 @@ def _diagram(ctx: ViewContext, tape: Tape) -> dict[str, Any]:
     return {"reading": reading, "page": page, "drawing": Markup(linked)}  # `svg` escapes its text
 
 
-def _sheets(rows: list[Row]) -> Iterator[list[Row]]:
-    """A page's worth of rows at a time, never cut inside a frame."""
+def _diagram_pages(rows: list[Row]) -> Iterator[list[Row]]:
+    """Split the diagram's rows into pages, never inside a loop or a parallel block."""
     start = depth = 0
     for end, row in enumerate(rows, 1):
         depth += _NESTING.get(row.shape, 0)

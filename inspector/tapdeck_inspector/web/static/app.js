@@ -4,7 +4,7 @@ const API = "/_tapdeck/api/";
 const $ = (selector, root = document) => root.querySelector(selector);
 const $$ = (selector, root = document) => [...root.querySelectorAll(selector)];
 const app = $("#app");
-/** In an exported file, every view by its address, as spans of the pieces that views share. */
+/** In an exported file, this holds every view by its address, as ranges of a shared list of pieces. */
 const exported = $("#views") && JSON.parse($("#views").textContent);
 
 // ---- Talking to tapdeck
@@ -14,7 +14,7 @@ class Refusal extends Error {}
 async function ask(path, options = {}) {
   const token = sessionStorage.getItem("token");
   const headers = { "Content-Type": "application/json" };
-  // A header holds bytes, and a token may be in any script.
+  // A header can only hold bytes, but a token may have any Unicode character.
   if (token) headers.Authorization = `Bearer ${String.fromCharCode(...new TextEncoder().encode(token))}`;
   const response = await fetch(API + path, { ...options, headers });
   if (response.status === 401) {
@@ -25,7 +25,7 @@ async function ask(path, options = {}) {
   return response;
 }
 
-/** A view's version and content. There is no content if that version is the one in hand. */
+/** Fetches a view's version and content. The content is empty if the page already has that version. */
 async function load(address, have = "", signal = undefined) {
   const template = document.createElement("template");
   if (exported) {
