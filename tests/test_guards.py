@@ -1,6 +1,7 @@
 import asyncio
 import json
 from contextlib import asynccontextmanager
+from functools import partial
 
 import openai
 import pytest
@@ -127,6 +128,21 @@ async def test_a_user_may_ask_for_the_same_thing_again():
 @pytest.mark.parametrize("end", [True, False])
 async def test_a_request_may_arrive_just_before_the_last_call_ends(limit, through, end):
     assert await Bench(**limit).loop(["same"] * 9, end=end, prompt_tokens=1) == through
+
+
+async def test_an_answer_that_a_fault_cut_is_billed_all_the_same(db):
+    """The usage comes at the end of a stream, so the client never saw it, but the provider did."""
+    async with guarded(db, "truncate:at=end,times=1", max_cost=0.5, prices=DOLLAR_A_CALL) as client:
+        ask = partial(
+            client.chat.completions.create,
+            model="m",
+            messages=[user("Hi")],
+            stream=True,
+            stream_options={"include_usage": True},
+        )
+        assert not any([chunk.usage async for chunk in await ask()])
+        with pytest.raises(openai.BadRequestError, match=r"it has cost \$1"):
+            await ask(extra_headers={"x-stainless-retry-count": "1"})
 
 
 async def test_asking_again_does_not_get_round_a_guard():

@@ -2,28 +2,29 @@
 
 import math
 import time
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from itertools import count, takewhile
+from itertools import count
 
-from tapdeck.errors import SettingError, TooLarge
-from tapdeck.pipeline import Answer, Exchange, Source, Tap
+from cachetools import LRUCache
+
+from tapdeck.errors import SettingError
+from tapdeck.pipeline import Answer, Exchange, Source
 from tapdeck.prices import Prices, preload
-from tapdeck.wire.apis import read_reply
-from tapdeck.wire.codecs.encoding import Decoder, Undecodable
 from tapdeck.wire.history import History
-from tapdeck.wire.http import Ending, header
+from tapdeck.wire.http import Ending
 from tapdeck.wire.model import Reply, ToolCall
+from tapdeck.wire.outcome import Outcome, outcome_of
 from tapdeck.wire.sameness.tool_calls import identity
-from tapdeck.wire.threads import Threads
+from tapdeck.wire.threads import Threads, has_messages
+from tapdeck.wire.threads.pairing import latest_turn, pair
 
 _REMEMBERED = 4096
-"""How many tapes, and how many calls on each, are kept in mind."""
+"""How many tapes, and how many calls on each, are remembered."""
 
 
 @dataclass
-class _Tally:
+class _Spending:
     """What one conversation has used."""
 
     calls: int = 0
@@ -37,13 +38,9 @@ class _Tally:
         """Counts the results, at the end of a history, of the calls that the model last made."""
         if not asked:
             self.repeats.clear()  # the model has answered, and a user may ask the same again
-        latest = (prefix.last for prefix in history.prefixes() if prefix.last)
-        news = takewhile(lambda message: message.role != "assistant", latest)
-        results = [message for message in news if message.role == "tool"][::-1]
-        by_id = {result.tool_call_id: result for result in results if result.tool_call_id}
-        # Gemini's results have no ids, and come in the order of the calls.
-        pairs = zip(asked, results, strict=False)
-        outcomes = {identity(call): (call, by_id.get(call.id, nth)) for call, nth in pairs}
+        echoed, results = latest_turn(history)
+        paired = zip(pair(asked, results, echoed), results, strict=True)
+        outcomes = {identity(asked[n]): (asked[n], result) for n, result in paired if n is not None}
         for key, (call, result) in outcomes.items():
             digest, (before, times) = hash(result.text), self.repeats.get(key, (0, 0))
             times = times + 1 if digest == before else 1
@@ -52,10 +49,10 @@ class _Tally:
 
 
 @dataclass
-class _Step:
+class _GuardedCall:
     """A call that may yet be continued or retried."""
 
-    tally: _Tally
+    spending: _Spending
     exchange: Exchange | None
     """None once the call has ended, so that its bytes are not kept."""
     asked: tuple[ToolCall, ...] = ()
@@ -63,9 +60,9 @@ class _Step:
 
 
 @dataclass
-class _Tape:
+class _GuardedTape:
     threads: Threads = field(default_factory=lambda: Threads(_REMEMBERED))
-    steps: OrderedDict[int, _Step] = field(default_factory=OrderedDict)
+    steps: LRUCache[int, _GuardedCall] = field(default_factory=lambda: LRUCache(_REMEMBERED))
 
 
 class Guards:
@@ -85,63 +82,64 @@ class Guards:
                 raise SettingError(f"{flag} must be more than 0. Leave it out to have no limit.")
         self._max_repeats, self._max_calls, self._max_cost = max_repeats, max_calls, max_cost
         self._prices, self._warn = prices, warn
-        self._tapes: OrderedDict[str, _Tape] = OrderedDict()
+        self._tapes: LRUCache[str, _GuardedTape] = LRUCache(_REMEMBERED)
         self._ids = count(1)
         self._unpriced: set[str | None] = set()
         if max_cost is not None:
             preload()
 
     async def serve(self, exchange: Exchange, source: Source) -> Answer:
-        dialect = exchange.dialect
-        if dialect is None or dialect.name == "embeddings" or exchange.request.method == "GET":
+        if exchange.kind != "model" or not has_messages(exchange.prompt):
             return await source(exchange)
-        tally = self._admit(exchange)
-        if tally.stopped is None and (reason := self._exceeded(tally)):
-            tally.stopped = f"stopped this conversation: {reason}"
+        spending = self._admit(exchange)
+        if spending.stopped is None and (reason := self._exceeded(spending)):
+            spending.stopped = f"stopped this conversation: {reason}"
             self._warn(f"stopped a conversation on the tape {exchange.tape}: {reason}")
-        if tally.stopped:
-            return exchange.refuse(Ending.REFUSED, 400, tally.stopped)
-        tally.calls += 1
+        if spending.stopped:
+            return exchange.refuse(Ending.REFUSED, 400, spending.stopped)
+        spending.calls += 1
         return await source(exchange)
 
-    def _exceeded(self, tally: _Tally) -> str | None:
-        if self._max_repeats is not None and tally.worst[0] > self._max_repeats:
-            times, tool = tally.worst
+    def _exceeded(self, spending: _Spending) -> str | None:
+        if self._max_repeats is not None and spending.worst[0] > self._max_repeats:
+            times, tool = spending.worst
             return (
                 f"{tool[:80]!r} was called {times} times with the same arguments and the same"
                 f" result, which is over --max-repeats {self._max_repeats}"
             )
-        if self._max_calls is not None and tally.calls >= self._max_calls:
+        if self._max_calls is not None and spending.calls >= self._max_calls:
             return f"it has made all the calls that --max-calls {self._max_calls} allows"
-        if self._max_cost is not None and tally.cost >= self._max_cost:
-            return f"it has cost ${tally.cost:.4g}, and --max-cost is ${self._max_cost:g}"
+        if self._max_cost is not None and spending.cost >= self._max_cost:
+            return f"it has cost ${spending.cost:.4g}, and --max-cost is ${self._max_cost:g}"
         return None
 
-    def _admit(self, exchange: Exchange) -> _Tally:
+    def _admit(self, exchange: Exchange) -> _Spending:
         """Finds the call's conversation, and counts the tool results that it brings."""
-        tape = self._tapes.setdefault(exchange.tape, _Tape())
-        self._tapes.move_to_end(exchange.tape)
+        tape = self._tapes.get(exchange.tape) or self._tapes.setdefault(
+            exchange.tape, _GuardedTape()
+        )
         id = next(self._ids)
-        place = tape.threads.place(id, exchange.prompt, exchange.started_at)
+        place = tape.threads.place(
+            id, exchange.prompt, exchange.started_at, exchange.request.headers
+        )
         before = tape.steps.get(place.retry_of or place.parent or 0)
-        step = tape.steps[id] = _Step(before.tally if before else _Tally(), exchange)
+        step = tape.steps[id] = _GuardedCall(before.spending if before else _Spending(), exchange)
         if before and place.retry_of is None:
             if before.exchange:  # a client can act on an answer just before its call ends
                 self._read(before, before.exchange)
-            step.tally.count_results(before.asked, exchange.prompt.history)
+            step.spending.count_results(before.asked, exchange.prompt.history)
         exchange.cleanups.append(lambda: self._finish(tape, id, step, exchange))
-        for remembered in (tape.steps, self._tapes):
-            if len(remembered) > _REMEMBERED:
-                remembered.popitem(last=False)
-        return step.tally
+        return step.spending
 
-    def _finish(self, tape: _Tape, id: int, step: _Step, exchange: Exchange) -> None:
+    def _finish(self, tape: _GuardedTape, id: int, step: _GuardedCall, exchange: Exchange) -> None:
         step.exchange = None
         reply, priced = self._read(step, exchange)
-        ok = reply.finished and not (reply.failure or reply.malformed)
-        tape.threads.answer(id, reply, ok=ok, ended_at=time.time())
+        outcome = outcome_of(
+            exchange.verdict, exchange.sent.status if exchange.sent else None, reply
+        )
+        tape.threads.answer(id, reply, outcome, time.time())
         model = exchange.prompt.model or reply.model
-        if ok and not priced and model not in self._unpriced:
+        if outcome is Outcome.OK and not priced and model not in self._unpriced:
             self._unpriced.add(model)
             cause = (
                 "its responses report no usage. On a stream, ask for stream_options.include_usage"
@@ -150,29 +148,18 @@ class Guards:
             )
             self._warn(f"--max-cost cannot count calls to {model!r}: {cause}.")
 
-    def _read(self, step: _Step, exchange: Exchange) -> tuple[Reply, bool]:
+    def _read(self, step: _GuardedCall, exchange: Exchange) -> tuple[Reply, bool]:
         """Takes in a call's reply as far as it has got, and says whether its cost is known."""
-        reply = _reply(exchange, exchange.sent)
+        reply = exchange.reply()
         step.asked = reply.message.tool_calls
         if self._max_cost is None:
             return reply, True
         # An answer that a fault cut short is billed for all the same.
-        usage = (_reply(exchange, exchange.original) if exchange.original else reply).usage
+        usage = (exchange.reply(original=True) if exchange.original else reply).usage
         cost = self._prices.cost(
             exchange.prompt.model, exchange.request.url, usage, exchange.started_at, reply.model
         )
         if cost is not None:
-            step.tally.cost += cost - step.cost
+            step.spending.cost += cost - step.cost
             step.cost = cost
         return reply, cost is not None or bool(exchange.injections)
-
-
-def _reply(exchange: Exchange, tap: Tap | None) -> Reply:
-    if tap is None:
-        return Reply()
-    try:
-        decoder = Decoder(header(tap.headers, "content-encoding"))
-        body = decoder.feed(b"".join(chunk for _, chunk in tap.chunks))
-    except (Undecodable, TooLarge):
-        return Reply(malformed=True)
-    return read_reply(exchange.dialect, tap.status, body)

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Literal
 
 from tapdeck.errors import TooLarge
-from tapdeck.records import Injection, SourceName
+from tapdeck.records import Injection, SourceName, kind_of
 from tapdeck.wire.apis import Dialect, detect, read_prompt, read_reply, write_error
 from tapdeck.wire.codecs.encoding import Decoder, Undecodable
 from tapdeck.wire.http import Ending, Headers, Request, header
@@ -80,7 +80,7 @@ class Exchange:
     original: Tap | None = None
     injections: list[Injection] = field(default_factory=list)
     verdict: Ending = Ending.COMPLETE
-    """The ending to record if the answer is delivered whole."""
+    """The ending to record if the answer is delivered whole. A cleanup finds the real one here."""
     delivered: bool = False
     """All of the answer has gone out, so a client that hangs up now has missed nothing."""
     error: str | None = None
@@ -101,7 +101,7 @@ class Exchange:
 
     @property
     def kind(self) -> CallKind:
-        return self.dialect.kind if self.dialect else "other"
+        return kind_of(self.dialect)
 
     def reply(self, *, original: bool = False) -> Reply:
         """Read what the client has been told so far.
@@ -136,6 +136,7 @@ class Exchange:
         return Answer.of(status, headers, body)
 
     def end(self, ending: Ending, error: str | None = None) -> None:
+        self.verdict = ending
         for cleanup in reversed(self.cleanups):
             cleanup()
         self.cleanups.clear()

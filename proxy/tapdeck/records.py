@@ -100,6 +100,10 @@ class Call(Struct, frozen=True):
     """What was called: a model, an embedding model, a tool, or anything else."""
 
 
+def kind_of(dialect: Dialect | None) -> CallKind:
+    return dialect.kind if dialect else "other"
+
+
 def reply_of(call: Call, response: Response | None) -> Reply:
     """Read one of a stored call's responses: the one that the client got, or the original."""
     return read_response(DIALECTS.get(call.dialect or ""), response)

@@ -4,6 +4,7 @@ import gzip
 import json
 import shlex
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -78,6 +79,21 @@ def test_spelling_does_not_matter(replaying):
             proxy.url, f"{CHAT}?b=2&a=1", gzip.compress(respelled), {"Content-Encoding": "gzip"}
         )
     assert got.status == 200
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["prompt_cache_key", "metadata", "client_metadata", "user_prompt_id", "request.session_id"],
+)
+def test_each_field_that_the_manual_lists_is_ignored(replaying, path):
+    def asked(value):
+        for name in reversed(path.split(".")):
+            value = {name: value}
+        return chat(**value)
+
+    assert f"`{path}`" in (Path(__file__).parents[2] / "docs/replay.md").read_text(encoding="utf-8")
+    with replaying(recorded(asked("one run"))) as proxy:
+        assert send(proxy.url, body=asked("another")).status == 200
 
 
 def test_a_form_matches_whatever_its_boundary(replaying):

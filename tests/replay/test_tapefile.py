@@ -14,6 +14,7 @@ from tapdeck.store import Store
 from tapdeck.store.opening import load_index, store_of_file
 from tapdeck.store.tapes import Label
 from tapdeck.tapefile import TapeFile, write_tape
+from tapdeck.tapefile.lines import VERSION
 from tapdeck.wire.http import Ending
 from tapdeck.wire.sameness import Normalizer
 from tests.support.recordings import START, conversation, recorded
@@ -124,7 +125,7 @@ def test_an_answer_can_be_edited_once_its_timing_is_deleted(tmp_path):
 
 def test_a_newer_file_is_refused(tape):
     path, _ = tape
-    path.write_text(path.read_text().replace('"version":1', '"version":2', 1))
+    path.write_text(path.read_text().replace(f'"version":{VERSION}', f'"version":{VERSION + 1}', 1))
     with pytest.raises(TapdeckError, match="newer tapdeck"):
         TapeFile(path)
 

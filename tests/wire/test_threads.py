@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from tapdeck.wire.history import History
 from tapdeck.wire.model import Message, Prompt, Reply, ToolCall
+from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.threads import HANDOFF, Place, Threads
 
 SUMMARY = "The user wants a flight to Oslo on Friday, and has already chosen seat 14A."
@@ -44,11 +45,12 @@ class Wire:
     def start(self, messages, retry_count=None, **fields):
         self.id = next(self.ids)
         asked = prompt(messages, **fields)
-        return self.threads.place(self.id, asked, next(self.clock), retry_count=retry_count)
+        headers = () if retry_count is None else (("X-Stainless-Retry-Count", str(retry_count)),)
+        return self.threads.place(self.id, asked, next(self.clock), headers)
 
     def end(self, id, answer, response_id=None):
         reply = Reply(answer, response_id=response_id) if answer else Reply()
-        self.threads.answer(id, reply, ok=answer is not None, ended_at=next(self.clock))
+        self.threads.answer(id, reply, Outcome.OK if answer else Outcome.DROPPED, next(self.clock))
 
     def call(self, messages, answer, response_id=None, **fields):
         """A whole call, which fails if the answer is None."""
@@ -128,7 +130,7 @@ def test_an_empty_answer_counts_as_a_failed_attempt():
 def test_a_failure_that_came_after_the_request_began_was_not_retried_by_it():
     threads = Threads()
     threads.place(1, prompt([user("hi")]), 0)
-    threads.answer(1, Reply(), ok=False, ended_at=5)
+    threads.answer(1, Reply(), Outcome.DROPPED, 5)
     assert threads.place(2, prompt([user("hi")]), 4) == Place(2, None, None)
     assert threads.place(3, prompt([user("hi")]), 5000) == Place(3, None, None)
 
@@ -150,7 +152,7 @@ def test_a_step_sent_again_with_less_history_is_a_retry():
 def test_a_partial_answer_that_the_agent_accepts_is_continued():
     wire = Wire()
     wire.start([user("hi")])
-    wire.threads.answer(1, Reply(said("Hello wor")), ok=False, ended_at=0.5)
+    wire.threads.answer(1, Reply(said("Hello wor")), Outcome.DROPPED, 0.5)
     assert wire.start([user("hi"), said("Hello wor"), user("and?")]) == Place(1, 1, None)
 
 
@@ -265,7 +267,7 @@ def test_a_restored_call_can_be_continued_and_retried():
     threads = Threads()
     history = [user("hi"), said("a"), user("go")]
     threads.restore(7, prompt(history), Place(3, 3, None), 0)
-    threads.answer(7, Reply(), ok=False, ended_at=1)
+    threads.answer(7, Reply(), Outcome.DROPPED, 1)
     assert threads.place(8, prompt(history), 2) == Place(3, 3, 7)
 
 

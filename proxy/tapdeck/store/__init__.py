@@ -2,6 +2,6 @@
 
 from tapdeck.store.database import default_path
 from tapdeck.store.filter import Filter
-from tapdeck.store.queries import Store
+from tapdeck.store.store import Store
 
 __all__ = ["Filter", "Store", "default_path"]

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tapdeck.store.queries import Store
+from tapdeck.store.store import Store
 from tapdeck.wire.codecs.packing import as_json
 
 _STORE_STATE = """

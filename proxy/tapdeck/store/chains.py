@@ -1,7 +1,22 @@
-"""Request bodies, stored as chains of shared pieces.
+"""Request bodies, stored as chains of shared pieces, so that a turn costs only what it adds.
 
-An agent sends its whole history again on every turn. Each piece of it is stored once, by content,
-and a node is a piece after another node, so one node names a whole history.
+How it works. An agent sends its whole history again on every turn. A body is cut into its history
+(a piece for each item) and its envelope (everything else, in a few pieces). Each piece is stored
+once, by its hash. A node is a piece that follows another node, so the id of one node stands for a
+whole sequence of pieces. A request is then three numbers: the envelope's last node, the history's
+last node, and the offset in the envelope at which the history goes.
+
+    turn 1   {"model":"m","messages":[A]}       turn 2   {"model":"m","messages":[A,B,C]}
+
+    node  parent  piece                         turn 1 is (envelope 1, history 2, offset 25)
+    1     -       {"model":"m","messages":[]}   turn 2 is (envelope 1, history 4, offset 25)
+    2     -       A
+    3     2       ,B                            Turn 2 added only nodes 3 and 4.
+    4     3       ,C
+
+To keep the work small too, `ChainWriter` remembers the last few nodes of recent histories under a
+hash of the raw bytes so far. It finds the longest one that a new body starts with, and redacts,
+parses and compresses only the items after that.
 """
 
 import sqlite3
@@ -38,7 +53,7 @@ _HELD_BYTES = 24 * 1024 * 1024
 _HELD_KEYS = 1024
 
 
-class Body(Struct, frozen=True):
+class BodyRef(Struct, frozen=True):
     """A stored body: the envelope's chain, with the history's chain put in at an offset."""
 
     envelope: int
@@ -46,8 +61,8 @@ class Body(Struct, frozen=True):
     history_at: int
 
 
-class Stored(Struct, frozen=True):
-    body: Body
+class StoredBody(Struct, frozen=True):
+    body: BodyRef
     prompt: Prompt
     """Redacted."""
     known: int
@@ -56,7 +71,9 @@ class Stored(Struct, frozen=True):
     """Something was taken out of it, which the model may repeat."""
 
 
-class _Tip(NamedTuple):
+class _ChainEnd(NamedTuple):
+    """The last node of a stored history, and that history as messages."""
+
     node: int = 0
     history: History = History()
     redacted: bool = False
@@ -87,18 +104,18 @@ class ChainWriter:
         self._pieces: dict[bytes, int] = {}
         self._nodes: dict[tuple[int, bytes], int] = {}
         self._recent: deque[_Prefix] = deque(maxlen=_RECENT)
-        self._envelopes: dict[bytes, Stored] = {}
-        self._histories: dict[bytes, _Tip] = {}
+        self._envelopes: dict[bytes, StoredBody] = {}
+        self._histories: dict[bytes, _ChainEnd] = {}
         self._held = 0
 
     @property
     def full(self) -> bool:
-        """It is time for a new writer, to keep memory flat."""
+        """Whether its caches have grown so large that a new writer should take its place."""
         return self._held > _HELD_BYTES or len(self._histories) + len(self._envelopes) > _HELD_KEYS
 
     def store(
         self, tape: str, request: Request, dialect: Dialect | None, redactor: Redactor
-    ) -> Stored:
+    ) -> StoredBody:
         body = request.body
         context = "\0".join((tape, request.target, *redactor.secrets))
         seed = sha256(context.encode(errors="surrogatepass")).digest()
@@ -113,7 +130,7 @@ class ChainWriter:
             for start, end in pairwise(envelope_cuts(text)):
                 node = self._node(node, text[start:end])
             prompt = read_prompt(dialect, request.target, text)
-            self._envelopes[key] = Stored(Body(node, 0, len(head)), prompt, 0, text != sent)
+            self._envelopes[key] = StoredBody(BodyRef(node, 0, len(head)), prompt, 0, text != sent)
             self._held += 2 * len(text)
         envelope = self._envelopes[key]
         if dialect is None or len(cuts) == 1:
@@ -123,7 +140,7 @@ class ChainWriter:
             replace(envelope.body, history=tip.node),
             replace(envelope.prompt, history=tip.history),
         )
-        return Stored(chains, prompt, known, envelope.redacted or tip.redacted)
+        return StoredBody(chains, prompt, known, envelope.redacted or tip.redacted)
 
     def _cuts(self, seed: bytes, body: bytes, field: str | None) -> tuple[list[int], _Prefix]:
         """The history's cuts, and as much of the body as need not be parsed or hashed again."""
@@ -157,10 +174,10 @@ class ChainWriter:
         cuts: list[int],
         dialect: Dialect,
         redactor: Redactor,
-    ) -> tuple[_Tip, int]:
+    ) -> tuple[_ChainEnd, int]:
         count = len(cuts) - 1
         done = next((index for index in reversed(keys) if keys[index] in self._histories), 0)
-        node, history, redacted = self._histories[keys[done]] if done else _Tip()
+        node, history, redacted = self._histories[keys[done]] if done else _ChainEnd()
         known = len(history)
         for index in range(done + 1, count + 1):
             piece = redactor.body(sent := body[cuts[index - 1] : cuts[index]])
@@ -168,8 +185,8 @@ class ChainWriter:
             node, history = self._node(node, piece), history.extend(_read_piece(dialect, piece))
             self._held += len(piece) + 300
             if index > count - _REMEMBERED:
-                self._histories[keys[index]] = _Tip(node, history, redacted)
-        return _Tip(node, history, redacted), known
+                self._histories[keys[index]] = _ChainEnd(node, history, redacted)
+        return _ChainEnd(node, history, redacted), known
 
     def _node(self, parent: int, data: bytes) -> int:
         rows, digest = self._rows, sha256(data).digest()[:16]
@@ -201,12 +218,12 @@ class ChainReader:
         self._prompts: dict[tuple[int, str], Prompt] = {}
         self._histories: dict[tuple[str, int], History] = {}
 
-    def body(self, body: Body) -> bytes:
+    def body(self, body: BodyRef) -> bytes:
         envelope = self._join(body.envelope)
         at = body.history_at
         return b"".join((envelope[:at], self._join(body.history), envelope[at:]))
 
-    def prompt(self, body: Body, dialect: Dialect | None, target: str) -> Prompt:
+    def prompt(self, body: BodyRef, dialect: Dialect | None, target: str) -> Prompt:
         key = body.envelope, target
         if key not in self._prompts:
             self._prompts[key] = read_prompt(dialect, target, self._join(body.envelope))

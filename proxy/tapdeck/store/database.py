@@ -11,7 +11,9 @@ from pathlib import Path
 from tapdeck.errors import TapdeckError
 from tapdeck.store.schema import APPLICATION_ID, VERSION, migrate
 
-_PATIENCE = 10.0
+_LOCK_WAIT_SECONDS = 10.0
+_OLDEST_SQLITE = (3, 33)
+"""The first version that has `update ... from`, with which a tape's totals are kept."""
 _CHECKED_UP_TO = 16 * 1024 * 1024
 """A store up to this size is read through before it is written to. A larger one takes too long."""
 _checked: set[Path] = set()
@@ -39,6 +41,13 @@ def seconds(timestamp: str) -> float:
 
 def connect(path: Path | None, *, write: bool = False) -> sqlite3.Connection:
     """Open the store, or an empty one in memory. Only `write` creates a file that is missing."""
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise TapdeckError(
+            "tapdeck needs SQLite {}.{} or newer, and this Python has SQLite {}.{}.{}. ".format(
+                *_OLDEST_SQLITE, *sqlite3.sqlite_version_info
+            )
+            + "Use a newer build of Python, such as one from `uv python install`."
+        )
     if path is None or not (write or path.exists()):
         return _prepare(_connect(":memory:"), ":memory:")
     try:
@@ -63,7 +72,9 @@ def unusable(path: Path | str, error: Exception | str) -> TapdeckError:
 
 
 def _connect(path: Path | str) -> sqlite3.Connection:
-    return sqlite3.connect(path, timeout=_PATIENCE, isolation_level=None, check_same_thread=False)
+    return sqlite3.connect(
+        path, timeout=_LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
+    )
 
 
 def _prepare(
@@ -82,13 +93,14 @@ def _prepare(
         )
     if check and (verdict := connection.execute("pragma quick_check(1)").fetchone()[0]) != "ok":
         raise unusable(path, f"it is damaged ({verdict.splitlines()[-1]})")
-    if version < VERSION:
+    if version == 0:
         if isinstance(path, Path):
             path.chmod(0o600)
         # A message can waste up to half a page, and with the usual size many do.
         connection.execute("pragma page_size = 1024")
         connection.execute("pragma auto_vacuum = incremental")
         _enable_wal(connection)
+    if version < VERSION:
         with transaction(connection):
             migrate(connection)
     connection.execute("pragma synchronous = normal")
@@ -99,7 +111,7 @@ def _prepare(
 
 def _enable_wal(connection: sqlite3.Connection) -> None:
     # SQLite does not wait for this lock by itself, and proxies that start together contend for it.
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _LOCK_WAIT_SECONDS
     while True:
         try:
             connection.execute("pragma journal_mode = wal")

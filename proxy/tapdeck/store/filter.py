@@ -1,12 +1,21 @@
 """The one filter that picks calls for listing, searching, counting, exporting and pruning."""
 
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct
 
+from tapdeck.sources import SOURCES, SourceInfo
 from tapdeck.store.database import timestamp
 from tapdeck.wire.codecs.packing import as_json
 from tapdeck.wire.outcome import Outcome
+
+
+def source_is(wanted: Callable[[SourceInfo], bool]) -> str:
+    """Return an SQL condition that holds for calls whose source fits the description."""
+    names = ", ".join(f"'{name}'" for name, source in SOURCES.items() if wanted(source))
+    return f"(source in ({names}))"
+
 
 _FAILED = ", ".join(f"'{outcome}'" for outcome in Outcome if outcome.failed)
 _CONDITIONS = {
@@ -19,7 +28,7 @@ _CONDITIONS = {
     "status": "c.status between :status_low and :status_high",
     "outcome": f"(c.outcome = :outcome or :outcome = 'failed' and c.outcome in ({_FAILED}))",
     "faulted": "(c.injections != '[]') = :faulted",
-    "replayed": "(c.source = 'replay') = :replayed",
+    "replayed": f"{source_is(lambda source: source.replayed)} = :replayed",
     "since": "c.started_at >= :since",
     "until": "c.started_at < :until",
     "tool": """exists (

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from tapdeck.records import Call
 from tapdeck.store.database import transaction
 from tapdeck.store.filter import Filter
-from tapdeck.store.queries import Store
+from tapdeck.store.store import Store
 from tapdeck.wire.outcome import Outcome
 
 

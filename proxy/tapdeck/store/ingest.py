@@ -7,33 +7,31 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import accumulate
 
-import msgspec
 from msgspec import Struct
+from msgspec.json import encode
+from msgspec.structs import astuple, replace
 
 from tapdeck.prices import Prices
-from tapdeck.records import Mark, Recording
+from tapdeck.records import Mark, Recording, kind_of
+from tapdeck.sources import describe
 from tapdeck.store import tapes
 from tapdeck.store.chains import ChainWriter
-from tapdeck.store.database import seconds, timestamp, transaction
-from tapdeck.store.filter import Filter
-from tapdeck.store.queries import Store
+from tapdeck.store.conversations import ThreadsByTape
+from tapdeck.store.database import timestamp, transaction
+from tapdeck.store.messages import MessageWriter
 from tapdeck.store.rows import Rows
 from tapdeck.store.tapes import Label
-from tapdeck.store.transcript import Transcript
+from tapdeck.store.tool_results import ToolResultWriter
 from tapdeck.wire.apis import Dialect, detect, read_reply
 from tapdeck.wire.codecs.packing import as_json, pack
-from tapdeck.wire.http import Ending, Response, header
-from tapdeck.wire.model import Prompt, Reply
+from tapdeck.wire.http import Ending, Request, Response
+from tapdeck.wire.model import Reply
 from tapdeck.wire.outcome import Outcome, outcome_of
 from tapdeck.wire.redaction import Redactor
-from tapdeck.wire.threads import Place, Threads
-
-_THREADED_TAPES = 256
-_WARM_UP_CALLS = 200
-"""How far back a conversation is looked for on a tape that an earlier proxy began."""
+from tapdeck.wire.threads import has_messages
 
 
-class Opened(Struct, frozen=True):
+class OpenCall(Struct, frozen=True):
     """A call whose request is stored."""
 
     id: int
@@ -52,15 +50,19 @@ class Ingest:
 
     def __init__(self, connection: sqlite3.Connection, prices: Prices | None = None) -> None:
         self._db, self._prices = connection, prices
-        self._threads: dict[str, Threads] = {}
         self._rows, self._prunes = Rows(connection), 0
         self._tape_ids: dict[str, int] = {}
         self._begun: Counter[int] = Counter()
         self._finished: list[int] = []
-        self._forget()
+        self._drop_all_state()
 
-    def _forget(self) -> None:
-        self._chains, self._transcript = ChainWriter(self._rows), Transcript(self._rows)
+    def _drop_all_state(self) -> None:
+        """Forget every id, since a rollback or a prune may have taken its row away."""
+        self._threads, self._results = ThreadsByTape(self._rows), ToolResultWriter(self._rows)
+        self._drop_caches()
+
+    def _drop_caches(self) -> None:
+        self._chains, self._messages = ChainWriter(self._rows), MessageWriter(self._rows)
 
     @contextmanager
     def batch(self) -> Iterator[None]:
@@ -73,8 +75,7 @@ class Ingest:
                 (prunes,) = self._db.execute("select prunes from upkeep").fetchone()
                 if prunes != self._prunes:
                     self._prunes = prunes
-                    self._threads.clear()
-                    self._forget()
+                    self._drop_all_state()
                 yield
                 self._rows.flush()
                 self._db.executemany(
@@ -84,8 +85,7 @@ class Ingest:
                 tapes.tally(self._db, self._finished)
         except BaseException:
             if began:
-                self._threads.clear()
-                self._forget()
+                self._drop_all_state()
             raise
 
     def tape(self, label: Label, at: float) -> int:
@@ -94,7 +94,7 @@ class Ingest:
         return self._tape_ids[label.name]
 
     def mark(self, label: Label, mark: Mark, redactor: Redactor) -> None:
-        data = redactor.body(msgspec.json.encode(mark.data), fields=True).decode()
+        data = redactor.body(encode(mark.data), fields=True).decode()
         self._db.execute(
             "insert into marks (tape_id, at, name, data) values (?, ?, ?, ?)",
             (self.tape(label, mark.at), timestamp(mark.at), redactor.text(mark.name), data),
@@ -106,18 +106,22 @@ class Ingest:
 
     def begin(
         self, label: Label, recording: Recording, redactor: Redactor, recorder: str | None = None
-    ) -> Opened:
+    ) -> OpenCall:
         """Store a request. `recorder` names the proxy that will finish the call."""
         if self._chains.full:
             self._rows.flush()
-            self._forget()
+            self._drop_caches()
         request, started_at = redactor.request(recording.request), recording.started_at
         dialect = detect(request.method, recording.request.path, request.body)
         stored = self._chains.store(label.name, request, dialect, redactor)
         prompt = stored.prompt
         tape = self.tape(label, started_at)
         id = self._rows.new_id("call_rows")
-        conversation, parent, retry_of = self._place(id, label.name, recording, prompt)
+        place = None
+        if has_messages(prompt):
+            place = self._threads[label.name].place(id, prompt, started_at, request.headers)
+            self._results.asked(id, place, prompt.history, self._messages)
+        conversation, parent, retry_of = place or (None, None, None)
         self._rows.add_call(
             id=id,
             tape_id=tape,
@@ -128,22 +132,23 @@ class Ingest:
             method=request.method,
             path=request.path,
             dialect=dialect and dialect.name,
+            kind=kind_of(dialect),
             model=prompt.model,
             source=recording.source,
             stream=prompt.stream,
             outcome=Outcome.IN_FLIGHT.value,
             recorder=recorder,
         )
-        headers, chains = as_json(request.headers), msgspec.structs.astuple(stored.body)
+        headers, chains = as_json(request.headers), astuple(stored.body)
         self._rows.add("requests", id, request.target, request.url, headers, *chains)
-        self._transcript.asked(id, conversation, prompt, stored.known, retry=retry_of is not None)
+        self._messages.asked(id, conversation, prompt, stored.known, retry=retry_of is not None)
         self._begun[tape] += 1
         sensitive = stored.redacted or bool(redactor.patterns)
-        return Opened(
+        return OpenCall(
             id, label.name, conversation, dialect, prompt.model, prompt.stream, redactor, sensitive
         )
 
-    def progress(self, call: Opened, recording: Recording, chunks_before: int) -> None:
+    def progress(self, call: OpenCall, recording: Recording, chunks_before: int) -> None:
         """Store what a call in flight has gained. The response holds only its new chunks."""
         response = recording.response
         if response is not None:
@@ -159,13 +164,15 @@ class Ingest:
             injections=_injections(recording, call.redactor),
         )
 
-    def finish(self, call: Opened, recording: Recording, *, replacing: bool = False) -> None:
+    def finish(self, call: OpenCall, recording: Recording, *, replacing: bool = False) -> None:
         """Store a call's end. With `replacing`, its parts so far give way to the whole."""
         response, redactor = recording.response, call.redactor
         if replacing:
             self._db.execute("delete from responses where call_id = ?", (call.id,))
         if recording.original is not None:
             self._store(call, recording.original, original=True, spelled=True)
+        if recording.forwarded is not None:
+            self._store_forwarded(call, replace(recording.request, body=recording.forwarded))
         reply = kept = Reply()
         if response is not None:
             reply = kept = read_reply(call.dialect, response.status, response.body)
@@ -201,15 +208,16 @@ class Ingest:
             ending=recording.ending and recording.ending.value,
             cause=cause,
         )
-        self._transcript.answered(call.id, call.conversation, kept.message)
-        if threads := self._threads.get(call.tape):
+        self._messages.answered(call.id, call.conversation, kept.message)
+        self._results.answered(call.id, kept.message, self._messages)
+        if call.conversation is not None and (threads := self._threads.get(call.tape)):
             ended_at = recording.started_at + (recording.duration_us or 0) / 1e6
-            threads.answer(call.id, kept, ok=outcome is Outcome.OK, ended_at=ended_at)
+            threads.answer(call.id, kept, outcome, ended_at)
         self._finished.append(call.id)
 
     def _store(
         self,
-        call: Opened,
+        call: OpenCall,
         response: Response,
         *,
         original: bool = False,
@@ -229,7 +237,13 @@ class Ingest:
         self._rows.add("responses", call.id, original, part, *head, *body)
         return response
 
-    def _is_refetch(self, call: Opened, recording: Recording, reply: Reply) -> bool:
+    def _store_forwarded(self, call: OpenCall, request: Request) -> None:
+        # Under another name than the tape's, so that its messages do not count as seen there.
+        scope, redactor = f"{call.tape}\0forwarded", call.redactor
+        stored = self._chains.store(scope, redactor.request(request), call.dialect, redactor)
+        self._rows.add("forwarded", call.id, *astuple(stored.body))
+
+    def _is_refetch(self, call: OpenCall, recording: Recording, reply: Reply) -> bool:
         if recording.request.method != "GET" or not reply.response_id:
             return False
         counted = self._rows.query(
@@ -239,8 +253,8 @@ class Ingest:
         )
         return counted.fetchone() is not None
 
-    def _cost(self, call: Opened, recording: Recording, reply: Reply) -> float | None:
-        if recording.source in ("replay", "mock"):
+    def _cost(self, call: OpenCall, recording: Recording, reply: Reply) -> float | None:
+        if not describe(recording.source).billed:
             return 0.0
         made_up = recording.original is None and any(one.spoils for one in recording.injections)
         if made_up and reply.usage.input_tokens is None:  # a fault answered, and no model did
@@ -250,47 +264,13 @@ class Ingest:
         url, at = recording.request.url, recording.started_at
         return self._prices.cost(call.model, url, reply.usage, at, reply.model)
 
-    def _place(
-        self, id: int, tape: str, recording: Recording, prompt: Prompt
-    ) -> tuple[int | None, ...]:
-        """The call's conversation, its parent, and the attempt that it retries."""
-        if not (len(prompt.history) or prompt.previous_response_id):
-            return None, None, None
-        retries = header(recording.request.headers, "x-stainless-retry-count") or ""
-        count = int(retries) if retries.isdecimal() and len(retries) < 6 else None
-        place = self._threads_of(tape).place(id, prompt, recording.started_at, retry_count=count)
-        return place.conversation, place.parent, place.retry_of
-
-    def _threads_of(self, tape: str) -> Threads:
-        threads = self._threads.pop(tape, None) or self._warm_threads(tape)
-        self._threads[tape] = threads
-        if len(self._threads) > _THREADED_TAPES:
-            del self._threads[next(iter(self._threads))]
-        return threads
-
-    def _warm_threads(self, tape: str) -> Threads:
-        threads = Threads()
-        self._rows.flush()
-        for turn in Store(self._db).turns(Filter(tape=tape), _WARM_UP_CALLS):
-            call, started_at = turn.call, seconds(turn.call.started_at)
-            if call.conversation is None:
-                continue
-            place = Place(call.conversation, call.parent, call.retry_of)
-            threads.restore(call.id, turn.prompt, place, started_at)
-            if call.outcome is not Outcome.IN_FLIGHT:
-                ended_at = started_at + (call.duration_ms or 0) / 1000
-                threads.answer(call.id, turn.reply, ok=not call.outcome.failed, ended_at=ended_at)
-        return threads
-
 
 def _injections(recording: Recording, redactor: Redactor) -> str:
     if not recording.injections:
         return "[]"
     return as_json(
         [
-            msgspec.structs.replace(
-                one, rule=redactor.url(one.rule), detail=redactor.url(one.detail)
-            )
+            replace(one, rule=redactor.url(one.rule), detail=redactor.url(one.detail))
             for one in recording.injections
         ]
     )
@@ -299,7 +279,7 @@ def _injections(recording: Recording, redactor: Redactor) -> str:
 def _times(recording: Recording, reply: Reply) -> dict[str, float | None]:
     timing = recording.response.timing if recording.response else ()
     first = gap = None
-    untimed = recording.source == "import" and len(timing) == 1
+    untimed = describe(recording.source).imported and len(timing) == 1
     if reply.first_token is not None and not untimed:
         ends = zip(timing, accumulate(size for _, size in timing), strict=True)
         first = next((at / 1000 for (at, _), end in ends if end >= reply.first_token), None)

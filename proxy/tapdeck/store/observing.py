@@ -7,7 +7,7 @@ from tapdeck.pipeline import Exchange, Tap
 from tapdeck.records import Recording
 from tapdeck.wire.codecs.encoding import Decoder, Undecodable, codings
 from tapdeck.wire.http import Response, header
-from tapdeck.wire.redaction import Redactor
+from tapdeck.wire.redaction import Patterns, Redactor
 
 
 class TapReader:
@@ -58,9 +58,13 @@ class TapReader:
 
 
 class Observer:
-    def __init__(self, exchange: Exchange, redactor: Redactor, limit: int) -> None:
-        self.exchange, self.redactor, self._limit = exchange, redactor, limit
+    def __init__(self, exchange: Exchange, redact: Patterns, limit: int) -> None:
+        self.exchange, self._redact, self._limit = exchange, redact, limit
         self._sent: TapReader | None = None
+
+    @property
+    def redactor(self) -> Redactor:
+        return Redactor.of(self.exchange.request, self._redact)
 
     def start(self) -> Recording:
         exchange = self.exchange
@@ -89,6 +93,7 @@ class Observer:
             exchange.error or (sent.trouble if sent else None),
             tuple(exchange.injections),
             original.whole() if original else None,
+            forwarded=exchange.forwarded.body if exchange.forwarded else None,
         )
 
     def _reader(self) -> TapReader | None:

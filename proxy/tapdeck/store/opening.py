@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from tapdeck.errors import SettingError
 from tapdeck.records import Tape
 from tapdeck.sources.tape.index import RecordingIndex
 from tapdeck.store import Filter, Store
@@ -42,6 +43,13 @@ def open_tape(db: Path, tape: str | Path) -> Iterator[tuple[Store, Tape]]:
     store, found = store_of_file(Path(tape))
     with store:
         yield store, found
+
+
+def tape_to_follow(store: Store, tape: str) -> str:
+    """Return the name of a tape to watch for new calls. It need not exist yet."""
+    if is_file(store, tape):
+        raise SettingError("a tape file does not grow. To list it: tapdeck calls --tape FILE")
+    return store.tape(tape).name if tape == "last" else tape
 
 
 def load_index(db: Path, tape: str | Path, normalizer: Normalizer) -> RecordingIndex:

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 
 _SLICE, _PAUSE = 0.0004, 0.001
-_PATIENCE = 0.15
+_GENTLE_SECONDS = 0.15
 """After this long the writer stops giving way, so that nothing waits long to be committed."""
 
 
@@ -16,15 +16,15 @@ class Pace:
 
     def __init__(self, *, gentle: bool) -> None:
         self._resumed = time.monotonic()
-        self._until = self._resumed + _PATIENCE if gentle else 0
+        self._until = self._resumed + _GENTLE_SECONDS if gentle else 0
 
-    def breathe(self) -> None:
+    def yield_gil(self) -> None:
         if self._resumed + _SLICE < time.monotonic() < self._until:
             time.sleep(_PAUSE)
             self._resumed = time.monotonic()
 
 
-def rest(connection: sqlite3.Connection) -> None:
+def checkpoint(connection: sqlite3.Connection) -> None:
     """Fold the write-ahead log into the store, which syncs it, and give back free disk and memory."""
     with suppress(sqlite3.Error):
         connection.executescript("pragma incremental_vacuum(1000)")

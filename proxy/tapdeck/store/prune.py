@@ -5,14 +5,15 @@ from msgspec import Struct
 from tapdeck.store import tapes
 from tapdeck.store.database import transaction
 from tapdeck.store.filter import Filter
-from tapdeck.store.queries import Store
+from tapdeck.store.messages import MessageWriter, index_entry
 from tapdeck.store.rows import Rows
-from tapdeck.store.transcript import Transcript, index_entry
+from tapdeck.store.store import Store
 
-_DOOMED = "(select id from temp.doomed)"
+_SELECTED = "(select id from temp.selected)"
 _SWEEP = """
 with recursive used (id) as (
     select envelope from requests union select history from requests
+    union select envelope from forwarded union select history from forwarded
     union select parent from nodes join used using (id)
 ) delete from nodes where id not in used
 """
@@ -26,7 +27,7 @@ class Pruned(Struct, frozen=True):
 
 def count(store: Store, filter: Filter) -> int:
     """How many calls `prune` would delete."""
-    query, values = _doomed(filter)
+    query, values = _selection(filter)
     return int(store.connection.execute(f"select count(*) from ({query})", values).fetchone()[0])
 
 
@@ -34,33 +35,34 @@ def prune(store: Store, filter: Filter) -> Pruned:
     """Calls in flight stay. A tape goes with its last call, and takes those filed under it."""
     db, before = store.connection, _size(store)
     db.execute("pragma secure_delete = on")
-    query, values = _doomed(filter)
+    query, values = _selection(filter)
     with transaction(db):
-        db.execute(f"create temp table doomed as {query}", values)
-        calls = db.execute("select count(*) from temp.doomed").fetchone()[0]
-        touched = [tape for (tape,) in db.execute("select distinct tape_id from temp.doomed")]
-        for table in ("mentions", "requests", "responses"):
-            db.execute(f"delete from {table} where call_id in {_DOOMED}")
-        db.execute(f"delete from call_rows where id in {_DOOMED}")
-        _adopt_orphans(store)
+        db.execute(f"create temp table selected as {query}", values)
+        calls = db.execute("select count(*) from temp.selected").fetchone()[0]
+        touched = [tape for (tape,) in db.execute("select distinct tape_id from temp.selected")]
+        for table in ("mentions", "requests", "forwarded", "responses", "tool_results"):
+            db.execute(f"delete from {table} where call_id in {_SELECTED}")
+        db.execute(f"delete from tool_results where result_call in {_SELECTED}")
+        db.execute(f"delete from call_rows where id in {_SELECTED}")
+        _reindex_children(store)
         db.execute(_SWEEP)
         db.execute("delete from pieces where id not in (select piece from nodes)")
         _sweep_messages(store)
         tapes.recount(db, touched)
         emptied = db.execute(
             "delete from tapes where calls = 0 "
-            "and (id in (select tape_id from temp.doomed) or name = ?)",
+            "and (id in (select tape_id from temp.selected) or name = ?)",
             (filter.tape,),
         ).rowcount
         db.execute("delete from marks where tape_id not in (select id from tapes)")
-        db.execute("drop table temp.doomed")
+        db.execute("drop table temp.selected")
         # Running proxies see this, and forget the ids that they had cached.
         db.execute("update upkeep set prunes = prunes + 1")
     db.executescript("pragma incremental_vacuum; pragma wal_checkpoint(truncate)")
     return Pruned(calls, emptied, max(before - _size(store), 0))
 
 
-def _doomed(filter: Filter) -> tuple[str, dict[str, object]]:
+def _selection(filter: Filter) -> tuple[str, dict[str, object]]:
     condition, values = filter.sql()
     query = f"select id, tape_id from call_rows c where recorder is null and ({condition})"
     if filter.tape is not None and filter == Filter(tape=filter.tape):
@@ -71,17 +73,17 @@ def _doomed(filter: Filter) -> tuple[str, dict[str, object]]:
     return query, values
 
 
-def _adopt_orphans(store: Store) -> None:
-    """A call that has lost its past now brings the whole of its history, for search and SQL."""
+def _reindex_children(store: Store) -> None:
+    """Give a call whose parent was deleted its whole history, so that search and SQL still find it."""
     db = store.connection
-    lost = f"parent in {_DOOMED} or retry_of in {_DOOMED}"
-    transcript = Transcript(rows := Rows(db))
+    lost = f"parent in {_SELECTED} or retry_of in {_SELECTED}"
+    messages = MessageWriter(rows := Rows(db))
     for (id,) in db.execute(f"select id from call_rows where {lost}").fetchall():
         db.execute("delete from mentions where call_id = ? and side = 'request'", (id,))
-        transcript.asked(id, None, store.turn(id).prompt, 0, retry=False)
+        messages.asked(id, None, store.turn(id).prompt, 0, retry=False)
     rows.flush()
     for link in ("parent", "retry_of"):
-        db.execute(f"update call_rows set {link} = null where {link} in {_DOOMED}")
+        db.execute(f"update call_rows set {link} = null where {link} in {_SELECTED}")
 
 
 def _sweep_messages(store: Store) -> None:

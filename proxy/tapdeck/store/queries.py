@@ -1,42 +1,34 @@
-"""Reads the store. The CLI, the web page and the Python API all ask through `Store`."""
+"""Reads tapes, calls and messages back out of the store's tables."""
 
-import re
 import sqlite3
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from difflib import get_close_matches
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
 
 from tapdeck.errors import TapdeckError
-from tapdeck.records import Call, Injection, Mark, Recording, Tape, Turn
+from tapdeck.records import Call, Injection, Mark, Recording, Tape, Turn, reply_of
 from tapdeck.store import words
-from tapdeck.store.chains import Body, ChainReader
-from tapdeck.store.database import connect, seconds, transaction
+from tapdeck.store.chains import BodyRef, ChainReader
+from tapdeck.store.database import seconds, transaction
 from tapdeck.store.filter import Filter
-from tapdeck.store.tapes import Label, check_name
-from tapdeck.wire.apis import DIALECTS, read_reply
+from tapdeck.wire.apis import DIALECTS
 from tapdeck.wire.codecs.packing import unpack
 from tapdeck.wire.http import Ending, Headers, Request, Response
-from tapdeck.wire.model import Reply
 from tapdeck.wire.outcome import Outcome
-from tapdeck.wire.redaction import Redactor
-
-if TYPE_CHECKING:
-    from tapdeck.prices import Prices
 
 EVERYTHING = Filter()
 
 _CALL_COLUMNS = ", ".join(
-    "t.name" if name == "tape" else f"c.{name}"
-    for name in Call.__struct_fields__
-    if name not in ("faults", "kind")
+    {"tape": "t.name", "faults": "null"}.get(name, f"c.{name}") for name in Call.__struct_fields__
 )
 _TAPE_COLUMNS = ", ".join(Tape.__struct_fields__)
-_STREAM, _OUTCOME, _REFETCH = map(Call.__struct_fields__.index, ("stream", "outcome", "refetch"))
+_STREAM, _OUTCOME, _REFETCH, _FAULTS, _INJECTIONS = map(
+    Call.__struct_fields__.index, ("stream", "outcome", "refetch", "faults", "injections")
+)
 _read_headers = msgspec.json.Decoder(Headers).decode
 _read_timing = msgspec.json.Decoder(tuple[tuple[int, int], ...]).decode
 _read_injections = msgspec.json.Decoder(tuple[Injection, ...]).decode
@@ -53,69 +45,25 @@ class Hit(Struct, frozen=True):
     excerpt: str
 
 
-class Store:
+class _StoredRequest(NamedTuple):
+    target: str
+    url: str
+    headers: Headers
+    body: BodyRef
+    forwarded: BodyRef | None
+
+
+class Queries:
+    """Everything that only reads. `Store` adds opening, importing and recovery to it."""
+
     def __init__(self, connection: sqlite3.Connection) -> None:
         self.connection = connection
-
-    @classmethod
-    def open(cls, path: Path | str, *, write: bool = False) -> Self:
-        """A file that is missing reads as an empty store, and is created only with `write`."""
-        store = cls(connect(Path(path), write=write))
-        store.recover()
-        return store
-
-    @classmethod
-    def in_memory(cls) -> Self:
-        return cls(connect(None))
 
     @property
     def path(self) -> Path | None:
         """The store's file, or None for a store in memory."""
         file = self.connection.execute("select file from pragma_database_list").fetchone()[0]
         return Path(file) if file else None
-
-    def close(self) -> None:
-        self.connection.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def recover(self) -> None:
-        """Close as `interrupted` the calls that a proxy left in flight when it died."""
-        if self.connection.execute("select 1 from call_rows where recorder is not null").fetchone():
-            from tapdeck.store.recovery import recover
-
-            recover(self)
-
-    def add(
-        self,
-        tape: str | Label,
-        recordings: Iterable[Recording],
-        marks: Iterable[Mark] = (),
-        *,
-        redact: tuple[re.Pattern[str], ...] = (),
-        prices: "Prices | None" = None,
-    ) -> list[int]:
-        """Redact and store calls, all or none, and return their ids."""
-        from tapdeck.store.ingest import Ingest
-
-        label = Label(tape) if isinstance(tape, str) else tape
-        check_name(label.name)
-        ingest, ids = Ingest(self.connection, prices), []
-        with ingest.batch():
-            for recording in recordings:
-                if recording.ending is None:
-                    recording = msgspec.structs.replace(recording, ending=Ending.INTERRUPTED)
-                call = ingest.begin(label, recording, Redactor.of(recording.request, redact))
-                ingest.finish(call, recording)
-                ids.append(call.id)
-            ingest.tape(label, time.time())
-            for mark in marks:
-                ingest.mark(label, mark, Redactor((), redact))
-        return ids
 
     def tapes(self, limit: int = 0, *, owner: str | None = None, all: bool = False) -> list[Tape]:
         """The latest tapes, oldest first. Those filed under another need `owner` or `all`."""
@@ -223,25 +171,31 @@ class Store:
         hits.reverse()
         return sorted(hits, key=lambda hit: hit.call)
 
-    def _request(self, id: int) -> tuple[str, str, Headers, Body]:
-        target, url, headers, *body = self.connection.execute(
-            "select target, url, headers, envelope, history, history_at from requests "
-            "where call_id = ?",
+    def _request(self, id: int) -> _StoredRequest:
+        target, url, headers, *chains = self.connection.execute(
+            "select target, url, headers, r.envelope, r.history, r.history_at, "
+            "f.envelope, f.history, f.history_at "
+            "from requests r left join forwarded f using (call_id) where call_id = ?",
             (id,),
         ).fetchone()
-        return target, url, _read_headers(headers), Body(*body)
+        forwarded = None if chains[3] is None else BodyRef(*chains[3:])
+        return _StoredRequest(target, url, _read_headers(headers), BodyRef(*chains[:3]), forwarded)
 
     def _turn(self, call: Call, chains: ChainReader) -> Turn:
-        target, url, headers, body = self._request(call.id)
-        dialect = DIALECTS.get(call.dialect or "")
-        prompt, response = chains.prompt(body, dialect, target), self.response(call.id)
-        if response is None:
-            return Turn(call, prompt, Reply(), headers, url=url)
-        reply = read_reply(dialect, response.status, response.body)
-        return Turn(call, prompt, reply, headers, response.headers, url)
+        target, url, headers, body, forwarded = self._request(call.id)
+        dialect, response = DIALECTS.get(call.dialect or ""), self.response(call.id)
+        return Turn(
+            call,
+            chains.prompt(body, dialect, target),
+            reply_of(call, response),
+            headers,
+            response.headers if response else (),
+            url,
+            chains.prompt(forwarded, dialect, target) if forwarded else None,
+        )
 
     def _recording(self, call: Call, chains: ChainReader) -> Recording:
-        target, url, headers, body = self._request(call.id)
+        target, url, headers, body, forwarded = self._request(call.id)
         ending, cause = self.connection.execute(
             "select ending, cause from call_rows where id = ?", (call.id,)
         ).fetchone()
@@ -256,18 +210,17 @@ class Store:
             injections=call.injections,
             original=self.response(call.id, original=True),
             cost_usd=call.cost_usd,
+            forwarded=chains.body(forwarded) if forwarded else None,
         )
 
 
 def _call(row: tuple[Any, ...]) -> Call:
-    *values, injected = row
+    values = list(row)
     values[_STREAM], values[_REFETCH] = bool(values[_STREAM]), bool(values[_REFETCH])
     values[_OUTCOME] = Outcome(values[_OUTCOME])
-    injections = _read_injections(injected)
-    values += (tuple(injection.rule for injection in injections), injections)
-    call = Call(*values)
-    dialect = DIALECTS.get(call.dialect or "")
-    return msgspec.structs.replace(call, kind=dialect.kind if dialect else "other")
+    injections = values[_INJECTIONS] = _read_injections(values[_INJECTIONS])
+    values[_FAULTS] = tuple(injection.rule for injection in injections)
+    return Call(*values)
 
 
 def _tape(row: tuple[Any, ...]) -> Tape:

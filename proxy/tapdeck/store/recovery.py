@@ -16,8 +16,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from msgspec.structs import replace
 
-from tapdeck.store.ingest import Ingest, Opened
-from tapdeck.store.queries import Store
+from tapdeck.store.ingest import Ingest, OpenCall
+from tapdeck.store.queries import Queries
 from tapdeck.wire.apis import DIALECTS
 from tapdeck.wire.http import Ending
 from tapdeck.wire.redaction import Redactor
@@ -25,13 +25,12 @@ from tapdeck.wire.redaction import Redactor
 log = logging.getLogger(__name__)
 
 
-def _prefix(store: Store) -> str:
-    file = store.connection.execute("select file from pragma_database_list").fetchone()[0]
-    return f"{file}-recorder-"
+def _prefix(store: Queries) -> str:
+    return f"{store.path}-recorder-"
 
 
 @contextmanager
-def _holding(store: Store, recorder: str) -> Iterator[None]:
+def _holding(store: Queries, recorder: str) -> Iterator[None]:
     path = Path(_prefix(store) + recorder)
     with FileLock(path, blocking=False, mode=0o600, thread_local=False):
         yield
@@ -39,7 +38,7 @@ def _holding(store: Store, recorder: str) -> Iterator[None]:
 
 
 @contextmanager
-def alive(store: Store) -> Iterator[str]:
+def alive(store: Queries) -> Iterator[str]:
     """A name for a new recorder, which counts as alive until the block ends."""
     prefix = _prefix(store)
     for path in Path(prefix).parent.glob(f"{glob.escape(Path(prefix).name)}*"):
@@ -53,7 +52,7 @@ def alive(store: Store) -> Iterator[str]:
         yield recorder
 
 
-def recover(store: Store) -> None:
+def recover(store: Queries) -> None:
     query = "select distinct recorder from call_rows where recorder is not null"
     for (recorder,) in store.connection.execute(query).fetchall():
         try:
@@ -64,7 +63,7 @@ def recover(store: Store) -> None:
             log.warning("cannot close the calls that a stopped proxy left in flight: %s", error)
 
 
-def _interrupt(store: Store, recorder: str) -> None:
+def _interrupt(store: Queries, recorder: str) -> None:
     ingest = Ingest(store.connection)
     with ingest.batch():
         query = "select id from call_rows where recorder = ?"
@@ -72,7 +71,7 @@ def _interrupt(store: Store, recorder: str) -> None:
             call, recording = store.call(id), store.recording(id)
             dialect = DIALECTS.get(call.dialect or "")
             ingest.finish(
-                Opened(
+                OpenCall(
                     id,
                     call.tape,
                     call.conversation,

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from sqlite_utils import Database
 
 APPLICATION_ID = int.from_bytes(b"TAPE")
-VERSION = 1
+VERSION = 2
 
 _INITIAL = """
 create table tapes (
@@ -166,6 +166,74 @@ select call_id, part + key + 1 as number, json_extract(value, '$[0]') / 1000.0 a
 from responses, json_each(timing) where not original
 """
 
+_KINDS_FORWARDS_AND_PAIRS = """
+alter table call_rows add column kind text not null default 'model';
+update call_rows set kind = iif(dialect is null, 'other', 'embedding')
+where dialect is null or dialect = 'embeddings';
+
+create table forwarded (
+    call_id integer primary key references call_rows,
+    envelope integer not null,
+    history integer not null,
+    history_at integer not null
+);
+
+create table tool_results (
+    call_id integer not null references call_rows,
+    position integer not null,
+    result_call integer not null references call_rows,
+    message_id integer not null references message_rows,
+    primary key (call_id, position) on conflict ignore
+) without rowid;
+
+-- Version 1 did not store which result answers which call, so its rows are paired here, once: by
+-- id, and otherwise by order among the calls of one tool, or among all calls if results have no name.
+create temp table old_parts as
+select call_id, conversation, parent, role, position, message_id, tool_name, tool_call_id,
+    row_number() over (partition by call_id, role, tool_name order by position) as nth_of_tool,
+    row_number() over (partition by call_id, role order by position) as nth
+from mentions join message_rows m on m.id = message_id join call_rows c on c.id = call_id
+where role = iif(side = 'response', 'tool_call', 'tool');
+create index temp.old_parts_by_id on old_parts (conversation, tool_call_id, role, call_id);
+create index temp.old_parts_by_call on old_parts (call_id, role);
+insert into tool_results
+select asked.call_id, asked.position, result.call_id, result.message_id
+from old_parts result cross join old_parts asked on asked.rowid = (
+    select rowid from old_parts
+    where conversation = result.conversation and tool_call_id = result.tool_call_id
+        and role = 'tool_call' and call_id < result.call_id
+    order by call_id desc, position limit 1)
+where result.role = 'tool' order by result.call_id, result.position;
+insert into tool_results
+select asked.call_id, asked.position, result.call_id, result.message_id
+from old_parts result cross join old_parts asked
+    on asked.call_id = result.parent and asked.role = 'tool_call'
+where result.role = 'tool' and (asked.tool_call_id is null or result.tool_call_id is null)
+    and iif(result.tool_name is null, asked.nth = result.nth,
+        asked.tool_name = result.tool_name and asked.nth_of_tool = result.nth_of_tool)
+order by result.call_id, result.position;
+drop table temp.old_parts;
+
+drop view tool_calls;
+create view tool_calls as
+select asked.call_id, tape, conversation, asked.tool_call_id as id, asked.tool_name as name,
+    asked.text as arguments, result.text as result
+from messages asked
+left join tool_results paired using (call_id, position)
+left join message_rows result on result.id = paired.message_id
+where asked.role = 'tool_call' and side = 'response';
+
+drop view calls;
+create view calls as
+select c.id, t.name as tape, conversation, parent, retry_of, started_at, method, path, dialect,
+    model, source, stream, status, outcome, ttft_ms, duration_ms, longest_gap_ms, chunks,
+    c.input_tokens, c.output_tokens, cached_tokens, reasoning_tokens, c.cost_usd, refetch,
+    finish_reason, error,
+    (select json_group_array(json_extract(value, '$.rule')) from json_each(injections)) as faults,
+    injections, kind
+from call_rows c join tapes t on t.id = c.tape_id
+"""
+
 
 def migrate(connection: sqlite3.Connection) -> None:
     """Bring the store up to `VERSION`, inside the caller's transaction."""
@@ -176,6 +244,11 @@ def migrate(connection: sqlite3.Connection) -> None:
     @migrations()
     def m001_initial(db: "Database") -> None:
         for statement in _INITIAL.split(";"):
+            db.execute(statement)
+
+    @migrations()
+    def m002_kinds_forwards_and_pairs(db: "Database") -> None:
+        for statement in _KINDS_FORWARDS_AND_PAIRS.split(";"):
             db.execute(statement)
 
     migrations.apply(Database(connection, execute_plugins=False))

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from tapdeck.errors import TapdeckError
-from tapdeck.store.queries import Store
+from tapdeck.store.store import Store
 
 _READS = {
     sqlite3.SQLITE_FUNCTION,

@@ -11,11 +11,12 @@ from msgspec import Struct
 
 from tapdeck.errors import SettingError
 from tapdeck.store.database import timestamp
+from tapdeck.store.filter import source_is
 from tapdeck.wire.codecs.packing import as_json
 
 _NAME_LIMIT = 200
 
-_TALLY = """
+_TALLY = f"""
 update tapes set
     failures = failures + sums.failed,
     input_tokens = coalesce(input_tokens + input, input_tokens, input),
@@ -29,9 +30,9 @@ from (
         cast(sum(iif(refetch, null, input_tokens + 0.0)) as integer) as input,
         cast(sum(iif(refetch, null, output_tokens + 0.0)) as integer) as output,
         sum(cost_usd) as cost,
-        sum(cost_usd is null and dialect is not null and coalesce(status, 0) = 200) as unknown,
-        max(source = 'mock') as mocked
-    from call_rows where outcome != 'in_flight' and {} in (select value from json_each(?))
+        sum(cost_usd is null and kind in ('model', 'embedding') and status is 200) as unknown,
+        max({source_is(lambda source: source.synthetic)}) as mocked
+    from call_rows where outcome != 'in_flight' and {{}} in (select value from json_each(?))
     group by tape_id
 ) as sums where id = sums.tape_id
 """

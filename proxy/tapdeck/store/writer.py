@@ -15,16 +15,17 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tapdeck.crashes import log_crash
 from tapdeck.errors import TapdeckError
 from tapdeck.pipeline import Exchange
 from tapdeck.prices import Prices
 from tapdeck.records import Call, Mark
 from tapdeck.store.filter import Filter
-from tapdeck.store.ingest import Ingest, Opened
+from tapdeck.store.ingest import Ingest, OpenCall
 from tapdeck.store.observing import Observer
-from tapdeck.store.pacing import Pace, rest
-from tapdeck.store.queries import Store
+from tapdeck.store.pacing import Pace, checkpoint
 from tapdeck.store.recovery import alive
+from tapdeck.store.store import Store
 from tapdeck.store.tapes import Label
 from tapdeck.wire.codecs.encoding import BODY_LIMIT
 from tapdeck.wire.redaction import Redactor
@@ -46,10 +47,10 @@ _LAST_TRY_SECONDS = 5
 _TAPES_NOTED = 100
 
 
-class _Stored(Struct, frozen=True):
+class _Progress(Struct, frozen=True):
     """How much of a call the store has."""
 
-    call: Opened
+    call: OpenCall
     chunks: int = 0
     seen: tuple[bool, int, int] = (False, 0, 0)
     """Whether it had headers when it was last looked at, how many chunks and how many faults."""
@@ -59,7 +60,7 @@ class _Stored(Struct, frozen=True):
 @dataclass(eq=False, slots=True)
 class _Job:
     observer: Observer
-    stored: _Stored | None = None
+    stored: _Progress | None = None
     due: float = 0
     taken: bool = False
 
@@ -101,8 +102,8 @@ class Writer:
         self._ingest = Ingest(self._store.connection, self.prices)
         self._file = self.path.stat()
 
-    def _follow_the_path(self) -> None:
-        """People start afresh by deleting the store, and what went into that file would be lost."""
+    def _reopen_if_replaced(self) -> None:
+        """Move to the new file if the store was deleted or replaced, as the old one is lost."""
         with suppress(OSError):
             if os.path.samestat(self._file, self.path.stat()):
                 return
@@ -115,6 +116,9 @@ class Writer:
     def record(self, exchange: Exchange) -> None:
         """Follow an exchange from now until its `ending` is set."""
         self._inbox.append(exchange)
+        if self.crash:
+            self._abandon()
+            return
         if not self._wake.is_set():
             self._wake.set()
         self._arrived += _load(exchange)
@@ -124,7 +128,7 @@ class Writer:
     @property
     def behind(self) -> bool:
         """Calls are arriving faster than a store that works can take them."""
-        return self._arrived - self._taken > _BEHIND_BYTES and not self.failing
+        return self._arrived - self._taken > _BEHIND_BYTES and self.recording
 
     @property
     def recording(self) -> bool:
@@ -149,14 +153,34 @@ class Writer:
         self._wake.set()
         self._hurry.set()
         self._thread.join()
+        if self.crash:  # the tapes must not look complete
+            with suppress(sqlite3.Error), self._ingest.batch():
+                self._write_losses()
         self._resources.close()
         if self.lost:
             log.warning("%d calls were relayed but could not be recorded", self.lost)
 
     def _run(self) -> None:
+        try:
+            self._write_until_closed()
+        except BaseException as error:  # noqa: BLE001  (the boundary around the thread)
+            log_crash(log, "recording has stopped", error)
+            self._lose([job for job in self._jobs if not (job.stored and job.stored.ended)])
+            self.crash = type(error).__name__
+            self._abandon()
+
+    def _abandon(self) -> None:
+        """Count what is waiting as lost, since the thread that would write it has died."""
+        with suppress(IndexError):
+            while True:
+                if isinstance(item := self._inbox.popleft(), Exchange):
+                    self._uncounted[item.tape] += 1
+                    self.lost += 1
+
+    def _write_until_closed(self) -> None:
         while not self._closing:
             if not self._wake.wait(_IDLE_SECONDS):
-                rest(self._store.connection)
+                checkpoint(self._store.connection)
                 self._wake.wait()
             self._hurry.wait(TICK)
             self._wake.clear()
@@ -178,15 +202,14 @@ class Writer:
             if isinstance(item, Exchange):
                 if len(self.tapes) < _TAPES_NOTED:
                     self.tapes[item.tape] = None
-                redactor = Redactor.of(item.request, self.redact)
-                self._jobs.append(_Job(Observer(item, redactor, self.body_limit)))
+                self._jobs.append(_Job(Observer(item, self.redact, self.body_limit)))
             elif isinstance(item, threading.Event):
                 waiting.append(item)
             else:
                 self._marks.append(item)
         now = time.monotonic()
         try:
-            self._follow_the_path()
+            self._reopen_if_replaced()
             work = deque(job for job in self._jobs if _has_news(job, now, urgent=bool(waiting)))
             pace = Pace(gentle=not waiting and any(map(_is_streaming, self._jobs)))
             while work or self._marks or self._uncounted:
@@ -203,7 +226,7 @@ class Writer:
 
     def _commit(self, work: deque[_Job], pace: Pace) -> None:
         """Write one batch from the front of `work`. Jobs learn of it only once it is committed."""
-        written: list[tuple[_Job, _Stored]] = []
+        written: list[tuple[_Job, _Progress]] = []
         job = None
         try:
             with self._ingest.batch():
@@ -211,14 +234,14 @@ class Writer:
                 while work and time.monotonic() < deadline:
                     job = work.popleft()
                     written.append((job, self._write(job)))
-                    pace.breathe()
+                    pace.yield_gil()
                 job = None
                 self._write_notes()
         except Exception as error:
             # The boundary around inspection: a call that trips it is lost, and the others are not.
             if isinstance(error, sqlite3.Error) and not isinstance(error, _OUR_FAULTS):
                 raise
-            log.warning("a call could not be recorded: %s", type(error).__name__)
+            log_crash(log, "a call could not be recorded", error)
             if job is None:
                 self._marks.clear()
                 raise sqlite3.OperationalError(type(error).__name__) from error
@@ -233,27 +256,30 @@ class Writer:
             job.stored, job.due = stored, due if stored.seen[1] else 0
         self._announce({stored.call.id for _, stored in written if stored.ended})
 
-    def _write(self, job: _Job) -> _Stored:
+    def _write(self, job: _Job) -> _Progress:
         observer, exchange = job.observer, job.observer.exchange
-        stored = job.stored or _Stored(
+        stored = job.stored or _Progress(
             self._ingest.begin(
                 self._label(exchange.tape), observer.start(), observer.redactor, self._recorder
             )
         )
         if exchange.ending is not None:
             self._ingest.finish(stored.call, observer.end(), replacing=job.stored is not None)
-            return _Stored(stored.call, ended=True)
+            return _Progress(stored.call, ended=True)
         seen = _state(exchange)
         if seen == stored.seen:
             return stored
         news = observer.since(stored.chunks, hold=stored.call.sensitive)
         self._ingest.progress(stored.call, news, stored.chunks)
         gained = len(news.response.timing) if news.response else 0
-        return _Stored(stored.call, stored.chunks + gained, seen)
+        return _Progress(stored.call, stored.chunks + gained, seen)
 
     def _write_notes(self) -> None:
         for tape, mark in self._marks:
             self._ingest.mark(self._label(tape), mark, Redactor((), self.redact))
+        self._write_losses()
+
+    def _write_losses(self) -> None:
         for tape, count in self._uncounted.items():
             self._ingest.count_lost(self._label(tape), count, time.time())
 
@@ -268,8 +294,12 @@ class Writer:
     def _announce(self, ids: set[int]) -> None:
         if ids and self.listeners:
             calls = self._store.calls(Filter(ids=tuple(ids)))
-            for listener in self.listeners:
-                listener(calls)
+            for listener in list(self.listeners):
+                try:
+                    listener(calls)
+                except Exception as error:  # noqa: BLE001  (a listener must not end recording)
+                    log_crash(log, "reporting calls as they end has stopped", error)
+                    self.listeners.remove(listener)
 
     def _fail(self, error: Exception) -> None:
         if not self.failing:

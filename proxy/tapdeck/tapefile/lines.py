@@ -7,17 +7,18 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from tapdeck.records import Injection, SourceName
+from tapdeck.text import INVISIBLE
 from tapdeck.wire.http import Ending
 
 FORMAT = "tapdeck-tape"
-VERSION = 1
+VERSION = 2
 
 Count = Annotated[int, Meta(ge=0, le=2**53)]
 Time = Annotated[float, Meta(ge=0, le=2**36)]
 
 _PICTURES = {code: 0x2400 + code for code in range(0x20)} | {0x7F: 0x2421}
 _CONTROLS = {picture: code for code, picture in _PICTURES.items()} | {0x2420: 0x20}
-_UNSAFE = re.compile("[\x80-\x9f\u2028-\u202e\u2066-\u2069\u2400-\u2421\ufeff]|[^\\S \x00-\x1f]$")
+_UNSAFE = re.compile(rf"[{INVISIBLE}\u2400-\u2421\ufeff]|[^\S \x00-\x1f]$")
 """What would be taken for a picture, or what an editor or a terminal would act on."""
 _EDGE_SPACES = re.compile("^ | $")
 
@@ -43,6 +44,10 @@ class RequestLine(Struct, omit_defaults=True):
     method: Annotated[str, Meta(pattern=r"^[A-Z-]+\Z")]
     target: str
     url: str
+    size: Count | None = None
+
+
+class ForwardedLine(Struct, omit_defaults=True):
     size: Count | None = None
 
 

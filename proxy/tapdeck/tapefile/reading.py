@@ -10,32 +10,40 @@ import msgspec
 
 from tapdeck.errors import TapdeckError
 from tapdeck.files import read_text
-from tapdeck.limits import check_bodies, check_count, marks_in
+from tapdeck.limits import REQUEST_VALUE_LIMIT, check_bodies, check_count, check_json, marks_in
 from tapdeck.records import Mark, Recording
 from tapdeck.tapefile.lines import (
     FORMAT,
     VERSION,
     CallLine,
     Count,
+    ForwardedLine,
     Heading,
     MarkLine,
     RequestLine,
     ResponseLine,
     from_line,
 )
+from tapdeck.text import CONTROLS
 from tapdeck.wire.codecs.encoding import BODY_LIMIT
 from tapdeck.wire.http import Headers, Request, Response
 
 _REFERENCE = re.compile(r"call (\d{1,9}), pieces (\d{1,9})-(\d{1,9})")
-_BREAKS_A_HEADER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+_BREAKS_A_HEADER = re.compile(f"[{CONTROLS}]")
 _NOT_A_BODY = re.compile(rb"^[ \t]*+[^|%=\n].*", re.MULTILINE)
 _PIECE_LIMIT = 30_000_000
 """Pieces in all the requests together, which is a conversation of some 5,000 turns."""
+_SECTIONS = {
+    "request": RequestLine,
+    "forwarded": ForwardedLine,
+    "response": ResponseLine,
+    "original": ResponseLine,
+}
 _Timing = tuple[Count, tuple[tuple[Count, Count], ...]]
 
 
 @dataclass
-class _Part:
+class _Section:
     """A request or a response, as far as it has been read."""
 
     line: Any
@@ -63,8 +71,8 @@ class TapeFile:
 
     def __init__(self, path: Path) -> None:
         self.marks: list[Mark] = []
-        self._calls: list[tuple[CallLine, dict[str, _Part]]] = []
-        self._part: _Part | None = None
+        self._calls: list[tuple[CallLine, dict[str, _Section]]] = []
+        self._part: _Section | None = None
         self._pieces, self._ended = 0, False
         _measure((text := read_text(path)).encode(), str(path))
         lines = enumerate((line.strip(" \t\r") for line in text.split("\n")), 1)
@@ -87,14 +95,16 @@ class TapeFile:
         for call, parts in self._calls:
             asked = parts["request"]
             line, body = asked.line, b"".join(asked.pieces)
-            response, original = (parts.get(tag) for tag in ("response", "original"))
+            response, original, forwarded = map(parts.get, ("response", "original", "forwarded"))
             recording = Recording(
                 request=Request(line.method, line.target, line.url, asked.headers or (), body),
                 response=response.response() if response else None,
                 original=original.response() if original else None,
+                forwarded=b"".join(forwarded.pieces) if forwarded else None,
                 **msgspec.structs.asdict(call),
             )
             check_bodies(recording.request, recording.response, recording.original)
+            check_json(recording.forwarded or b"", "a request's body", REQUEST_VALUE_LIMIT)
             yield recording
 
     def _read(self, tag: str, text: str) -> None:
@@ -104,12 +114,13 @@ class TapeFile:
             if self._part is None:
                 raise ValueError(f"`{tag}` belongs inside a request or a response")
             self._fill(self._part, tag, text)
-        elif tag in ("request", "response", "original"):
+        elif tag in _SECTIONS:
             self._close_part()
             if not self._calls or tag in self._calls[-1][1]:
                 raise ValueError(f"a `call` line is missing before this {tag}")
-            shape = RequestLine if tag == "request" else ResponseLine
-            self._part = self._calls[-1][1][tag] = _Part(msgspec.json.decode(text, type=shape))
+            line = msgspec.json.decode(text, type=_SECTIONS[tag])
+            headers = () if isinstance(line, ForwardedLine) else None  # it has the request's
+            self._part = self._calls[-1][1][tag] = _Section(line, headers)
         elif tag in ("call", "mark", "end"):
             self._close_part()
             self._begin(tag, text)
@@ -131,7 +142,7 @@ class TapeFile:
             self._calls.append((msgspec.json.decode(facts, type=CallLine), {}))
         self._ended = tag == "end"
 
-    def _fill(self, part: _Part, tag: str, text: str) -> None:
+    def _fill(self, part: _Section, tag: str, text: str) -> None:
         if tag == "headers":
             if part.headers is not None:
                 raise ValueError("a `response` line is missing before these headers")
@@ -150,7 +161,8 @@ class TapeFile:
     def _referred(self, text: str) -> list[bytes]:
         reference = _REFERENCE.fullmatch(text)
         call, first, last = map(int, reference.groups()) if reference else (0, 0, 0)
-        earlier = self._calls[call - 1][1]["request"].pieces if 0 < call < len(self._calls) else []
+        request = self._calls[call - 1][1].get("request") if 0 < call <= len(self._calls) else None
+        earlier = request.pieces if request and request is not self._part else []
         if not 0 < first <= last <= len(earlier):
             raise ValueError("this refers to pieces that no earlier call has")
         self._pieces += last - first + 1
@@ -160,7 +172,7 @@ class TapeFile:
 
     def _close_part(self) -> None:
         part, self._part = self._part, None
-        if part and isinstance(part.line, RequestLine) and part.line.size is not None:
+        if part and not isinstance(part.line, ResponseLine) and part.line.size is not None:
             _check_size(part, part.line.size, "the request's `size`")
 
 
@@ -169,7 +181,7 @@ def _measure(data: bytes, what: str) -> None:
     check_count(values + sum(marks_in(line[0]) for line in _NOT_A_BODY.finditer(data)), what)
 
 
-def _check_size(part: _Part, declared: int, by: str) -> None:
+def _check_size(part: _Section, declared: int, by: str) -> None:
     if part.size != declared:
         raise ValueError(
             f"the body above has {part.size} bytes, but {by} says {declared}. "

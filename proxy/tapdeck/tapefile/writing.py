@@ -11,15 +11,15 @@ from tapdeck.tapefile.lines import (
     FORMAT,
     VERSION,
     CallLine,
+    ForwardedLine,
     Heading,
     MarkLine,
     RequestLine,
     ResponseLine,
     to_line,
 )
-from tapdeck.wire.apis import detect
 from tapdeck.wire.codecs.packing import as_json
-from tapdeck.wire.http import Ending, Headers, Request, Response
+from tapdeck.wire.http import Ending, Headers, Response
 from tapdeck.wire.pieces import pieces
 
 _EVENT = re.compile(rb"[^\n]*\n+|[^\n]+")
@@ -41,7 +41,7 @@ def tape_lines(tape: Tape, recordings: Iterable[Recording], marks: Iterable[Mark
         facts = one.duration_us, one.cost_usd, one.error, one.injections
         yield ""
         yield f"call {count} {as_json(CallLine(one.started_at, one.source, ending, *facts))}"
-        yield from requests.lines(one.request)
+        yield from requests.lines(one)
         yield from _response("response", one.response)
         yield from _response("original", one.original)
     yield ""
@@ -70,13 +70,25 @@ class _Requests:
         self._latest: dict[int, tuple[int, int]] = {}
         """Of each piece, the last call that had it and its first index there."""
 
-    def lines(self, request: Request) -> Iterator[str]:
+    def lines(self, recording: Recording) -> Iterator[str]:
+        request, dialect = recording.request, recording.dialect
+        field = dialect.history_field if dialect else None
         line = RequestLine(request.method, request.target, request.url, len(request.body))
         yield f"request {as_json(line)}"
         yield _headers(request.headers)
-        dialect = detect(request.method, request.path, request.body)
-        parts = pieces(request.body, dialect.history_field if dialect else None)
-        ids = array("I", (self._ids.setdefault(part, len(self._ids)) for part in parts))
+        parts = pieces(request.body, field)
+        yield from self._body(parts, ids := self._ids_of(parts))
+        self._latest.update((id, (len(self._calls), at)) for at, id in reversed([*enumerate(ids)]))
+        self._calls.append(ids)
+        if recording.forwarded is not None:
+            yield f"forwarded {as_json(ForwardedLine(len(recording.forwarded)))}"
+            parts = pieces(recording.forwarded, field)
+            yield from self._body(parts, self._ids_of(parts))
+
+    def _ids_of(self, parts: list[bytes]) -> "array[int]":
+        return array("I", (self._ids.setdefault(part, len(self._ids)) for part in parts))
+
+    def _body(self, parts: list[bytes], ids: "array[int]") -> Iterator[str]:
         index = 0
         while index < len(parts):
             call, start, count = self._run(ids, index)
@@ -86,8 +98,6 @@ class _Requests:
             else:
                 yield to_line(parts[index])
                 index += 1
-        self._latest.update((id, (len(self._calls), at)) for at, id in reversed([*enumerate(ids)]))
-        self._calls.append(ids)
 
     def _run(self, ids: "array[int]", index: int) -> tuple[int, int, int]:
         """An earlier call, an index in it, and how many pieces from there on are the same."""

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tapdeck.records import Recording
-from tapdeck.wire.apis import detect
+from tapdeck.sources import describe
 from tapdeck.wire.codecs.packing import pack, unpack
 from tapdeck.wire.http import Ending, Request
 from tapdeck.wire.pieces import pieces
@@ -60,51 +60,51 @@ class RecordingIndex:
             if recording.ending in _NOT_ANSWERS or (response and response.status == 101):
                 continue
             request = recording.request
-            meaning = normalizer.normalize(request)
-            dialect = detect(request.method, request.path, request.body)
+            normalized = normalizer.normalize(request)
+            dialect = recording.dialect
             parts = pieces(request.body, dialect.history_field if dialect else None)
             rest = replace(recording, request=replace(request, body=b""), original=None)
             entry = IndexedCall(
                 number,
                 ids[number - 1] if ids else number,
                 f"{request.method} {request.path}",
-                fingerprint(meaning, request.path),
+                fingerprint(normalized, request.path),
                 frozenset(one.rule for one in recording.injections if one.spoils),
                 tuple(shared.setdefault(part, part) for part in parts),
                 pack(msgspec.msgpack.encode(rest)),
             )
             self.entries.append(entry)
-            whole, shape = digest(meaning), digest(_shape(meaning))
-            for route in self._routes(request, imported=recording.source == "import"):
+            whole, shape = digest(normalized), digest(_shape(normalized))
+            for route in self._routes(request, imported=describe(recording.source).imported):
                 self._exact.setdefault((whole, route), []).append(entry)
                 if PLACEHOLDER.encode() in request.body:
                     self._redacted.setdefault((shape, route), []).append(entry)
 
     def matches(
-        self, request: Request, meaning: NormalizedRequest
+        self, request: Request, normalized: NormalizedRequest
     ) -> Iterator[tuple[list[IndexedCall], bool]]:
         """Lists of the recordings that fit, each in recorded order, and whether they fit exactly."""
-        whole, routes = digest(meaning), self._routes(request, imported=True)
+        whole, routes = digest(normalized), self._routes(request, imported=True)
         for route in routes:
             if entries := self._exact.get((whole, route)):
                 yield entries, True
         if self._redacted:
-            shape = digest(_shape(meaning))
+            shape = digest(_shape(normalized))
             for route in routes:
                 for entry in self._redacted.get((shape, route), ()):
                     recorded = self.normalizer.normalize(entry.request())
-                    if next(differences(recorded, meaning), None) is None:
+                    if next(differences(recorded, normalized), None) is None:
                         yield self._exact[digest(recorded), route], False
 
     def has(self, request: Request) -> bool:
         return any(self.matches(request, self.normalizer.normalize(request)))
 
     def compare(
-        self, entry: IndexedCall, request: Request, meaning: NormalizedRequest
+        self, entry: IndexedCall, request: Request, normalized: NormalizedRequest
     ) -> list[Difference]:
         recorded = entry.request()
-        found = list(differences(self.normalizer.normalize(recorded), meaning))
-        routes = self._routes(recorded, imported=entry.recording().source == "import")
+        found = list(differences(self.normalizer.normalize(recorded), normalized))
+        routes = self._routes(recorded, imported=describe(entry.recording().source).imported)
         if set(routes).isdisjoint(self._routes(request, imported=True)):
             found.insert(0, Difference(("@path",), recorded.path, request.path))
         return found
@@ -119,10 +119,10 @@ class RecordingIndex:
         return list(dict.fromkeys(map(self.normalizer.path, routes)))
 
 
-def fingerprint(meaning: NormalizedRequest, path: str) -> frozenset[int]:
+def fingerprint(normalized: NormalizedRequest, path: str) -> frozenset[int]:
     """A rough likeness of a request: its fields, and of each list its length and both ends."""
     found = {hash(path)}
-    for name, value in meaning.items():
+    for name, value in normalized.items():
         if isinstance(value, list):
             ends = {*range(len(value))[:2], *range(len(value))[-3:]}
             found.add(hash((name, len(value))))
@@ -132,6 +132,8 @@ def fingerprint(meaning: NormalizedRequest, path: str) -> frozenset[int]:
     return frozenset(found)
 
 
-def _shape(meaning: NormalizedRequest) -> dict[str, Any]:
+def _shape(normalized: NormalizedRequest) -> dict[str, Any]:
     """What redaction leaves alone: the names of the fields, and the length of each list."""
-    return {name: len(value) if isinstance(value, list) else 0 for name, value in meaning.items()}
+    return {
+        name: len(value) if isinstance(value, list) else 0 for name, value in normalized.items()
+    }

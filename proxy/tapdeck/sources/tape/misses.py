@@ -41,26 +41,26 @@ class Miss(Struct, frozen=True):
 
 
 def explain(
-    library: RecordingIndex,
+    tape: RecordingIndex,
     request: Request,
-    meaning: NormalizedRequest,
+    normalized: NormalizedRequest,
     used: Container[IndexedCall],
 ) -> Miss:
     title = f"{request.method} {request.path}"
-    if not library.entries:
+    if not tape.entries:
         return Miss(
             title,
-            f"the tape {library.name} has nothing to replay (misses and plain WebSockets do not)",
+            f"the tape {tape.name} has nothing to replay (misses and plain WebSockets do not)",
         )
-    likeness = fingerprint(meaning, request.path)
+    likeness = fingerprint(normalized, request.path)
     candidates = heapq.nsmallest(
         _CANDIDATES,
-        library.entries,
+        tape.entries,
         key=lambda entry: (len(entry.fingerprint ^ likeness), entry in used),
     )
-    compared = [(entry, library.compare(entry, request, meaning)) for entry in candidates]
+    compared = [(entry, tape.compare(entry, request, normalized)) for entry in candidates]
     entry, found = min(compared, key=lambda pair: (_distance(pair[1]), pair[0] in used))
-    where = f"call {entry.call} of {library.name}"
+    where = f"call {entry.call} of {tape.name}"
     if not found:
         reason = f"it is the same as {where}, but has now been sent more often than it was recorded"
         return Miss(title, reason, entry.call)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from tapdeck.pipeline import Answer, Cut, Exchange, Source
 from tapdeck.records import Injection, Recording
+from tapdeck.sources import REPLAY
 from tapdeck.sources.tape.index import IndexedCall, RecordingIndex
 from tapdeck.sources.tape.misses import Miss, explain
 from tapdeck.wire.apis import read_reply
@@ -53,11 +54,11 @@ class TapeSource:
         self, replay: Replay, live: Source, active_rules: Callable[[], Iterable[str]] = tuple
     ) -> None:
         self._active_rules = active_rules
-        self._replay, self._library, self._live = replay, replay.index, live
+        self._replay, self._index, self._live = replay, replay.index, live
         self.name = replay.index.name
         self._played: set[IndexedCall] = set()
         self._spent: set[IndexedCall] = set()
-        self._loans: dict[IndexedCall, _InUse] = {}
+        self._in_use: dict[IndexedCall, _InUse] = {}
         self._cursors: dict[int, int] = {}
         fork_at = replay.fork_at
         self._wanted = [e for e in replay.index.entries if fork_at is None or e.number <= fork_at]
@@ -79,29 +80,29 @@ class TapeSource:
 
     async def __call__(self, exchange: Exchange) -> Answer:
         request, fork_at = exchange.request, self._replay.fork_at
-        meaning = self._library.normalizer.normalize(request)
-        entry = self._find(request, meaning)
+        normalized = self._index.normalizer.normalize(request)
+        entry = self._find(request, normalized)
         if entry and exchange.forwarded and not _altered_alike(entry.recording(), exchange):
             # A fault changed the request, so what was said to the real one is no answer to it.
             request = exchange.forwarded
-            meaning = self._library.normalizer.normalize(request)
-            entry = self._find(request, meaning)
+            normalized = self._index.normalizer.normalize(request)
+            entry = self._find(request, normalized)
         if entry is not None and (fork_at is None or entry.number <= fork_at):
             return await self._play(entry, exchange)
         forked = fork_at is not None and (entry or not self.unused)
         if forked or self._replay.live_on_miss:
             return await self._live(exchange)
-        exchange.source = "replay"
+        exchange.source = REPLAY.name
         shown = replace(request, target=Redactor.of(request).url(request.target))
-        miss = explain(self._library, shown, meaning, self._spent)
+        miss = explain(self._index, shown, normalized, self._spent)
         if len(self.misses) < _MISSES_KEPT:
             self.misses.append(miss)
         log.warning("%s", miss)
         return exchange.refuse(Ending.REPLAY_MISS, MISS_STATUS, str(miss))
 
-    def _find(self, request: Request, meaning: NormalizedRequest) -> IndexedCall | None:
-        """The first recording of this request that is not spent."""
-        for entries, exact in self._library.matches(request, meaning):
+    def _find(self, request: Request, normalized: NormalizedRequest) -> IndexedCall | None:
+        """Return the first recording of this request that has not been used up."""
+        for entries, exact in self._index.matches(request, normalized):
             # The cursor passes what is spent for good, so ten thousand twins cost no more than one.
             index = self._cursors.get(id(entries), 0)
             while index < len(entries) and entries[index] in self._spent:
@@ -110,25 +111,25 @@ class TapeSource:
             for entry in map(entries.__getitem__, range(index, len(entries))):
                 if entry is not entries[-1] and self._fault_is_active_again(entry):
                     continue
-                loan = self._loans.get(entry)
-                if entry not in self._spent and (loan is None or loan.spoiled):
+                use = self._in_use.get(entry)
+                if entry not in self._spent and (use is None or use.spoiled):
                     self.through_redaction += not exact
                     return entry
         return None
 
     def _fault_is_active_again(self, entry: IndexedCall) -> bool:
-        """The fault that spoiled this attempt is set again now, and must not strike twice."""
+        """Whether this attempt was spoiled by a fault that is set again, and would then fire twice."""
         return bool(entry.spoiled_by) and entry.spoiled_by <= set(self._active_rules())
 
-    def _settle(self, entry: IndexedCall, loan: _InUse) -> None:
-        if self._loans.get(entry) is loan:
-            del self._loans[entry]
-            if not loan.spoiled:
+    def _settle(self, entry: IndexedCall, use: _InUse) -> None:
+        if self._in_use.get(entry) is use:
+            del self._in_use[entry]
+            if not use.spoiled:
                 self._spent.add(entry)
 
     async def _play(self, entry: IndexedCall, exchange: Exchange) -> Answer:
         recording = entry.recording()
-        exchange.source = "replay"
+        exchange.source = REPLAY.name
         # A failure that was injected when the tape was made must not pass for a real one now.
         fired = {one.rule for one in exchange.injections}
         inherited = [
@@ -137,9 +138,11 @@ class TapeSource:
             if one.rule not in fired
         ]
         exchange.injections += inherited
-        loan = self._loans[entry] = _InUse(exchange, inherited)
+        if recording.forwarded is not None and exchange.forwarded is None:
+            exchange.forwarded = replace(exchange.request, body=recording.forwarded)
+        use = self._in_use[entry] = _InUse(exchange, inherited)
         self._played.add(entry)
-        exchange.cleanups.append(partial(self._settle, entry, loan))
+        exchange.cleanups.append(partial(self._settle, entry, use))
         clock = _Clock(self._replay.speed)
         response, cut = recording.response, _cut(recording, exchange)
         if response is None:
@@ -195,7 +198,10 @@ def _cut(recording: Recording, exchange: Exchange) -> Cut | None:
 def _encoded(
     response: Response, request: Request, *, whole: bool
 ) -> tuple[Headers, list[tuple[int, bytes]]]:
-    """The store keeps bodies decompressed and redacted, so the headers must be made true again."""
+    """Return the headers and chunks to send.
+
+    The store keeps a body decompressed and redacted, so it is compressed again and sized anew.
+    """
     headers = tuple(pair for pair in response.headers if pair[1] != PLACEHOLDER)
     chunks = list(response.chunks())
     encoding = None if response.opaque else header(headers, "content-encoding")

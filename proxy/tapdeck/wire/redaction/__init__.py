@@ -26,7 +26,7 @@ from tapdeck.wire.redaction.credentials import (
 )
 from tapdeck.wire.redaction.edits import Edit, across_events, apply, in_bytes, in_values, retime
 
-__all__ = ["PLACEHOLDER", "Redactor", "compile_patterns", "is_secret"]
+__all__ = ["PLACEHOLDER", "Patterns", "Redactor", "compile_patterns", "is_secret"]
 
 PLACEHOLDER = "[REDACTED:tapdeck]"
 """In a replay it stands for any text, so it must be something that no agent writes itself."""

@@ -1,4 +1,16 @@
-"""What a request means, apart from how it was spelled, and where two meanings differ."""
+"""Answers one question for replay, fault seeds, `diff` and the drill: is this the same request?
+
+How it works. `Normalizer` turns a request into a plain value that leaves out how it was spelled:
+its headers, key order, spacing, escapes and credentials, the fields that SDKs fill afresh on each
+run, and whatever the user has ignored or masked. Two requests are the same if those values are
+equal. Replay indexes its recordings by the value's `digest`, and explains a miss by `differences`.
+With `--mask uuid`, both of these
+
+    POST /v1/responses?key=AIza...  {"model": "m", "input": "job 7c9e6679-...", "metadata": {"run": 1}}
+    POST /v1/responses              {"input":"job 16fd2706-...","model":"m"}
+
+become `{"@method": "POST", "@query": {}, "input": "job <masked>", "model": "m"}`.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -71,7 +83,7 @@ class Normalizer:
         self.ignores_path = ["@path"] in self._ignored
 
     def normalize(self, request: Request) -> NormalizedRequest:
-        """It is redacted first, as the recording was."""
+        """Return the value to compare. The request is redacted first, as a recording was."""
         redactor = Redactor.of(request, self._redact)
         body = redactor.body(request.body, fields=True)
         if boundary := _BOUNDARY.search(header(request.headers, "content-type") or ""):
@@ -80,13 +92,13 @@ class Normalizer:
         for name, value in parse_qsl(redactor.url(request.target).partition("?")[2], True):
             if not is_secret(name):
                 query.setdefault(name, []).append(value)
-        meaning = {"@method": request.method, "@query": query, **_fields(body)}
+        normalized = {"@method": request.method, "@query": query, **_fields(body)}
         try:
             for steps in self._ignored:
-                _drop(meaning, steps)
-            return self._masked(meaning) if self._masks else meaning
+                _drop(normalized, steps)
+            return self._masked(normalized) if self._masks else normalized
         except RecursionError:
-            return meaning
+            return normalized
 
     def fields(self, request: Request) -> bytes:
         """Return the normalised body as canonical JSON. Requests that are the same share it."""
@@ -159,7 +171,7 @@ def digest(value: Any) -> bytes:
 
 
 def differences(recorded: Any, asked: Any, path: Path = ()) -> Iterator[Difference]:
-    """In the order of the request. What a recording has redacted stands for any text."""
+    """Yield each difference, in the request's order. Redacted text in a recording fits anything."""
     if len(path) > _DEEPEST and ABSENT not in (recorded, asked):
         if digest(recorded) != digest(asked):
             yield Difference(path, recorded, asked)

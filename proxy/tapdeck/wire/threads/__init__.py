@@ -1,168 +1,205 @@
-"""Threads calls into conversations, as they start, from nothing but what they say.
+"""Groups calls into conversations as they start, from nothing but what they say.
 
-A call's parent is the call whose answer it sends back. Only digests and short excerpts of recent
-calls are kept, and a request is read from its end, so a turn costs as much as is new in it.
+How it works. An agent sends the model's last answer back in its next request, so a call's parent is
+the call whose answer it sends back. `Threads` keeps a few hashes of each recent call, in an index:
+of its request's history, of its answer, and its response's id. For a new call it tries, in order:
+
+1. An id that names the parent (`previous_response_id`, or a conversation that the provider keeps).
+2. The history, read from its end, for an answer that a known call gave (see echoes.py). This also
+   works when the agent has trimmed or edited the past.
+3. A handoff to another agent, or a fresh start from a summary that the model wrote.
+
+A call that repeats a failed one, or that the SDK marks as a retry, is another attempt at the same
+step: it gets that call's parent, and `retry_of`. Any other call starts a conversation.
+
+    call  history                          answer        place
+    1     user: "Refund A-1"               get_order()   starts conversation 1
+    2     user: "Hello"                    "Hi!"         starts conversation 2
+    3     ..., get_order(), tool: "paid"   (a 503)       conversation 1, parent 1
+    4     the same as call 3               "Refunded."   conversation 1, parent 1, retry_of 3
+
+Only the end of a history is read, so a turn costs as much as is new in it. The store and the guards
+both use this class, with the same inputs, so they see the same conversations.
 """
 
 import re
 from itertools import islice
 
+from tapdeck.wire.http import Headers, header
 from tapdeck.wire.model import Prompt, Reply
+from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.threads.echoes import by_history
-from tapdeck.wire.threads.memory import DISTINCTIVE, Memory, Place, Seen, facts_of, note
+from tapdeck.wire.threads.memory import (
+    DISTINCTIVE_LENGTH,
+    CallIndex,
+    KnownCall,
+    Place,
+    describe_call,
+    hash_answer,
+)
 
-__all__ = ["HANDOFF", "Place", "Threads"]
+__all__ = ["HANDOFF", "Place", "Threads", "has_messages"]
 
 HANDOFF = re.compile(r"(?:transfer|hand_?off)(?:_back)?_to(?:_|$)(.*)", re.IGNORECASE | re.DOTALL)
 """How frameworks name the tool that hands a conversation over. The group is the receiver."""
 
 _SEARCH_BUDGET = 2_000_000  # characters scanned for excerpts, for one call
-_QUOTABLE = re.compile(rf'[^\n"\\]{{{DISTINCTIVE},}}')  # reads the same inside JSON
+_QUOTABLE = re.compile(rf'[^\n"\\]{{{DISTINCTIVE_LENGTH},}}')  # reads the same inside JSON
+
+
+def has_messages(prompt: Prompt) -> bool:
+    """Whether a call can be part of a conversation. One that lists models, say, cannot."""
+    return bool(len(prompt.history) or prompt.previous_response_id)
+
+
+def _sdk_retry_count(headers: Headers) -> int | None:
+    count = header(headers, "x-stainless-retry-count") or ""
+    return int(count) if count.isdecimal() and len(count) < 6 else None
 
 
 class Threads:
     """The conversations of one tape. Calls are placed in the order in which they started."""
 
     def __init__(self, capacity: int = 4096) -> None:
-        self._memory = Memory(capacity)
+        self._calls = CallIndex(capacity)
 
-    def place(
-        self, id: int, prompt: Prompt, started_at: float, *, retry_count: int | None = None
-    ) -> Place:
-        """Where a call belongs. `retry_count` is the SDK's own count, if it sent one."""
-        seen = note(id, prompt, started_at)
-        seen.attempt = retry_count
-        parent = self._parent(seen, prompt)
-        if earlier := self._earlier_attempt(seen, parent):
-            seen.place = Place(earlier.place.conversation, earlier.place.parent, earlier.id)
+    def place(self, id: int, prompt: Prompt, started_at: float, headers: Headers = ()) -> Place:
+        """Return where a new call belongs, and remember it. `headers` are its request's."""
+        new = describe_call(id, prompt, started_at)
+        new.attempt = _sdk_retry_count(headers)
+        parent = self._parent(new, prompt)
+        if earlier := self._earlier_attempt(new, parent):
+            new.place = Place(earlier.place.conversation, earlier.place.parent, earlier.id)
         elif parent:
-            seen.place = Place(parent.place.conversation, parent.id, None)
-        seen.adrift = bool(prompt.previous_response_id) and seen.place.parent is None
-        self._remember(seen, prompt)
-        return seen.place
+            new.place = Place(parent.place.conversation, parent.id, None)
+        new.parent_missing = bool(prompt.previous_response_id) and new.place.parent is None
+        self._remember(new, prompt)
+        return new.place
 
     def restore(self, id: int, prompt: Prompt, place: Place, started_at: float) -> None:
         """Takes in a call whose place is known. Follow it with `answer`, as for a new call."""
-        seen = note(id, prompt, started_at)
-        seen.place = place
-        self._remember(seen, prompt)
+        new = describe_call(id, prompt, started_at)
+        new.place = place
+        self._remember(new, prompt)
 
-    def answer(self, id: int, reply: Reply, *, ok: bool, ended_at: float) -> None:
+    def answer(self, id: int, reply: Reply, outcome: Outcome, ended_at: float) -> None:
         """Notes how a call ended. Even a broken answer may be sent back, so it is kept too."""
-        if (seen := self._memory.get(id)) is None:
+        if (call := self._calls.get(id)) is None:
             return
         message = reply.message
-        seen.ended_at, seen.facts = ended_at, facts_of([message])
-        seen.call_ids = tuple(call.id for call in message.tool_calls if call.id)
-        seen.ok = ok and bool(seen.facts or message.attachments or reply.refusal)
-        self._memory.unfile(seen, "unanswered")
-        if not seen.ok and not seen.retried:
-            self._memory.file(seen, ("failed", seen.request))
-        if seen.facts:
-            self._memory.file(seen, ("said", seen.facts[-1:]))
+        call.ended_at, call.answer_hashes = ended_at, hash_answer([message])
+        call.call_ids = tuple(call.id for call in message.tool_calls if call.id)
+        call.ok = outcome is Outcome.OK and bool(
+            call.answer_hashes or message.attachments or reply.refusal
+        )
+        self._calls.unindex(call, "unanswered")
+        if not call.ok and not call.retried:
+            self._calls.index(call, ("failed", call.request))
+        if call.answer_hashes:
+            self._calls.index(call, ("said", call.answer_hashes[-1:]))
         if reply.response_id:
-            self._memory.file(seen, ("response", reply.response_id))
-        if seen.open and any(HANDOFF.match(call.name) for call in message.tool_calls):
-            self._memory.file(seen, "handing off")
-        if seen.open and (seen.place.parent or seen.quotes):
+            self._calls.index(call, ("response", reply.response_id))
+        if call.open and any(HANDOFF.match(call.name) for call in message.tool_calls):
+            self._calls.index(call, "handing off")
+        if call.open and (call.place.parent or call.quotes):
             lines = _QUOTABLE.findall(message.text[-1000:])
-            seen.excerpt = lines[-1].strip()[:64] if lines else seen.excerpt
-            if len(seen.excerpt) >= DISTINCTIVE:
-                self._memory.file(seen, "quotable")
+            call.excerpt = lines[-1].strip()[:64] if lines else call.excerpt
+            if len(call.excerpt) >= DISTINCTIVE_LENGTH:
+                self._calls.index(call, "quotable")
 
-    def _parent(self, seen: Seen, prompt: Prompt) -> Seen | None:
+    def _parent(self, new: KnownCall, prompt: Prompt) -> KnownCall | None:
         if prompt.previous_response_id:
-            return self._by_response(seen, prompt.previous_response_id)
+            return self._by_response(new, prompt.previous_response_id)
         if prompt.server_conversation:
-            calls = self._memory.find(("server", prompt.server_conversation))
+            calls = self._calls.find(("server", prompt.server_conversation))
             return next((call for call in calls if call.ok or call.ended_at is None), None)
-        parent = by_history(self._memory, seen, prompt) if len(prompt.history) > 1 else None
+        parent = by_history(self._calls, new, prompt) if len(prompt.history) > 1 else None
         if parent and parent.open:
             return parent
-        return self._by_handoff(seen, prompt) or self._by_summary(seen, prompt) or parent
+        return self._by_handoff(new, prompt) or self._by_summary(new, prompt) or parent
 
-    def _earlier_attempt(self, seen: Seen, parent: Seen | None) -> Seen | None:
-        """The attempt at the same step that this call follows, if there is one."""
-        if seen.attempt:
-            before = seen.attempt - 1
-            twins = (
+    def _earlier_attempt(self, new: KnownCall, parent: KnownCall | None) -> KnownCall | None:
+        """Return the earlier attempt at the same step that this call retries, or None."""
+        if new.attempt:
+            before = new.attempt - 1
+            attempts = (
                 call
-                for call in self._memory.find(seen.request)
-                if call.open and call.instructions == seen.instructions
+                for call in self._calls.find(new.request)
+                if call.open and call.instructions == new.instructions
             )
-            if twin := min(twins, key=lambda c: (c.ok, c.attempt != before), default=None):
-                return twin
+            if attempt := min(attempts, key=lambda c: (c.ok, c.attempt != before), default=None):
+                return attempt
         if parent and parent.open and parent.ok:
-            return None  # a run that is due to take this very step has the better claim
-        for call in self._memory.find(("failed", seen.request)):
-            if call.instructions == seen.instructions and call.failed_before(seen.started_at):
+            return None  # the parent has no next step yet, so this is that step and not a retry
+        for call in self._calls.find(("failed", new.request)):
+            if call.instructions == new.instructions and call.failed_before(new.started_at):
                 return call
         # The same step with less history, as after an error about the context's length.
-        sibling = self._memory.get(parent.child) if parent else None
-        if sibling and sibling.open and sibling.last == seen.last:
-            return sibling if sibling.failed_before(seen.started_at) else None
+        sibling = self._calls.get(parent.child) if parent else None
+        if sibling and sibling.open and sibling.last == new.last:
+            return sibling if sibling.failed_before(new.started_at) else None
         return None
 
-    def _by_response(self, seen: Seen, response_id: str) -> Seen | None:
-        calls = self._memory.find(("response", response_id))
+    def _by_response(self, new: KnownCall, response_id: str) -> KnownCall | None:
+        calls = self._calls.find(("response", response_id))
         if known := min(calls, key=lambda call: not call.open, default=None):
             return known
         waiting = [
-            call for call in self._memory.find("unanswered") if call.open and not call.adrift
+            call for call in self._calls.find("unanswered") if call.open and not call.parent_missing
         ]
-        alike = [call for call in waiting if call.instructions == seen.instructions]
+        alike = [call for call in waiting if call.instructions == new.instructions]
         if alike:
             return alike[-1]
         return waiting[0] if len(waiting) == 1 else None
 
-    def _by_handoff(self, seen: Seen, prompt: Prompt) -> Seen | None:
-        """A handoff whose own tool call was filtered out of the history, or folded into text."""
-        for call in self._memory.find("handing off"):
-            if call.instructions == seen.instructions or seen.started_at - call.started_at > 120:
+    def _by_handoff(self, new: KnownCall, prompt: Prompt) -> KnownCall | None:
+        """Find the call that handed over, where the history no longer has its tool call."""
+        for call in self._calls.find("handing off"):
+            if call.instructions == new.instructions or new.started_at - call.started_at > 120:
                 continue
-            if seen.topic is not None and call.topic == seen.topic:
+            if new.topic is not None and call.topic == new.topic:
                 return call
             text = prompt.history.last.text if prompt.history.last else ""
             if any(f'"{id}"' in text for id in call.call_ids):
                 return call
         return None
 
-    def _by_summary(self, seen: Seen, prompt: Prompt) -> Seen | None:
-        """The same agent, starting afresh from a summary that the model wrote of its past."""
-        if "quotable" not in self._memory or len(prompt.history) > 4:
+    def _by_summary(self, new: KnownCall, prompt: Prompt) -> KnownCall | None:
+        """Find the parent of an agent that starts afresh from a summary of its own past."""
+        if "quotable" not in self._calls or len(prompt.history) > 4:
             return None
         text = "\n".join([prompt.instructions, *(m.text for m in prompt.history)])
-        if len(text) < DISTINCTIVE:
+        if len(text) < DISTINCTIVE_LENGTH:
             return None
-        for call in islice(self._memory.find("quotable"), 1 + _SEARCH_BUDGET // len(text)):
+        for call in islice(self._calls.find("quotable"), 1 + _SEARCH_BUDGET // len(text)):
             if call.excerpt not in text:
                 continue
-            subject = self._memory.get(call.quotes or call.place.parent)
+            subject = self._calls.get(call.quotes or call.place.parent)
             if subject and not call.call_ids and _same_agent(subject, prompt, call.excerpt):
                 return subject if call.quotes else call
-            seen.quotes = seen.quotes or (None if call.quotes else call.id)
+            new.quotes = new.quotes or (None if call.quotes else call.id)
         return None
 
-    def _remember(self, seen: Seen, prompt: Prompt) -> None:
-        if parent := self._memory.get(seen.place.parent):
-            parent.child, seen.quotes, seen.excerpt = seen.id, None, parent.excerpt
-            seen.topic = parent.topic if seen.topic is None else seen.topic
-            self._memory.unfile(parent, "handing off")
-            self._memory.unfile(parent, "quotable")
-            self._memory.unfile(parent, ("failed", parent.request))
-        if earlier := self._memory.get(seen.place.retry_of):
+    def _remember(self, new: KnownCall, prompt: Prompt) -> None:
+        if parent := self._calls.get(new.place.parent):
+            parent.child, new.quotes, new.excerpt = new.id, None, parent.excerpt
+            new.topic = parent.topic if new.topic is None else new.topic
+            self._calls.unindex(parent, "handing off")
+            self._calls.unindex(parent, "quotable")
+            self._calls.unindex(parent, ("failed", parent.request))
+        if earlier := self._calls.get(new.place.retry_of):
             earlier.retried = True
-            self._memory.unfile(earlier, ("failed", earlier.request))
-        self._memory.add(seen)
-        self._memory.file(seen, seen.request)
-        self._memory.file(seen, "unanswered")
-        if stem := prompt.history.parent:
-            self._memory.file(seen, ("stem", stem.key))
+            self._calls.unindex(earlier, ("failed", earlier.request))
+        self._calls.add(new)
+        self._calls.index(new, new.request)
+        self._calls.index(new, "unanswered")
+        if prefix := prompt.history.parent:
+            self._calls.index(new, ("prefix_key", prefix.key))
         if prompt.server_conversation:
-            self._memory.file(seen, ("server", prompt.server_conversation))
+            self._calls.index(new, ("server", prompt.server_conversation))
 
 
-def _same_agent(call: Seen, prompt: Prompt, summary: str) -> bool:
+def _same_agent(call: KnownCall, prompt: Prompt, summary: str) -> bool:
     """Whether a prompt has this call's instructions, with at most a summary added to them."""
     own = prompt.instructions
     return call.instructions == hash(own[: call.instructions_length] if summary in own else own)

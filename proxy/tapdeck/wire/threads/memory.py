@@ -1,20 +1,21 @@
-"""What threading remembers of recent calls: digests and short excerpts, filed under keys."""
+"""What threading remembers of recent calls (hashes and short excerpts), and the index over them."""
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-
-from msgspec import Struct
+from typing import NamedTuple
 
 from tapdeck.wire.history import meaning
 from tapdeck.wire.model import Message, Prompt
 
-DISTINCTIVE = 32  # characters from which two equal answers are no coincidence
-_RIVALS = 512  # calls compared, of those that asked or answered the same thing
-_PATIENCE = 900  # seconds after which asking again is a new run, and not a retry
+DISTINCTIVE_LENGTH = 32  # characters from which two equal answers are no coincidence
+MAX_CANDIDATES = 512  # calls compared, of those that asked or answered the same thing
+_RETRY_WINDOW = 900  # seconds after which asking again is a call run, and not a retry
 
 
-class Place(Struct, frozen=True):
+class Place(NamedTuple):
+    """Where a call stands among the conversations of its tape."""
+
     conversation: int
     """The id of the conversation's first call."""
     parent: int | None
@@ -22,7 +23,7 @@ class Place(Struct, frozen=True):
 
 
 @dataclass(slots=True, eq=False)
-class Seen:
+class KnownCall:
     """What is remembered of a call."""
 
     id: int
@@ -40,9 +41,9 @@ class Seen:
     length: int
     prefilled: bool
     """The request ends with the beginning of its own answer."""
-    filed_under: list[Hashable] = field(default_factory=list)
+    keys: list[Hashable] = field(default_factory=list)
     attempt: int | None = None
-    adrift: bool = False
+    parent_missing: bool = False
     """It continues a response that is not on this tape."""
     quotes: int | None = None
     """The call whose answer it was given as text, as a summariser is."""
@@ -50,59 +51,61 @@ class Seen:
     retried: bool = False
     ended_at: float | None = None
     ok: bool = False
-    facts: tuple[int, ...] = ()
+    """It got a whole answer that says something."""
+    answer_hashes: tuple[int, ...] = ()
     call_ids: tuple[str, ...] = ()
     excerpt: str = ""
 
     @property
     def open(self) -> bool:
+        """No later call continues it or retries it yet."""
         return self.child is None and not self.retried
 
     def failed_before(self, at: float) -> bool:
-        return self.ended_at is not None and not self.ok and 0 <= at - self.ended_at < _PATIENCE
+        return self.ended_at is not None and not self.ok and 0 <= at - self.ended_at < _RETRY_WINDOW
 
 
-class Memory:
-    """The latest calls, by id and by whatever keys they were filed under."""
+class CallIndex:
+    """The latest calls, by id and by whatever keys they were indexed under."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._calls: dict[int | None, Seen] = {}
-        self._index: dict[Hashable, dict[int, Seen]] = {}
+        self._calls: dict[int | None, KnownCall] = {}
+        self._index: dict[Hashable, dict[int, KnownCall]] = {}
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._index
 
-    def get(self, id: int | None) -> Seen | None:
+    def get(self, id: int | None) -> KnownCall | None:
         return self._calls.get(id)
 
-    def add(self, seen: Seen) -> None:
-        self._calls[seen.id] = seen
+    def add(self, call: KnownCall) -> None:
+        self._calls[call.id] = call
         if len(self._calls) > self._capacity + self._capacity // 8:
             for id in list(islice(self._calls, len(self._calls) - self._capacity)):
                 oldest = self._calls.pop(id)
-                for key in oldest.filed_under:
-                    self.unfile(oldest, key)
+                for key in oldest.keys:
+                    self.unindex(oldest, key)
 
-    def find(self, key: Hashable) -> Iterator[Seen]:
+    def find(self, key: Hashable) -> Iterator[KnownCall]:
         """The calls indexed under a key, newest first."""
         calls = self._index.get(key)
-        return islice(reversed(calls.values()), _RIVALS) if calls else iter(())
+        return islice(reversed(calls.values()), MAX_CANDIDATES) if calls else iter(())
 
-    def file(self, seen: Seen, key: Hashable) -> None:
-        self._index.setdefault(key, {})[seen.id] = seen
-        seen.filed_under.append(key)
+    def index(self, call: KnownCall, key: Hashable) -> None:
+        self._index.setdefault(key, {})[call.id] = call
+        call.keys.append(key)
 
-    def unfile(self, seen: Seen, key: Hashable) -> None:
+    def unindex(self, call: KnownCall, key: Hashable) -> None:
         calls = self._index.get(key)
-        if calls and calls.pop(seen.id, None) and not calls:
+        if calls and calls.pop(call.id, None) and not calls:
             del self._index[key]
 
 
-def note(id: int, prompt: Prompt, started_at: float) -> Seen:
+def describe_call(id: int, prompt: Prompt, started_at: float) -> KnownCall:
     history, held = prompt.history, prompt.previous_response_id or prompt.server_conversation
     last = digest(history.last)
-    return Seen(
+    return KnownCall(
         id,
         Place(id, None, None),
         started_at,
@@ -121,9 +124,11 @@ def digest(message: Message | None) -> int:
     return hash((message.role, message.text.strip()) if message else None)
 
 
-def facts_of(answer: list[Message]) -> tuple[int, ...]:
+def hash_answer(answer: list[Message]) -> tuple[int, ...]:
     """Digests of an answer's text and of its tool calls, however it is cut into messages."""
     text = "".join([word for message in answer for word in message.text.split()])
     calls = tuple([call for message in answer for call in message.tool_calls])
-    facts = tuple(map(hash, meaning(Message("assistant", tool_calls=calls)))) if calls else ()
-    return (hash(text), *facts) if text else facts
+    answer_hashes = (
+        tuple(map(hash, meaning(Message("assistant", tool_calls=calls)))) if calls else ()
+    )
+    return (hash(text), *answer_hashes) if text else answer_hashes

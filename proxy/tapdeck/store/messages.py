@@ -13,28 +13,28 @@ from tapdeck.wire.model import Message, Prompt
 _REMEMBERED = 4096
 
 
-class Row(NamedTuple):
+class MessageRow(NamedTuple):
     role: str
     tool_name: str | None
     tool_call_id: str | None
     text: str
 
 
-def parts(messages: Iterable[Message]) -> Iterator[Row]:
-    """Dialects group an assistant's turn in different ways, so each part of it is a row."""
+def parts(messages: Iterable[Message]) -> Iterator[MessageRow]:
+    """Yield a row for each text, reasoning and tool call, as dialects group these differently."""
     for message in messages:
         if message.reasoning:
-            yield Row("reasoning", None, None, message.reasoning)
+            yield MessageRow("reasoning", None, None, message.reasoning)
         if message.text or message.role == "tool":
             name, call_id = message.tool_name or None, message.tool_call_id or None
-            yield Row(message.role, name, call_id, message.text)
+            yield MessageRow(message.role, name, call_id, message.text)
         for call in message.tool_calls:
             parsed = call.parsed
             text = parsed if isinstance(parsed, str) else msgspec.json.encode(parsed).decode()
-            yield Row("tool_call", call.name, call.id or None, text)
+            yield MessageRow("tool_call", call.name, call.id or None, text)
 
 
-class Transcript:
+class MessageWriter:
     def __init__(self, rows: Rows) -> None:
         self._rows = rows
         self._ids: dict[bytes, int] = {}
@@ -67,6 +67,10 @@ class Transcript:
             self._latest[one] = conversation
         self._mention(call, "response", messages)
 
+    def id_of(self, message: Message) -> int:
+        """Return the id of the row of a tool's result."""
+        return self._store(parts([message]))[0]
+
     def _mention(self, call: int, side: str, messages: list[int]) -> None:
         for position, message in enumerate(messages, 1):
             self._rows.add("mentions", call, side, position, message)
@@ -82,7 +86,7 @@ class Transcript:
         self._latest[message] = conversation  # it is there, or is about to be
         return found.fetchone() is not None
 
-    def _store(self, new: Iterable[Row]) -> list[int]:
+    def _store(self, new: Iterable[MessageRow]) -> list[int]:
         ids = []
         for row in new:
             digest = sha256(msgspec.msgpack.encode(row)).digest()[:16]
@@ -94,7 +98,7 @@ class Transcript:
             ids.append(self._ids[digest])
         return ids
 
-    def _insert(self, digest: bytes, row: Row) -> int:
+    def _insert(self, digest: bytes, row: MessageRow) -> int:
         query = "select id from message_rows where digest = ?"
         for (id,) in self._rows.connection.execute(query, (digest,)).fetchall():
             return int(id)
