@@ -4,7 +4,6 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tapdeck.wire.apis.editing import editor_for
 from tapdeck.wire.http import Request
 from tests.support.fault_bench import fixed, play, rules
 from tests.support.shared import wire_exchanges
@@ -35,7 +34,7 @@ async def test_every_streamed_answer_can_be_left_unfinished_or_paused(recordings
         streams += 1
         late = await play("truncate:at=end", request, source)
         assert late.outcome == "truncated", name
-        if editor_for(clean.exchange.dialect):  # others lose what shares the finishing event
+        if clean.exchange.dialect.editor:  # others lose what shares the finishing event
             assert late.reply.message.text == whole.message.text, name
         if whole.message.text or whole.message.tool_calls:
             assert (await play("truncate", request, source)).outcome == "truncated", name

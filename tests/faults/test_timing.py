@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from tapdeck.faults.quota import Quota
+from tapdeck.wire.apis import DIALECTS
 from tapdeck.wire.http import header
 from tests.support.fault_bench import ask, fixed, play, rules, start, unreachable
 
@@ -133,12 +134,14 @@ def test_a_quota_is_free_exactly_when_it_said_it_would_be():
     quota.charge(7, now=100)
     wait = quota.wait_for(1, now=101)
     assert quota.wait_for(1, now=101 + wait - 0.002) > 0 == quota.wait_for(1, now=101 + wait)
-    assert dict(quota.headers("openai-chat", now=100, epoch=0)) == {
+    assert dict(DIALECTS["openai-chat"].errors.quota_headers(quota.report(now=100, epoch=0))) == {
         "x-ratelimit-limit-requests": "7",
         "x-ratelimit-remaining-requests": "0",
         "x-ratelimit-reset-requests": "1m0s",
     }
-    assert dict(quota.headers("anthropic-messages", now=130, epoch=0)) == {
+    assert dict(
+        DIALECTS["anthropic-messages"].errors.quota_headers(quota.report(now=130, epoch=0))
+    ) == {
         "anthropic-ratelimit-requests-limit": "7",
         "anthropic-ratelimit-requests-remaining": "3",
         "anthropic-ratelimit-requests-reset": "1970-01-01T00:00:30Z",

@@ -7,7 +7,6 @@ from tapdeck.wire.apis import (
     WRITABLE,
     default_status,
     read_reply,
-    usual_framing,
     write_error,
     write_reply,
     write_stream_error,
@@ -123,10 +122,3 @@ def test_a_stream_error_fits_wherever_it_is_put(name, framing, position):
     error = write_stream_error(dialect, message="Boom", framing=framing, position=position)
     read = read_reply(dialect, 200, b"".join(pieces[:position]) + error)
     assert (read.failure.message, read.malformed) == ("Boom", False)
-
-
-def test_the_request_decides_the_framing():
-    gemini = DIALECTS["gemini"]
-    assert usual_framing(gemini, "POST", "/g:streamGenerateContent?alt=sse") is Framing.SSE
-    assert usual_framing(gemini, "POST", "/g:streamGenerateContent") is Framing.ARRAY
-    assert usual_framing(DIALECTS["openai-responses"], "WS", "/responses") is Framing.NDJSON

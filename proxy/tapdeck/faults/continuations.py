@@ -10,8 +10,6 @@ from cachetools import LRUCache
 
 from tapdeck.faults.bodies import forward
 from tapdeck.pipeline import Exchange
-from tapdeck.wire.apis.editing.responses import spliced, with_answer
-from tapdeck.wire.apis.openai_responses import OPENAI_RESPONSES
 from tapdeck.wire.lenient import Object, load_object
 from tapdeck.wire.model import Message, ToolCall
 
@@ -27,7 +25,7 @@ class Continuations:
 
     def watch(self, exchange: Exchange) -> None:
         """Remembers which tools this call's answer asks for."""
-        if exchange.dialect is OPENAI_RESPONSES:
+        if exchange.dialect and exchange.dialect.held_history:
             self._open.add(exchange)
             exchange.cleanups += partial(self._open.remove, exchange), partial(self._read, exchange)
 
@@ -42,16 +40,16 @@ class Continuations:
 
     def remember_synthetic(self, exchange: Exchange, response_id: str, answer: Message) -> None:
         """Remembers a request that the provider never got, and what a fault said to it."""
-        if exchange.dialect is OPENAI_RESPONSES:
+        if exchange.dialect and (held := exchange.dialect.held_history):
             asked = load_object((exchange.forwarded or exchange.request).body)
-            self._missed[response_id] = with_answer(asked, answer)
+            self._missed[response_id] = held.turn(asked, answer)
 
     def inline_missing_turn(self, exchange: Exchange) -> None:
         """If a request continues a made-up response, adds the turn that the provider missed."""
-        if not self._missed or exchange.dialect is not OPENAI_RESPONSES:
+        if not self._missed or not (exchange.dialect and (held := exchange.dialect.held_history)):
             return
         if missed := self._missed.get(exchange.prompt.previous_response_id or ""):
-            forward(exchange, spliced(missed, load_object(exchange.request.body)))
+            forward(exchange, held.inline_turn(missed, load_object(exchange.request.body)))
 
     def _read(self, exchange: Exchange) -> None:
         reply = exchange.reply()

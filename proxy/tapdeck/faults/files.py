@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tapdeck.errors import SettingError, TapdeckError
 from tapdeck.faults.rule import Rule, rule_from
-from tapdeck.faults.values import excerpt, name_of, nearest
+from tapdeck.faults.values import name_of, nearest, quote
 from tapdeck.files import read_text
 
 PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.toml"))}
@@ -37,7 +37,7 @@ def _entries(name: str) -> list[object]:
     entries = []
     for heading, value in document.items():
         if name_of(heading) not in _LIST_NAMES:
-            raise SettingError(f"{name}: {excerpt(heading)} has no place in a rule file. {_SHAPE}")
+            raise SettingError(f"{name}: {quote(heading)} has no place in a rule file. {_SHAPE}")
         entries += value if isinstance(value, list) else [value]
     return entries
 

@@ -5,9 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tapdeck.faults.values import Position
-from tapdeck.wire.apis import Carries, Dialect
-from tapdeck.wire.apis.editing import editor_for
-from tapdeck.wire.apis.editing.base import Editor, Halves
+from tapdeck.wire.apis import Carries, Dialect, Editor, Halves
 from tapdeck.wire.codecs.events import in_two
 from tapdeck.wire.codecs.framing import Event
 from tapdeck.wire.lenient import Object, load_object, loads
@@ -32,7 +30,7 @@ class PositionFinder:
     def __init__(self, at: Position, dialect: Dialect | None) -> None:
         self._at = at
         self._reader = dialect.reader() if dialect else None
-        self._editor = editor_for(dialect) or Editor()
+        self._editor = (dialect and dialect.editor) or Editor()
         self._count = 0
         self._calling = False
         self.finished = False

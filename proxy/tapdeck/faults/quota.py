@@ -1,11 +1,10 @@
-"""A per-minute quota that refills continuously, as providers' do, and its headers. Pure."""
+"""A per-minute quota that refills continuously, as providers' quotas do."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from math import ceil
 from typing import Literal
 
-from tapdeck.wire.http import Headers
+from tapdeck.wire.apis import QuotaReport
 
 
 @dataclass
@@ -29,23 +28,8 @@ class Quota:
         lacking = self.used(now) + amount - self.per_minute
         return max(0, ceil(lacking * 60_000 / self.per_minute) / 1000)
 
-    def headers(self, dialect: str | None, now: float, epoch: float) -> Headers:
-        remaining = str(max(0, int(self.per_minute - self.used(now))))
-        refill = self.wait_for(self.per_minute, now)
-        if dialect == "gemini":  # it tells of its quota only in the body of a 429
-            return ()
-        if dialect == "anthropic-messages":
-            name = f"anthropic-ratelimit-{self.unit}-{{}}"
-            reset = f"{datetime.fromtimestamp(ceil(epoch + refill), UTC):%Y-%m-%dT%H:%M:%SZ}"
-        else:
-            name, reset = f"x-ratelimit-{{}}-{self.unit}", _go_duration(refill)
-        facts = {"limit": str(self.per_minute), "remaining": remaining, "reset": reset}
-        return tuple((name.format(fact), value) for fact, value in facts.items())
-
-
-def _go_duration(seconds: float) -> str:
-    """As OpenAI writes them: 120ms, 8.64s, 6m0s."""
-    if 0 < seconds < 1:
-        return f"{seconds * 1000:.0f}ms"
-    minutes, seconds = divmod(seconds, 60)
-    return f"{minutes:.0f}m" * (minutes > 0) + f"{round(seconds, 3):g}s"
+    def report(self, now: float, epoch: float) -> QuotaReport:
+        """Return what rate-limit headers would say. `epoch` is `now` by the wall clock."""
+        remaining = max(0, int(self.per_minute - self.used(now)))
+        full_in = self.wait_for(self.per_minute, now)
+        return QuotaReport(self.unit, self.per_minute, remaining, full_in, epoch)

@@ -9,7 +9,7 @@ from tapdeck.errors import SettingError
 from tapdeck.faults.declaration import Fault, Key, keys_of
 from tapdeck.faults.kinds import KINDS
 from tapdeck.faults.selection import Selector
-from tapdeck.faults.values import FREE_TEXT, excerpt, name_of, nearest
+from tapdeck.faults.values import FREE_TEXT, name_of, nearest, quote
 
 RULE_LIMIT = 65_536
 _QUOTED = r""""(?:[^"\\]|\\.)*+"|'[^']*+'"""
@@ -72,7 +72,7 @@ def _spelled(name: str, value: object) -> str:
     if type(value) is float:
         return f"{value:.9f}".removesuffix(".000000000")
     if type(value) not in (str, int):
-        raise SettingError(f"{excerpt(name)} takes text or a number, not {excerpt(str(value))}.")
+        raise SettingError(f"{quote(name)} takes text or a number, not {quote(str(value))}.")
     return str(value)
 
 
@@ -82,7 +82,7 @@ def _scan(text: str) -> tuple[type[Fault], list[tuple[str, str]]]:
     assert head is not None  # every part of the pattern is optional
     name, rest = name_of(head[1]), text[head.end() :]
     if name not in KINDS:
-        raise SettingError(f"{excerpt(head[1])} is not a kind of fault. {nearest(name, KINDS)}")
+        raise SettingError(f"{quote(head[1])} is not a kind of fault. {nearest(name, KINDS)}")
     if head[2] is None:
         raise SettingError(
             f"A colon goes between the kind and its keys, as in {KINDS[name].example}."
@@ -96,7 +96,7 @@ def _pairs(kind: type[Fault], text: str) -> Iterator[tuple[str, str]]:
         name, at = name_of(found[1]), found.end()
         if not found[2]:
             raise SettingError(
-                f"{kind.kind}: {excerpt(found[1].strip())} is not key=value. "
+                f"{kind.kind}: {quote(found[1].strip())} is not key=value. "
                 f"Write it as in {kind.example}."
             )
         free = _key(kind, name).value in FREE_TEXT
@@ -115,7 +115,7 @@ def _unquoted(text: str) -> str:
         return text[1:-1] if text[0] == "'" else str(json.loads(text, strict=False))
     except ValueError:
         raise SettingError(
-            f"{excerpt(text)} has an escape that JSON lacks. Single quotes take text as it is."
+            f"{quote(text)} has an escape that JSON lacks. Single quotes take text as it is."
         ) from None
 
 
@@ -126,7 +126,7 @@ def _key(kind: type[Fault], name: str) -> Key:
     advice = nearest(name, keys)
     if owners := [other for other in KINDS if name in keys_of(KINDS[other])]:
         advice = f"That is a key of {', '.join(owners)}. Choose from: {', '.join(keys)}."
-    raise SettingError(f"{kind.kind} has no key {excerpt(name)}. {advice}")
+    raise SettingError(f"{kind.kind} has no key {quote(name)}. {advice}")
 
 
 def _check_size(text: str) -> None:
@@ -145,7 +145,7 @@ def _build(kind: type[Fault], pairs: Iterable[tuple[str, str]]) -> Rule:
             values[name] = value.read(text if value in FREE_TEXT else text.strip())
         except (SettingError, UnicodeError) as error:
             reason = error if isinstance(error, SettingError) else "is not valid UTF-8."
-            raise SettingError(f"{kind.kind}: {name}={excerpt(text)} {reason}") from None
+            raise SettingError(f"{kind.kind}: {name}={quote(text)} {reason}") from None
     own, shared = keys_of(kind), keys_of(Selector)
     written = ",".join(
         f"{name}={declared.value.write(values[name])}"

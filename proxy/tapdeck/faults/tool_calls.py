@@ -10,9 +10,7 @@ from tapdeck.faults.context import FaultContext
 from tapdeck.faults.declaration import Fault, Key
 from tapdeck.faults.values import GLOB
 from tapdeck.pipeline import Answer, Source
-from tapdeck.wire.apis import Carries, Reader
-from tapdeck.wire.apis.editing import editor_for
-from tapdeck.wire.apis.editing.base import CallSite, Editor
+from tapdeck.wire.apis import CallSite, Carries, Editor, Reader
 from tapdeck.wire.codecs.events import with_data
 from tapdeck.wire.codecs.framing import Event
 from tapdeck.wire.lenient import Object, dumps, load_object
@@ -29,7 +27,7 @@ class ToolCallFault(Fault):
     async def apply(self, context: FaultContext, source: Source) -> Answer:
         answer = await source(context.exchange)
         dialect = context.exchange.dialect
-        if dialect is None or (editor := editor_for(dialect)) is None:
+        if dialect is None or (editor := dialect.editor) is None:
             return answer
         body = await open_body(context.exchange, answer)
         if isinstance(body, EventStream):

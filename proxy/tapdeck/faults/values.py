@@ -10,6 +10,7 @@ from difflib import get_close_matches
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from tapdeck.errors import SettingError
+from tapdeck.text import excerpt
 
 T = TypeVar("T")
 Position = Literal["start", "text", "tool_args", "end"] | int
@@ -41,9 +42,9 @@ class Span(NamedTuple):
     last: float
 
 
-def excerpt(text: str) -> str:
+def quote(text: str) -> str:
     """What the user typed, quoted, and fit for a one-line message."""
-    return repr(text if len(text) <= 60 else text[:57] + "...")
+    return repr(excerpt(text, 60))
 
 
 def nearest(word: str, valid: Iterable[str]) -> str:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Iterable
 
 from tapdeck.pipeline import Answer, Exchange
-from tapdeck.wire.apis import WRITABLE, usual_framing, write_reply
+from tapdeck.wire.apis import write_reply
 from tapdeck.wire.model import Reply
 
 
@@ -15,12 +15,9 @@ def synthesize_answer(exchange: Exchange, reply: Reply, *, gap: float = 0) -> An
     for embeddings, gets None.
     """
     dialect, request, stream = exchange.dialect, exchange.request, exchange.prompt.stream
-    if dialect is None or dialect.name not in WRITABLE:
+    if dialect is None or dialect.writer is None:
         return None
-    framing = usual_framing(dialect, request.method, request.target)
-    content_type, chunks = write_reply(
-        dialect, reply, stream=stream, framing=framing, path=request.path
-    )
+    content_type, chunks = write_reply(dialect, reply, stream=stream, request=request)
     return answer_from_chunks(content_type, chunks, stream=stream, gap=gap)
 
 

@@ -23,7 +23,7 @@ def loads(data: bytes | str) -> Any:
     try:
         return _decode(data)
     except (ValueError, RecursionError):
-        return mended(loads_verbatim(data))
+        return join_surrogates(loads_verbatim(data))
 
 
 def loads_verbatim(data: bytes | str) -> Any:
@@ -34,7 +34,7 @@ def loads_verbatim(data: bytes | str) -> Any:
         raise ValueError("the JSON is nested too deeply") from None
 
 
-def mended(value: Any) -> Any:
+def join_surrogates(value: Any) -> Any:
     """The value with the halves of each surrogate pair joined, and U+FFFD for a lone half."""
     try:
         text = json.dumps(value, ensure_ascii=False)

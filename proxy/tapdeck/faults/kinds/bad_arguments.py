@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tapdeck.faults.context import FaultContext
 from tapdeck.faults.tool_calls import ToolCallFault
-from tapdeck.wire.apis.editing.base import CallSite
+from tapdeck.wire.apis import CallSite
 from tapdeck.wire.lenient import Object, as_object, dumps
 
 

@@ -30,7 +30,7 @@ class Error(Fault):
 
     async def apply(self, context: FaultContext, source: Source) -> Answer:
         dialect = context.exchange.dialect
-        status = self.status or (default_status(dialect, self.type) if self.type else 500)
+        status = self.status or default_status(dialect, self.type)
         if not context.fire(f"answered {status} in place of the source"):
             return await source(context.exchange)
         headers, body = write_error(dialect, status, kind=self.type, retry_after=self.retry_after)

@@ -11,7 +11,7 @@ from tapdeck.faults.declaration import Fault, Key
 from tapdeck.faults.quota import Quota
 from tapdeck.faults.values import number
 from tapdeck.pipeline import Answer, Exchange, Source
-from tapdeck.wire.apis import write_error
+from tapdeck.wire.apis import or_default, write_error
 from tapdeck.wire.http import Headers, without
 
 _BYTES_PER_TOKEN = 4
@@ -43,21 +43,21 @@ class RateLimit(Fault):
         tightest = max(quotas, key=lambda quota: quota.wait_for(cost[quota.unit], now))
         asked, limit = cost[tightest.unit], f"{tightest.per_minute} {tightest.unit} a minute"
         if (wait := tightest.wait_for(asked, now)) and context.fire(f"over the limit of {limit}"):
-            hopeless = asked > tightest.per_minute
-            problem = "Request too large" if hopeless else "Rate limit reached"
+            never_fits = asked > tightest.per_minute
+            problem = "Request too large" if never_fits else "Rate limit reached"
             headers, body = write_error(
                 exchange.dialect,
                 429,
                 f"{problem}: the limit is {limit}, and this request needs {asked}.",
-                retry_after=None if hopeless else wait,
+                retry_after=None if never_fits else wait,
             )
-            return _stamped(Answer.of(429, headers, body), _headers(exchange, quotas, now))
+            return _with_headers(Answer.of(429, headers, body), _headers(exchange, quotas, now))
         for quota in quotas:
             quota.charge(cost[quota.unit], now)
             if quota.unit == "tokens":
-                exchange.cleanups.append(partial(_settle, exchange, quota, cost["tokens"]))
+                exchange.cleanups.append(partial(_correct_charge, exchange, quota, cost["tokens"]))
         headers = _headers(exchange, quotas, now)
-        return _stamped(await source(exchange), headers)
+        return _with_headers(await source(exchange), headers)
 
     def _quotas(self) -> list[Quota]:
         quotas = [Quota("requests", self.rpm or 0), Quota("tokens", self.tpm or 0)]
@@ -65,16 +65,16 @@ class RateLimit(Fault):
 
 
 def _headers(exchange: Exchange, quotas: list[Quota], now: float) -> Headers:
-    dialect = exchange.dialect.name if exchange.dialect else None
-    return tuple(pair for quota in quotas for pair in quota.headers(dialect, now, time.time()))
+    write = or_default(exchange.dialect).errors.quota_headers
+    return tuple(pair for quota in quotas for pair in write(quota.report(now, time.time())))
 
 
-def _stamped(answer: Answer, headers: Headers) -> Answer:
+def _with_headers(answer: Answer, headers: Headers) -> Answer:
     others = without(answer.headers, *(name for name, _ in headers))
     return replace(answer, headers=others + headers)
 
 
-def _settle(exchange: Exchange, quota: Quota, estimate: int) -> None:
+def _correct_charge(exchange: Exchange, quota: Quota, estimate: int) -> None:
     usage = exchange.reply().usage
     if usage.input_tokens is not None:
         quota.charge(usage.input_tokens + (usage.output_tokens or 0) - estimate, time.monotonic())

@@ -14,6 +14,7 @@ from tapdeck.faults.values import GLOB
 from tapdeck.pipeline import Answer, Source
 from tapdeck.wire.history import History
 from tapdeck.wire.model import Message, ToolCall
+from tapdeck.wire.threads.pairing import latest_turn, pair
 
 
 @dataclass(frozen=True)
@@ -43,19 +44,12 @@ class RepeatToolCall(Fault):
         return await source(context.exchange)
 
 
-def _just_answered(history: History, earlier: Sequence[ToolCall]) -> Sequence[ToolCall]:
-    """The calls of the model's last turn, if their results came after it.
+def _just_answered(history: History, held: Sequence[ToolCall]) -> list[ToolCall]:
+    """Return the calls of the model's last turn whose results the request brings.
 
-    `earlier` stands for that turn where the provider holds it.
+    `held` stands for that turn where the provider keeps the history.
     """
-    calls: list[ToolCall] = []
-    results = in_turn = False
-    for prefix in history.prefixes():
-        message = prefix.last
-        if message and message.role == "assistant":
-            calls[:0], in_turn = message.tool_calls, True
-        elif in_turn:
-            break
-        elif message and message.role == "tool":
-            results = True
-    return (calls if in_turn else earlier) if results else ()
+    turn = latest_turn(history)
+    asked = turn.echoed or held
+    answered = pair(asked, turn.results)
+    return [call for index, call in enumerate(asked) if index in answered]

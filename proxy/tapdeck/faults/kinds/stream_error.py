@@ -13,7 +13,7 @@ from tapdeck.pipeline import Answer
 from tapdeck.wire.apis import (
     ErrorKind,
     default_status,
-    usual_framing,
+    or_default,
     write_error,
     write_stream_error,
 )
@@ -40,9 +40,7 @@ class StreamError(PositionedFault):
     async def in_stream(self, context: FaultContext, point: StreamPoint) -> AsyncIterator[bytes]:
         stream, dialect, request = point.stream, context.exchange.dialect, context.exchange.request
         if not point.finished and context.fire(f"sent an error {point.where}", stream.sent):
-            framing = stream.framer.framing or usual_framing(
-                dialect, request.method, request.target
-            )
+            framing = stream.framer.framing or or_default(dialect).framing_for(request)
             yield write_stream_error(dialect, kind=self.type, framing=framing, position=stream.sent)
             stream.end()
 
@@ -50,5 +48,5 @@ class StreamError(PositionedFault):
         dialect = context.exchange.dialect
         if not context.fire("put an error in place of the body", 0):
             return whole.untouched
-        status = default_status(dialect, self.type) if self.type else 500
+        status = default_status(dialect, self.type)
         return whole.saying(write_error(dialect, status, kind=self.type)[1])

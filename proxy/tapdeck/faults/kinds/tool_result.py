@@ -10,11 +10,11 @@ from tapdeck.faults.context import FaultContext
 from tapdeck.faults.declaration import Fault, Key
 from tapdeck.faults.values import GLOB, TEXT
 from tapdeck.pipeline import Answer, Source
-from tapdeck.wire.apis import Dialect
-from tapdeck.wire.apis.editing import editor_for
-from tapdeck.wire.apis.editing.base import Editor, Slot
+from tapdeck.text import plural
+from tapdeck.wire.apis import Dialect, Editor, ResultSite
 from tapdeck.wire.lenient import Object, as_objects, load_object
-from tapdeck.wire.model import ToolCall
+from tapdeck.wire.model import Message, ToolCall
+from tapdeck.wire.threads.pairing import pair
 
 
 @dataclass(frozen=True)
@@ -35,17 +35,16 @@ class ToolResult(Fault):
 
     async def apply(self, context: FaultContext, source: Source) -> Answer:
         exchange, dialect = context.exchange, context.exchange.dialect
-        if dialect is None or (editor := editor_for(dialect)) is None:
+        if dialect is None or (editor := dialect.editor) is None:
             return await source(exchange)
         body = load_object((exchange.forwarded or exchange.request).body)
         earlier = context.continuations.calls_before(exchange)
         results = [
-            content
-            for name, content in _named_results(dialect, editor, body, earlier)
+            site.content
+            for name, site in _named_results(dialect, editor, body, earlier)
             if fnmatchcase(name, self.tool)
         ]
-        plural = "s" * (len(results) > 1)
-        if results and context.fire(f"replaced {len(results)} tool result{plural}"):
+        if results and context.fire(f"replaced {plural(len(results), 'tool result')}"):
             for content in results:
                 content.set(editor.result(self.text))
             forward(exchange, body)
@@ -53,14 +52,18 @@ class ToolResult(Fault):
 
 
 def _named_results(
-    dialect: Dialect, editor: Editor, body: Object, earlier: Iterable[ToolCall]
-) -> Iterator[tuple[str, Slot]]:
-    """Each result with its tool's name. Some hosts reuse an id on every turn, and some give none."""
-    waiting = list(earlier)
+    dialect: Dialect, editor: Editor, body: Object, held: Iterable[ToolCall]
+) -> Iterator[tuple[str, ResultSite]]:
+    """Yield each result in a request, after the name of its tool.
+
+    Pairing goes item by item, because some hosts reuse an id on every turn and some give none.
+    """
+    waiting = list(held)
     for item in as_objects(editor.request(body).get(dialect.history_field or "")):
         waiting += (call for message in dialect.read_item(item) for call in message.tool_calls)
-        for result in editor.results(item):
-            call = next((call for call in waiting if call.id == result.call_id), None)
-            if call:
-                waiting.remove(call)
-            yield result.name or (call.name if call else ""), result.content
+        sites = list(editor.results(item))
+        results = [Message("tool", tool_call_id=one.call_id, tool_name=one.name) for one in sites]
+        answered = pair(waiting, results)
+        for site, index in zip(sites, answered, strict=True):
+            yield site.name if index is None else waiting[index].name, site
+        waiting = [call for index, call in enumerate(waiting) if index not in answered]

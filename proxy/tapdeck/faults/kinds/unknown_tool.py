@@ -5,7 +5,7 @@ from itertools import count
 
 from tapdeck.faults.context import FaultContext
 from tapdeck.faults.tool_calls import ToolCallFault
-from tapdeck.wire.apis.editing.base import CallSite
+from tapdeck.wire.apis import CallSite
 
 
 @dataclass(frozen=True)

@@ -1,30 +1,23 @@
 """The mock model as a source: it answers in any dialect, with no key, network or state."""
 
-import asyncio
-import base64
 import math
-import struct
 import zlib
-from collections.abc import AsyncIterator
 from hashlib import blake2b
-from typing import Any
 
 from msgspec.structs import replace
 
 from tapdeck.pipeline import Answer, Exchange
+from tapdeck.sources import MOCK_MODEL
 from tapdeck.sources.mock.agent import respond
 from tapdeck.sources.mock.words import stems
-from tapdeck.wire.apis import Dialect, read_prompt, usual_framing, write_error, write_reply
-from tapdeck.wire.apis.openai_responses import is_warm_up
+from tapdeck.sources.synthetic import synthesize_answer
+from tapdeck.wire.apis import Dialect, ReplyWriter, read_prompt, write_error
 from tapdeck.wire.http import Request
 from tapdeck.wire.lenient import (
     Object,
     as_count,
     as_object,
-    as_objects,
-    as_text,
     dumps,
-    load_object,
 )
 from tapdeck.wire.model import Message, Prompt, Reply, Stop, Usage
 
@@ -34,41 +27,25 @@ _CHARACTERS_PER_TOKEN = 4
 _TOKENS_PER_MESSAGE = 4
 _DIMENSIONS, _MOST_DIMENSIONS = 256, 8192
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens")
-# How the ids of responses and of tool calls begin. Gemini's calls have none.
-_ID_PREFIXES = {
-    "openai-responses": ("resp_", "call_"),
-    "anthropic-messages": ("msg_", "toolu_"),
-    "gemini": ("", None),
-}
 
 
 async def mock_model(exchange: Exchange) -> Answer:
     """Answers as a very small model would. The same request always gets the same bytes."""
-    exchange.source = "mock"
+    exchange.source = MOCK_MODEL.name
     request, dialect = exchange.forwarded or exchange.request, exchange.dialect
     if request.method == "GET" and request.path.rstrip("/").endswith("/models"):
         return _json(_models())
     if dialect is None or request.method == "GET":
         return _error(dialect, 404, f"does not serve {request.method} {request.path}")
     prompt = read_prompt(dialect, request.target, request.body)
-    if dialect.name == "embeddings":
-        return _json(_embeddings(request.path, prompt))
-    asks = prompt.history or prompt.instructions or prompt.previous_response_id
-    if not (asks or is_warm_up(prompt)):
+    prompt = replace(prompt, model=prompt.model or MODEL)
+    if dialect.embeddings_writer:
+        return _json(dialect.embeddings_writer(request.path, prompt, _embed))
+    if not (prompt.history or prompt.instructions or prompt.previous_response_id or prompt.warm_up):
         return _error(dialect, 400, "needs a JSON body with at least one message")
-    reply = _reply(dialect, request, prompt)
-    framing = usual_framing(dialect, request.method, request.target)
-    content_type, pieces = write_reply(dialect, reply, stream=prompt.stream, framing=framing)
-    headers = (("Content-Type", content_type),)
-    if prompt.stream:
-        return Answer(200, headers, _paced(pieces))
-    return Answer.of(200, headers, pieces[0])
-
-
-async def _paced(events: list[bytes]) -> AsyncIterator[bytes]:
-    for event in events:
-        await asyncio.sleep(_GAP)
-        yield event
+    reply = dialect.writer and _reply(dialect.writer, request, prompt)
+    answer = reply and synthesize_answer(exchange, reply, gap=_GAP)
+    return answer or _error(dialect, 404, f"cannot write answers in {dialect.name}")
 
 
 def _json(value: Object) -> Answer:
@@ -80,34 +57,25 @@ def _error(dialect: Dialect | None, status: int, problem: str) -> Answer:
     return Answer.of(status, *write_error(dialect, status, message, code="tapdeck_mock"))
 
 
-def _reply(dialect: Dialect, request: Request, prompt: Prompt) -> Reply:
+def _reply(writer: ReplyWriter, request: Request, prompt: Prompt) -> Reply:
     digest = blake2b(request.body, digest_size=10).hexdigest()
-    response_prefix, call_prefix = _ID_PREFIXES.get(dialect.name, ("chatcmpl-", "call_"))
-    able = _with_functions_only(prompt, request) if dialect.name == "openai-responses" else prompt
-    message, stop = Message("assistant") if is_warm_up(prompt) else respond(able), Stop.END
-    if call_prefix:
-        calls = [replace(call, id=call_prefix + digest) for call in message.tool_calls]
+    message, stop = Message("assistant"), Stop.END
+    if not prompt.warm_up:
+        message = respond(replace(prompt, tools=writer.callable_tools(prompt, request.body)))
+    if writer.call_id_prefix is not None:
+        calls = [replace(call, id=writer.call_id_prefix + digest) for call in message.tool_calls]
         message = replace(message, tool_calls=tuple(calls))
     limit = _output_limit(prompt)
     if limit and _tokens(message.text) > limit:
         message = replace(message, text=message.text[: limit * _CHARACTERS_PER_TOKEN])
         stop = Stop.LENGTH
-    asked = as_object(prompt.parameters.get("stream_options")).get("include_usage")
-    silent = dialect.name in ("openai-chat", "openai-completions") and prompt.stream and not asked
     return Reply(
         message,
         stop=stop,
-        usage=Usage() if silent else _usage(prompt, message),
-        model=prompt.model or MODEL,
-        response_id=f"{response_prefix}mock{digest}",
+        usage=_usage(prompt, message) if writer.reports_usage(prompt) else Usage(),
+        model=prompt.model,
+        response_id=f"{writer.response_id_prefix}mock{digest}",
     )
-
-
-def _with_functions_only(prompt: Prompt, request: Request) -> Prompt:
-    """Custom, built-in and namespaced tools take calls of other shapes, which it does not write."""
-    declared = as_objects(load_object(request.body).get("tools"))
-    names = [entry.get("name") for entry in declared if entry.get("type") == "function"]
-    return replace(prompt, tools=tuple(tool for tool in prompt.tools if tool.name in names))
 
 
 def _output_limit(prompt: Prompt) -> int | None:
@@ -141,43 +109,10 @@ def _models() -> Object:
     }
 
 
-def _embeddings(path: str, prompt: Prompt) -> Object:
-    fields = prompt.parameters
-    if path.endswith(("embedContent", "EmbedContents")):
-        asked = as_objects(fields.get("requests")) or [fields]
-        found = [{"values": _vector(_gemini_text(r), r.get("outputDimensionality"))} for r in asked]
-        return {"embeddings": found} if "requests" in fields else {"embedding": found[0]}
-    inputs = fields.get("input", fields.get("prompt", ""))
-    several = type(inputs) is list and not any(type(item) is int for item in inputs)
-    texts = [as_text(item) or dumps(item) for item in (inputs if several else [inputs])]
-    vectors = [_vector(text, fields.get("dimensions")) for text in texts]
-    tokens, model = sum(map(_tokens, texts)), prompt.model or MODEL
-    if path.endswith("/api/embed"):
-        return {"model": model, "embeddings": vectors, "prompt_eval_count": tokens}
-    if "prompt" in fields:  # Ollama's older endpoint
-        return {"embedding": vectors[0] if vectors else []}
-    packed = fields.get("encoding_format") == "base64"
-    data = [
-        {"object": "embedding", "index": index, "embedding": _packed(vector) if packed else vector}
-        for index, vector in enumerate(vectors)
-    ]
-    usage = {"prompt_tokens": tokens, "total_tokens": tokens}
-    return {"object": "list", "data": data, "model": model, "usage": usage}
-
-
-def _gemini_text(request: Object) -> str:
-    parts = as_objects(as_object(request.get("content")).get("parts"))
-    return " ".join(as_text(part.get("text")) for part in parts)
-
-
-def _vector(text: str, dimensions: Any) -> list[float]:
-    """A hashed bag of words of length one, so that texts which share words lie close together."""
-    vector = [0.0] * min(as_count(dimensions) or _DIMENSIONS, _MOST_DIMENSIONS)
+def _embed(text: str, dimensions: int | None) -> tuple[list[float], int]:
+    """Hash the words into a unit vector, so that texts which share words lie close together."""
+    vector = [0.0] * min(dimensions or _DIMENSIONS, _MOST_DIMENSIONS)
     for word in stems(text) or {text}:
         vector[zlib.crc32(word.encode()) % len(vector)] += 1
     length = math.hypot(*vector)
-    return [round(value / length, 6) for value in vector]
-
-
-def _packed(vector: list[float]) -> str:
-    return base64.b64encode(struct.pack(f"<{len(vector)}f", *vector)).decode()
+    return [round(value / length, 6) for value in vector], _tokens(text)

@@ -5,8 +5,10 @@ from typing import Any
 
 from tapdeck.sources.mock.values import Clues, facts_in
 from tapdeck.sources.mock.words import stems
+from tapdeck.text import excerpt
 from tapdeck.wire.lenient import as_object, as_objects, as_text, dumps
 from tapdeck.wire.model import Message, Prompt, Tool, ToolCall
+from tapdeck.wire.threads.pairing import pair
 
 _MOST_TOOLS = 3
 _MOST_FACTS = 6
@@ -23,9 +25,12 @@ def respond(prompt: Prompt) -> Message:
     question = messages[asked_at].text[-_ATTENTION:].strip() if asked_at >= 0 else ""
     turn = messages[asked_at + 1 :]
     calls = [call for message in turn for call in message.tool_calls]
-    names = {call.id: call.name for call in calls}
-    results = [(m.tool_name or names.get(m.tool_call_id, ""), m) for m in turn if m.role == "tool"]
-    findings = [(name, result) for name, result in results if not _HANDOFF.match(name)]
+    results = [message for message in turn if message.role == "tool"]
+    named = [
+        (result.tool_name if index is None else calls[index].name, result)
+        for result, index in zip(results, pair(calls, results), strict=True)
+    ]
+    findings = [(name, result) for name, result in named if not _HANDOFF.match(name)]
     answer = _report(findings) if findings else _greeting(question)
     earlier = [m.text for m in messages if m.role == "tool"][-_MOST_FACTS:]
     clues = Clues(question, answer, earlier)
@@ -93,7 +98,7 @@ def _tool_choice(prompt: Prompt) -> tuple[bool, list[Tool]]:
 
 
 def _greeting(question: str) -> str:
-    heard = f' You said: "{_excerpt(question)}"' if question else ""
+    heard = f' You said: "{excerpt(question, _EXCERPT)}"' if question else ""
     return f"This is tapdeck's mock model, not a real one.{heard}"
 
 
@@ -101,7 +106,9 @@ def _report(findings: list[tuple[str, Message]]) -> str:
     sentences = []
     for name, result in findings[-_MOST_TOOLS:]:
         facts = facts_in(result.text)[:_MOST_FACTS]
-        said = ", ".join(_statement(key, value) for key, value in facts) or _excerpt(result.text)
+        said = ", ".join(_statement(key, value) for key, value in facts) or excerpt(
+            result.text, _EXCERPT
+        )
         tool = f"The {name} tool" if name else "The tool"
         verb = "failed" if result.is_error else "says"
         sentences.append(f"{tool} {verb}: {said.rstrip('.')}." if said else f"{tool} gave nothing.")
@@ -109,10 +116,5 @@ def _report(findings: list[tuple[str, Message]]) -> str:
 
 
 def _statement(key: str, value: Any) -> str:
-    said = _excerpt(as_text(value) or dumps(value))
+    said = excerpt(as_text(value) or dumps(value), _EXCERPT)
     return said if key in ("", "result", "output") else f"{key.replace('_', ' ')} is {said}"
-
-
-def _excerpt(text: str) -> str:
-    line = " ".join(text[: 2 * _EXCERPT].split())
-    return line if len(line) <= _EXCERPT else line[:_EXCERPT] + "..."

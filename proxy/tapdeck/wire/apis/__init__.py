@@ -1,110 +1,57 @@
-"""Tells which API a call speaks, and reads its request and response into the neutral model.
+"""The APIs that tapdeck understands. Code outside this package imports only from here.
 
-Nothing here raises, whatever the bytes: what cannot be read is left empty or marked malformed.
+Each folder is one API, exported as a `Dialect`; the modules beside them are what the APIs share.
+`detect` picks a request's dialect. The `read_` functions turn its bytes into the neutral model of
+`wire.model`, and the `write_` functions go the other way.
+
+Reading never raises, whatever the bytes: what cannot be read is left empty or marked malformed.
 """
 
-import re
-
-import msgspec
-
-from tapdeck.wire.apis.anthropic_messages import ANTHROPIC_MESSAGES
-from tapdeck.wire.apis.base import Carries, Dialect, Reader
-from tapdeck.wire.apis.completions import ANTHROPIC_COMPLETIONS, OPENAI_COMPLETIONS
-from tapdeck.wire.apis.embeddings import EMBEDDINGS
+from tapdeck.wire.apis.detection import detect
+from tapdeck.wire.apis.dialect import Dialect, TurnProtocol
+from tapdeck.wire.apis.editor import CallSite, Editor, Halves, ResultSite
+from tapdeck.wire.apis.errors import ErrorKind, QuotaReport, gateway_page, retry_headers
 from tapdeck.wire.apis.failures import read_failure
-from tapdeck.wire.apis.gemini import GEMINI
-from tapdeck.wire.apis.ollama import OLLAMA_CHAT, OLLAMA_GENERATE
 from tapdeck.wire.apis.openai_chat import OPENAI_CHAT
-from tapdeck.wire.apis.openai_responses import OPENAI_RESPONSES
-from tapdeck.wire.apis.writing import (
-    WRITABLE,
-    ErrorKind,
-    default_status,
-    usual_framing,
-    write_error,
-    write_reply,
-    write_stream_error,
-)
+from tapdeck.wire.apis.reader import Carries, Reader
+from tapdeck.wire.apis.registry import DIALECTS
+from tapdeck.wire.apis.streams import CONTENT_TYPES, encode
+from tapdeck.wire.apis.writer import ReplyWriter, with_defaults
+from tapdeck.wire.codecs.events import ARRAY_END
 from tapdeck.wire.codecs.framing import Framer, Framing, frame
-from tapdeck.wire.http import Response
+from tapdeck.wire.http import Headers, Request, Response
 from tapdeck.wire.lenient import load_object
 from tapdeck.wire.model import Prompt, Reply
 
 __all__ = [
     "DIALECTS",
-    "WRITABLE",
+    "OPENAI_CHAT",
+    "CallSite",
     "Carries",
     "Dialect",
+    "Editor",
     "ErrorKind",
+    "Halves",
+    "QuotaReport",
     "Reader",
+    "ReplyWriter",
+    "ResultSite",
+    "TurnProtocol",
     "default_status",
     "detect",
+    "or_default",
     "read_prompt",
     "read_reply",
     "read_response",
-    "usual_framing",
     "write_error",
     "write_reply",
     "write_stream_error",
 ]
 
-# How a POST's path ends, the fields its body must have where other APIs end alike, and the dialect.
-_ENDPOINTS: tuple[tuple[str, set[str], Dialect], ...] = (
-    ("/chat/completions", set(), OPENAI_CHAT),
-    ("/responses", set(), OPENAI_RESPONSES),
-    ("/v1/messages", set(), ANTHROPIC_MESSAGES),
-    (":generateContent", set(), GEMINI),
-    (":streamGenerateContent", set(), GEMINI),
-    ("/embeddings", set(), EMBEDDINGS),
-    (":embedContent", set(), EMBEDDINGS),
-    (":batchEmbedContents", set(), EMBEDDINGS),
-    ("/api/embed", set(), EMBEDDINGS),
-    ("/completions", {"messages"}, OPENAI_CHAT),
-    ("/completions", set(), OPENAI_COMPLETIONS),
-    ("/v1/complete", set(), ANTHROPIC_COMPLETIONS),
-    ("/api/chat", {"model"}, OLLAMA_CHAT),
-    ("/api/generate", {"model"}, OLLAMA_GENERATE),
-    ("/v1/chat", {"model", "messages"}, OPENAI_CHAT),
-    ("/messages", {"model", "messages"}, ANTHROPIC_MESSAGES),
-    (":streamRawPredict", {"anthropic_version"}, ANTHROPIC_MESSAGES),
-    (":streamRawPredict", {"messages"}, OPENAI_CHAT),
-    (":rawPredict", {"anthropic_version"}, ANTHROPIC_MESSAGES),
-    (":rawPredict", {"messages"}, OPENAI_CHAT),
-    ("/invoke", {"anthropic_version", "messages"}, ANTHROPIC_MESSAGES),
-)
-_STORED_RESPONSE = re.compile(r"/responses/[^/]+$")
-_top_level = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
-DIALECTS = {dialect.name: dialect for _, _, dialect in _ENDPOINTS}
-
-
-def detect(method: str, path: str, body: bytes) -> Dialect | None:
-    """The dialect of a call that asks a model for something; None for any other traffic.
-
-    A turn on a WebSocket has the method `WS`.
-    """
-    path = path.partition("?")[0].rstrip("/").replace("%3A", ":").replace("%3a", ":")
-    if method == "GET":
-        return OPENAI_RESPONSES if _STORED_RESPONSE.search(path) else None
-    if method == "WS":
-        return OPENAI_RESPONSES if path.endswith("/responses") else None
-    if method != "POST" or path.endswith("/count-tokens:rawPredict"):
-        return None
-    fields: set[str] | None = None
-    for ending, required, dialect in _ENDPOINTS:
-        if path.endswith(ending):
-            if required and fields is None:
-                fields = _field_names(body)
-            if required <= (fields or set()):
-                return dialect
-    return None
-
-
-def _field_names(body: bytes) -> set[str]:
-    try:
-        return set(_top_level(body))
-    except (ValueError, RecursionError):
-        return set(load_object(body))
+def or_default(dialect: Dialect | None) -> Dialect:
+    """Return the dialect, or for unknown traffic the one that most hosts imitate."""
+    return dialect or OPENAI_CHAT
 
 
 def read_prompt(dialect: Dialect | None, target: str, body: bytes) -> Prompt:
@@ -134,3 +81,80 @@ def read_reply(dialect: Dialect | None, status: int, body: bytes) -> Reply:
 def read_response(dialect: Dialect | None, response: Response | None) -> Reply:
     """Like `read_reply`, for a recorded response. A call that got none has an empty reply."""
     return read_reply(dialect, response.status, response.body) if response else Reply()
+
+
+def write_reply(
+    dialect: Dialect,
+    reply: Reply,
+    *,
+    stream: bool = False,
+    framing: Framing | None = None,
+    request: Request | None = None,
+) -> tuple[str, list[bytes]]:
+    """Return the content type and body of a finished reply: one piece, or one for each event.
+
+    Given the `request` that it answers, the reply is framed and adapted for that endpoint. Unknown
+    usage is left out. The dialect must have a writer.
+    """
+    if (writer := dialect.writer) is None:
+        raise ValueError(f"{dialect.name} has no replies to write")
+    reply = with_defaults(reply)
+    values = list(writer.events(reply)) if stream else [writer.body(reply)]
+    if request:
+        values = [writer.adapt(value, request.path) for value in values]
+        framing = framing or dialect.framing_for(request)
+    if not stream:
+        return CONTENT_TYPES[Framing.DOCUMENT], [encode(values[0])]
+    framing = framing or dialect.streams.framing
+    return CONTENT_TYPES[framing], dialect.streams.events(framing, values)
+
+
+def default_status(dialect: Dialect | None, kind: ErrorKind | None) -> int:
+    """Return the status with which the provider reports this kind of error; 500 for no kind."""
+    if kind is None:
+        return 500
+    return 502 if kind == "html" else or_default(dialect).errors.kinds[kind].status
+
+
+def write_error(
+    dialect: Dialect | None,
+    status: int,
+    message: str | None = None,
+    *,
+    code: str | None = None,
+    kind: ErrorKind | None = None,
+    retry_after: float | None = None,
+) -> tuple[Headers, bytes]:
+    """Return the headers, without Content-Length, and the body of an error response."""
+    waiting, errors = retry_headers(retry_after), or_default(dialect).errors
+    if kind == "html":
+        return (("Content-Type", "text/html"), *waiting), gateway_page(status, message)
+    report = errors.body(errors.wording(status, message, code, kind), retry_after)
+    return (("Content-Type", "application/json"), *waiting), encode(report)
+
+
+def write_stream_error(
+    dialect: Dialect | None,
+    status: int | None = None,
+    message: str | None = None,
+    *,
+    code: str | None = None,
+    kind: ErrorKind | None = None,
+    framing: Framing | None = None,
+    position: int = 0,
+) -> bytes:
+    """Return the event that ends a stream with an error, after `position` other events."""
+    errors, streams = or_default(dialect).errors, or_default(dialect).streams
+    wording = errors.wording(status or default_status(dialect, kind), message, code, kind)
+    report = errors.event(wording, position) if errors.event else errors.body(wording, None)
+    framing = framing or streams.framing
+    event = streams.event(framing, report, position)
+    return event + ARRAY_END if framing is Framing.ARRAY else event
+
+
+# TEMP-ALIAS WRITABLE -> dialect.writer, usual_framing -> dialect.framing_for (to the end of the file)
+WRITABLE = frozenset(name for name, dialect in DIALECTS.items() if dialect.writer)
+
+
+def usual_framing(dialect: Dialect, method: str, target: str) -> Framing:
+    return dialect.framing_for(Request(method, target, target, (), b""))

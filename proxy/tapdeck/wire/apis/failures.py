@@ -9,7 +9,7 @@ from tapdeck.wire.lenient import Object, as_object, as_objects, as_text, dumps, 
 from tapdeck.wire.model import Failure
 
 _EXCERPT = 500
-_PHRASES = {status.value: status.phrase for status in HTTPStatus}
+PHRASES = {status.value: status.phrase for status in HTTPStatus}
 _TITLE = re.compile(r"<title[^<>]*>([^<]+)", re.IGNORECASE)
 _DELAY = re.compile(r"(\d{1,9}(?:\.\d+)?)s")
 
@@ -22,7 +22,7 @@ def read_failure(status: int, body: bytes) -> Failure:
     text = body[: 20 * _EXCERPT].decode("utf-8-sig", "replace")
     title = _TITLE.search(text)
     message = " ".join((title[1] if title else text).split())[:_EXCERPT]
-    return Failure(message or _PHRASES.get(status, f"HTTP {status}"))
+    return Failure(message or PHRASES.get(status, f"HTTP {status}"))
 
 
 def failure_in(report: Any) -> Failure:

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from tapdeck.wire.history import History
 from tapdeck.wire.lenient import Object, as_object, as_objects, as_text, dumps
-from tapdeck.wire.model import Message, Role, Tool
+from tapdeck.wire.model import Message, Prompt, Role, Tool
 
 _ROLES: dict[str, Role] = {
     "system": "system",
@@ -136,3 +136,16 @@ def take_model(target: str, body: Object) -> str | None:
         name = name.rpartition(":")[0]
     # Azure's `/models/chat/completions` has no model in it.
     return None if name in ("", "chat") else name.encode(errors="replace").decode()
+
+
+def read_text_prompt(target: str, body: Object) -> Prompt:
+    """Read the request of a legacy completions API, whose prompt is one string."""
+    text = read_content("user", body.get("prompt"))[0]
+    if text:  # a prompt of token numbers stays among the parameters
+        del body["prompt"]
+    return Prompt(
+        model=take_model(target, body),
+        history=single_message(text),
+        stream=body.pop("stream", None) is True,
+        parameters=body,
+    )

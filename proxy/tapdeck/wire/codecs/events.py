@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
-from tapdeck.wire.apis.editing.base import Halves
 from tapdeck.wire.codecs.framing import Event, Framing
-from tapdeck.wire.lenient import dumps
+from tapdeck.wire.lenient import Object, dumps
 
 ARRAY_SEPARATOR = b"\n,\r\n"
+ARRAY_END = b"\n]"
 
 
 def with_data(event: Event, data: bytes) -> Event:
@@ -18,7 +18,7 @@ def with_data(event: Event, data: bytes) -> Event:
     return replace(event, raw=before + data + after, data=data)
 
 
-def in_two(event: Event, halves: Halves) -> tuple[Event, Event]:
+def in_two(event: Event, halves: tuple[Object, Object]) -> tuple[Event, Event]:
     first, second = (with_data(event, dumps(half).encode()) for half in halves)
     if event.framing is Framing.ARRAY:
         second = replace(second, raw=ARRAY_SEPARATOR + (second.data or b""))

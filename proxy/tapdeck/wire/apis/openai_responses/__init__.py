@@ -1,0 +1,38 @@
+"""OpenAI's Responses API, over HTTP or WebSocket, and a response fetched again by its id."""
+
+from tapdeck.wire import providers
+from tapdeck.wire.apis.dialect import Dialect, Endpoint, HeldHistory, TurnProtocol
+from tapdeck.wire.apis.openai_responses.edit import ResponsesEditor, held_turn, inline_turn
+from tapdeck.wire.apis.openai_responses.errors import ERRORS
+from tapdeck.wire.apis.openai_responses.read import ResponsesReader, read_item, read_request
+from tapdeck.wire.apis.openai_responses.turns import ends_turn, error_frame, starts_turn
+from tapdeck.wire.apis.openai_responses.write import WRITER
+from tapdeck.wire.apis.streams import StreamFormat
+from tapdeck.wire.codecs.framing import Framing
+from tapdeck.wire.model import Prompt
+
+OPENAI_RESPONSES = Dialect(
+    name="openai-responses",
+    provider=providers.OPENAI,
+    endpoints=(
+        Endpoint("/responses"),
+        Endpoint("/responses", method="WS"),
+        Endpoint("/responses/ID", method="GET"),
+    ),
+    operation="chat",
+    cache_parameters=("prompt_cache_key", "service_tier", "reasoning", "text"),
+    history_field="input",
+    read_item=read_item,
+    read_request=read_request,
+    reader=ResponsesReader,
+    writer=WRITER,
+    streams=StreamFormat(Framing.SSE),
+    errors=ERRORS,
+    editor=ResponsesEditor(),
+    held_history=HeldHistory(held_turn, inline_turn),
+    turns=TurnProtocol(starts_turn, ends_turn, error_frame),
+)
+
+
+def is_warm_up(prompt: Prompt) -> bool:  # TEMP-ALIAS is_warm_up -> Prompt.warm_up
+    return prompt.warm_up

@@ -1,0 +1,222 @@
+"""What a dialect is, and the reader that each one extends to turn events into a reply."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import IntFlag
+from typing import Any, ClassVar
+
+import msgspec
+
+from tapdeck.wire.apis.failures import failure_in
+from tapdeck.wire.apis.parts import freeform_arguments
+from tapdeck.wire.codecs.framing import DONE, Event, Framing
+from tapdeck.wire.lenient import Object, as_text, join_surrogates, loads_verbatim
+from tapdeck.wire.model import Failure, Message, Reply, Stop, ToolCall, Usage
+
+
+class Carries(IntFlag):
+    """What an event holds. One event can hold several things, and a whole body usually does."""
+
+    NOTHING = 0
+    TEXT = 1
+    """Some of the answer, or of a refusal."""
+    REASONING = 2
+    TOOL_CALL = 4
+    """The start of a call that the client is to run."""
+    TOOL_ARGS = 8
+    """Some of such a call's arguments."""
+    FINISH = 16
+    """The end of the answer, or anything after it: usage, `[DONE]`, `message_stop`."""
+
+
+# Arithmetic on flags costs more than parsing an event, so readers work in plain integers.
+_TEXT, _REASONING, _TOOL_CALL, _TOOL_ARGS, _FINISH = 1, 2, 4, 8, 16
+_CARRIES = [Carries(bits) for bits in range(2 * _FINISH)]
+_STREAMS = (Framing.SSE, Framing.ARRAY)
+_NO_USAGE = Usage()
+_decode = msgspec.json.Decoder().decode
+
+
+@dataclass(slots=True)
+class _Call:
+    id: str
+    name: str
+    freeform: bool
+    arguments: list[str] = field(default_factory=list)
+
+    def so_far(self) -> ToolCall:
+        text = "".join(self.arguments)
+        return ToolCall(self.id, self.name, freeform_arguments(text) if self.freeform else text)
+
+
+class Reader:
+    """Builds a reply from events of any framing. A dialect supplies `read`."""
+
+    stops: ClassVar[Mapping[str, Stop]] = {}
+    """The meaning of each of the dialect's finish reasons."""
+
+    def __init__(self) -> None:
+        self.streamed = False
+        """The events fed so far are pieces of a stream, not a whole answer in one body."""
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
+        self._refusal: list[str] = []
+        self._attachments: list[str] = []
+        self._calls: dict[Hashable, _Call] = {}
+        self._finish_reason: str | None = None
+        self._usage = _NO_USAGE
+        self._model = self._id = ""
+        self._failure: Failure | None = None
+        self._choices = self._offset = self._carried = 0
+        self._finished = self._malformed = self._rough = self._document = False
+        self._first_token: int | None = None
+
+    def feed(self, event: Event) -> Carries:
+        """Takes in the next event and says what it carries. It never raises."""
+        self._offset += len(event.raw)
+        self._carried = 0
+        if not self.streamed:
+            self.streamed = event.framing in _STREAMS
+            self._document = event.framing is Framing.DOCUMENT
+        if data := event.data:
+            try:
+                value = _decode(data)
+            except (ValueError, RecursionError):
+                value = self._salvage(data)
+            if type(value) is dict and "error" not in value and event.name != "error":
+                self.read(value)
+            else:
+                self._read_unusual(event, value)
+        if self._first_token is None and self._carried and self.streamed:
+            self._first_token = self._offset
+        return _CARRIES[self._carried | _FINISH if self._finished else self._carried]
+
+    def reply(self) -> Reply:
+        """The reply so far."""
+        reply = Reply(
+            message=Message(
+                "assistant",
+                "".join(self._text),
+                "".join(self._reasoning),
+                tuple([call.so_far() for call in self._calls.values()]),
+                attachments=tuple(self._attachments),
+            ),
+            refusal="".join(self._refusal),
+            finish_reason=self._finish_reason,
+            stop=self._stop(),
+            usage=self._usage,
+            model=self._model or None,
+            response_id=self._id or None,
+            failure=self._failure,
+            choices=self._choices,
+            finished=self._finished and self._failure is None,
+            malformed=self._malformed,
+            streamed=self.streamed,
+            first_token=self._first_token,
+        )
+        # The halves of an emoji can come in two events, so they are joined only now.
+        return (
+            msgspec.convert(join_surrogates(msgspec.to_builtins(reply)), Reply)
+            if self._rough
+            else reply
+        )
+
+    def read(self, value: Object) -> None:
+        """Takes in one JSON object: an event of a stream, or a whole body."""
+        raise NotImplementedError
+
+    def read_done(self) -> None:
+        """Takes in `[DONE]`, which means nothing in most dialects."""
+
+    def _salvage(self, data: bytes) -> Any:
+        if data == DONE:
+            return None
+        try:
+            value = loads_verbatim(data)
+        except ValueError:
+            return None
+        self._rough = True
+        return value
+
+    def _read_unusual(self, event: Event, value: Any) -> None:
+        if event.done:
+            self.read_done()
+        elif type(value) is dict:
+            if value.get("error") or event.name == "error":
+                self._fail(value)
+            self.read(value)
+        elif event.name == "error":
+            self._fail((event.data or b"").decode(errors="replace"))
+        elif not event.partial and event.name != "ping":
+            self._malformed = True
+
+    def _stop(self) -> Stop | None:
+        if self._finish_reason is None:
+            return None
+        stop = self.stops.get(self._finish_reason, Stop.OTHER)
+        if stop is Stop.END and self._calls:
+            return Stop.TOOL_CALLS
+        return Stop.REFUSAL if stop is Stop.END and self._refusal else stop
+
+    # What follows is for `read`. Each method takes a value straight from the JSON, of any type.
+
+    def _identify(self, response_id: Any, model: Any) -> None:
+        self._id = self._id or as_text(response_id)
+        self._model = self._model or as_text(model)
+
+    def _add_text(self, text: Any) -> None:
+        if text and type(text) is str:
+            self._text.append(text)
+            self._carried |= _TEXT
+
+    def _add_refusal(self, text: Any) -> None:
+        if text and type(text) is str:
+            self._refusal.append(text)
+            self._carried |= _TEXT
+
+    def _add_reasoning(self, text: Any) -> None:
+        if text and type(text) is str:
+            self._reasoning.append(text)
+            self._carried |= _REASONING
+
+    def _start_call(self, key: Hashable, call_id: Any, name: Any, freeform: bool = False) -> None:
+        self._calls[key] = _Call(as_text(call_id), as_text(name), freeform)
+        self._carried |= _TOOL_CALL
+
+    def _add_arguments(self, key: Hashable, text: Any) -> None:
+        """Arguments for a key that was never started belong to a tool that the provider runs."""
+        if text and type(text) is str and key in self._calls:
+            self._calls[key].arguments.append(text)
+            self._carried |= _TOOL_ARGS
+
+    def _add_messages(self, messages: Iterable[Message]) -> None:
+        """Adds whole pieces of the answer, read just as their echo in the next request will be."""
+        for message in messages:
+            if message.role != "assistant":
+                continue
+            self._add_text(message.text)
+            self._add_reasoning(message.reasoning)
+            self._attachments += message.attachments
+            for call in message.tool_calls:
+                key = ("whole", len(self._calls))
+                self._start_call(key, call.id, call.name)
+                self._add_arguments(key, call.arguments)
+
+    def _restate(self, messages: list[Message]) -> None:
+        """Takes a closing snapshot of the answer in place of the pieces that were streamed."""
+        carried, had_begun = self._carried, bool(self._text or self._calls)
+        if had_begun and not any(message.text or message.tool_calls for message in messages):
+            return
+        streamed_reasoning = self._reasoning
+        self._text, self._reasoning, self._attachments, self._calls = [], [], [], {}
+        self._add_messages(messages)
+        self._reasoning = streamed_reasoning or self._reasoning
+        if had_begun:
+            self._carried = carried
+
+    def _finish(self, reason: Any = None) -> None:
+        self._finish_reason = as_text(reason) or self._finish_reason
+        self._finished = True
+
+    def _fail(self, report: Any) -> None:
+        self._failure = self._failure or failure_in(report)

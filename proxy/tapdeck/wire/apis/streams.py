@@ -1,0 +1,50 @@
+"""Puts JSON objects into a stream, with each API's own line ends and closing event."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from tapdeck.wire.codecs.events import ARRAY_END, ARRAY_SEPARATOR
+from tapdeck.wire.codecs.framing import DONE, Framing
+from tapdeck.wire.lenient import Object, dumps
+
+CONTENT_TYPES = {
+    Framing.SSE: "text/event-stream; charset=utf-8",
+    Framing.NDJSON: "application/x-ndjson",
+    Framing.ARRAY: "application/json",
+    Framing.DOCUMENT: "application/json",
+}
+
+
+@dataclass(frozen=True)
+class StreamFormat:
+    framing: Framing
+    framing_for_target: Callable[[str], Framing] | None = None
+    """For an API where the path and query choose the framing."""
+    line_end: bytes = b"\n"
+    """Of server-sent events."""
+    ends_with_done: bool = False
+    """The last server-sent event is `[DONE]`."""
+
+    def event(self, framing: Framing, value: Object, position: int) -> bytes:
+        """Return the bytes of an event that follows `position` others."""
+        data, end = encode(value), self.line_end
+        if framing is Framing.ARRAY:
+            return (ARRAY_SEPARATOR if position else b"[") + data
+        if framing is not Framing.SSE:
+            return data + b"\n"
+        name = f"event: {value['type']}".encode() + end if "type" in value else b""
+        return b"%bdata: %b%b%b" % (name, data, end, end)
+
+    def events(self, framing: Framing, values: Iterable[Object]) -> list[bytes]:
+        """Return a whole stream, as one piece for each event."""
+        events = [self.event(framing, value, n) for n, value in enumerate(values)]
+        if framing is Framing.ARRAY:
+            events.append(ARRAY_END)
+        elif framing is Framing.SSE and self.ends_with_done:
+            events.append(b"data: %b%b" % (DONE, self.line_end * 2))
+        return events
+
+
+def encode(value: Object) -> bytes:
+    # Half a surrogate pair has no UTF-8, and its backslash escape is valid JSON.
+    return dumps(value).encode(errors="backslashreplace")
