@@ -1,7 +1,6 @@
 import asyncio
 import json
 from contextlib import asynccontextmanager
-from functools import partial
 
 import openai
 import pytest
@@ -9,7 +8,7 @@ import pytest
 from tapdeck.errors import SettingError
 from tapdeck.faults import parse_rule
 from tapdeck.guards import Guards
-from tapdeck.pipeline import Answer, Exchange
+from tapdeck.pipeline import Answer, Exchange, Tap
 from tapdeck.prices import Prices, Rates
 from tapdeck.server.app import Server
 from tapdeck.server.routing import Router
@@ -19,6 +18,8 @@ from tapdeck.store.tapes import Label
 from tapdeck.wire.codecs.encoding import Encoder
 from tapdeck.wire.http import Ending, Request
 from tapdeck_inspector import diagnose
+from tests.support.client import CHAT
+from tests.support.recordings import recorded
 from tests.support.runs import calls, completion, offer, result, says, user
 
 DOLLAR_A_CALL = Prices({"m": Rates(input=0, output=0, request=1)})
@@ -130,19 +131,23 @@ async def test_a_request_may_arrive_just_before_the_last_call_ends(limit, throug
     assert await Bench(**limit).loop(["same"] * 9, end=end, prompt_tokens=1) == through
 
 
-async def test_an_answer_that_a_fault_cut_is_billed_all_the_same(db):
-    """The usage comes at the end of a stream, so the client never saw it, but the provider did."""
-    async with guarded(db, "truncate:at=end,times=1", max_cost=0.5, prices=DOLLAR_A_CALL) as client:
-        ask = partial(
-            client.chat.completions.create,
-            model="m",
-            messages=[user("Hi")],
-            stream=True,
-            stream_options={"include_usage": True},
-        )
-        assert not any([chunk.usage async for chunk in await ask()])
-        with pytest.raises(openai.BadRequestError, match=r"it has cost \$1"):
-            await ask(extra_headers={"x-stainless-retry-count": "1"})
+async def test_an_answer_that_a_fault_cut_is_billed_by_the_guard_and_the_store(db):
+    """The client never sees the usage at the answer's end, but the provider charges for it."""
+    bench = Bench(max_cost=0.5)
+    body = json.dumps({"model": "m", "messages": [user("Hi")]}).encode()
+    whole = completion(says("Hello"), prompt_tokens=1)
+    for attempt, verdict in enumerate([Ending.COMPLETE, Ending.REFUSED]):
+        headers = (("x-stainless-retry-count", str(attempt)),)
+        exchange = Exchange("t", Request("POST", CHAT, CHAT, headers, body), body)
+        await bench.guards.serve(exchange, lambda _: asyncio.sleep(0))
+        assert exchange.verdict is verdict
+        exchange.original = Tap(200, "", (), 0, [(0, whole)])
+        exchange.sent = Tap(200, "", (), 0, [(0, whole[:20])])
+        exchange.end(Ending.RESET)
+    with Store.open(db, write=True) as store:
+        cut = recorded(body, [whole[:20]], original=recorded(body, [whole]).response)
+        store.add("t", [cut], prices=DOLLAR_A_CALL)
+        assert store.calls()[0].cost_usd == 1
 
 
 async def test_asking_again_does_not_get_round_a_guard():

@@ -22,7 +22,7 @@ from tapdeck.store.messages import MessageWriter
 from tapdeck.store.rows import Rows
 from tapdeck.store.tapes import Label
 from tapdeck.store.tool_results import ToolResultWriter
-from tapdeck.wire.apis import Dialect, detect, read_reply
+from tapdeck.wire.apis import Dialect, detect, read_reply, read_response
 from tapdeck.wire.codecs.packing import as_json, pack
 from tapdeck.wire.http import Ending, Request, Response
 from tapdeck.wire.model import Reply
@@ -261,6 +261,8 @@ class Ingest:
             return 0.0
         if self._prices is None or recording.cost_usd is not None:
             return recording.cost_usd
+        if recording.original is not None:  # the provider charges for what a fault held back too
+            reply = read_response(call.dialect, recording.original)
         url, at = recording.request.url, recording.started_at
         return self._prices.cost(call.model, url, reply.usage, at, reply.model)
 
