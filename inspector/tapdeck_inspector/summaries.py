@@ -1,12 +1,13 @@
-"""Describes a call as JSON, in the same way for the CLI and the exports."""
+"""Describes a call as plain data, in the same way for the CLI, the exports and the web page."""
 
 import re
 from typing import Any
 
 import msgspec
 
-from tapdeck.records import Call, Turn
+from tapdeck.records import Call, Recording, Turn
 from tapdeck.text import INVISIBLE
+from tapdeck.wire.model import Prompt
 
 MODEL_KINDS = ("model", "embedding")
 """The kinds of call that have a prompt and a token count."""
@@ -28,17 +29,34 @@ def full_call(turn: Turn) -> dict[str, Any]:
 
 def whole_call(turn: Turn) -> dict[str, Any]:
     """Return `full_call` plus the request, as `show --json` prints it."""
-    prompt = turn.prompt
     return {
         **full_call(turn),
         "url": turn.url,
+        **_prompt_fields(turn.prompt),
+        "forwarded": None if turn.forwarded is None else _prompt_fields(turn.forwarded),
+        "request_headers": turn.request_headers,
+        "response_headers": turn.response_headers,
+    }
+
+
+def _prompt_fields(prompt: Prompt) -> dict[str, Any]:
+    return {
         "instructions": prompt.instructions,
         "messages": list(prompt.history),
         "tools": prompt.tools,
         "parameters": prompt.parameters,
-        "request_headers": turn.request_headers,
-        "response_headers": turn.response_headers,
     }
+
+
+def bodies(recording: Recording) -> dict[str, bytes]:
+    """Return the bodies that a call has, under the names that `show --raw` takes."""
+    found = {
+        "request": recording.request.body,
+        "forwarded": recording.forwarded,
+        "response": recording.response.body if recording.response else None,
+        "original": recording.original.body if recording.original else None,
+    }
+    return {name: body for name, body in found.items() if body is not None}
 
 
 def json_text(value: object, *, indent: int = 2) -> bytes:

@@ -17,6 +17,7 @@ _PIPE_WIDTH = 200
 _PROSE_WIDTH = 100
 """Prose is hard to read in longer lines."""
 _GAP = "  "
+_LEAST_OMITTED = 160
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -36,6 +37,14 @@ def one_line(text: str, width: int = 0) -> str:
     if width:
         line.truncate(width, overflow="ellipsis")
     return line.plain
+
+
+def omit_middle(text: str, head: int, tail: int, note: str = " ⋯ {:,} characters ⋯ ") -> str:
+    """Return the two ends of a long text, with a note of how much lies between them."""
+    hidden = len(text) - head - tail
+    if hidden < _LEAST_OMITTED:
+        return text
+    return text[:head] + note.format(hidden) + text[len(text) - tail :]
 
 
 def print_hanging(out: Console, lead: Text, text: str, style: str = "") -> None:

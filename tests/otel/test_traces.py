@@ -284,6 +284,20 @@ def test_sending_goes_on_after_a_collector_recovers_with_one_warning(
     assert caplog.text.count("did not take the traces") == 1
 
 
+def test_a_bug_in_tracing_is_logged_with_its_frames_and_not_its_message(
+    db, collector, monkeypatch, caplog
+):
+    def broken(turns):
+        raise KeyError(turns[0].prompt.instructions)
+
+    weather_run(db)
+    monkeypatch.setattr(live, "_with_context", lambda store, calls: broken(store.turns()))
+    with LiveExporter(db, collector.url) as exporter:
+        exporter.finished(calls_in(db))
+    assert "in broken" in caplog.text
+    assert "secret rules" not in caplog.text
+
+
 def test_run_sends_its_traces_before_it_exits(cli, collector):
     url = "os.environ['OPENAI_BASE_URL'] + '/chat/completions'"
     post = f"import os, urllib.request; urllib.request.urlopen({url}, {chat()!r}).read()"

@@ -117,7 +117,7 @@ def _write_file(selection: Selection, format: formats.Format, output: Path, db: 
 
 
 def _send_traces(selection: Selection, url: str | None) -> bool:
-    """Send the traces to the collector that --otlp or the environment names. False if none does."""
+    """Send the traces if --otlp or the environment names a collector. Return whether one does."""
     from tapdeck_inspector import otel
 
     if (collector := otel.Collector.named(url)) is None:
@@ -179,9 +179,7 @@ def import_(
     else:
         click.echo(escape_controls(f"Imported {tape_summary(made)}"))
     if capture.skipped:
-        click.echo(
-            f"Left out {capture.skipped:,} of its entries, which are not HTTP calls.", err=True
-        )
+        click.echo(f"Left out {capture.skipped:,} of its entries: not plain HTTP calls.", err=True)
     if capture.without_body:
         calls = plural(capture.without_body, "model call")
         click.echo(f"The file has no request body for {calls}, which cannot be replayed.", err=True)

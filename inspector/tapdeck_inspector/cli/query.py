@@ -13,7 +13,7 @@ from rich.text import Text
 from tapdeck.errors import SettingError, TapdeckError
 from tapdeck.store import Filter, Store, words
 from tapdeck.store.following import Follower
-from tapdeck.store.opening import is_file, open_tape
+from tapdeck.store.opening import open_tape, tape_to_follow
 from tapdeck.text import escape_controls
 from tapdeck_inspector.cli.common import (
     CALL_ID,
@@ -25,7 +25,7 @@ from tapdeck_inspector.cli.common import (
     open_calls,
 )
 from tapdeck_inspector.events import timed_events
-from tapdeck_inspector.summaries import full_call, json_text, whole_call
+from tapdeck_inspector.summaries import bodies, full_call, json_text, whole_call
 from tapdeck_inspector.terminal import TableColumn, console, one_line, print_table
 from tapdeck_inspector.views.calls import call_line, show_calls, show_tapes
 from tapdeck_inspector.views.events import show_events
@@ -38,6 +38,8 @@ To record something, run one of these:
   tapdeck run -- YOUR_COMMAND    record one run of an agent
   tapdeck serve                  start a proxy, and record any client that uses it"""
 _POLL_SECONDS = 0.1
+_BODY_WITHOUT_FAULTS = {"forwarded": "request", "original": "response"}
+"""`forwarded` and `original` are stored only if a fault made them differ from these bodies."""
 
 _file_option = click.option(
     "--tape",
@@ -117,8 +119,9 @@ def calls(filter: Filter, limit: int, full: bool, as_json: bool, db: Path) -> No
 @click.option("--full", is_flag=True, help="Show long messages and histories in full.")
 @click.option(
     "--raw",
-    type=click.Choice(["request", "response", "original"]),
-    help="Print this body's exact bytes, decompressed. `original` is the response before faults.",
+    type=click.Choice(["request", "response", "original", "forwarded"]),
+    help="Print this body's exact bytes, decompressed. `original` is the response before faults, "
+    "and `forwarded` is the request after them.",
 )
 @_file_option
 @json_option
@@ -140,10 +143,8 @@ def show(
         id = _call_id(store, which)
         recording = store.recording(id)
         if raw:
-            response = (recording.original if raw == "original" else None) or recording.response
-            body = (
-                recording.request.body if raw == "request" else response.body if response else b""
-            )
+            found = bodies(recording)
+            body = found.get(raw, found.get(_BODY_WITHOUT_FAULTS.get(raw, raw), b""))
             # A pipe gets the exact bytes, but a terminal would act on control characters.
             click.echo(
                 escape_controls(body.decode(errors="replace")) if sys.stdout.isatty() else body,
@@ -181,9 +182,7 @@ def chunks(which: str, original: bool, file: Path | None, as_json: bool, db: Pat
 def tail(filter: Filter, limit: int, as_json: bool, db: Path) -> None:
     """Print calls as they happen, until Ctrl-C."""
     with Store.open(db, write=True) as store, suppress(KeyboardInterrupt):
-        if filter.tape is not None and is_file(store, filter.tape):
-            raise SettingError("a tape file does not grow. To list it: tapdeck calls --tape FILE")
-        tape = store.tape("last").name if filter.tape == "last" else filter.tape
+        tape = None if filter.tape is None else tape_to_follow(store, filter.tape)
         follower = Follower(store, replace(filter, tape=tape, listed=tape is None), limit)
         click.echo("Waiting for calls. Ctrl-C stops.", err=True)
         while True:

@@ -18,7 +18,6 @@ from tapdeck.store import Filter, Store
 from tapdeck.store.opening import open_tape
 from tapdeck.store.tapes import Label, check_name, fresh_name
 from tapdeck.text import escape_controls, plural
-from tapdeck.wire.apis.openai_responses import is_warm_up
 from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.redaction import PLACEHOLDER
 from tapdeck_inspector.cli.common import db_option, emit_json, json_option
@@ -112,7 +111,7 @@ def _plans(db: Path, source: str, planner: "Planner") -> tuple[list["Plan"], lis
 
 def _worth_sending(turns: list[Turn]) -> list[Turn]:
     """Return the model calls, except warm-ups and failed attempts that the agent retried."""
-    turns = [turn for turn in turns if asks_a_model(turn.call) and not is_warm_up(turn.prompt)]
+    turns = [turn for turn in turns if asks_a_model(turn.call) and not turn.prompt.warm_up]
     retried = {turn.call.retry_of for turn in turns}
     return [turn for turn in turns if not (turn.call.id in retried and turn.call.outcome.failed)]
 

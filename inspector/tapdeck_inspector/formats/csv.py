@@ -15,7 +15,7 @@ COLUMNS = (
     *("id", "tape", "conversation", "parent", "retry_of", "started_at", "method", "path"),
     *("dialect", "model", "source", "stream", "status", "outcome", "ttft_ms", "duration_ms"),
     *("chunks", "input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "cost_usd"),
-    *("finish_reason", "error", "faults", "text", "tool_calls"),
+    *("finish_reason", "error", "faults", "text", "tool_calls", "kind"),
 )
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\n]")
 

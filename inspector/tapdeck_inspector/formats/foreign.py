@@ -71,13 +71,13 @@ def capture(path: Path, entries: Iterable[ForeignCall | None]) -> Capture:
 
     If `entries` raises `ValueError`, the error that the user sees names the entry.
     """
-    reader, recordings, done = _RecordingBuilder(), [], 0
+    builder, recordings, done = _RecordingBuilder(), [], 0
     try:
         for entry in entries:
             if done == CALL_LIMIT:
                 raise TooLarge(f"a file may hold {CALL_LIMIT:,} calls at most")
             if entry and _is_call(entry):
-                recordings.append(reader.recording(entry))
+                recordings.append(builder.recording(entry))
             done += 1
     except (ValueError, OverflowError, TooLarge) as error:
         raise TapdeckError(f"{path}, entry {done + 1}: {error}") from None
@@ -130,9 +130,8 @@ class _RecordingBuilder:
         self._bytes_left, self._values = BODY_LIMIT, 0
 
     def recording(self, entry: ForeignCall) -> Recording:
-        if not all(
-            0 <= t < _MAX_SECONDS for t in (entry.started_at, entry.wait, entry.duration or 0)
-        ):
+        times = entry.started_at, entry.wait, entry.duration or 0
+        if not all(0 <= seconds < _MAX_SECONDS for seconds in times):
             raise ValueError("one of its times is out of range")
         request, error = self._request(entry), entry.error and _text(entry.error)
         response = self._response(entry, entry.response) if entry.response else None
@@ -180,7 +179,7 @@ class _RecordingBuilder:
         return Response(entry.status, _text(entry.reason), headers, body, wait_us, timing, opaque)
 
     def _body(self, headers: Headers, data: bytes) -> tuple[bytes, bool]:
-        """Return the body, decompressed, and whether it is opaque: compressed in a way that failed.
+        """Return the decompressed body, and whether it is opaque because decompressing failed.
 
         Some tools decompress a body but keep its `Content-Encoding`, so the header proves nothing.
         """
@@ -193,9 +192,7 @@ class _RecordingBuilder:
                 raise TooLarge
         except TooLarge:
             limit = f"{BODY_LIMIT // 2**20} MB"
-            raise TooLarge(
-                f"the file's decompressed bodies are over the limit of {limit}"
-            ) from None
+            raise TooLarge(f"the decompressed bodies are over the limit of {limit}") from None
         self._bytes_left -= len(data)
         return data, opaque
 

@@ -78,9 +78,9 @@ def of_call(turn: Turn, attempt: int) -> Attributes:
         "tapdeck.faults": call.faults or None,
         "tapdeck.cost_usd": call.cost_usd,
     }
-    if not asks_a_model(call):
+    dialect = DIALECTS.get(call.dialect or "")
+    if dialect is None or not asks_a_model(call):
         return attributes | {"http.request.method": call.method, "url.path": call.path}
-    dialect = DIALECTS[call.dialect or ""]
     provider = providers.at_host(parts.hostname or "") or dialect.provider
     return attributes | {
         OPERATION: dialect.operation,

@@ -86,14 +86,14 @@ class LiveExporter:
             last = self._stopping.wait(_POLL_SECONDS)
             try:
                 self._catch_up(last=last)
-            except Exception as error:  # noqa: BLE001 (tracing must never stop the proxy)
-                self._incomplete = True
-                if not isinstance(error, TapdeckError | sqlite3.Error):
-                    if not self._failing:
-                        log_crash(log, "traces could not be made", error)
-                elif not (self._failing or self._stopping.is_set()):
+            except (TapdeckError, sqlite3.Error) as error:
+                if not (self._failing or self._stopping.is_set()):
                     log.warning("%s. Calls are not affected.", error)
-                self._failing = True
+                self._failing = self._incomplete = True
+            except Exception as error:  # noqa: BLE001 (tracing must never stop the proxy)
+                if not self._failing:
+                    log_crash(log, "traces could not be made", error)
+                self._failing = self._incomplete = True
 
     def _catch_up(self, *, last: bool) -> None:
         if not (self._queue or self._finished_conversations(last=last)):
@@ -130,9 +130,8 @@ class LiveExporter:
         """Return the ids of the next conversations to close. With `last`, any open one is due."""
         now, excess = time.monotonic(), len(self._open) - _OPEN_LIMIT
         states = enumerate(self._open.items())
-        return [id for n, (id, one) in states if last or n < excess or one.over_at < now][
-            :_BATCH_CALLS
-        ]
+        due = [id for n, (id, one) in states if last or n < excess or one.over_at < now]
+        return due[:_BATCH_CALLS]
 
     def _close(self, store: Store, spans: Spans, over: list[int]) -> Iterator[ReadableSpan]:
         """Yield the root spans of these conversations, and spans for tools that never answered."""

@@ -14,11 +14,13 @@ from tapdeck.text import escape_controls, plural
 from tapdeck.wire.http import Headers, Response
 from tapdeck.wire.model import Message, Reply
 from tapdeck_inspector.summaries import MODEL_KINDS
-from tapdeck_inspector.terminal import clock, dollars, millis, one_line, tokens
+from tapdeck_inspector.terminal import clock, dollars, millis, omit_middle, one_line, tokens
 from tapdeck_inspector.views.calls import INJECTED, outcome_text, source_label, tool_call_text
 
 _ROLES = {"system": "bold", "user": "bold blue", "assistant": "bold green", "tool": "bold yellow"}
-_FOLD_CHARACTERS, _FOLD_MESSAGES = 2000, 20
+_FOLD_MESSAGES = 20
+_FOLD_KEEPS = 1000
+"""How many characters are kept at each end of a long text."""
 
 
 class TranscriptView:
@@ -36,6 +38,11 @@ class TranscriptView:
             self._block(Text("request", "bold blue"), _readable(request.body))
         else:
             self._prompt(turn)
+        if recording.forwarded is not None:
+            # Imported here, because it loads the analyses, which would slow every query command.
+            from tapdeck_inspector.views.forwarded import show_forwarded
+
+            show_forwarded(self._out, turn, full=self._whole)
         if response is not None:
             self._answer("answer", call, response)
         if recording.original is not None and recording.original.body != (
@@ -129,10 +136,8 @@ class TranscriptView:
             self._out.file.write("  " + text.replace("\n", "\n  ") + "\n")
 
     def _folded(self, text: str) -> str:
-        if self._whole or len(text) <= _FOLD_CHARACTERS * 1.2:
-            return text
-        half, hidden = _FOLD_CHARACTERS // 2, len(text) - _FOLD_CHARACTERS
-        return f"{text[:half]}\n… {hidden:,} characters; --full shows all …\n{text[-half:]}"
+        note = "\n… {:,} characters; --full shows all …\n"
+        return text if self._whole else omit_middle(text, _FOLD_KEEPS, _FOLD_KEEPS, note)
 
 
 def _usage(call: Call) -> list[object]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from difflib import SequenceMatcher
+from itertools import cycle
 from os.path import commonprefix
 from string import ascii_letters, digits
 
@@ -12,6 +13,7 @@ from msgspec import Struct
 
 from tapdeck.store.words import unescaped
 from tapdeck.text import escape_controls
+from tapdeck_inspector.terminal import omit_middle
 
 _LINE, _UNFOLDED = 60, 8000
 _ONE_LINE = 400
@@ -34,8 +36,7 @@ class Folded(Struct, frozen=True):
 
 
 def fold(text: str, shown: int) -> Folded:
-    """Split a text so that about `shown` characters are visible, or fewer if its lines are
-    short."""
+    """Split a text so that about `shown` characters are visible, or fewer if lines are short."""
     text = text.strip("\n")
     head = "\n".join(text[:shown].split("\n")[: shown // _LINE])
     if shown and len(text) < len(head) + 120:
@@ -71,10 +72,8 @@ def marked(text: str, pattern: re.Pattern[str]) -> Markup:
 
 def inline_code(text: str) -> Markup:
     """Return one of tapdeck's own messages as HTML, with the parts in backticks set as code."""
-    parts = enumerate(text.split("`"))
-    return _wrapped(
-        (("code" if index % 2 else "", part) for index, part in parts), "<{0}>{1}</{0}>"
-    )
+    parts = zip(cycle(("", "code")), text.split("`"))
+    return _wrapped(parts, "<{0}>{1}</{0}>")
 
 
 def compared(before: str, after: str) -> Markup:
@@ -82,14 +81,14 @@ def compared(before: str, after: str) -> Markup:
     lead = _in_common(before, after)
     trail = _in_common(before[lead:][::-1], after[lead:][::-1])
     old, new = before[lead : len(before) - trail], after[lead : len(after) - trail]
-    parts = [("", _clipped(before[:lead], 0, _CONTEXT))]
+    parts = [("", omit_middle(before[:lead], 0, _CONTEXT))]
     for same, deleted, inserted in _aligned(old, new):
         parts += [
-            ("", _clipped(same, _CONTEXT, _CONTEXT)),
-            ("del", _clipped(deleted, _CHANGED, _CONTEXT)),
-            ("ins", _clipped(inserted, _CHANGED, _CONTEXT)),
+            ("", omit_middle(same, _CONTEXT, _CONTEXT)),
+            ("del", omit_middle(deleted, _CHANGED, _CONTEXT)),
+            ("ins", omit_middle(inserted, _CHANGED, _CONTEXT)),
         ]
-    parts.append(("", _clipped(before[len(before) - trail :], _CONTEXT, 0)))
+    parts.append(("", omit_middle(before[len(before) - trail :], _CONTEXT, 0)))
     return _wrapped(parts, "<{0}>{1}</{0}>")
 
 
@@ -108,13 +107,6 @@ def _aligned(old: str, new: str) -> Iterator[tuple[str, str, str]]:
     for tag, i, i_end, j, j_end in SequenceMatcher(None, a, b).get_opcodes():
         deleted, inserted = "".join(a[i:i_end]), "".join(b[j:j_end])
         yield (deleted, "", "") if tag == "equal" else ("", deleted, inserted)
-
-
-def _clipped(text: str, head: int, tail: int) -> str:
-    hidden = len(text) - head - tail
-    if hidden < _CONTEXT:
-        return text
-    return f"{text[:head]} ⋯ {hidden:,} characters ⋯ {text[len(text) - tail :]}"
 
 
 def _split(text: str, pattern: re.Pattern[str]) -> Iterator[tuple[str, str]]:

@@ -15,6 +15,8 @@ from tapdeck_inspector.analysis.diff import diff_calls
 from tapdeck_inspector.curl import curl_command
 from tapdeck_inspector.events import timed_events
 from tapdeck_inspector.outgoing import IMPORTED
+from tapdeck_inspector.summaries import bodies
+from tapdeck_inspector.views.forwarded import forwarded_changes
 from tapdeck_inspector.web.context import View, ViewContext, link, whole_number
 from tapdeck_inspector.web.stream_plot import stream_plot
 from tapdeck_inspector.web.texts import tidy
@@ -82,12 +84,17 @@ def _response(ctx: ViewContext, call: Call) -> dict[str, Any]:
 
 
 def _request(ctx: ViewContext, call: Call) -> dict[str, Any]:
-    prompt = ctx.store.turn(call.id).prompt
+    turn = ctx.store.turn(call.id)
+    prompt = turn.prompt
     messages = [Placed(message, call.id, at) for at, message in enumerate(prompt.history, 1)]
+    # A recording is slow to rebuild, so it is read only if it can add something.
+    stored = bodies(ctx.store.recording(call.id)) if call.injections or not messages else {}
     return {
         "prompt": prompt,
+        "forwarded": "forwarded" in stored,
+        "changes": forwarded_changes(turn)[:_CHANGES_PER_PAGE],
         "page": ctx.page(messages, _MESSAGES_PER_PAGE, "last"),
-        "body": b"" if messages else ctx.store.recording(call.id).request.body,
+        "body": stored.get("request"),
     }
 
 
@@ -102,8 +109,12 @@ def _diff(ctx: ViewContext, call: Call) -> dict[str, Any]:
     return {"diff": diff, "page": ctx.page(diff.changes, _CHANGES_PER_PAGE)}
 
 
-def _recording(ctx: ViewContext, call: Call) -> dict[str, Any]:
+def _headers(ctx: ViewContext, call: Call) -> dict[str, Any]:
     return {"recorded": ctx.store.recording(call.id)}
+
+
+def _raw(ctx: ViewContext, call: Call) -> dict[str, Any]:
+    return {"bodies": bodies(ctx.store.recording(call.id))}
 
 
 def _curl(ctx: ViewContext, call: Call) -> dict[str, Any]:
@@ -126,9 +137,8 @@ def _part(store: Store, call: Call, part: str) -> str:
     `part` names a body (`request`), a setting (`tools`) or a piece of a message: `3.text` is the
     text of the third message, and `reply.0` is the arguments of the answer's first tool call.
     """
-    if part in ("request", "response", "original"):
-        side = getattr(store.recording(call.id), part)
-        return str(side.body.decode(errors="replace")) if side else ""
+    if part in ("request", "forwarded", "response", "original"):
+        return bodies(store.recording(call.id)).get(part, b"").decode(errors="replace")
     turn = store.turn(call.id)
     prompt = turn.prompt
     if not (named := _MESSAGE_PART.fullmatch(part)):
@@ -150,8 +160,8 @@ _TABS: dict[str, Callable[[ViewContext, Call], dict[str, Any]]] = {
     "response": _response,
     "request": _request,
     "diff": _diff,
-    "headers": _recording,
-    "raw": _recording,
+    "headers": _headers,
+    "raw": _raw,
     "curl": _curl,
     "text": _text,
 }
