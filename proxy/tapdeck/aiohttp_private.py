@@ -1,17 +1,46 @@
-"""Connections to upstreams that lose nothing when one closes while a slow client holds it back.
+"""Every use of aiohttp's private names. Each does something that has no public switch.
 
-Over TLS, the end of a connection is seen even while reading is paused, and both uvloop and aiohttp
-then throw away what they had read ahead. So neither may read ahead: the bytes wait in the socket.
+They are `_prepare_headers`, `_retry_connection`, `_read_nowait`, `_factory`, `_reading_paused`
+and `_pause_transport_reading`. tests/server/test_aiohttp_private.py has a test for each.
 """
 
 import asyncio
 from functools import partial
 
 import aiohttp
+from aiohttp import web
 from aiohttp.client_proto import ResponseHandler
 
+_ADDED_BY_AIOHTTP = ("Content-Type", "Date", "Server")
 
-class _Unbuffered(ResponseHandler):
+
+class VerbatimResponse(web.StreamResponse):
+    """A response with the headers that it was given, and none of aiohttp's defaults."""
+
+    async def _prepare_headers(self) -> None:
+        absent = [name for name in _ADDED_BY_AIOHTTP if name not in self.headers]
+        await super()._prepare_headers()
+        for name in absent:
+            self.headers.popall(name, None)
+
+
+def disable_retries(session: aiohttp.ClientSession) -> None:
+    """Stop the session from resending a GET, PUT or DELETE whose connection broke."""
+    session._retry_connection = False
+
+
+def unread_bytes(content: aiohttp.StreamReader) -> bytes:
+    """Return what arrived before a body broke off. The public methods only raise the error."""
+    return content._read_nowait(-1)
+
+
+class _UnbufferedHandler(ResponseHandler):
+    """An upstream connection that does not read ahead while a slow client holds it back.
+
+    Over TLS, the end of a connection is seen even while reading is paused, and both uvloop and
+    aiohttp then throw away what they had read ahead. Bytes that wait in the socket are safe.
+    """
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         if limit_read_ahead := getattr(transport, "set_read_buffer_limits", None):
@@ -23,9 +52,10 @@ class _Unbuffered(ResponseHandler):
         self._pause_transport_reading()
 
 
-def connector(idle_seconds: float) -> aiohttp.TCPConnector:
-    """With no limit on connections, as a hidden queue would falsify their timing."""
-    made = aiohttp.TCPConnector(limit=0, keepalive_timeout=idle_seconds)
-    handler: type[ResponseHandler] = _Unbuffered
-    made._factory = partial(handler, loop=asyncio.get_running_loop())
-    return made
+def unbuffered_connector(idle_seconds: float) -> aiohttp.TCPConnector:
+    """Return a connector that never reads ahead, and keeps idle connections for this long."""
+    # With a limit on connections, calls would wait in a hidden queue and their timing be wrong.
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=idle_seconds)
+    handler: type[ResponseHandler] = _UnbufferedHandler
+    connector._factory = partial(handler, loop=asyncio.get_running_loop())
+    return connector

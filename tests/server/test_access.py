@@ -3,10 +3,13 @@
 import asyncio
 import gzip
 import json
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
 
+from tapdeck import __version__
+from tapdeck.server import control
 from tapdeck.server.access import Access
 from tapdeck.server.app import Server, control_token
 from tapdeck.server.routing import Router
@@ -38,7 +41,7 @@ def test_a_foreign_host_is_refused(proxy, upstream, target):
     ],
 )
 def test_loopback_names_bare_addresses_and_allowed_names_are_known(host, known):
-    assert Access(["Tapdeck"]).knows(host) is known
+    assert Access(["Tapdeck"]).allows_host(host) is known
 
 
 def test_a_browser_and_a_client_that_takes_it_for_https_proxy_are_shown_the_way(
@@ -89,6 +92,21 @@ async def test_a_token_guards_everything_but_health(aiohttp_client):
     sent = [{}, {"Authorization": "Bearer wrong"}, {"Authorization": "Bearer s3cret"}]
     assert [(await client.get(FAULTS, headers=one)).status for one in sent] == [401, 401, 200]
     assert (await client.get("/_tapdeck/api/health")).status == 200
+
+
+async def test_health_says_when_the_writer_has_died(aiohttp_client):
+    writer = SimpleNamespace(recording=True, lost=0, crash=None)
+    app = web.Application()
+    app.add_routes(control.routes(writer))
+    client = await aiohttp_client(app)
+
+    async def health():
+        return await (await client.get("/_tapdeck/api/health")).json()
+
+    well = {"status": "ok", "version": __version__, "recording": True, "lost": 0, "crash": None}
+    assert await health() == well
+    writer.recording, writer.crash = False, "KeyError"
+    assert await health() == {**well, "status": "degraded", "recording": False, "crash": "KeyError"}
 
 
 @pytest.mark.parametrize(("address", "needed"), [("127.0.0.1", False), ("0.0.0.0", True)])

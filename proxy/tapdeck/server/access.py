@@ -2,16 +2,20 @@
 
 import hmac
 import ipaddress
+import logging
 from collections.abc import Iterable
 from functools import lru_cache, wraps
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from tapdeck.crashes import log_crash
 from tapdeck.errors import TapdeckError
 
+log = logging.getLogger(__name__)
+
 API = "/_tapdeck/api/"
-_OPEN = {f"{API}health"}
+_PUBLIC_PATHS = {f"{API}health"}
 _CONTROL_BODY_LIMIT = 1024 * 1024
 
 
@@ -23,28 +27,29 @@ class Access:
     def __init__(self, allow_hosts: Iterable[str] = (), token: str | None = None) -> None:
         self._names = {"localhost", *map(_host_name, allow_hosts)}
         self._token = token
-        self.knows = lru_cache(maxsize=64)(self._knows)
+        self.allows_host = lru_cache(maxsize=64)(self._allows_host)
 
-    def _knows(self, host: str) -> bool:
-        """DNS rebinding needs a name that the attacker controls, so any bare address is safe."""
+    def _allows_host(self, host: str) -> bool:
+        """Return whether to answer a request with this Host header."""
         name = _host_name(host)
         if not name or name in self._names or name.endswith(".localhost"):
             return True
-        try:
+        try:  # DNS rebinding needs a name that the attacker controls, so any IP address is safe
             ipaddress.ip_address(name)
         except ValueError:
             return False
         return True
 
     def foreign_host(self, request: web.Request) -> web.Response | None:
+        """Return a 403 if the request's Host is not allowed, or else None."""
         host = request.headers.get("Host", "")
-        if self.knows(host):
+        if self.allows_host(host):
             return None
         name = ascii(_host_name(host))
         return problem(403, f"tapdeck does not answer to the host {name}. Add: --allow-host {name}")
 
     def guard(self, route: web.RouteDef) -> web.RouteDef:
-        """One of tapdeck's own routes, behind the checks and with errors as JSON."""
+        """Return the route with the access checks in front, and a `TapdeckError` as a JSON 400."""
         handler: Handler = route.handler
 
         @wraps(handler)
@@ -55,6 +60,11 @@ class Access:
                 return await handler(request)
             except TapdeckError as error:
                 return problem(400, str(error))
+            except (web.HTTPException, ConnectionError):
+                raise
+            except Exception as error:  # aiohttp answers with a 500, but its own log is off
+                log_crash(log, f"{route.method} {route.path} failed", error)
+                raise
 
         return web.RouteDef(route.method, route.path, guarded, route.kwargs)
 
@@ -64,7 +74,7 @@ class Access:
         origin = request.headers.get("Origin")
         if origin is not None and origin.partition("://")[2].lower() != request.host.lower():
             return problem(403, "the control API does not take requests from other web pages")
-        if not request.path.startswith(API) or request.path in _OPEN:
+        if not request.path.startswith(API) or request.path in _PUBLIC_PATHS:
             return None
         if request.headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin"):
             return problem(403, "the control API does not take requests from other web pages")

@@ -23,8 +23,9 @@ class _NewMark(Struct, forbid_unknown_fields=True):
 
 def routes(writer: Writer) -> list[web.RouteDef]:
     async def health(request: web.Request) -> web.Response:
-        state = {"status": "ok", "version": __version__, "recording": writer.recording}
-        return web.json_response({**state, "lost": writer.lost})
+        state = {"status": "degraded" if writer.crash else "ok", "version": __version__}
+        recorder = {"recording": writer.recording, "lost": writer.lost, "crash": writer.crash}
+        return web.json_response(state | recorder)
 
     async def add_mark(request: web.Request) -> web.Response:
         try:

@@ -6,8 +6,9 @@ from aiohttp import web
 from tapdeck.errors import SettingError
 from tapdeck.faults import Faults, RuleStatus, reference
 from tapdeck.faults.rule import rule_from
+from tapdeck.server.access import API, problem
 
-_PATH = "/_tapdeck/api/faults"
+_PATH = f"{API}faults"
 
 
 def routes(faults: Faults) -> list[web.RouteDef]:
@@ -27,7 +28,7 @@ def routes(faults: Faults) -> list[web.RouteDef]:
     async def remove_rule(request: web.Request) -> web.Response:
         rule_id = int(request.match_info["id"])
         if (status := status_of(rule_id)) is None:
-            return _json({"error": f"No rule has the id {rule_id}. See `tapdeck fault list`."}, 404)
+            return problem(404, f"No rule has the id {rule_id}. See `tapdeck fault list`.")
         faults.remove(rule_id)
         return _json(status)
 

@@ -1,20 +1,36 @@
-"""Takes a client's request through the pipeline, and hands the answer back a chunk at a time."""
+"""Takes each call from a client through the pipeline, and sends the answer back.
+
+Every call takes the same four steps, whether it is an HTTP request or a turn on a WebSocket:
+
+1. `new_exchange` makes the `Exchange` on which everything about the call is noted.
+2. `ask` reads the request's body up to --max-body, hands the exchange to the writer, and asks the
+   pipeline for an answer. The writer's thread stores the exchange while it is still being filled.
+3. The `Delivery` that `ask` returns records each chunk of the answer and writes it to the client.
+4. `run`, which surrounds steps 2 and 3, ends the exchange according to what happened.
+
+`answer` puts these together for HTTP. For example, if the upstream resets its connection after two
+chunks, the client gets both, the body raises `Cut`, `run` ends the exchange as `RESET`, and
+`answer` resets the client's connection too.
+"""
 
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from http import HTTPStatus
 
 from aiohttp import web
 
+from tapdeck.aiohttp_private import VerbatimResponse
+from tapdeck.crashes import log_crash
 from tapdeck.errors import TooLarge
-from tapdeck.pipeline import Answer, Cut, Exchange, Source
+from tapdeck.pipeline import Cut, Exchange, Source
 from tapdeck.server import sockets
+from tapdeck.server.delivery import Delivery, limit_message
 from tapdeck.server.intercept.orders import HANDOVER
 from tapdeck.server.routing import take_tape
 from tapdeck.server.settings import Settings
-from tapdeck.sources import MOCK
+from tapdeck.sources import MOCK, MOCK_MODEL, REPLAY
 from tapdeck.sources.headers import decoded
 from tapdeck.store.tapes import check_name
 from tapdeck.store.writer import Writer
@@ -23,31 +39,24 @@ from tapdeck.wire.http import Ending, Request, header, without
 
 log = logging.getLogger(__name__)
 
-_ADDED_BY_AIOHTTP = ("Content-Type", "Date", "Server")
-_GIVE_WAY_SECONDS = 0.05
+_WRITER_WAIT_SECONDS = 0.05
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
-
-
-class _Verbatim(web.StreamResponse):
-    """A response with the headers that it was given, and no others."""
-
-    async def _prepare_headers(self) -> None:
-        absent = [name for name in _ADDED_BY_AIOHTTP if name not in self.headers]
-        await super()._prepare_headers()
-        for name in absent:
-            self.headers.popall(name, None)
 
 
 class Relay:
     def __init__(self, settings: Settings, source: Source, writer: Writer) -> None:
         self.settings, self.source, self.writer = settings, source, writer
-        self._open: dict[Exchange, asyncio.Task[object] | None] = {}
+        self.body_limit = settings.body_limit
+        self._in_flight: dict[Exchange, asyncio.Task[object] | None] = {}
         self._stopping = False
         self.seen = 0
         """How many calls have arrived."""
 
     def exchange(self, request: web.Request, origin: str | None = None) -> Exchange:
-        """A call's beginning, before its body. Only the intercept front end names an origin."""
+        """Return the exchange for an HTTP request whose body has not been read yet.
+
+        `origin` is where an intercepted request was going. Other requests are routed by their path.
+        """
         target, headers = request.raw_path, decoded(request.raw_headers)
         tape, target = (None, target) if origin else take_tape(target)
         if named := request.headers.get("x-tapdeck-tape"):
@@ -55,12 +64,16 @@ class Relay:
         url = origin + target if origin else self.settings.router.url(target)
         headers = without(headers, HANDOVER) if origin else headers
         head = Request(request.method, target, url, headers, b"")
-        exchange = Exchange(tape or self.settings.label.name, head, b"", intercepted=bool(origin))
-        # A fault may answer in the source's place, and the call is still one of a mock or a replay.
+        return self.new_exchange(tape or self.settings.label.name, head, intercepted=bool(origin))
+
+    def new_exchange(self, tape: str, head: Request, *, intercepted: bool) -> Exchange:
+        """Return an exchange for a request without its body, labelled with the expected source."""
+        exchange = Exchange(tape, head, b"", intercepted=intercepted)
+        # Set here, and not left to the source, because a fault may answer without asking it.
         if self.settings.replay is not None:
-            exchange.source = "replay"
-        elif url.startswith(MOCK):
-            exchange.source = "mock"
+            exchange.source = REPLAY.name
+        elif head.url.startswith(MOCK):
+            exchange.source = MOCK_MODEL.name
         return exchange
 
     async def answer(
@@ -69,50 +82,70 @@ class Relay:
         exchange: Exchange,
         *,
         source: Source | None = None,
-        upgrade: Callable[[Answer], Awaitable[web.StreamResponse]] | None = None,
+        upgrade: Callable[[Delivery], Awaitable[web.StreamResponse]] | None = None,
     ) -> web.StreamResponse:
-        """Record an exchange and answer it over HTTP. A 101 goes to `upgrade`."""
-        response: web.StreamResponse = _Verbatim()
+        """Serve one call over HTTP. If the answer is a 101, `upgrade` delivers it."""
+        response: web.StreamResponse = VerbatimResponse()
 
-        async def converse() -> None:
+        async def serve() -> None:
             nonlocal response
-            refusal = None
-            try:
-                await self._read(request, exchange)
-            except TooLarge as error:
-                response.force_close()
-                refusal = exchange.refuse(Ending.REFUSED, 413, self._over_limit(error))
-            finally:
-                behind = self.writer.behind  # of others: a large call must not wait for itself
-                self.writer.record(exchange)
-            if behind:
-                await self._give_way()
-            answer = refusal or await (source or self.source)(exchange)
+            delivery = await self.ask(exchange, request.content.iter_any(), source)
+            answer = delivery.answer
             if upgrade and answer.status == 101:
-                response = await upgrade(answer)
-            else:
-                await self._deliver(request, response, exchange, answer)
+                response = await upgrade(delivery)
+                return
+            if not request.content.at_eof():  # the request was too large to read
+                response.force_close()
+            reason = answer.reason or _PHRASES.get(answer.status, "Unknown")
+            response.set_status(answer.status, reason)
+            response.headers.extend(answer.headers)
+            write = (await response.prepare(request)).write  # type: ignore[union-attr]
+            await delivery.send(answer.body, write)
+            await response.write_eof()
 
         transport = request.transport
-        ending = await self.run(exchange, converse)
+        ending = await self.run(exchange, serve)
         if ending is not Ending.COMPLETE and transport is not None:
             await sockets.cut(transport, ending)
         return response
 
-    async def run(self, exchange: Exchange, converse: Callable[[], Awaitable[None]]) -> Ending:
-        """See an exchange through, end it as things turned out, and say how to end its connection."""
-        self.seen += 1
-        self._open[exchange] = asyncio.current_task()
+    async def ask(
+        self, exchange: Exchange, body: AsyncIterator[bytes], source: Source | None = None
+    ) -> Delivery:
+        """Read a request's body, start recording the call, and return its answer, ready to send.
+
+        A body over the limit is answered with a 413. `source` takes the place of the pipeline.
+        """
+        refusal = None
         try:
-            await converse()
+            await _read_body(exchange, body, self.body_limit)
+        except TooLarge as error:
+            refusal = exchange.refuse(Ending.REFUSED, 413, limit_message(error, self.body_limit))
+        except BaseException:
+            self.writer.record(exchange)  # the client left, or the proxy is stopping
+            raise
+        await self.record(exchange)
+        answer = refusal or await (source or self.source)(exchange)
+        return Delivery(exchange, answer, self.body_limit)
+
+    async def run(self, exchange: Exchange, serve: Callable[[], Awaitable[None]]) -> Ending:
+        """Run `serve`, and end the exchange according to how that went.
+
+        Return `COMPLETE` if the client's connection can stay open, or else the way to cut it.
+        """
+        self.seen += 1
+        self._in_flight[exchange] = asyncio.current_task()
+        try:
+            await serve()
         except Cut as cut:
             exchange.end(cut.how, str(cut))
             return cut.how
         except TooLarge as error:
-            exchange.end(Ending.REFUSED, self._over_limit(error))
+            exchange.end(Ending.REFUSED, limit_message(error, self.body_limit))
             return Ending.CLOSED
         except (asyncio.CancelledError, ConnectionError) as error:
-            if exchange.delivered or _has_every_byte(exchange):
+            # A client that has the whole answer may hang up before the source's end is seen.
+            if exchange.delivered or _sent_content_length(exchange):
                 exchange.end(exchange.verdict)
             elif self._stopping:
                 exchange.end(Ending.INTERRUPTED, "the proxy was stopped")
@@ -121,89 +154,66 @@ class Relay:
             if isinstance(error, asyncio.CancelledError):
                 raise
             return Ending.CLOSED
-        except Exception as error:
-            # The boundary around one call. The message is left out, as it may quote a header.
-            log.error(
-                "a call failed inside tapdeck with %s", type(error).__name__, exc_info=_debugging()
-            )
+        except Exception as error:  # noqa: BLE001 - a bug ends this call, and no other
+            log_crash(log, "a call failed", error)
             exchange.end(Ending.CLOSED, f"tapdeck failed with {type(error).__name__}")
             return Ending.CLOSED
         else:
             exchange.end(exchange.verdict)
             return Ending.COMPLETE
         finally:
-            del self._open[exchange]
+            del self._in_flight[exchange]
+
+    async def record(self, exchange: Exchange) -> None:
+        """Hand an exchange to the writer, and wait if the writer is behind with earlier ones."""
+        behind = self.writer.behind  # asked first, so that a large call does not wait for itself
+        self.writer.record(exchange)
+        if behind:
+            await self.wait_for_writer()
+
+    async def wait_for_writer(self) -> None:
+        """Pause briefly while the writer is behind, or on a busy machine it would never catch up."""
+        deadline = time.monotonic() + _WRITER_WAIT_SECONDS
+        while self.writer.behind and time.monotonic() < deadline:
+            await asyncio.sleep(_WRITER_WAIT_SECONDS / 5)
 
     async def settle(self, seconds: float = 0.25) -> None:
-        """Give the calls under way a moment to end: a client can have its answer just before."""
+        """Wait up to `seconds` for calls to end. A client can have its answer just before that."""
         deadline = time.monotonic() + seconds
-        while self._open and time.monotonic() < deadline:
+        while self._in_flight and time.monotonic() < deadline:
             await asyncio.sleep(0.002)
 
     async def stop(self) -> None:
+        """Cancel the calls in flight, which are recorded as interrupted."""
         self._stopping = True
-        tasks = [task for task in self._open.values() if task]
+        tasks = [task for task in self._in_flight.values() if task]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _give_way(self) -> None:
-        """On a saturated machine the writer would otherwise fall behind without end."""
-        deadline = time.monotonic() + _GIVE_WAY_SECONDS
-        while self.writer.behind and time.monotonic() < deadline:
-            await asyncio.sleep(_GIVE_WAY_SECONDS / 5)
 
-    async def _read(self, request: web.Request, exchange: Exchange) -> None:
-        limit = self.settings.body_limit
-        if (size := request.content_length or 0) > limit:
-            raise TooLarge(f"the request's body has {size:,} bytes")
-        chunks, size = [], 0
-        while chunk := await request.content.readany():
-            chunks.append(chunk)
-            if (size := size + len(chunk)) > limit:
-                raise TooLarge(f"the request's body has over {limit:,} bytes")
-        body = exchange.payload = b"".join(chunks)
-        if encoding := request.headers.get("Content-Encoding"):
-            try:
-                body = await asyncio.to_thread(Decoder(encoding, limit).feed, body)
-            except Undecodable:
-                log.debug("a request's body is not in its Content-Encoding; it goes on as it is")
-        head = exchange.request
-        exchange.request = Request(head.method, head.target, head.url, head.headers, body)
-
-    async def _deliver(
-        self, request: web.Request, response: web.StreamResponse, exchange: Exchange, answer: Answer
-    ) -> None:
-        response.set_status(answer.status, answer.reason or _PHRASES.get(answer.status, "Unknown"))
-        response.headers.extend(answer.headers)
-        room = self.settings.body_limit
-        if (size := response.content_length or 0) > room and exchange.verdict is Ending.COMPLETE:
-            message = self._over_limit(TooLarge(f"the response's body has {size:,} bytes"))
-            response.headers.clear()
-            refusal = exchange.refuse(Ending.REFUSED, 413, message)
-            return await self._deliver(request, response, exchange, refusal)
-        exchange.sent = exchange.tap(answer)
-        note, now = exchange.sent.chunks.append, time.perf_counter
-        write = (await response.prepare(request)).write  # type: ignore[union-attr]
-        async for chunk in answer.body:
-            if (room := room - len(chunk)) < 0 and exchange.verdict is Ending.COMPLETE:
-                raise TooLarge("the response's body is too large")
-            note((now(), chunk))
-            await write(chunk)
-        return await response.write_eof()
-
-    def _over_limit(self, error: TooLarge) -> str:
-        megabytes = self.settings.body_limit / 2**20
-        return f"{error}, and the limit is {megabytes:g} MB. Raise it with --max-body."
+async def _read_body(exchange: Exchange, chunks: AsyncIterator[bytes], limit: int) -> None:
+    """Put the body on the exchange: as it was sent in `payload`, and decompressed in `request`."""
+    head = exchange.request
+    if (size := int(header(head.headers, "content-length") or 0)) > limit:
+        raise TooLarge(f"the request's body has {size:,} bytes")
+    parts, size = [], 0
+    async for chunk in chunks:
+        parts.append(chunk)
+        if (size := size + len(chunk)) > limit:
+            raise TooLarge(f"the request's body has over {limit:,} bytes")
+    body = exchange.payload = b"".join(parts)
+    if encoding := header(head.headers, "content-encoding"):
+        try:
+            body = await asyncio.to_thread(Decoder(encoding, limit).feed, body)
+        except Undecodable:
+            log.debug("a request's body is not in its Content-Encoding; it goes on as it is")
+    exchange.request = Request(head.method, head.target, head.url, head.headers, body)
 
 
-def _has_every_byte(exchange: Exchange) -> bool:
-    """A client that has every byte of a sized body may hang up before the source's end is seen."""
+def _sent_content_length(exchange: Exchange) -> bool:
+    """Return whether the client was sent as many bytes as the answer's Content-Length promised."""
     sent = exchange.sent
     if sent is None:
         return False
     return header(sent.headers, "content-length") == str(sum(len(data) for _, data in sent.chunks))
-
-
-def _debugging() -> bool:
-    return log.isEnabledFor(logging.DEBUG)

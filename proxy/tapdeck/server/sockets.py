@@ -13,10 +13,11 @@ from tapdeck.errors import TapdeckError
 from tapdeck.wire.http import Ending
 
 BACKLOG = 4096
-_SETTLE_SECONDS = 0.02
+_DRAIN_POLL_SECONDS = 0.02
 
 
 def listen(host: str, port: int, flag: str = "--port") -> socket.socket:
+    """Return a listening socket. If the port is taken, the error suggests `flag`."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family, backlog=BACKLOG)
@@ -35,14 +36,14 @@ def is_loopback(listener: socket.socket) -> bool:
 
 
 def url_of(listener: socket.socket) -> str:
-    """An address at which a client on this machine reaches the listener."""
+    """Return a URL at which a client on this machine reaches the listener."""
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def leads_to(url: str, listener: socket.socket) -> bool:
-    """Whether connecting to the URL would reach the listener."""
+    """Return whether connecting to the URL would reach the listener."""
     parts = urlsplit(url)
     bound, port = listener.getsockname()[:2]
     if (parts.port or {"http": 80, "https": 443}.get(parts.scheme)) != port:
@@ -66,11 +67,11 @@ async def cut(transport: asyncio.Transport, how: Ending) -> None:
     sock = transport.get_extra_info("socket")
     try:
         # An RST discards what is still unsent, and on some systems what is still unread.
-        await asyncio.sleep(_SETTLE_SECONDS)
+        await asyncio.sleep(_DRAIN_POLL_SECONDS)
         while not transport.is_closing() and (
             transport.get_write_buffer_size() or _unacknowledged(sock.fileno())
         ):
-            await asyncio.sleep(_SETTLE_SECONDS)
+            await asyncio.sleep(_DRAIN_POLL_SECONDS)
         if not transport.is_closing():
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
     finally:
@@ -78,6 +79,7 @@ async def cut(transport: asyncio.Transport, how: Ending) -> None:
 
 
 def _unacknowledged(descriptor: int) -> int:
+    """Return how many bytes the kernel holds that the peer has not received. Only Linux says."""
     if sys.platform != "linux":
         return 0
     import fcntl

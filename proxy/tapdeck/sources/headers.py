@@ -23,11 +23,12 @@ _SET_PER_REQUEST = _HOP_BY_HOP | {"content-length", "expect", "host"}
 
 
 def decoded(raw: Iterable[tuple[bytes, bytes]]) -> Headers:
-    """From the raw headers, because aiohttp's parsed ones respell the names that it knows."""
+    """Return raw headers as text. aiohttp's parsed headers change the case of well-known names."""
     return tuple([(name.decode(), value.decode(errors="replace")) for name, value in raw])
 
 
 def end_to_end(headers: Headers, hop: frozenset[str] = _HOP_BY_HOP) -> Headers:
+    """Return the headers without those in `hop`, and without any that `Connection` names."""
     names = [name.lower() for name, _ in headers]
     if "connection" in names:
         hop |= set(headers[names.index("connection")][1].lower().replace(",", " ").split())
@@ -35,7 +36,7 @@ def end_to_end(headers: Headers, hop: frozenset[str] = _HOP_BY_HOP) -> Headers:
 
 
 def for_upstream(headers: Headers) -> CIMultiDict[str]:
-    """A client's headers, less tapdeck's own and those that the next hop sets for itself."""
+    """Return a client's headers without `x-tapdeck-*` and those that aiohttp sets by itself."""
     # aiohttp keeps a repeated header only where its name is spelled alike each time.
     spelling: dict[str, str] = {}
     return CIMultiDict(

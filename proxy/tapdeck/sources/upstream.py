@@ -1,4 +1,4 @@
-"""The real model endpoint, as a source. Nearly every default of an HTTP client is undone here."""
+"""The real model endpoint, as a source. Its HTTP client adds, retries and decodes nothing."""
 
 import errno
 import io
@@ -14,9 +14,9 @@ import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
-from tapdeck.aiohttp_private import connector
+from tapdeck.aiohttp_private import disable_retries, unbuffered_connector, unread_bytes
 from tapdeck.pipeline import Answer, Cut, Exchange
-from tapdeck.sources import MOCK
+from tapdeck.sources import MOCK, UPSTREAM
 from tapdeck.sources.headers import decoded, end_to_end, for_upstream
 from tapdeck.sources.mock import mock_model
 from tapdeck.wire.http import Ending, header
@@ -30,6 +30,8 @@ _UNREACHABLE = (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError, aioh
 
 
 class Route(TypedDict):
+    """The arguments that tell aiohttp how to get to a host."""
+
     proxy: str | None
     ssl: ssl.SSLContext | bool
 
@@ -38,17 +40,17 @@ Attempt = Callable[[URL, CIMultiDict[str], Route], Awaitable[Answer]]
 
 
 class Upstreams:
-    """Create it on the event loop, and close it there."""
+    """The source that sends each call to its URL. Create it and close it on the event loop."""
 
     def __init__(self) -> None:
-        self._connector = connector(_IDLE_SECONDS)
+        self._connector = unbuffered_connector(_IDLE_SECONDS)
         self._session = self.new_session()
         # Not `trust_env`, which also adds credentials from ~/.netrc, in a thread, to every call.
         self.proxies = {
             scheme: value if scheme == "no" or "://" in value else f"http://{value}"
             for scheme, value in urllib.request.getproxies_environment().items()
         }
-        self._trusted = os.environ.get("SSL_CERT_FILE") or None
+        self._ca_file = os.environ.get("SSL_CERT_FILE") or None
         self._proxy_for = lru_cache(maxsize=256)(self._find_proxy)
 
     def new_session(self, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
@@ -64,8 +66,7 @@ class Upstreams:
             max_headers=HEADER_COUNT_LIMIT,
             middlewares=middlewares,
         )
-        # It would resend a GET, PUT or DELETE whose connection broke, and has no public switch.
-        session._retry_connection = False
+        disable_retries(session)
         return session
 
     async def close(self) -> None:
@@ -75,7 +76,7 @@ class Upstreams:
     async def __call__(self, exchange: Exchange) -> Answer:
         if exchange.request.url.startswith(MOCK):
             return await mock_model(exchange)
-        exchange.source = "upstream"
+        exchange.source = UPSTREAM.name
         if exchange.channel is not None:
             return await exchange.channel(exchange)
         payload = exchange.payload
@@ -90,12 +91,12 @@ class Upstreams:
                 allow_redirects=False,
                 **route,
             )
-            return passed_on(response, exchange)
+            return as_answer(response, exchange)
 
-        return await self.reach(exchange, send)
+        return await self.connect(exchange, send)
 
-    async def reach(self, exchange: Exchange, attempt: Attempt) -> Answer:
-        """Make the one attempt at a request, and turn its failure into what the client should see."""
+    async def connect(self, exchange: Exchange, attempt: Attempt) -> Answer:
+        """Call `attempt` once. Return a 502 if there is no connection, and raise `Cut` if it breaks."""
         request = exchange.forwarded or exchange.request
         url, headers = URL(request.url, encoded=True), for_upstream(request.headers)
         if exchange.intercepted and (host := header(request.headers, "host")):
@@ -118,7 +119,7 @@ class Upstreams:
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
-        context = ssl.create_default_context(cafile=self._trusted)
+        context = ssl.create_default_context(cafile=self._ca_file)
         context.set_alpn_protocols(["http/1.1"])
         return context
 
@@ -135,7 +136,8 @@ _SIGV4 = (
 )
 
 
-def passed_on(response: aiohttp.ClientResponse, exchange: Exchange) -> Answer:
+def as_answer(response: aiohttp.ClientResponse, exchange: Exchange) -> Answer:
+    """Return the upstream's response as an answer. It is closed when the exchange ends."""
     exchange.cleanups.append(response.close)
     headers = end_to_end(decoded(response.raw_headers))
     return Answer(response.status, headers, _body(response.content), response.reason or "")
@@ -147,7 +149,7 @@ async def _body(content: aiohttp.StreamReader) -> AsyncIterator[bytes]:
             yield chunk
     except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
         # aiohttp raises as soon as it knows of a cut, even with bytes that came before it unread.
-        if rest := content._read_nowait(-1):
+        if rest := unread_bytes(content):
             yield rest
         raise _cut(error, "in mid-response") from error
 
@@ -162,7 +164,7 @@ def _cut(error: Exception, when: str) -> Cut:
 
 
 def _unreachable(url: URL, error: Exception) -> str:
-    """The cause, in words of our own: aiohttp's quote the URL, which may hold a key."""
+    """Say why the connection failed. aiohttp's own message quotes the URL, which may hold a key."""
     cause = getattr(error, "os_error", None) or error
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         problem = getattr(error.certificate_error, "verify_message", "it is not valid")

@@ -1,17 +1,17 @@
-"""A socket of no known protocol: one call, whose body has a line for each frame either way."""
+"""A socket of no known protocol. It is one call, whose body has a JSON line for each frame."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Coroutine
+from functools import partial
 from typing import Any
 
 import msgspec
 from aiohttp import web
 
-from tapdeck.errors import TooLarge
-from tapdeck.pipeline import Answer, Exchange
+from tapdeck.pipeline import Exchange
+from tapdeck.server.delivery import Delivery
 from tapdeck.server.relay import Relay
-from tapdeck.server.websocket.link import Frame, Link, accept, receive, send
+from tapdeck.server.websocket.link import End, Frame, Link, accept, frame_lines, send
 
 
 class FrameSocket:
@@ -19,62 +19,65 @@ class FrameSocket:
 
     def __init__(self, request: web.Request, handshake: Exchange, relay: Relay, link: Link) -> None:
         self._request, self._exchange, self._relay, self._link = request, handshake, relay, link
-        self._room = relay.settings.body_limit
 
     async def serve(self) -> web.StreamResponse:
         self._exchange.channel = self._link.open
-        return await self._relay.answer(self._request, self._exchange, upgrade=self._converse)
+        return await self._relay.answer(self._request, self._exchange, upgrade=self._relay_frames)
 
-    async def _converse(self, answer: Answer) -> web.StreamResponse:
-        self._exchange.sent = self._exchange.tap(answer)
-        client = await accept(self._request, answer.headers, self._relay.settings.body_limit)
-        await until_one_ends(self._from_client(client), self._to_client(client, answer))
+    async def _relay_frames(self, delivery: Delivery) -> web.StreamResponse:
+        client = await accept(self._request, delivery.answer.headers, self._relay.body_limit)
+        await until_one_ends(
+            delivery.send(frame_lines(client, "client"), self._to_upstream),
+            delivery.send(_whole_lines(delivery.answer.body), partial(self._to_client, client)),
+        )
         await client.close()
         return client
 
-    async def _from_client(self, client: web.WebSocketResponse) -> None:
-        frame = Frame("client")
-        while frame.close is None:
-            frame = await receive(client, "client")
-            self._note(frame.line())
-            self._exchange.delivered |= frame.close is not None
-            await self._link.forward(frame)
+    async def _to_upstream(self, line: bytes) -> None:
+        await self._link.forward(self._frame(line))
 
-    async def _to_client(self, client: web.WebSocketResponse, answer: Answer) -> None:
-        async for line in lines(answer.body):
-            self._note(line + b"\n")
-            try:
-                frame = msgspec.json.decode(line, type=Frame)
-            except ValueError:  # a fault broke it
-                frame = Frame("server", text=line.decode(errors="replace"))
-            self._exchange.delivered |= frame.close is not None
-            await send(client, frame)
+    async def _to_client(self, client: End, line: bytes) -> None:
+        await send(client, self._frame(line))
 
-    def _note(self, line: bytes) -> None:
-        self._room -= len(line)
-        if self._room < 0:
-            raise TooLarge("the socket's frames add up to too much")
-        if self._exchange.sent is not None:
-            self._exchange.sent.chunks.append((time.perf_counter(), line))
+    def _frame(self, line: bytes) -> Frame:
+        """Return the frame that a line stands for. A closing frame completes the call."""
+        try:
+            frame = msgspec.json.decode(line, type=Frame)
+        except ValueError:  # a fault broke it
+            frame = Frame("server", text=line[:-1].decode(errors="replace"))
+        self._exchange.delivered |= frame.close is not None
+        return frame
 
 
-async def lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    """Whole lines, without their ends. A fault may have cut the chunks anywhere."""
-    held = b""
+class LineBuffer:
+    """Puts lines together again from chunks, which a fault may have split anywhere."""
+
+    def __init__(self) -> None:
+        self._partial = b""
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """Return the lines that this chunk completes, without their ends. Skip empty ones."""
+        *whole, self._partial = (self._partial + chunk).split(b"\n")
+        return [line for line in whole if line]
+
+
+async def _whole_lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    buffer = LineBuffer()
     async for chunk in chunks:
-        *whole, held = (held + chunk).split(b"\n")
-        for line in filter(None, whole):
-            yield line
+        for line in buffer.feed(chunk):
+            yield line + b"\n"
 
 
 async def until_one_ends(*work: Coroutine[Any, Any, None]) -> None:
-    """Run all, and cancel the others when one returns or raises."""
+    """Run the coroutines together. When one returns or raises, cancel the others."""
     tasks = list(map(asyncio.create_task, work))
     try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        for task in done:
-            task.result()
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
+        ended = [task for task in tasks if task.done()]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+        # Also if we were cancelled: a task that closes the client's socket causes that itself.
+        for task in ended:
+            task.result()

@@ -1,208 +1,245 @@
-"""The Responses API over a WebSocket. Each `response.create` goes through the pipeline as a call."""
+"""A WebSocket on which the client takes turns with a model, as on OpenAI's Responses API.
+
+A turn is one frame from the client (`response.create`) and the upstream's frames up to the one that
+ends the answer (`response.completed`). The dialect's `TurnProtocol` recognises both. Each turn goes
+through the relay as a call with the method `WS`: its body is the client's frame, and its answer has
+a line for each of the upstream's. So faults, guards and replay treat it as they treat HTTP.
+
+Three tasks share a socket. `_read_client` and `_read_upstream` queue what arrives, and
+`_serve_turns` takes from both queues, one turn at a time. Frames outside any turn are passed on,
+and are recorded together as one more call.
+
+For example, a fault may end turn 1 after two events while the upstream sends ten. `_serve_turns`
+then discards the other eight before it starts turn 2, or they would become part of its answer.
+"""
 
 import asyncio
-import time
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
 
 from aiohttp import web
 from msgspec.structs import replace
 
+from tapdeck.errors import TooLarge
 from tapdeck.pipeline import Answer, Cut, Exchange
 from tapdeck.server import sockets
+from tapdeck.server.delivery import Delivery, limit_message
 from tapdeck.server.relay import Relay
-from tapdeck.server.websocket.frames import lines, until_one_ends
+from tapdeck.server.websocket.frames import LineBuffer, until_one_ends
 from tapdeck.server.websocket.link import Frame, Link, accept, receive, send
-from tapdeck.sources import MOCK
+from tapdeck.sources import UPSTREAM, describe
+from tapdeck.wire.apis import TurnProtocol
 from tapdeck.wire.http import Ending, Headers
-from tapdeck.wire.lenient import dumps, load_object
 
-T = TypeVar("T")
-
-_LAST_EVENTS = ("response.completed", "response.failed", "response.incomplete", "error")
 _NDJSON = (("Content-Type", "application/x-ndjson"),)
-_WAITING_TURNS = 16
+_MAX_WAITING_TURNS = 16
 
 
 class TurnSocket:
-    """Turns are served one at a time. Frames outside any turn pass, and are recorded as one call."""
-
-    def __init__(self, request: web.Request, handshake: Exchange, relay: Relay, link: Link) -> None:
+    def __init__(
+        self,
+        request: web.Request,
+        handshake: Exchange,
+        relay: Relay,
+        link: Link,
+        turns: TurnProtocol,
+    ) -> None:
         self._request, self._handshake, self._relay, self._link = request, handshake, relay, link
-        self._asked: asyncio.Queue[Exchange] = asyncio.Queue(_WAITING_TURNS)
-        self._incoming: asyncio.Queue[Frame | Cut] = asyncio.Queue(1)
-        self._owed = False
-        """The upstream has not finished its answer to the last turn that it was sent."""
-        self._linked, self._arrived = asyncio.Event(), asyncio.Event()
-        self._closing = Frame("server", close=1000)
-        self._aside: Exchange | None = None
+        self._protocol = turns
+        self._waiting: asyncio.Queue[tuple[Exchange, bytes]] = asyncio.Queue(_MAX_WAITING_TURNS)
+        self._from_upstream: asyncio.Queue[Frame | Cut | TooLarge] = asyncio.Queue(1)
+        self._upstream_is_answering = False
+        self._connected, self._queued = asyncio.Event(), asyncio.Event()
+        self._closing_frame = Frame("server", close=1000)
+        self._other_frames: Delivery | None = None
 
     async def serve(self) -> web.StreamResponse:
         request, handshake, relay = self._request, self._handshake, self._relay
         headers: Headers = ()
-        if (replay := relay.settings.replay) is not None:
-            if replay.index.has(handshake.request):  # it was refused when the tape was made
-                handshake.channel = self._link.open
-                return await relay.answer(request, handshake)
-        elif not handshake.request.url.startswith(MOCK):
+        if not describe(handshake.source).offline:
             # The client must learn of a refusal now, as it may fall back to HTTP.
-            opened = await _caught(self._link.open(handshake))
+            try:
+                opened: Answer | Cut = await self._link.open(handshake)
+            except Cut as cut:
+                opened = cut
             if isinstance(opened, Cut) or opened.status != 101:
-                return await relay.answer(request, handshake, source=partial(_given, opened))
+                return await relay.answer(request, handshake, source=partial(_failed, opened))
             headers = opened.headers
-            self._linked.set()
-        self._client = await accept(request, headers, relay.settings.body_limit)
+            self._connected.set()
+        elif (replay := relay.settings.replay) and replay.index.has(handshake.request):
+            handshake.channel = self._link.open  # it was refused when the tape was made
+            return await relay.answer(request, handshake)
+        self._client = await accept(request, headers, relay.body_limit)
         try:
             with suppress(ConnectionError):
-                await until_one_ends(self._read_client(), self._read_upstream(), self._take_turns())
+                await until_one_ends(
+                    self._within_limit(self._read_client),
+                    self._within_limit(self._serve_turns),
+                    self._read_upstream(),
+                )
         finally:
-            if self._aside is not None:
-                self._aside.end(Ending.COMPLETE)
+            if self._other_frames is not None:
+                self._other_frames.exchange.end(self._other_frames.exchange.verdict)
         return self._client
 
+    async def _within_limit(self, work: Callable[[], Awaitable[None]]) -> None:
+        """Run `work`. If frames outside a turn pass --max-body, record that and cut the socket."""
+        try:
+            await work()
+        except TooLarge as error:
+            exchange = (await self._call_for_other_frames()).exchange
+            exchange.verdict = Ending.REFUSED
+            exchange.error = limit_message(error, self._relay.body_limit)
+            await self._cut(Ending.CLOSED)
+
     async def _read_client(self) -> None:
-        handshake, frame = self._handshake, Frame("client")
+        frame = Frame("client")
         while frame.close is None:
             frame = await receive(self._client, "client")
-            if _type(frame.text) == "response.create":
-                body = (frame.text or "").encode()
-                asked = replace(handshake.request, method="WS", body=body)
-                turn = Exchange(
-                    handshake.tape, asked, body, source=handshake.source, channel=self._ask
-                )
-                turn.intercepted = handshake.intercepted
-                await self._asked.put(turn)
-                self._arrived.set()
+            if frame.text and self._protocol.starts_turn(frame.text):
+                turn = self._new_exchange("WS")
+                turn.channel = self._ask_upstream
+                await self._waiting.put((turn, frame.text.encode()))
+                self._queued.set()
             else:
-                self._note_aside(frame)
-                await self._link.forward(frame)
+                await self._pass_on(frame, self._link.forward)
 
     async def _read_upstream(self) -> None:
-        await self._linked.wait()
-        frame: Frame | Cut = Frame("server")
+        await self._connected.wait()
+        frame: Frame | Cut | TooLarge = Frame("server")
         while self._link.end is not None and isinstance(frame, Frame) and frame.close is None:
-            frame = await _caught(receive(self._link.end, "server"))
-            await self._incoming.put(frame)
-            self._arrived.set()
-        await asyncio.Event().wait()  # the socket ends when that last frame has been dealt with
+            try:
+                frame = await receive(self._link.end, "server")
+            except (Cut, TooLarge) as error:
+                frame = error
+            await self._from_upstream.put(frame)
+            self._queued.set()
+        await asyncio.Event().wait()  # `_serve_turns` ends the socket when it gets to that frame
 
-    async def _take_turns(self) -> None:
-        going = True
-        while going:
-            # A new turn waits until the upstream has finished an answer that a fault cut short.
-            if self._owed or not self._incoming.empty():
-                going = await self._between(await self._incoming.get())
-            elif not self._asked.empty():
-                going = await self._turn(self._asked.get_nowait())
+    async def _serve_turns(self) -> None:
+        is_open = True
+        while is_open:
+            if self._upstream_is_answering or not self._from_upstream.empty():
+                is_open = await self._between_turns()
+            elif not self._waiting.empty():
+                is_open = await self._serve_turn(*self._waiting.get_nowait())
             else:
-                self._arrived.clear()
-                await self._arrived.wait()
+                self._queued.clear()
+                await self._queued.wait()
 
-    async def _between(self, frame: Frame | Cut) -> bool:
-        """Deal with what the upstream sent outside a turn, and say whether the socket goes on."""
-        if isinstance(frame, Cut):
-            return await self._cut(frame.how)
-        if self._owed and frame.close is None:
-            self._owed = _type(frame.text) not in _LAST_EVENTS
-            return True
-        self._note_aside(frame)
-        await send(self._client, frame)
+    async def _between_turns(self) -> bool:
+        """Pass on or discard the upstream's next frame. Return whether the socket is still open."""
+        try:
+            frame = await self._next_from_upstream()
+        except Cut as cut:
+            await self._cut(cut.how)
+            return False
+        if self._upstream_is_answering and frame.close is None:
+            self._upstream_is_answering = not self._protocol.ends_turn(frame.text)
+        else:
+            await self._pass_on(frame, partial(send, self._client))
         return frame.close is None
 
-    async def _turn(self, exchange: Exchange) -> bool:
-        finished = False
+    async def _serve_turn(self, exchange: Exchange, body: bytes) -> bool:
+        """Serve one turn as a call. Return whether the socket is still open."""
+        lines, finished = LineBuffer(), False
 
-        async def converse() -> None:
+        async def send_event(text: str) -> None:
             nonlocal finished
-            self._relay.writer.record(exchange)
-            answer = await self._relay.source(exchange)
-            body = _tapped(exchange, answer)
-            if answer.status >= 400:
-                texts = _error_frame(answer, body)
-            else:
-                texts = (line.decode(errors="replace") async for line in lines(body))
-            async for text in texts:
-                await self._client.send_str(text)
-                finished = _type(text) in _LAST_EVENTS
+            await self._client.send_str(text)
+            finished = self._protocol.ends_turn(text)
 
-        ending = await self._relay.run(exchange, converse)
+        async def send_lines(chunk: bytes) -> None:
+            for line in lines.feed(chunk):
+                await send_event(line.decode(errors="replace"))
+
+        async def serve() -> None:
+            delivery = await self._relay.ask(exchange, _one_chunk(body))
+            answer = delivery.answer
+            if answer.status < 400:
+                return await delivery.send(answer.body, send_lines)
+            # A socket has no status line, so an HTTP error is sent whole, as one event.
+            error: list[bytes] = []
+            await delivery.send(answer.body, partial(_collect, error))
+            text = self._protocol.error_frame(answer.status, answer.headers, b"".join(error))
+            return await send_event(text)
+
+        ending = await self._relay.run(exchange, serve)
         if ending is not Ending.COMPLETE:
-            return await self._cut(ending)
+            await self._cut(ending)
+            return False
         if not finished:  # only a close can tell the client that no more is coming
-            await send(self._client, self._closing)
+            await send(self._client, self._closing_frame)
         return finished
 
-    async def _ask(self, exchange: Exchange) -> Answer:
-        """The upstream's socket, as a source."""
+    async def _ask_upstream(self, exchange: Exchange) -> Answer:
+        """Send a turn to the upstream. In a replay, the first turn that goes live connects to it."""
         if self._link.end is None:
             opened = await self._link.open(exchange)
             if opened.status != 101:
                 return opened
-            self._linked.set()
-        self._owed = True
+            self._connected.set()
+        self._upstream_is_answering = True
         await self._link.forward(Frame("client", text=exchange.payload.decode()))
-        return Answer(200, _NDJSON, self._events())
+        return Answer(200, _NDJSON, self._answer_lines())
 
-    async def _events(self) -> AsyncIterator[bytes]:
-        while self._owed:
-            frame = await self._incoming.get()
-            if isinstance(frame, Cut):
-                raise frame
+    async def _answer_lines(self) -> AsyncIterator[bytes]:
+        while self._upstream_is_answering:
+            frame = await self._next_from_upstream()
             if frame.close is not None:
-                self._closing = frame
+                self._closing_frame = frame
                 return
             if frame.text is None:
-                await send(self._client, frame)
+                await self._pass_on(frame, partial(send, self._client))
                 continue
-            self._owed = _type(frame.text) not in _LAST_EVENTS
+            self._upstream_is_answering = not self._protocol.ends_turn(frame.text)
             # In JSON a line break is only spacing, and here each event must be one line.
             yield frame.text.encode().replace(b"\n", b" ") + b"\n"
 
-    async def _cut(self, how: Ending) -> bool:
+    async def _next_from_upstream(self) -> Frame:
+        frame = await self._from_upstream.get()
+        if isinstance(frame, Exception):
+            raise frame
+        return frame
+
+    async def _pass_on(self, frame: Frame, write: Callable[[Frame], Awaitable[None]]) -> None:
+        """Record and write a frame that is part of no turn. A close alone is not worth a call."""
+        if self._other_frames is None and frame.close is not None:
+            return await write(frame)
+        delivery = await self._call_for_other_frames()
+        if self._link.end is not None:  # even in a replay, once a turn has gone live
+            delivery.exchange.source = UPSTREAM.name
+        return await delivery.send(_one_chunk(frame.line()), lambda _: write(frame))
+
+    async def _call_for_other_frames(self) -> Delivery:
+        """Return the call that records the frames outside turns. Start it, if there is none yet."""
+        if self._other_frames is None:
+            exchange = self._new_exchange(self._handshake.request.method)
+            self._other_frames = Delivery(exchange, Answer.of(101, (), b""), self._relay.body_limit)
+            await self._relay.record(exchange)
+        return self._other_frames
+
+    def _new_exchange(self, method: str) -> Exchange:
+        handshake = self._handshake
+        head = replace(handshake.request, method=method)
+        return self._relay.new_exchange(handshake.tape, head, intercepted=handshake.intercepted)
+
+    async def _cut(self, how: Ending) -> None:
         if self._request.transport is not None:
             await sockets.cut(self._request.transport, how)
-        return False
-
-    def _note_aside(self, frame: Frame) -> None:
-        if self._aside is None:
-            if frame.close is not None:
-                return
-            self._aside = Exchange(self._handshake.tape, self._handshake.request, b"")
-            self._aside.sent = self._aside.tap(Answer.of(101, (), b""))
-            self._relay.writer.record(self._aside)
-        if self._aside.sent is not None:
-            self._aside.sent.chunks.append((time.perf_counter(), frame.line()))
 
 
-def _type(text: str | None) -> object:
-    return load_object(text).get("type") if text else None
+async def _failed(handshake_result: Answer | Cut, exchange: Exchange) -> Answer:
+    """Act as the source of a handshake that has been tried already, and did not succeed."""
+    if isinstance(handshake_result, Cut):
+        raise handshake_result
+    return handshake_result
 
 
-async def _caught(work: Awaitable[T]) -> T | Cut:
-    try:
-        return await work
-    except Cut as cut:
-        return cut
+async def _one_chunk(data: bytes) -> AsyncIterator[bytes]:
+    yield data
 
 
-async def _given(opened: Answer | Cut, exchange: Exchange) -> Answer:
-    if isinstance(opened, Cut):
-        raise opened
-    return opened
-
-
-async def _tapped(exchange: Exchange, answer: Answer) -> AsyncIterator[bytes]:
-    exchange.sent = tap = exchange.tap(answer)
-    async for chunk in answer.body:
-        tap.chunks.append((time.perf_counter(), chunk))
-        yield chunk
-
-
-async def _error_frame(answer: Answer, body: AsyncIterator[bytes]) -> AsyncIterator[str]:
-    """What would be an HTTP error is an `error` event with a status, as the provider sends it."""
-    data = b"".join([chunk async for chunk in body])
-    error = load_object(data).get("error") or {"message": data.decode(errors="replace")}
-    headers = {name.lower(): value for name, value in answer.headers if "retry" in name.lower()}
-    yield dumps({"type": "error", "status": answer.status, "error": error, "headers": headers})
+async def _collect(chunks: list[bytes], chunk: bytes) -> None:
+    chunks.append(chunk)
