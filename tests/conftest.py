@@ -33,7 +33,10 @@ _FROM_OUTSIDE = re.compile(
 for name in list(filter(_FROM_OUTSIDE.fullmatch, os.environ)):
     del os.environ[name]
 os.environ.update(
-    OPENAI_AGENTS_DISABLE_TRACING="1", LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false"
+    TAPDECK_CONFIG=os.devnull,  # an empty file, so that none in a folder above is found
+    OPENAI_AGENTS_DISABLE_TRACING="1",
+    LANGSMITH_TRACING="false",
+    LANGCHAIN_TRACING_V2="false",
 )
 
 

@@ -1,4 +1,4 @@
-"""A proxy as `serve` and `run` have it: with the web page, a printer, and an account at the end."""
+"""A proxy as `serve` and `run` have it: with the web page, and a summary at the end."""
 
 import asyncio
 import gc
@@ -6,7 +6,7 @@ import logging
 import shlex
 import signal
 import sys
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, TypeVar
 
@@ -16,8 +16,9 @@ from tapdeck.server.settings import Settings
 from tapdeck.store import Store
 from tapdeck.store.database import seconds
 from tapdeck.text import plural
-from tapdeck_inspector import web
+from tapdeck_inspector.child import on_signal
 from tapdeck_inspector.views.calls import tape_summary
+from tapdeck_inspector.web.serving import routes
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -25,8 +26,8 @@ _LISTED = 5
 
 
 def run_loop(main: Coroutine[Any, Any, T]) -> T:
-    """Run as the only business of this process, which is tuned accordingly."""
-    # The writer's thread may keep the interpreter from the event loop for this long.
+    """Run a coroutine to its end, after tuning the whole process for relaying many streams."""
+    # The longest that the writer's thread can hold the GIL while the event loop waits for it.
     sys.setswitchinterval(0.0005)
     if sys.platform != "win32":
         import resource
@@ -43,6 +44,7 @@ def run_loop(main: Coroutine[Any, Any, T]) -> T:
 async def session(
     settings: Settings, otlp: str | None, otlp_content: bool
 ) -> AsyncIterator[Server]:
+    """Run a proxy with the web page and, if `otlp` names a collector, an exporter of traces."""
     async with AsyncExitStack() as stack:
         listeners = []
         if otlp:
@@ -50,23 +52,23 @@ async def session(
 
             exporter = stack.enter_context(LiveExporter(settings.db, otlp, content=otlp_content))
             listeners.append(exporter.finished)
-        server = await stack.enter_async_context(Server(settings, web.routes(settings.db)))
+        server = await stack.enter_async_context(Server(settings, routes(settings.db)))
         server.writer.listeners += listeners
         if server.exposed:
             log.warning(
                 "warning: listening on %s, not on loopback, so anyone who can reach this port can "
                 "send calls through it. The control API and the web page need the token %s",
-                settings.host,
-                "that you gave" if settings.token else server.token,
+                settings.options.host,
+                "that you gave" if settings.options.token else server.token,
             )
-        _note_if_adding(settings)
+        _warn_if_tape_exists(settings)
         if not settings.offline:
             prices.preload()
         gc.freeze()
         yield server
 
 
-def _note_if_adding(settings: Settings) -> None:
+def _warn_if_tape_exists(settings: Settings) -> None:
     with Store.open(settings.db) as store:
         tape = store.find_tape(settings.label.name)
     if tape is not None and tape.calls:
@@ -78,8 +80,8 @@ def _note_if_adding(settings: Settings) -> None:
         )
 
 
-def account(server: Server) -> list[str]:
-    """What a proxy that has stopped has to report."""
+def summary_lines(server: Server) -> list[str]:
+    """Return what to tell the user once the proxy has stopped."""
     lines: list[str] = []
     with Store.open(server.settings.db) as store:
         tapes = filter(None, map(store.find_tape, list(server.writer.tapes)[:_LISTED]))
@@ -106,22 +108,17 @@ def account(server: Server) -> list[str]:
         if unused := replay.unused:
             lines.append(f"{plural(len(unused), 'recording')} left unused:")
             lines += (f"  call {entry.call}: {entry.title}" for entry in unused[:_LISTED])
-            lines += ["  …"] * (len(unused) > _LISTED)
+            if len(unused) > _LISTED:
+                lines.append("  …")
+    if problem := server.recording_problem:
+        lines.append(f"the tape is incomplete: {problem}")
     return lines
 
 
 def stop_signal() -> asyncio.Event:
-    """Set by Ctrl-C, SIGTERM, or the terminal closing, unless `nohup` has said to ignore that."""
+    """Return an event that is set by Ctrl-C, by SIGTERM, and by SIGHUP except under `nohup`."""
     hangup = sys.platform != "win32" and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN
     event = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, *([signal.SIGHUP] if hangup else [])):
         on_signal(number, event.set)
     return event
-
-
-def on_signal(number: signal.Signals, action: Callable[[], object]) -> None:
-    loop = asyncio.get_running_loop()
-    if sys.platform == "win32":
-        signal.signal(number, lambda *_: loop.call_soon_threadsafe(action))
-    else:
-        loop.add_signal_handler(number, action)

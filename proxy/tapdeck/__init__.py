@@ -12,14 +12,29 @@ if TYPE_CHECKING:
     from tapdeck.marks import mark
     from tapdeck.proxy import Proxy
     from tapdeck.records import Call, Turn
+    from tapdeck.wire.model import Message, Prompt, Reply, ToolCall
 
 __version__ = "0.1.0"
-__all__ = ["Call", "Proxy", "TapdeckError", "Turn", "mark"]
+__all__ = [
+    "Call",
+    "Message",
+    "Prompt",
+    "Proxy",
+    "Reply",
+    "TapdeckError",
+    "ToolCall",
+    "Turn",
+    "mark",
+]
 
-_HOMES = {
+_MODULES = {
     "Call": "records",
+    "Message": "wire.model",
+    "Prompt": "wire.model",
     "Proxy": "proxy",
+    "Reply": "wire.model",
     "TapdeckError": "errors",
+    "ToolCall": "wire.model",
     "Turn": "records",
     "mark": "marks",
 }
@@ -27,6 +42,6 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module 'tapdeck' has no attribute {name!r}")
-        return getattr(import_module(f"tapdeck.{_HOMES[name]}"), name)
+        return getattr(import_module(f"tapdeck.{_MODULES[name]}"), name)

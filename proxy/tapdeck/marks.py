@@ -8,33 +8,30 @@ import re
 from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
 
+from tapdeck.wire.providers import BUILT_IN
+
 log = logging.getLogger(__name__)
 
-_BASE_URLS = (
-    "OPENAI_BASE_URL",
-    "OPENAI_API_BASE",
-    "ANTHROPIC_BASE_URL",
-    "ANTHROPIC_API_BASE",
-    "GOOGLE_GEMINI_BASE_URL",
-)
+# Not every provider's: a loopback address in OLLAMA_HOST is usually Ollama itself.
+_BASE_URLS = [name for provider in BUILT_IN.values() for name in provider.base_url_variables]
 _TAPE_PREFIX = re.compile(r"/t/([^/]+)")
 _TIMEOUT = 0.5
 
 
 def mark(name: str, /, **data: Any) -> None:
-    """Adds a step to the timeline. It does nothing when no proxy is there, and never raises.
+    """Add a step to the timeline. It does nothing when no proxy is there, and never raises.
 
     The proxy is the one that `TAPDECK_URL` names, as under `tapdeck run`, or else a loopback
     address in `OPENAI_BASE_URL` or its like. A value that JSON cannot hold is sent as text.
     """
     try:
-        if proxy := _proxy():
+        if proxy := _find_proxy():
             _post(proxy, name, data)
     except Exception as error:  # noqa: BLE001  (the boundary: a mark must never fail its agent)
         log.debug("the mark %r was not recorded: %s", name, error)
 
 
-def _proxy() -> SplitResult | None:
+def _find_proxy() -> SplitResult | None:
     if named := os.environ.get("TAPDECK_URL", "").strip():
         return urlsplit(named)
     urls = (urlsplit(os.environ.get(variable, "").strip()) for variable in _BASE_URLS)
@@ -53,7 +50,7 @@ def _post(proxy: SplitResult, name: str, data: dict[str, Any]) -> None:
     from http.client import HTTPConnection, HTTPSConnection
 
     # JSON has no NaN or Infinity, so a second pass turns them into text.
-    values = json.loads(json.dumps(data, default=_plain, skipkeys=True), parse_constant=str)
+    values = json.loads(json.dumps(data, default=_jsonable, skipkeys=True), parse_constant=str)
     body = {"name": str(name), "data": values}
     if tape := _TAPE_PREFIX.match(proxy.path):
         body["tape"] = unquote(tape[1])
@@ -71,6 +68,6 @@ def _post(proxy: SplitResult, name: str, data: dict[str, Any]) -> None:
         log.debug("the mark %r was refused with status %d", name, status)
 
 
-def _plain(value: Any) -> Any:
-    """Scores usually come as NumPy or PyTorch values, which `tolist` makes into numbers."""
+def _jsonable(value: Any) -> Any:
+    """Return a NumPy or PyTorch value as plain numbers, and anything else as text."""
     return value.tolist() if hasattr(value, "tolist") else str(value)

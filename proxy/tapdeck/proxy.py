@@ -1,6 +1,8 @@
 """`tapdeck.Proxy`: a proxy for the length of a `with` block, for tests and scripts."""
 
 import asyncio
+import inspect
+import logging
 import shutil
 import tempfile
 import threading
@@ -9,64 +11,66 @@ from collections.abc import Callable, Coroutine, Iterable
 from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from tapdeck.errors import SettingError, TapdeckError
+from msgspec.structs import replace
+
+from tapdeck.errors import TapdeckError
 from tapdeck.faults import parse_rule
+from tapdeck.options import PROXY_OPTIONS, Assignment, Options, from_arguments, resolve
 from tapdeck.records import Turn
 from tapdeck.server.app import Server, new_event_loop
-from tapdeck.server.environment import base_url_variables
-from tapdeck.server.routing import Router
-from tapdeck.server.settings import Settings, fresh_seed
-from tapdeck.sources.tape.source import Replay
-from tapdeck.store import Filter, Store, default_path
-from tapdeck.store.opening import load_index
-from tapdeck.store.tapes import Label, check_name, fresh_name
+from tapdeck.server.settings import Settings
+from tapdeck.store import Filter, Store
 from tapdeck.tapefile import write_tape
-from tapdeck.wire.redaction import compile_patterns
-from tapdeck.wire.sameness import Normalizer
 
 T = TypeVar("T")
+P = ParamSpec("P")
+log = logging.getLogger(__name__)
+
+
+def _with_signature_of(
+    options: Callable[P, Options],
+) -> Callable[[Callable[..., None]], Callable[Concatenate[Any, P], None]]:
+    """Give a constructor the signature of `Options`, for type checkers, editors and `help`."""
+
+    def decorate(init: Callable[..., None]) -> Callable[Concatenate[Any, P], None]:
+        signature = inspect.signature(Options.__init__)
+        # At run time the annotations are the descriptors' types, which would only be noise.
+        plain = [one.replace(annotation=one.empty) for one in signature.parameters.values()]
+        vars(init)["__signature__"] = signature.replace(parameters=plain)
+        return init
+
+    return decorate
 
 
 class Proxy:
     """A proxy on a free loopback port. Use it in `with` or `async with`.
 
-    It has a thread of its own, so a blocking client works in either. The arguments are those of
-    `tapdeck serve`, and each that can be repeated there takes one string or several. Without `db`,
-    calls are recorded in a temporary store, and `replay` looks a name up in the default one.
+        with Proxy("mock", faults="drop:times=1", max_calls=20) as proxy:
+            client = openai.OpenAI(base_url=proxy.base_url)
+
+    It has a thread of its own, so a blocking client works in either. The arguments are the options
+    of `tapdeck serve`, and go on top of the config file. One that can be repeated there takes a
+    string or several. `faults` are rules, as `--fault` takes, and `fault_files` is `--faults`.
+    Without `db`, calls are recorded in a temporary store, and `replay` looks a name up in the
+    default one.
     """
 
-    def __init__(
-        self,
-        upstream: str | Iterable[str] = (),
-        *,
-        faults: str | Iterable[str] = (),
-        seed: int | None = None,
-        replay: str | PathLike[str] | None = None,
-        speed: float = 0,
-        on_miss: Literal["error", "live"] = "error",
-        fork_at: int | None = None,
-        ignore: str | Iterable[str] = (),
-        mask: str | Iterable[str] = (),
-        redact: str | Iterable[str] = (),
-        db: str | PathLike[str] | None = None,
-        tape: str | None = None,
-    ) -> None:
-        if on_miss not in ("error", "live"):
-            raise SettingError(f"on_miss is 'error' or 'live', not {on_miss!r}")
-        self.tape = check_name(tape or fresh_name())
-        self.seed = fresh_seed() if seed is None else seed
-        self._db = None if db is None else Path(db)
-        self._router = Router(_several(upstream))
-        self._rules = tuple(map(parse_rule, _several(faults)))
-        self._redact = compile_patterns(_several(redact))
-        self._replay = None
-        if replay is not None:
-            normalizer = Normalizer(_several(ignore), _several(mask), self._redact)
-            source = replay if isinstance(replay, str) else Path(replay)
-            library = load_index(self._db or default_path(), source, normalizer)
-            self._replay = Replay(library, speed, on_miss == "live", fork_at)
+    @_with_signature_of(Options)
+    def __init__(self, upstream: object = (), **arguments: object) -> None:
+        arguments["tape"] = arguments.get("tape") or None
+        given = from_arguments({"upstream": upstream, **arguments})
+        resolved = resolve(given, PROXY_OPTIONS.values(), "Proxy")
+        for warning in resolved.warnings:
+            log.warning("%s", warning)
+        self._prepare(Settings.load(Options(**resolved.values)), given)
+
+    def _prepare(self, settings: Settings, given: Iterable[Assignment]) -> None:
+        self.tape: str = settings.label.name
+        self.seed: int = settings.seed
+        self._settings = settings
+        self._temporary = not any(one.option.name == "db" for one in given)
         self._stack = ExitStack()
         self._server: Server | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -74,20 +78,12 @@ class Proxy:
     def __enter__(self) -> Self:
         if self._server is not None:
             raise TapdeckError("a Proxy runs once: make another")
-        if self._db is None:
+        settings = self._settings
+        if self._temporary:
             # Kept until this object goes, so that the calls can be read after the block.
             folder = tempfile.mkdtemp(prefix="tapdeck-")
             weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-            self._db = Path(folder, "tapdeck.db")
-        settings = Settings(
-            db=self._db,
-            label=Label(self.tape),
-            router=self._router,
-            redact=self._redact,
-            faults=self._rules,
-            seed=self.seed,
-            replay=self._replay,
-        )
+            settings = replace(settings, db=Path(folder, "tapdeck.db"))
         with ExitStack() as stack:
             self._loop = loop = new_event_loop()
             thread = threading.Thread(target=loop.run_forever, name="tapdeck", daemon=True)
@@ -114,18 +110,20 @@ class Proxy:
 
     @property
     def base_url(self) -> str:
-        """What an OpenAI client takes."""
+        """The base URL to give an OpenAI client."""
         return f"{self.url}/v1"
 
     @property
     def env(self) -> dict[str, str]:
         """The environment variables that point SDKs at this proxy."""
-        return base_url_variables(self.url, self._router)
+        return self._started.variables
 
     @property
     def calls(self) -> list[Turn]:
         """The calls on this proxy's tape so far, oldest first, each with its prompt and reply."""
         with self._store() as store:
+            if self._started.writer.crash:
+                raise TapdeckError(f"the calls are not known: {self._started.recording_problem}")
             return store.turns(Filter(tape=self.tape))
 
     @property
@@ -146,8 +144,10 @@ class Proxy:
         self._on_loop(self._started.faults.clear)
 
     def export(self, path: str | PathLike[str]) -> None:
-        """Write the calls so far as a tape file."""
+        """Write the calls so far as a tape file. It refuses if any could not be recorded."""
         with self._store() as store:
+            if problem := self._started.recording_problem:
+                raise TapdeckError(f"{path} was not written, as it would be incomplete: {problem}")
             store.add(self.tape, ())
             recordings = store.recordings(Filter(tape=self.tape))
             write_tape(Path(path), store.tape(self.tape), recordings, store.marks(self.tape))
@@ -189,7 +189,3 @@ class Proxy:
 async def _stop(server: Server) -> None:
     await server.relay.settle()
     await server.__aexit__()
-
-
-def _several(values: str | Iterable[str]) -> tuple[str, ...]:
-    return (values,) if isinstance(values, str) else tuple(values)

@@ -5,11 +5,12 @@ import shutil
 import threading
 from contextlib import contextmanager
 
+from tapdeck.options import Options
 from tapdeck.server.app import Server
 from tapdeck.server.routing import Router
 from tapdeck.server.settings import Settings
 from tapdeck.store.tapes import Label
-from tapdeck_inspector.web import routes
+from tapdeck_inspector.web.serving import routes
 
 _BROWSERS = ("chromium", "chromium-browser", "google-chrome", "chrome")
 CHROMIUM = next(filter(None, map(shutil.which, _BROWSERS)), None)
@@ -39,6 +40,8 @@ def in_background(manager):
         loop.close()
 
 
-def proxy_with_page(db, upstream, **settings):
-    settings = Settings(db=db, label=Label("live"), router=Router([upstream]), **settings)
+def proxy_with_page(db, upstream, **options):
+    settings = Settings(
+        db=db, label=Label("live"), router=Router([upstream]), options=Options(**options)
+    )
     return in_background(Server(settings, routes(db)))

@@ -12,7 +12,7 @@ from tapdeck import __version__
 from tapdeck.errors import SettingError, TapdeckError
 
 SECTIONS = {
-    "Record": {"serve": "serve", "run": "run", "demo": "demo", "ca": "serve"},
+    "Record": {"serve": "serve", "run": "run", "demo": "demo", "ca": "serve", "config": "config"},
     "Query": dict.fromkeys(("tapes", "calls", "show", "chunks", "tail", "search", "sql"), "query"),
     "Understand": {
         **dict.fromkeys(("conversations", "timeline", "diagram", "diff", "stats"), "understand"),
@@ -26,7 +26,7 @@ SECTIONS = {
 _MODULES = {name: module for section in SECTIONS.values() for name, module in section.items()}
 
 
-class _Misuse(click.ClickException):
+class _WrongUsage(click.ClickException):
     exit_code = 2
 
 
@@ -64,7 +64,7 @@ class _Commands(click.Group):
 def _failure(message: str, *, misuse: bool = False) -> click.ClickException:
     from tapdeck.text import escape_controls
 
-    return (_Misuse if misuse else click.ClickException)(escape_controls(message))
+    return (_WrongUsage if misuse else click.ClickException)(escape_controls(message))
 
 
 @click.group("tapdeck", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import click
-import msgspec
 from msgspec.structs import replace
 
-from tapdeck.store import Filter, Store, default_path
+from tapdeck.options import OPTIONS, Options, resolve
+from tapdeck.store import Filter, Store
 from tapdeck.store.opening import open_tape
 from tapdeck.wire.outcome import Outcome
+from tapdeck_inspector.cli.proxy_options import Command as Command
+from tapdeck_inspector.cli.proxy_options import flag, from_flags, print_warnings
 from tapdeck_inspector.filters import FILTER_FIELDS, read_filter
-
-Command = Callable[..., Any]
-_ACTIVE = re.compile("[\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+from tapdeck_inspector.summaries import json_text
 
 
 class _CallId(click.ParamType):  # type: ignore[type-arg]  # not generic in click 8.2
@@ -31,14 +31,19 @@ class _CallId(click.ParamType):  # type: ignore[type-arg]  # not generic in clic
 
 CALL_ID = _CallId()
 
-db_option = click.option(
-    "--db",
-    type=click.Path(dir_okay=False, path_type=Path),
-    default=default_path,
-    callback=lambda ctx, parameter, path: path.expanduser(),
-    help="The store.  [default: $TAPDECK_DB, or tapdeck.db in your data folder]",
-)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
+
+
+def db_option(command: Command) -> Command:
+    """Add `--db` and `--config`. The command gets the path of the store as `db`."""
+
+    @wraps(command)
+    def with_store(db: str | None, config: str | None, **values: Any) -> Any:
+        resolved = resolve(from_flags({"db": db, "config": config}), [OPTIONS["db"]])
+        print_warnings(resolved)
+        return command(db=Options(**resolved.values).store, **values)
+
+    return options(flag(OPTIONS["db"]), flag(OPTIONS["config"]))(with_store)
 
 
 def limit_option(default: int, what: str, zero: str = "all") -> Callable[[Command], Command]:
@@ -54,7 +59,7 @@ def limit_option(default: int, what: str, zero: str = "all") -> Callable[[Comman
 
 
 def options(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    """Several options as one decorator, listed in this order."""
+    """Combine several options into one decorator. Help lists them in this order."""
 
     def decorate(command: Command) -> Command:
         for decorator in reversed(decorators):
@@ -85,7 +90,7 @@ _filter_flags = options(
 
 
 def filter_options(command: Command) -> Command:
-    """Adds the options that pick calls. The command gets them as one argument, `filter`."""
+    """Add the options that pick calls. The command gets them as one argument, `filter`."""
 
     @wraps(command)
     def with_filter(**values: Any) -> Any:
@@ -97,19 +102,13 @@ def filter_options(command: Command) -> Command:
 
 @contextmanager
 def open_calls(db: Path, filter: Filter) -> Iterator[tuple[Store, Filter]]:
-    """The store that a filter is about, and the filter with its tape looked up."""
+    """Yield the store that holds the filter's calls, and the filter with its tape's real name."""
     if filter.tape is None:
         with Store.open(db) as store:
             yield store, replace(filter, listed=filter.conversation is None)
     else:
         with open_tape(db, filter.tape) as (store, tape):
             yield store, replace(filter, tape=tape.name)
-
-
-def json_text(value: object, *, indent: int = 2) -> bytes:
-    """JSON in which nothing can act on a terminal, although the format would allow some of it."""
-    text = msgspec.json.format(msgspec.json.encode(value), indent=indent).decode()
-    return _ACTIVE.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode()
 
 
 def emit_json(value: object) -> None:

@@ -8,14 +8,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from tapdeck.options import CommandOptions
 from tapdeck.records import Call
 from tapdeck.store import Filter, Store
-from tapdeck_inspector.cli.proxy_options import (
-    EVERY_GROUP,
-    ProxyOptions,
-    proxy_options,
-    relay_flags,
-)
+from tapdeck_inspector.cli.proxy_options import PROXY_GROUPS, proxy_options
 from tapdeck_inspector.terminal import console
 
 if TYPE_CHECKING:
@@ -36,71 +32,72 @@ _NOT_REDIRECTED = (
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
-@proxy_options(relay_flags(port=0), *EVERY_GROUP)
-@click.option("-v", "--verbose", is_flag=True, help="Print a line for each call.")
-@click.option("--timeline", is_flag=True, help="Print the agent's steps as they happen.")
-@click.option("--diagnose", is_flag=True, help="Print a diagnosis at the end.")
-@click.option("--check", is_flag=True, help="Also exit with 1 if the diagnosis is `failed`.")
-def run(
-    command: tuple[str, ...],
-    proxy: ProxyOptions,
-    verbose: bool,
-    timeline: bool,
-    diagnose: bool,
-    check: bool,
-) -> None:
+@proxy_options(*PROXY_GROUPS, "run")
+def run(command: tuple[str, ...], options: CommandOptions) -> None:
     """Run a command with its model calls going through the proxy.
 
-    The exit status is the command's. If that is 0, it is 1 all the same after a replay miss, or if
-    faults, --replay or --check were asked for and no call arrived.
+    The exit status is the command's. If that is 0, it is 1 all the same after a replay miss, if a
+    call could not be recorded, or if faults, --replay or --check were asked for and no call arrived.
     """
     from contextlib import AsyncExitStack
 
     from tapdeck.server.environment import LOCAL_OLLAMA, upstreams_in
+    from tapdeck.server.settings import Settings
     from tapdeck_inspector import child
-    from tapdeck_inspector.session import account, run_loop, session
+    from tapdeck_inspector.session import run_loop, session, summary_lines
     from tapdeck_inspector.views.printer import Printer
 
-    inherited = [LOCAL_OLLAMA] * (not proxy.intercepting) + upstreams_in(os.environ)
-    settings = proxy.settings(inherited, command=child.title(command))
+    inherited = upstreams_in(os.environ)
+    if not options.intercepting:
+        inherited.insert(0, LOCAL_OLLAMA)
+    settings = Settings.load(options, inherited, command=child.title(command))
 
-    async def wrapped(printer: Printer) -> tuple["Server", int]:
+    async def run_behind_proxy(printer: Printer) -> tuple["Server", int]:
         async with AsyncExitStack() as stack:
-            listeners: list[Callable[[list[Call]], None]] = [printer.calls] if verbose else []
-            if timeline:
+            listeners: list[Callable[[list[Call]], None]] = (
+                [printer.calls] if options.verbose else []
+            )
+            if options.timeline:
                 from tapdeck_inspector.views.live import live_timeline
 
                 # Entered first, so that it ends after the proxy has written everything.
                 listeners.append(stack.enter_context(live_timeline(settings)))
             server = await stack.enter_async_context(
-                session(settings, proxy.otlp, proxy.otlp_content)
+                session(settings, options.otlp, options.otlp_content)
             )
             server.writer.listeners += listeners
-            status = await child.attend(command, child.environment(server, os.environ))
+            status = await child.run_foreground(command, child.environment(server, os.environ))
             await server.relay.settle()
             return server, status
 
-    with Printer(stderr=True) as printer:
-        if settings.intercept and proxy.upstreams and not settings.offline:
+    with Printer(stderr=True, debug=options.debug) as printer:
+        if options.intercepting and options.upstream and not settings.offline:
             printer.say(_NOT_REDIRECTED)
         try:
-            server, status = run_loop(wrapped(printer))
+            server, status = run_loop(run_behind_proxy(printer))
         except child.CannotStart as error:
             printer.say(str(error))
             sys.exit(error.status)
-        for line in account(server):
+        for line in summary_lines(server):
             printer.say(line)
         if not server.relay.seen:
-            printer.say(_NO_CALLS[settings.intercept])
-    if not server.relay.seen:
-        failed = bool(settings.faults or settings.replay) or check
-    else:
-        failed = bool(server.replay and server.replay.misses)
-        if diagnose or check:
-            failed |= (
-                _diagnosis_failed(proxy.db, list(server.writer.tapes), server.started_at) and check
-            )
+            printer.say(_NO_CALLS[options.intercepting])
+    failed = _failed(server, options)
     sys.exit(status or int(failed))
+
+
+def _failed(server: "Server", options: CommandOptions) -> bool:
+    """Return whether the run failed whatever the command's status. Prints any diagnosis."""
+    settings = server.settings
+    if server.recording_problem:
+        return True  # and a diagnosis of part of the run would mislead
+    if not server.relay.seen:
+        return bool(settings.faults or settings.replay) or options.check
+    if options.diagnose or options.check:
+        failed = _diagnosis_failed(settings.db, list(server.writer.tapes), server.started_at)
+        if failed and options.check:
+            return True
+    return bool(server.replay and server.replay.misses)
 
 
 def _diagnosis_failed(db: Path, tapes: list[str], since: float) -> bool:

@@ -7,40 +7,36 @@ from urllib.parse import quote
 
 import click
 
+from tapdeck.options import CommandOptions
 from tapdeck_inspector.cli.common import db_option
-from tapdeck_inspector.cli.proxy_options import (
-    EVERY_GROUP,
-    ProxyOptions,
-    proxy_options,
-    relay_flags,
-)
+from tapdeck_inspector.cli.proxy_options import PROXY_GROUPS, proxy_options
 
 if TYPE_CHECKING:
     from tapdeck.server.app import Server
 
 
 @click.command()
-@proxy_options(relay_flags(port=4141), *EVERY_GROUP)
-@click.option("-q", "--quiet", is_flag=True, help="Print no line for each call.")
-def serve(proxy: ProxyOptions, quiet: bool) -> None:
+@proxy_options(*PROXY_GROUPS, "serve", defaults={"port": 4141})
+def serve(options: CommandOptions) -> None:
     """Start the proxy, and record whatever is pointed at it."""
-    from tapdeck_inspector.session import account, run_loop, session, stop_signal
+    from tapdeck.server.settings import Settings
+    from tapdeck_inspector.session import run_loop, session, stop_signal, summary_lines
     from tapdeck_inspector.views.printer import Printer
 
-    settings = proxy.settings()
+    settings = Settings.load(options)
 
     async def until_stopped(printer: Printer) -> "Server":
         stop = stop_signal()
-        async with session(settings, proxy.otlp, proxy.otlp_content) as server:
+        async with session(settings, options.otlp, options.otlp_content) as server:
             click.echo(_banner(server))
-            if not quiet:
+            if not options.quiet:
                 server.writer.listeners.append(printer.calls)
             await stop.wait()
         return server
 
-    with Printer(stderr=False) as printer:
+    with Printer(stderr=False, debug=options.debug) as printer:
         server = run_loop(until_stopped(printer))
-        for line in account(server):
+        for line in summary_lines(server):
             printer.say(line)
 
 

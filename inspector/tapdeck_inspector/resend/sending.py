@@ -19,21 +19,21 @@ from tapdeck.store.tapes import Label
 from tapdeck.wire.http import Request
 
 _TIMEOUT = aiohttp.ClientTimeout(total=None, sock_read=600)
-"""As long a silence as the providers' own SDKs put up with."""
+"""The same read timeout as the providers' own SDKs have."""
 
 
-class _Pinned(Router):
+class _FixedRouter(Router):
     """Sends every request to one URL, so that the recorded target can stay as it was."""
 
-    bound_for = ""
+    destination = ""
 
     def url(self, target: str) -> str:
-        return self.bound_for
+        return self.destination
 
 
 async def send(requests: Iterable[Request], db: Path, label: Label) -> AsyncGenerator[Call, None]:
-    """One at a time. Each call is in the store by the time that it is given."""
-    router, recorded = _Pinned(["mock"]), list[Call]()
+    """Send the requests one at a time, and yield each call once it is in the store."""
+    router, recorded = _FixedRouter(["mock"]), list[Call]()
     session = aiohttp.ClientSession(
         timeout=_TIMEOUT,
         auto_decompress=False,
@@ -43,7 +43,7 @@ async def send(requests: Iterable[Request], db: Path, label: Label) -> AsyncGene
     async with session, Server(Settings(db=db, label=label, router=router)) as server:
         server.writer.listeners.append(recorded.extend)
         for request in requests:
-            router.bound_for = request.url
+            router.destination = request.url
             url = f"{server.url}/t/{quote(label.name, safe='')}{request.target}"
             await _exchange(session, URL(url, encoded=True), request)
             await server.relay.settle(5)

@@ -14,7 +14,7 @@ from tapdeck_inspector.views.timeline import LiveTimeline
 
 @contextmanager
 def live_timeline(settings: Settings) -> Iterator[Callable[[list[Call]], None]]:
-    """Gives a listener for the proxy's writer."""
+    """Yield a listener for the proxy's writer. Each time it is called, the timeline is redrawn."""
     view, tape, since = LiveTimeline(console(stderr=True)), settings.label.name, time.time()
     news, over = threading.Event(), threading.Event()
 
@@ -28,7 +28,7 @@ def live_timeline(settings: Settings) -> Iterator[Callable[[list[Call]], None]]:
             news.clear()
             began = time.monotonic()
             view.update(*read())
-            # A long run takes longer to read, and must not take the interpreter from the relay.
+            # A long run takes longer to read, and must not keep the GIL from the relay.
             over.wait(10 * (time.monotonic() - began))
 
     thread = threading.Thread(target=follow, name="tapdeck-timeline", daemon=True)

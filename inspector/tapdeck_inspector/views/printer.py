@@ -31,10 +31,11 @@ def paint(words: Iterable[tuple[str, str]]) -> str:
 
 
 class Printer(logging.Handler):
-    """Inside `with`, it also prints the library's warnings, on stderr."""
+    """Inside `with`, it also prints tapdeck's log on stderr: warnings, or everything if `debug`."""
 
-    def __init__(self, *, stderr: bool) -> None:
-        super().__init__(logging.WARNING)
+    def __init__(self, *, stderr: bool, debug: bool = False) -> None:
+        super().__init__(logging.DEBUG if debug else logging.WARNING)
+        self._levels = {log: log.level for log in map(logging.getLogger, _LOGGERS)}
         self._stderr = stderr
         self._queue: queue.Queue[tuple[str, bool] | None] = queue.Queue(_BACKLOG)
         self._thread = threading.Thread(target=self._drain, name="tapdeck-printer", daemon=True)
@@ -44,13 +45,15 @@ class Printer(logging.Handler):
 
     def __enter__(self) -> Self:
         self._thread.start()
-        for name in _LOGGERS:
-            logging.getLogger(name).addHandler(self)
+        for log in self._levels:
+            log.addHandler(self)
+            log.setLevel(self.level)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for name in _LOGGERS:
-            logging.getLogger(name).removeHandler(self)
+        for log, level in self._levels.items():
+            log.removeHandler(self)
+            log.setLevel(level)
         self._put(None)
         self._thread.join(2)
 
@@ -74,6 +77,6 @@ class Printer(logging.Handler):
     def _drain(self) -> None:
         while item := self._queue.get():
             stream = sys.stderr if item[1] else sys.stdout
-            # Past the stream's buffer, whose lock would hang the exit if this thread were stuck.
+            # Bypass the stream's buffer, whose lock would hang the exit if this thread were stuck.
             with suppress(OSError), open(stream.fileno(), "wb", closefd=False) as raw:
                 raw.write(f"{item[0]}\n".encode(stream.encoding, "replace"))

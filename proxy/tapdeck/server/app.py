@@ -6,7 +6,7 @@ import secrets
 import socket
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Self
 
@@ -19,6 +19,7 @@ from tapdeck.faults import Faults
 from tapdeck.pipeline import Source, Stage, compose
 from tapdeck.server import control, fault_routes, sockets
 from tapdeck.server.access import Access, problem
+from tapdeck.server.environment import base_url_variables, bypass_variables, offline_variables
 from tapdeck.server.relay import Relay
 from tapdeck.server.settings import Settings
 from tapdeck.server.websocket import relay_socket
@@ -26,6 +27,7 @@ from tapdeck.server.websocket.link import Link
 from tapdeck.sources.tape.source import TapeSource
 from tapdeck.sources.upstream import HEADER_COUNT_LIMIT, HEADER_LIMIT, Upstreams
 from tapdeck.store.writer import Writer
+from tapdeck.text import plural
 
 if TYPE_CHECKING:
     from tapdeck.server.intercept.handover import Intercept
@@ -69,12 +71,12 @@ async def serve(
 
 
 def control_token(listener: socket.socket, chosen: str | None) -> str | None:
-    """On loopback only this machine can reach the control API. Elsewhere it needs a token."""
+    """Return the control API's token. Beyond loopback it needs one, so one is made up if need be."""
     return chosen or (None if sockets.is_loopback(listener) else secrets.token_urlsafe(18))
 
 
 class Server:
-    """Use it in `async with`.
+    """One proxy, which runs inside `async with`.
 
     `pages` are more routes under /_tapdeck/. A `source` takes the place of the tape and the upstream.
     `stages` see each call first, before the guards and the faults.
@@ -89,7 +91,7 @@ class Server:
     ) -> None:
         self.settings, self._pages, self._source = settings, pages, source
         self._stages = stages
-        self.faults = Faults(settings.seed)
+        self.faults = Faults(settings.seed, settings.normalizer)
         for rule in settings.faults:
             self.faults.add(rule)
         self.replay: TapeSource | None = None
@@ -106,9 +108,38 @@ class Server:
     async def __aexit__(self, *exception: object) -> None:
         await self._stack.aclose()
 
+    @property
+    def variables(self) -> dict[str, str]:
+        """The environment variables that point a client at this proxy."""
+        if self.intercept:
+            # Base URLs stay as they are, since some clients change their behaviour once one is set.
+            variables = {"TAPDECK_URL": self.url, **self.intercept.variables}
+        else:
+            variables = base_url_variables(self.url, self.settings.router)
+        return variables | ({"TAPDECK_TOKEN": self.token} if self.token else {})
+
+    def agent_variables(self, environ: Mapping[str, str]) -> dict[str, str]:
+        """Return all that an agent which runs behind this proxy needs added to `environ`."""
+        settings, variables = self.settings, self.variables
+        if not self.intercept:
+            variables |= bypass_variables(environ)
+        if settings.replay or settings.offline:
+            variables |= offline_variables(environ, keys=settings.offline)
+        return variables
+
+    @property
+    def recording_problem(self) -> str | None:
+        """Why the store lacks some of the calls that were relayed, or None if it has them all."""
+        writer = self.writer
+        if writer.crash:
+            return f"recording stopped early because of a bug in tapdeck ({writer.crash})"
+        if writer.lost:
+            return f"{plural(writer.lost, 'call')} could not be recorded"
+        return None if writer.recording else f"{self.settings.db} could not be written"
+
     async def _start(self, stack: AsyncExitStack) -> None:
-        settings = self.settings
-        listener = stack.enter_context(sockets.listen(settings.host, settings.port))
+        settings, options = self.settings, self.settings.options
+        listener = stack.enter_context(sockets.listen(options.host, options.port))
         for upstream in settings.router.upstreams.values():
             if sockets.leads_to(upstream.origin, listener):
                 raise SettingError(
@@ -116,42 +147,43 @@ class Server:
                     "Give --upstream the URL that the client used before tapdeck."
                 )
         self.url, self.exposed = sockets.url_of(listener), not sockets.is_loopback(listener)
-        self.token = control_token(listener, settings.token)
+        self.token = control_token(listener, options.token)
         label = replace(settings.label, about={**settings.label.about, "seed": settings.seed})
-        self.writer = Writer(
-            settings.db, label, settings.prices, settings.redact, settings.body_limit
-        )
+        self.writer = Writer(settings.db, label, settings.prices, settings.redact, options.max_body)
         stack.callback(self.writer.close)
         self.upstreams = Upstreams()
         stack.push_async_callback(self.upstreams.close)
         self.relay = Relay(settings, self._pipeline(), self.writer)
 
-        self._access = Access((settings.host, *settings.allow_hosts), self.token)
+        self._access = Access((options.host, *options.allow_host), self.token)
         own = [*control.routes(self.writer), *fault_routes.routes(self.faults), *self._pages]
         own += (web.route("*", path + _ANY, _not_found) for path in _OWN_PATHS)
         relayed = web.route("*", f"/{_ANY}", self._by_base_url)
         await serve(stack, listener, [*map(self._access.guard, own), relayed])
-        if settings.intercept:
+        if options.intercepting:
             await self._start_intercept(stack, listener.getsockname()[1])
         stack.push_async_callback(self.relay.stop)
+        log.debug("listening on %s, recording tape %s in %s", self.url, label.name, settings.db)
 
     async def _start_intercept(self, stack: AsyncExitStack, port: int) -> None:
         from tapdeck.server.intercept.handover import Intercept
 
-        door = stack.enter_context(sockets.listen("127.0.0.1", 0))
-        self.intercept = Intercept(self.settings, port, door, self.upstreams.proxies, self._relayed)
-        await serve(stack, door, [web.route("*", f"/{_ANY}", self.intercept.handed_over)])
+        internal = stack.enter_context(sockets.listen("127.0.0.1", 0))
+        self.intercept = Intercept(
+            self.settings, port, internal.getsockname()[1], self.upstreams.proxies, self._relayed
+        )
+        await serve(stack, internal, [web.route("*", f"/{_ANY}", self.intercept.handed_over)])
         await stack.enter_async_context(self.intercept.front_end())
 
     def _pipeline(self) -> Source:
-        """Guards, then faults, then the tape or the upstream."""
+        """Return the path of a call: extra stages, guards, faults, then the tape or upstream."""
         settings, source = self.settings, self._source or self.upstreams
         if settings.replay is not None and self._source is None:
             source = self.replay = TapeSource(
                 settings.replay, source, lambda: (status.rule for status in self.faults.list())
             )
-        stages = list(self._stages)
-        limits = settings.max_repeats, settings.max_calls, settings.max_cost
+        stages, options = list(self._stages), settings.options
+        limits = options.max_repeats, options.max_calls, options.max_cost
         if limits != (None, None, None):
             from tapdeck.guards import Guards
 
@@ -171,7 +203,7 @@ class Server:
             return problem(400, f"tapdeck: {error}")
         if "Sec-WebSocket-Key" not in request.headers:
             return await self.relay.answer(request, exchange)
-        link = Link(self.upstreams, self.settings.body_limit)
+        link = Link(self.upstreams, self.settings.options.max_body)
         return await relay_socket(request, exchange, self.relay, link)
 
 

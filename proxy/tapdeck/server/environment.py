@@ -4,48 +4,36 @@ import logging
 from collections.abc import Mapping
 
 from tapdeck.errors import SettingError
-from tapdeck.server.routing import BUILT_IN, DEFAULT, Router, Upstream
+from tapdeck.options.upstream import Upstream
+from tapdeck.server.routing import Router
+from tapdeck.wire.providers import BUILT_IN, BY_ROUTE, OLLAMA
 
 log = logging.getLogger(__name__)
 
-_BASE_URLS: dict[str, tuple[str, ...]] = {
-    DEFAULT: ("OPENAI_API_BASE", "OPENAI_BASE_URL"),
-    "anthropic": ("ANTHROPIC_API_BASE", "ANTHROPIC_BASE_URL"),
-    "gemini": ("GEMINI_API_BASE", "GOOGLE_GEMINI_BASE_URL"),
-    "vertex": ("GOOGLE_VERTEX_BASE_URL",),
-    "azure": ("AZURE_ENDPOINT", "AZURE_API_BASE", "AZURE_OPENAI_ENDPOINT"),
-    "ollama": ("OLLAMA_API_BASE", "OLLAMA_HOST"),
-}
-"""The variables of each upstream. Where a user has set several, the last one counts."""
-_KEYS = {
-    "OPENAI_API_KEY": (),
-    "ANTHROPIC_API_KEY": ("ANTHROPIC_AUTH_TOKEN",),
-    "GEMINI_API_KEY": ("GOOGLE_API_KEY",),
-    "GOOGLE_GENERATIVE_AI_API_KEY": (),
-}
-"""Keys without which an SDK will not start, and the variables that would do instead."""
 LOCAL_OLLAMA = "ollama=http://127.0.0.1:11434"
 """Where Ollama's clients go when OLLAMA_HOST is not set."""
 _LOOPBACK = ("127.0.0.1", "localhost")
 
 
 def upstreams_in(environ: Mapping[str, str]) -> list[str]:
-    """`--upstream` values for the base URLs that the user had already set."""
+    """Return `--upstream` values for the base URLs that the user had already set."""
     upstreams = []
-    for name, variables in _BASE_URLS.items():
-        for variable in [one for one in variables if environ.get(one, "").strip()][-1:]:
-            url = environ[variable].strip()
-            url = _ollama_url(url) if name == "ollama" else url
-            try:
-                Upstream.parse(url)
-            except SettingError as error:
-                if (
-                    name in BUILT_IN
-                ):  # otherwise the provider would get calls meant for another host
-                    raise SettingError(f"{variable} is set, but {error}") from None
-                log.warning("%s is left alone, as %s", variable, error)
-            else:
-                upstreams.append(f"{name}={url}" if name else url)
+    for route, provider in BY_ROUTE.items():
+        are_set = (name for name in provider.base_url_variables if environ.get(name, "").strip())
+        if (variable := next(are_set, None)) is None:
+            continue
+        url = environ[variable].strip()
+        if provider is OLLAMA:
+            url = _ollama_url(url)
+        try:
+            Upstream.parse(url)
+        except SettingError as error:
+            if route in BUILT_IN:
+                # Carrying on would send the provider calls that were meant for another host.
+                raise SettingError(f"{variable} is set, but {error}") from None
+            log.warning("%s is left alone, as %s", variable, error)
+        else:
+            upstreams.append(f"{route}={url}" if route else url)
     return upstreams
 
 
@@ -57,15 +45,16 @@ def _ollama_url(host: str) -> str:
 
 
 def base_url_variables(url: str, router: Router) -> dict[str, str]:
+    """Return the variables that point each routed provider's SDKs at the proxy at `url`."""
     variables = {"TAPDECK_URL": url}
-    for name, names in _BASE_URLS.items():
-        if name in router.upstreams:
-            variables |= dict.fromkeys(names, f"{url}/{name or 'v1'}")
+    for route, provider in BY_ROUTE.items():
+        if route in router.upstreams:
+            variables |= dict.fromkeys(provider.base_url_variables, f"{url}/{route or 'v1'}")
     return variables
 
 
 def bypass_variables(environ: Mapping[str, str]) -> dict[str, str]:
-    """With HTTP_PROXY set, SDKs send even loopback requests there unless NO_PROXY says not to."""
+    """Return NO_PROXY with loopback added, or SDKs would send even those calls to HTTP_PROXY."""
     listed = environ.get("no_proxy") or environ.get("NO_PROXY") or ""
     if listed.strip() == "*":
         return {}
@@ -74,7 +63,14 @@ def bypass_variables(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def offline_variables(environ: Mapping[str, str], *, keys: bool) -> dict[str, str]:
-    """No trace export behind the proxy's back and, where no provider is called, stand-in keys."""
-    unset = [key for key, others in _KEYS.items() if not any(map(environ.get, (key, *others)))]
-    missing = unset if keys else []
-    return {"OPENAI_AGENTS_DISABLE_TRACING": "1", **dict.fromkeys(missing, "tapdeck")}
+    """Return the variables that stop an SDK from sending traces past the proxy.
+
+    With `keys`, add a placeholder for each missing key, as SDKs refuse to start without one.
+    """
+    variables = {"OPENAI_AGENTS_DISABLE_TRACING": "1"}
+    for provider in BUILT_IN.values() if keys else ():
+        missing = [name for name in provider.other_keys if not environ.get(name)]
+        if not any(map(environ.get, provider.keys)):
+            missing.append(provider.keys[0])
+        variables |= dict.fromkeys(missing, "tapdeck")
+    return variables

@@ -1,50 +1,91 @@
-"""Everything that decides how one proxy behaves. The CLI and `tapdeck.Proxy` both build this."""
+"""A proxy's options, together with what has been loaded, compiled or made up from them."""
 
 import random
 import re
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any, Self
 
 from msgspec import Struct, field
 
-from tapdeck.faults import Rule
+from tapdeck.faults import Rule, load_rules, parse_rule
+from tapdeck.options import Options
 from tapdeck.prices import Prices
 from tapdeck.server.routing import Router
 from tapdeck.sources.tape.source import Replay
-from tapdeck.store.tapes import Label
-from tapdeck.wire.codecs.encoding import BODY_LIMIT
+from tapdeck.store.opening import load_index
+from tapdeck.store.tapes import Label, fresh_name
+from tapdeck.wire.redaction import Redactor, compile_patterns
+from tapdeck.wire.sameness import Normalizer
 
 
-def fresh_seed() -> int:
+def _fresh_seed() -> int:
     return random.SystemRandom().randrange(1_000_000)
 
 
 class Settings(Struct, frozen=True, kw_only=True):
+    """An option that needs no preparing has no field here: read `settings.options.NAME`."""
+
+    options: Options = field(default_factory=Options)
     db: Path
+    """The store in which calls are recorded."""
     label: Label
     """The tape for calls that name none."""
     router: Router = field(default_factory=Router)
-    host: str = "127.0.0.1"
-    port: int = 0
-    allow_hosts: tuple[str, ...] = ()
-    token: str | None = None
-    """What the control API asks for. One is made up if the address is not loopback."""
-    body_limit: int = BODY_LIMIT
     redact: tuple[re.Pattern[str], ...] = ()
+    normalizer: Normalizer = field(default_factory=Normalizer)
     prices: Prices = field(default_factory=Prices)
     faults: tuple[Rule, ...] = ()
-    seed: int = field(default_factory=fresh_seed)
+    seed: int = field(default_factory=_fresh_seed)
     replay: Replay | None = None
-    max_repeats: int | None = None
-    max_calls: int | None = None
-    max_cost: float | None = None
-    intercept: bool = False
-    intercept_port: int = 0
-    intercept_hosts: tuple[str, ...] = ()
+
+    @classmethod
+    def load(cls, options: Options, inherited: Iterable[str] = (), **about: str) -> Self:
+        """Read the files and the tape that the options name.
+
+        `inherited` are upstreams from the environment, over which the options' own win. `about` is
+        noted on the tape.
+        """
+        redact = compile_patterns(options.redact)
+        normalizer = Normalizer(options.ignore, options.mask, redact)
+        rules = [rule for file in options.fault_files for rule in load_rules(file)]
+        rules += map(parse_rule, options.faults)
+        clean = Redactor((), redact).url
+        notes: dict[str, Any] = {name: clean(text) for name, text in about.items()}
+        if rules:
+            notes["faults"] = [clean(str(rule)) for rule in rules]
+        replay = None
+        if options.replay is not None:
+            index = load_index(options.store, options.replay, normalizer)
+            replay = Replay(index, options.speed, options.on_miss == "live", options.fork_at)
+            notes["replay"] = index.name
+        return cls(
+            options=options,
+            db=options.store,
+            label=Label(options.tape or fresh_name(), notes),
+            router=Router(options.upstream, inherited),
+            redact=redact,
+            normalizer=normalizer,
+            prices=Prices.load(options.prices) if options.prices else Prices(),
+            faults=tuple(rules),
+            seed=_fresh_seed() if options.seed is None else options.seed,
+            replay=replay,
+        )
 
     @property
     def offline(self) -> bool:
-        """No call can reach a provider."""
+        """Whether it is certain that no call can reach a provider."""
         replay = self.replay
         return self.router.mock or bool(
             replay and not replay.live_on_miss and replay.fork_at is None
         )
+
+    # TEMP-ALIAS settings.body_limit -> settings.options.max_body
+    @property
+    def body_limit(self) -> int:
+        return self.options.max_body
+
+    # TEMP-ALIAS settings.intercept -> settings.options.intercepting
+    @property
+    def intercept(self) -> bool:
+        return self.options.intercepting

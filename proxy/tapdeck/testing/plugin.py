@@ -3,20 +3,15 @@
 pytest loads this module into every suite, so it imports the proxy only when a test asks for it.
 """
 
-import hashlib
-import os
-import re
 from collections.abc import Generator, Iterator
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pytest
 
 if TYPE_CHECKING:
-    from tapdeck.proxy import Proxy
+    from tapdeck.testing.fixture import FixtureProxy
 
-_RUNNING = pytest.StashKey["Proxy"]()
-_RECORD_TO = pytest.StashKey[Path]()
+_RUNNING = pytest.StashKey["FixtureProxy"]()
 _PASSED = pytest.StashKey[bool]()
 _REPORTED = pytest.StashKey[int]()
 
@@ -33,7 +28,8 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
         "tapdeck(file=None, **options): answer this test's model calls from a tape file, by "
-        "default tapes/MODULE/TEST.tape beside it. The options are those of tapdeck.Proxy.",
+        "default tapes/MODULE/TEST.tape beside it. The options are those of tapdeck.Proxy, "
+        "and add to those of the class's and the module's markers.",
     )
 
 
@@ -46,61 +42,31 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 
 
 @pytest.fixture
-def tapdeck(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> Iterator["Proxy"]:
+def tapdeck(
+    request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch
+) -> Iterator["FixtureProxy"]:
     """A running `tapdeck.Proxy`, to which the SDKs' base-URL variables point for this test.
 
     With the `tapdeck` marker it replays the test's tape. Without one, the mock model answers.
     """
     from tapdeck.errors import TapdeckError
-    from tapdeck.proxy import Proxy
-    from tapdeck.server.environment import bypass_variables, offline_variables
+    from tapdeck.testing.fixture import FixtureProxy
 
-    node, marker = request.node, request.node.get_closest_marker("tapdeck")
-    recording = marker is not None and request.config.getoption("tapdeck_record")
-    options = _options(node, marker, recording) if marker else {"upstream": "mock"}
+    node = request.node
     try:
-        proxy = Proxy(**options)
-    except (TapdeckError, TypeError) as error:
+        proxy = FixtureProxy(node, record=request.config.getoption("tapdeck_record"))
+        with proxy:
+            for name, value in proxy.test_variables().items():
+                monkeypatch.setenv(name, value)
+            node.stash[_RUNNING] = proxy
+            yield proxy
+        # Other fixtures have been torn down by now, and they may have made calls too.
+        if misses := _new_misses(node):
+            pytest.fail(misses, pytrace=False)
+        if proxy.record_to and node.stash.get(_PASSED, False):
+            proxy.export(proxy.record_to)
+    except TapdeckError as error:
         raise pytest.fail.Exception(str(error), pytrace=False) from None
-    with proxy:
-        variables = proxy.env | bypass_variables(os.environ)
-        if not recording:
-            variables |= offline_variables(os.environ, keys=True)
-        for name, value in variables.items():
-            monkeypatch.setenv(name, value)
-        node.stash[_RUNNING] = proxy
-        yield proxy
-    # Other fixtures have been torn down by now, and they may have made calls too.
-    if misses := _new_misses(node):
-        pytest.fail(misses, pytrace=False)
-    if _RECORD_TO in node.stash and node.stash.get(_PASSED, False):
-        proxy.export(node.stash[_RECORD_TO])
-
-
-def _options(node: pytest.Item, marker: pytest.Mark, recording: bool) -> dict[str, Any]:
-    from tapdeck.server.environment import upstreams_in
-
-    options = dict(marker.kwargs)
-    file = marker.args[0] if marker.args else options.pop("file", None)
-    path = node.path.parent / (file or Path("tapes", node.path.stem, _file_name(node)))
-    options.setdefault("upstream", upstreams_in(os.environ))
-    options.setdefault("tape", path.stem)
-    if recording:
-        node.stash[_RECORD_TO] = path
-        return options
-    if not path.exists():
-        message = f"there is no tape at {path}. Record it: pytest --tapdeck-record"
-        pytest.fail(message, pytrace=False)
-    return {**options, "replay": path}
-
-
-def _file_name(node: pytest.Item) -> str:
-    name = node.nodeid.partition("::")[2].replace("::", ".")
-    safe = re.sub(r"[^\w.-]+", "-", name).strip("-")[:100]
-    if not re.fullmatch(r"[\w.]{,100}(\[[a-z0-9_.]+(-[a-z0-9_.]+)*\])?", name) or len(name) > 100:
-        # Parameters that differ only in punctuation or case must not share a file.
-        safe += "-" + hashlib.sha256(name.encode()).hexdigest()[:8]
-    return f"{safe}.tape"
 
 
 @pytest.hookimpl(wrapper=True)
@@ -113,7 +79,17 @@ def pytest_runtest_makereport(
         if misses := _new_misses(item):
             report.outcome, report.longrepr = "failed", misses
         item.stash[_PASSED] = report.passed
+        # On the report, since that is what xdist's workers send back.
+        vars(report)["tapdeck_warnings"] = item.stash[_RUNNING].warnings
     return report
+
+
+def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter") -> None:
+    """Name the config keys that were skipped, once. As warnings, `-W error` would fail on them."""
+    reports = (report for group in terminalreporter.stats.values() for report in group)
+    lines = (line for report in reports for line in getattr(report, "tapdeck_warnings", ()))
+    for line in dict.fromkeys(lines):
+        terminalreporter.line(f"tapdeck: {line}", yellow=True)
 
 
 def _new_misses(item: pytest.Item) -> str:

@@ -1,5 +1,6 @@
-"""HTTPS_PROXY mode. mitmproxy, in a process of its own, ends TLS and hands requests to the relay.
+"""HTTPS_PROXY mode, for clients whose base URL cannot be changed.
 
-It hands them over at a private port, with a secret. That is the only way in which a request can
-name its own destination.
+mitmproxy, the "front end", runs in a process of its own and terminates TLS. It hands each request
+to the relay on an internal port, with a header that holds a secret and the request's origin. No
+other request can choose its own destination.
 """

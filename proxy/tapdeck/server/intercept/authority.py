@@ -19,7 +19,7 @@ def folder() -> Path:
 
 
 def certificate() -> Path:
-    """The path of the CA's certificate. The CA is made on first use, and is never installed."""
+    """Return the path of the CA's certificate. The CA is made on first use, and never installed."""
     if importlib.util.find_spec("mitmproxy") is None:
         raise TapdeckError(
             "--intercept needs mitmproxy, which is in the extra `mitm`. In tapdeck's checkout: "
@@ -39,7 +39,7 @@ def certificate() -> Path:
 
 
 def bundle(roots: str | None) -> Path:
-    """A file with the CA's certificate after those of `roots`, or after the ordinary ones."""
+    """Return a file that holds the certificates in `roots`, or the usual ones, and then the CA's."""
     import certifi
 
     ordinary = filter(None, (ssl.get_default_verify_paths().cafile, certifi.where()))

@@ -1,4 +1,4 @@
-"""The front end's process: mitmproxy, with no job but to end TLS and pass the bytes on."""
+"""The front end's process: mitmproxy, which only terminates TLS and passes the bytes on."""
 
 import asyncio
 import logging
@@ -21,31 +21,31 @@ from mitmproxy.connection import Server
 from mitmproxy.net.http.url import hostport
 from mitmproxy.proxy import server
 
-from tapdeck.server.intercept.orders import HANDOVER, Orders
+from tapdeck.server.intercept.front_config import HANDOVER, FrontEndConfig
 
 _FOR_EVER = 10**7
 
 
 class Handover:
-    def __init__(self, orders: Orders) -> None:
-        self._orders = orders
+    def __init__(self, config: FrontEndConfig) -> None:
+        self._config = config
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
-        request, orders = flow.request, self._orders
+        request, config = flow.request, self._config
         request.stream = True
-        if not re.match(orders.hosts, f"{request.host}:{request.port}"):
+        if not re.match(config.hosts, f"{request.host}:{request.port}"):
             return
         host = f"[{request.host}]" if ":" in request.host else request.host
         origin = f"{request.scheme}://{hostport(request.scheme, host, request.port)}"
-        request.headers[HANDOVER] = f"{orders.secret} {origin}"
+        request.headers[HANDOVER] = f"{config.secret} {origin}"
         # Not the setters, which would rewrite the Host header that a signature may cover.
         request.data.scheme, request.data.host, request.data.port = (
             b"http",
             "127.0.0.1",
-            orders.door,
+            config.internal_port,
         )
         if flow.server_conn.via:
-            flow.server_conn = Server(address=("127.0.0.1", orders.door))
+            flow.server_conn = Server(address=("127.0.0.1", config.internal_port))
 
     def responseheaders(self, flow: http.HTTPFlow) -> None:
         if flow.response is not None:
@@ -60,7 +60,7 @@ class Handover:
         del flow.messages[:-1]  # a WebSocket passes as plain bytes, and nothing here keeps them
 
 
-async def main(orders: Orders) -> None:
+async def main(config: FrontEndConfig) -> None:
     proxy = master.Master(options.Options())
     listener = proxyserver.Proxyserver()
     parts = (
@@ -71,19 +71,19 @@ async def main(orders: Orders) -> None:
         tlsconfig.TlsConfig,
     )
     proxy.addons.add(
-        *(part() for part in parts), listener, upstream_auth.UpstreamAuth(), Handover(orders)
+        *(part() for part in parts), listener, upstream_auth.UpstreamAuth(), Handover(config)
     )
     proxy.options.update(
-        listen_host=orders.host,
-        listen_port=orders.port,
-        confdir=orders.authority,
-        allow_hosts=[orders.hosts],
+        listen_host=config.host,
+        listen_port=config.port,
+        confdir=config.ca_folder,
+        allow_hosts=[config.hosts],
         connection_strategy="lazy",
         upstream_cert=False,
         websocket=False,
     )
-    if orders.outer_proxy:
-        outer = urlsplit(orders.outer_proxy)
+    if config.outer_proxy:
+        outer = urlsplit(config.outer_proxy)
         user, _, address = outer.netloc.rpartition("@")
         proxy.options.update(
             mode=[f"upstream:{outer.scheme}://{address}"], upstream_auth=unquote(user) or None
@@ -101,4 +101,4 @@ async def main(orders: Orders) -> None:
 
 if __name__ == "__main__":
     logging.disable()  # its messages quote URLs, which may hold keys
-    asyncio.run(main(msgspec.json.decode(sys.stdin.readline(), type=Orders)))
+    asyncio.run(main(msgspec.json.decode(sys.stdin.readline(), type=FrontEndConfig)))

@@ -5,7 +5,6 @@ import hmac
 import logging
 import os
 import secrets
-import socket
 import subprocess
 import sys
 import threading
@@ -16,10 +15,11 @@ import msgspec
 from aiohttp import web
 
 from tapdeck.errors import SettingError, TapdeckError
+from tapdeck.options import Options
 from tapdeck.server import sockets
 from tapdeck.server.access import problem
 from tapdeck.server.intercept import authority, hosts
-from tapdeck.server.intercept.orders import HANDOVER, Orders
+from tapdeck.server.intercept.front_config import HANDOVER, FrontEndConfig
 from tapdeck.server.settings import Settings
 from tapdeck.sources import MOCK
 
@@ -40,39 +40,41 @@ class Intercept:
         self,
         settings: Settings,
         own_port: int,
-        door: socket.socket,
+        internal_port: int,
         proxies: Mapping[str, str],
         relay: Callable[[web.Request, str], Awaitable[web.StreamResponse]],
     ) -> None:
-        """`door` is the private port, and `proxies` those of the user's own environment."""
-        self._settings, self._relay = settings, relay
+        """The front end sends requests to `internal_port`. `proxies` are the user's own."""
+        self._settings, self._relay, options = settings, relay, settings.options
         origins = [one.origin for one in settings.router.upstreams.values() if one.origin != MOCK]
-        self._hosts = hosts.Hosts(settings.intercept_hosts, origins, own_port)
-        self._plain = bool(settings.intercept_hosts) or any(o.startswith("http:") for o in origins)
+        self._hosts = hosts.Hosts(options.intercept_host, origins, own_port)
+        self._also_http = bool(options.intercept_host) or any(
+            o.startswith("http:") for o in origins
+        )
         self._bypass = proxies.get("no", "")
         outer = proxies.get("https")
         authority.certificate()
-        with sockets.listen(settings.host, settings.intercept_port, "--intercept-port") as trial:
+        with sockets.listen(options.host, _front_end_port(options), "--intercept-port") as trial:
             if outer and sockets.leads_to(outer, trial):
                 raise SettingError(
                     "HTTPS_PROXY names this proxy itself. Set it for the agent only."
                 )
             self.url, (host, port) = sockets.url_of(trial), trial.getsockname()[:2]
-        self._orders = Orders(
+        self._config = FrontEndConfig(
             host=host,
             port=port,
-            door=door.getsockname()[1],
+            internal_port=internal_port,
             secret=secrets.token_urlsafe(24),
             hosts=self._hosts.pattern,
-            authority=str(authority.folder()),
+            ca_folder=str(authority.folder()),
             outer_proxy=outer,
         )
 
     @property
     def variables(self) -> dict[str, str]:
         """What a client must have in its environment."""
-        names = ("HTTPS_PROXY", "HTTP_PROXY") if self._plain else ("HTTPS_PROXY",)
-        variables = {spelled: self.url for name in names for spelled in (name, name.lower())}
+        names = ("HTTPS_PROXY", "HTTP_PROXY") if self._also_http else ("HTTPS_PROXY",)
+        variables = {cased: self.url for name in names for cased in (name, name.lower())}
         if self._bypass:
             entries = self._bypass.replace(",", " ").split()
             kept = ",".join(entry for entry in entries if not self._hosts.hidden_by(entry))
@@ -82,14 +84,14 @@ class Intercept:
 
     async def handed_over(self, request: web.Request) -> web.StreamResponse:
         secret, _, origin = request.headers.get(HANDOVER, "").partition(" ")
-        if not hmac.compare_digest(secret.encode(errors="replace"), self._orders.secret.encode()):
+        if not hmac.compare_digest(secret.encode(errors="replace"), self._config.secret.encode()):
             return problem(403, "this port is for tapdeck's own use")
         return await self._relay(request, MOCK if self._settings.router.mock else origin)
 
     @asynccontextmanager
     async def front_end(self) -> AsyncIterator[None]:
-        """It ends when its input closes, so it cannot outlive this process."""
-        over = threading.Event()
+        """Run mitmproxy. It exits when its input closes, so it cannot outlive this process."""
+        stopping = threading.Event()
         with subprocess.Popen(
             [sys.executable, "-P", "-m", f"{__package__}.front"],
             stdin=subprocess.PIPE,
@@ -98,18 +100,25 @@ class Intercept:
         ) as process:
             try:
                 assert process.stdin and process.stdout
-                process.stdin.write(msgspec.json.encode(self._orders) + b"\n")
+                process.stdin.write(msgspec.json.encode(self._config) + b"\n")
                 process.stdin.flush()
                 if await asyncio.to_thread(process.stdout.readline) != b"ready\n":
                     raise TapdeckError(f"mitmproxy could not start on {self.url}")
-                threading.Thread(target=_watch, args=(process, over), daemon=True).start()
+                threading.Thread(target=_watch, args=(process, stopping), daemon=True).start()
                 yield
             finally:
-                over.set()
+                stopping.set()
                 process.kill()
 
 
-def _watch(process: "subprocess.Popen[bytes]", over: threading.Event) -> None:
+def _front_end_port(options: Options) -> int:
+    """Return the chosen port, or the one after the proxy's own, or 0 for any free one."""
+    if options.intercept_port is not None:
+        return options.intercept_port
+    return options.port + 1 if 0 < options.port < 65535 else 0
+
+
+def _watch(process: "subprocess.Popen[bytes]", stopping: threading.Event) -> None:
     status = process.wait()
-    if not over.is_set():
+    if not stopping.is_set():
         log.error("mitmproxy ended with status %d, so nothing more can be intercepted", status)

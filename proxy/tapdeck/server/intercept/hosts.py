@@ -1,4 +1,4 @@
-"""The hosts whose traffic is opened. Everything else passes through as a tunnel."""
+"""The hosts whose traffic is decrypted. Everything else passes through as a tunnel."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -7,64 +7,29 @@ from fnmatch import fnmatchcase
 from ipaddress import ip_address, ip_network
 from urllib.parse import urlsplit
 
-from tapdeck.errors import SettingError
+from tapdeck.options.values import host_name
+from tapdeck.wire.providers import PROVIDERS
 
 _PORTS = {"http": 80, "https": 443}
-KNOWN = (
-    "api.openai.com",
-    "chatgpt.com",
-    "*.openai.azure.com",
-    "*.cognitiveservices.azure.com",
-    "*.services.ai.azure.com",
-    "api.anthropic.com",
-    "generativelanguage.googleapis.com",
-    "*aiplatform.googleapis.com",
-    "cloudcode-pa.googleapis.com",
-    "bedrock-runtime.*.amazonaws.com",
-    "openrouter.ai",
-    "api.groq.com",
-    "api.mistral.ai",
-    "api.deepseek.com",
-    "api.x.ai",
-    "api.together.xyz",
-    "api.together.ai",
-    "api.fireworks.ai",
-    "api.cerebras.ai",
-    "api.cohere.com",
-    "api.perplexity.ai",
-    "router.huggingface.co",
-    "ollama.com",
-)
-
-
-def host_name(text: str) -> str:
-    """The host in what a user typed, which may have a port or be a whole URL."""
-    text = text.strip()
-    try:
-        name = urlsplit(text if "://" in text else f"//{text}").hostname
-    except ValueError:
-        name = None
-    if not name or not re.fullmatch(r"[\w.*:-]+", name):
-        raise SettingError(f"--intercept-host takes a host, such as llm.example.com, not {text!r}")
-    return name
+_KNOWN = [host for provider in PROVIDERS for host in (*provider.hosts, *provider.login_hosts)]
 
 
 class Hosts:
     def __init__(
         self, added: Iterable[str] = (), origins: Sequence[str] = (), own_port: int = 0
     ) -> None:
-        """Known and `added` hosts count on any port. An upstream's origin counts on its own alone,
-        as the other ports of localhost are other programs."""
-        any_port = [*KNOWN, *map(host_name, added)]
+        """Providers' hosts and `added` ones match on any port. An upstream's origin matches only on
+        its own port, since the other ports of localhost belong to other programs."""
+        any_port = [*_KNOWN, *map(host_name, added)]
         self._names = [*any_port, *map(host_name, origins)]
-        choices = [rf"{_spelled(name)}:(?!{own_port}$)\d+" for name in any_port]
+        choices = [rf"{_glob_pattern(name)}:(?!{own_port}$)\d+" for name in any_port]
         for url in map(urlsplit, origins):
-            choices.append(f"{_spelled(url.hostname or '')}:{url.port or _PORTS[url.scheme]}")
+            choices.append(f"{_glob_pattern(url.hostname or '')}:{url.port or _PORTS[url.scheme]}")
         self.pattern = f"(?i)^(?:{'|'.join(choices)})$"
         """A regular expression for `host:port`."""
 
     def hidden_by(self, entry: str) -> bool:
-        """Whether this entry of NO_PROXY would take any of the hosts past the proxy."""
+        """Whether this entry of NO_PROXY would let a client reach any of the hosts directly."""
         suffix = re.sub(r":\d+$", "", entry.lower()).lstrip("*.")
         for name in self._names:
             with suppress(ValueError):
@@ -75,6 +40,7 @@ class Hosts:
         return False
 
 
-def _spelled(name: str) -> str:
-    """`*` stands for any part of a name."""
-    return r"\[?" + re.escape(name).replace(r"\*", r"[\w.-]*") + r"\]?\.?"
+def _glob_pattern(name: str) -> str:
+    """Return a regular expression for a host, in which `*` and `?` are wildcards."""
+    pattern = re.escape(name).replace(r"\*", r"[\w.-]*").replace(r"\?", r"\w")
+    return rf"\[?{pattern}\]?\.?"

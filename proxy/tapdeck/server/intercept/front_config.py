@@ -1,0 +1,19 @@
+"""What the relay tells the front end, which is mitmproxy in a process of its own."""
+
+from msgspec import Struct
+
+HANDOVER = "x-tapdeck-handover"
+"""The header that carries the secret and, after a space, the request's origin."""
+
+
+class FrontEndConfig(Struct, frozen=True):
+    host: str
+    port: int
+    internal_port: int
+    """The loopback port on which the relay takes the decrypted requests."""
+    secret: str
+    hosts: str
+    """A regular expression for the `host:port` pairs to intercept."""
+    ca_folder: str
+    outer_proxy: str | None
+    """The user's own HTTPS_PROXY, which tunnelled traffic must still go through."""
