@@ -348,3 +348,9 @@ def test_a_comparison_marks_the_words_that_changed_and_cuts_the_rest_short():
 )
 def test_han_characters_get_the_shapes_of_their_language(text, lang):
     assert language(text) == lang
+
+
+def test_a_text_that_was_replaced_is_not_interleaved_with_the_new_one():
+    assert compared("one red teapot", "it timed out") == (
+        "<del>one red teapot</del><ins>it timed out</ins>"
+    )

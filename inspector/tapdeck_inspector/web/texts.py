@@ -104,7 +104,11 @@ def _aligned(old: str, new: str) -> Iterator[tuple[str, str, str]]:
     if max(len(a), len(b)) > _ALIGNABLE or max(len(old), len(new)) > _ALIGNABLE * 20:
         yield "", old, new
         return
-    for tag, i, i_end, j, j_end in SequenceMatcher(None, a, b).get_opcodes():
+    matcher = SequenceMatcher(None, a, b)
+    if 2 * sum(block.size for block in matcher.get_matching_blocks()) <= min(len(a), len(b)):
+        yield "", old, new  # unrelated texts share only spaces, and interleaving them is unreadable
+        return
+    for tag, i, i_end, j, j_end in matcher.get_opcodes():
         deleted, inserted = "".join(a[i:i_end]), "".join(b[j:j_end])
         yield (deleted, "", "") if tag == "equal" else ("", deleted, inserted)
 
