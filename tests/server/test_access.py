@@ -9,6 +9,7 @@ import pytest
 from aiohttp import web
 
 from tapdeck import __version__
+from tapdeck.options import Options
 from tapdeck.server import control
 from tapdeck.server.access import Access
 from tapdeck.server.app import Server, control_token
@@ -129,7 +130,9 @@ def test_a_mark_is_checked(proxy, body, status):
 @pytest.fixture
 async def small(upstream, db):
     """Sends to a proxy whose limit is 1,000 bytes."""
-    settings = Settings(db=db, label=Label("t"), router=Router([upstream.url]), body_limit=1000)
+    settings = Settings(
+        db=db, label=Label("t"), router=Router([upstream.url]), options=Options(max_body="1000B")
+    )
     async with Server(settings) as server:
 
         async def ask(**request):

@@ -9,6 +9,7 @@ import aiohttp
 import pytest
 from aiohttp import web
 
+from tapdeck.options import Options
 from tapdeck.pipeline import Answer
 from tapdeck.server.app import Server
 from tapdeck.server.routing import Router
@@ -30,7 +31,8 @@ def connect(db):
 
     @asynccontextmanager
     async def connect(upstream="mock", **parts):
-        settings = Settings(db=db, label=Label("t"), router=Router([upstream]), body_limit=LIMIT)
+        options = Options(max_body=f"{LIMIT}B")
+        settings = Settings(db=db, label=Label("t"), router=Router([upstream]), options=options)
         async with Server(settings, **parts) as server, aiohttp.ClientSession(server.url) as client:
             yield client
             await server.relay.settle(5)

@@ -3,7 +3,8 @@
 import hmac
 import ipaddress
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache, wraps
 
 from aiohttp import web
@@ -21,6 +22,17 @@ _CONTROL_BODY_LIMIT = 1024 * 1024
 
 def problem(status: int, message: str) -> web.Response:
     return web.json_response({"error": message}, status=status)
+
+
+@contextmanager
+def log_handler_crashes(what: str) -> Iterator[None]:
+    """Log a bug in a handler, and raise it again. aiohttp answers with a 500, but its log is off."""
+    try:
+        yield
+    except Exception as error:
+        if not isinstance(error, web.HTTPException | ConnectionError | TapdeckError):
+            log_crash(log, what, error)
+        raise
 
 
 class Access:
@@ -57,14 +69,10 @@ class Access:
             if (refusal := self._refusal(request)) is not None:
                 return refusal
             try:
-                return await handler(request)
+                with log_handler_crashes(f"{route.method} {route.path} failed"):
+                    return await handler(request)
             except TapdeckError as error:
                 return problem(400, str(error))
-            except (web.HTTPException, ConnectionError):
-                raise
-            except Exception as error:  # aiohttp answers with a 500, but its own log is off
-                log_crash(log, f"{route.method} {route.path} failed", error)
-                raise
 
         return web.RouteDef(route.method, route.path, guarded, route.kwargs)
 

@@ -27,7 +27,7 @@ from tapdeck.errors import TooLarge
 from tapdeck.pipeline import Cut, Exchange, Source
 from tapdeck.server import sockets
 from tapdeck.server.delivery import Delivery, limit_message
-from tapdeck.server.intercept.orders import HANDOVER
+from tapdeck.server.intercept.front_config import HANDOVER
 from tapdeck.server.routing import take_tape
 from tapdeck.server.settings import Settings
 from tapdeck.sources import MOCK, MOCK_MODEL, REPLAY
@@ -46,7 +46,7 @@ _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 class Relay:
     def __init__(self, settings: Settings, source: Source, writer: Writer) -> None:
         self.settings, self.source, self.writer = settings, source, writer
-        self.body_limit = settings.body_limit
+        self.body_limit = settings.options.max_body
         self._in_flight: dict[Exchange, asyncio.Task[object] | None] = {}
         self._stopping = False
         self.seen = 0

@@ -15,7 +15,6 @@ then discards the other eight before it starts turn 2, or they would become part
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import suppress
 from functools import partial
 
 from aiohttp import web
@@ -72,26 +71,18 @@ class TurnSocket:
             return await relay.answer(request, handshake)
         self._client = await accept(request, headers, relay.body_limit)
         try:
-            with suppress(ConnectionError):
-                await until_one_ends(
-                    self._within_limit(self._read_client),
-                    self._within_limit(self._serve_turns),
-                    self._read_upstream(),
-                )
+            await until_one_ends(self._read_client(), self._read_upstream(), self._serve_turns())
+        except ConnectionError:
+            pass  # the client left
+        except TooLarge as error:  # outside a turn: within one, the relay deals with it
+            exchange = (await self._call_for_other_frames()).exchange
+            exchange.verdict = Ending.REFUSED
+            exchange.error = limit_message(error, relay.body_limit)
+            await self._cut(Ending.CLOSED)
         finally:
             if self._other_frames is not None:
                 self._other_frames.exchange.end(self._other_frames.exchange.verdict)
         return self._client
-
-    async def _within_limit(self, work: Callable[[], Awaitable[None]]) -> None:
-        """Run `work`. If frames outside a turn pass --max-body, record that and cut the socket."""
-        try:
-            await work()
-        except TooLarge as error:
-            exchange = (await self._call_for_other_frames()).exchange
-            exchange.verdict = Ending.REFUSED
-            exchange.error = limit_message(error, self._relay.body_limit)
-            await self._cut(Ending.CLOSED)
 
     async def _read_client(self) -> None:
         frame = Frame("client")
