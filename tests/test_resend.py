@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from tapdeck import Proxy
 from tapdeck.errors import TapdeckError
-from tapdeck.server.routing import Upstream
+from tapdeck.options.upstream import Upstream
 from tapdeck.store import Store
 from tapdeck.wire.http import header
 from tapdeck_inspector.resend.changes import Changes

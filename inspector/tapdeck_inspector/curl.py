@@ -9,7 +9,7 @@ from tapdeck.sources import describe
 from tapdeck.text import escape_controls
 from tapdeck.wire import providers
 from tapdeck.wire.http import header
-from tapdeck_inspector.outgoing import key_prefix, outgoing, with_parameter
+from tapdeck_inspector.outgoing import default_provider, key_prefix, outgoing, with_parameter
 
 _LONGEST_ARGUMENT = 100_000
 """Linux limits one argument to 128 kB, so a longer body is piped in from the shell's `printf`."""
@@ -21,8 +21,7 @@ def curl_command(recording: Recording, *, imported: bool = False) -> str:
     sent = outgoing(recording.request)
     request = sent.request
     known = providers.at_host(urlsplit(request.url).hostname or "")
-    dialect = recording.dialect
-    variable = (known or (dialect.provider if dialect else providers.OPENAI)).keys[0]
+    variable = (known or default_provider(recording)).keys[0]
     if (imported or describe(recording.source).imported) and (known is None or known.rented):
         variable = "API_KEY"  # so that a file cannot direct the user's real key to its own host
     url = quote(request.url)

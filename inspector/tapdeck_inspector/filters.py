@@ -13,9 +13,8 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 def _timestamp(text: str) -> float:
-    if ago := re.fullmatch(
-        r"(\d{1,9}(?:\.\d+)?) ?([smhdwSHDW])", text
-    ):  # no M, which may mean months
+    # A capital M is refused, because it may mean months.
+    if ago := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdwSHDW])", text):
         return max(time.time() - float(ago[1]) * _SECONDS[ago[2].lower()], 0)
     return datetime.fromisoformat(text).astimezone(UTC).timestamp()
 

@@ -7,9 +7,11 @@ from urllib.parse import quote, unquote, urlsplit
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tapdeck.records import Recording
 from tapdeck.sources.headers import end_to_end
 from tapdeck.wire.http import Headers, Request, without
 from tapdeck.wire.lenient import dumps, load_object
+from tapdeck.wire.providers import OPENAI, Provider
 from tapdeck.wire.redaction import PLACEHOLDER, is_secret
 
 IMPORTED = "imported"
@@ -82,6 +84,11 @@ def outgoing(request: Request) -> Outgoing:
     )
     key_headers = tuple(dict.fromkeys(usual or ([] if parameter else secret[:1])))
     return Outgoing(_as_post(plain) if request.method == "WS" else plain, key_headers, parameter)
+
+
+def default_provider(recording: Recording) -> Provider:
+    """Return the provider whose key to use if the host is unknown. Most hosts imitate OpenAI."""
+    return dialect.provider if (dialect := recording.dialect) else OPENAI
 
 
 def key_prefix(header: str) -> str:

@@ -62,7 +62,7 @@ def resend(
     """
     import asyncio
 
-    from tapdeck.server.routing import Upstream
+    from tapdeck.options.upstream import Upstream
     from tapdeck_inspector.resend.changes import Changes, FieldChange
     from tapdeck_inspector.resend.plan import Planner
 
@@ -73,9 +73,7 @@ def resend(
     name = check_name(fresh_name() if tape is None else tape)
     plans, recorded = _plans(db, source.strip(), Planner(changes, os.environ, key_env))
     if key_env and len({plan.origin for plan in plans}) > 1:
-        raise SettingError(
-            "--key-env would send one key to several hosts. Resend one call at a time."
-        )
+        raise SettingError("--key-env would send one key to several hosts: resend each call alone")
     _announce(plans)
     label = Label(name, {"resend": source})
     pairs = asyncio.run(_send(plans, recorded, db, label, quiet=as_json))

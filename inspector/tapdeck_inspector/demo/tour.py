@@ -78,6 +78,7 @@ def tour(console: Console, db: Path) -> str:
         name: value for name, value in os.environ.items() if not name.endswith(_NOT_INHERITED)
     }
     variables["TAPDECK_DB"] = str(db.absolute())
+    variables["TAPDECK_CONFIG"] = os.devnull  # the user's own config file must not apply
     variables["PATH"] = os.pathsep.join([str(python.parent), *os.get_exec_path()])
     variables["COLUMNS"] = str(console.width if console.is_terminal else _LINE_WIDTH)
     console.print(Text("A tour of tapdeck. It needs no key and no network.", "bold"))

@@ -83,11 +83,9 @@ def capture(path: Path, entries: Iterable[ForeignCall | None]) -> Capture:
         raise TapdeckError(f"{path}, entry {done + 1}: {error}") from None
     recordings.sort(key=lambda recording: recording.started_at)
     requests = (recording.request for recording in recordings)
-    without_body = sum(r.method == "POST" and not r.body and _is_model_call(r) for r in requests)
+    no_body = sum(r.method == "POST" and not r.body and _is_model_call(r) for r in requests)
     count = len(recordings)
-    return Capture(
-        path.stem.strip(), count, recordings, skipped=done - count, without_body=without_body
-    )
+    return Capture(path.stem.strip(), count, recordings, skipped=done - count, without_body=no_body)
 
 
 def connection_error(recording: Recording) -> str | None:

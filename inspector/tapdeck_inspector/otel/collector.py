@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExportResult
 
 from tapdeck.errors import SettingError, TapdeckError
-from tapdeck.server.routing import Upstream
+from tapdeck.options.upstream import Upstream
 from tapdeck.sources import MOCK
 from tapdeck.text import excerpt
 from tapdeck.wire.redaction import Redactor

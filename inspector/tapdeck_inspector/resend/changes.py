@@ -8,7 +8,7 @@ from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
 from tapdeck.errors import SettingError
-from tapdeck.server.routing import Upstream
+from tapdeck.options.upstream import Upstream
 from tapdeck.wire.http import Request
 from tapdeck.wire.lenient import dumps, loads
 
@@ -66,9 +66,7 @@ class FieldChange(Struct, frozen=True):
         if isinstance(holder, dict) and f"[{step}]" not in self.path:
             return step
         if not isinstance(holder, list):
-            raise SettingError(
-                f"--set {self.path}: the body has no object or list to hold {step!r}"
-            )
+            raise SettingError(f"--set {self.path}: no object or list holds {step!r}")
         if not (_INDEX.fullmatch(step) and -len(holder) <= int(step) < len(holder)):
             raise SettingError(f"--set {self.path}: a list of {len(holder)} has no item {step!r}")
         return int(step)

@@ -7,14 +7,20 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tapdeck.errors import SettingError, TapdeckError
+from tapdeck.options.upstream import Upstream, split_name
 from tapdeck.records import Call, Recording
 from tapdeck.server.environment import upstreams_in
-from tapdeck.server.routing import Upstream
 from tapdeck.sources import MOCK, describe
 from tapdeck.wire import providers
 from tapdeck.wire.http import Request
 from tapdeck.wire.providers import Provider
-from tapdeck_inspector.outgoing import Outgoing, key_prefix, outgoing, with_parameter
+from tapdeck_inspector.outgoing import (
+    Outgoing,
+    default_provider,
+    key_prefix,
+    outgoing,
+    with_parameter,
+)
 from tapdeck_inspector.resend.changes import Changes
 from tapdeck_inspector.summaries import MODEL_KINDS
 
@@ -47,13 +53,11 @@ class Planner(Struct, frozen=True):
         request = changes.apply(sent.request)
         if request.url.startswith(MOCK):
             return Plan(request)
-        dialect = recording.dialect
-        default = dialect.provider if dialect else providers.OPENAI
+        default = default_provider(recording)
         known, configured = _provider_at(request.url), self._configured(request.url, default)
         if not own and changes.upstream is None:
-            _check_call_from_file(
-                call, request.url, bool(configured or (known and not known.rented))
-            )
+            trusted = bool(configured or (known and not known.rented))
+            _check_call_from_file(call, request.url, trusted)
         moved = _origin(request.url) != _origin(sent.request.url)
         if own and not (sent.had_key or moved or known or self.key_env):
             return Plan(request)
@@ -74,13 +78,8 @@ class Planner(Struct, frozen=True):
 
     def _configured(self, url: str, first: Provider) -> list[Provider]:
         """Return the providers whose base-URL variables name this host, with `first` in front."""
-        found = []
-        for upstream in upstreams_in(self.environ):
-            name, _, base = upstream.partition("=")
-            if not name.isalpha():
-                name, base = "", upstream
-            if _origin(base) == _origin(url):
-                found.append(providers.of_family(name))
+        origin, upstreams = _origin(url), map(split_name, upstreams_in(self.environ))
+        found = [providers.BY_ROUTE[name] for name, base in upstreams if _origin(base) == origin]
         return sorted(found, key=lambda one: one != first)
 
     def _key(self, variable: str) -> str:

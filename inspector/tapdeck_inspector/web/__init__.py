@@ -1,16 +1,5 @@
-"""The web inspector. The proxy holds only its routes, and a worker process draws its views."""
+"""The web page. The proxy holds only its routes (`serving`), and a worker process renders views.
 
-from importlib import import_module
-from typing import TYPE_CHECKING
-
-__all__ = ["routes", "serve_store"]
-
-if TYPE_CHECKING:
-    from tapdeck_inspector.web.serving import routes, serve_store
-else:
-
-    def __getattr__(name: str) -> object:
-        # The worker and the export import this package too, and have no use for aiohttp.
-        if name not in __all__:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.serving"), name)
+A request for a view goes from `serving` to `renderer`, across a pipe to `worker`, and on to `site`,
+which picks a module in `pages` and fills in its template. `standalone` calls `site` directly.
+"""
