@@ -1,7 +1,1 @@
-import pytest
-
-
-@pytest.fixture(autouse=True)
-def hasty_mock(monkeypatch):
-    """The mock's pauses between events would be most of these tests' time. It still yields."""
-    monkeypatch.setattr("tapdeck.sources.mock._GAP", 1e-9)
+from tests.support.fault_bench import hasty_mock  # noqa: F401

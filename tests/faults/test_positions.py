@@ -1,20 +1,12 @@
-"""Faults that strike at a position, in every shape of answer."""
+"""Faults that act at a position, in unusual answers. tests/wire/contract has the usual ones."""
 
 import json
 
 import pytest
 
 from tapdeck.pipeline import Cut
-from tapdeck.wire.codecs.framing import frame
 from tapdeck.wire.http import Ending, Request, header
-from tests.support.fault_bench import SHAPES, ask, compressed, fixed, play, rules
-
-OUTCOMES = {
-    "drop": "dropped",
-    "truncate": "truncated",
-    "stream_error": "stream_error",
-    "corrupt": "malformed",
-}
+from tests.support.fault_bench import ask, compressed, fixed, play, rules
 
 
 def sse(*values):
@@ -35,57 +27,10 @@ async def recorded(request):
     return clean, fixed(*clean.chunks, content_type=header(clean.headers, "content-type"))
 
 
-@pytest.mark.parametrize("shape", SHAPES)
-async def test_text_leaves_the_first_words_and_end_leaves_them_all(shape):
-    clean, source = await recorded(ask(shape))
-    for kind in ("drop", "truncate", "stream_error"):
-        early = await play(kind, ask(shape), source)
-        late = await play(f"{kind}:at=end", ask(shape), source)
-        assert early.outcome == late.outcome == OUTCOMES[kind]
-        assert (early.reply.message.text, late.reply.message.text) == (
-            "This",
-            clean.reply.message.text,
-        )
-
-
-@pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("at", ["text", "tool_args"])
-async def test_a_tool_call_is_cut_inside_its_arguments(shape, at):
-    request = ask(shape, tools=True)
-    clean, source = await recorded(request)
-    for kind, outcome in OUTCOMES.items():
-        call = await play(f"{kind}:at={at}", request, source)
-        # Half of a first line of JSON cannot be told from a broken document.
-        assert call.outcome == ("malformed" if (shape, kind) == ("ollama", "truncate") else outcome)
-        if kind != "corrupt":
-            assert not any(isinstance(c.parsed, dict) for c in call.reply.message.tool_calls)
-        if kind in ("drop", "truncate"):
-            assert clean.raw.startswith(call.raw)
-            assert b"city" in call.raw
-
-
-@pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("count", [0, 3])
-async def test_a_number_is_that_many_whole_events(shape, count):
-    clean, source = await recorded(ask(shape))
-    call = await play(f"drop:at={count}", ask(shape), source)
-    assert (call.status, call.raw) == (200, b"".join(clean.chunks[:count]))
-    assert call.exchange.injections[0].event == count
-
-
 async def test_comments_are_not_events():
     events = sse({"n": 1}, {"n": 2})
     call = await play("drop:at=1", ask(), fixed(b": hello\n\n", *events))
     assert call.raw == b": hello\n\n" + events[0]
-
-
-@pytest.mark.parametrize("shape", SHAPES)
-async def test_corrupt_breaks_one_event_and_no_other(shape):
-    clean, source = await recorded(ask(shape))
-    call = await play("corrupt:at=2", ask(shape), source)
-    pairs = zip(frame(clean.raw), frame(call.raw), strict=True)
-    assert [n for n, (was, now) in enumerate(pairs) if was != now] == [2]
-    assert call.outcome == "malformed"
 
 
 ALL_IN_ONE = [
@@ -146,7 +91,9 @@ async def test_the_sources_own_cut_is_passed_on_with_every_byte_before_it(rule, 
     assert (call.raw, call.exchange.ending, call.fired) == (b'data: {"cho', Ending.RESET, [])
 
 
-@pytest.mark.parametrize("kind", [*OUTCOMES, "stall", "slow", "split"])
+@pytest.mark.parametrize(
+    "kind", ["drop", "truncate", "stream_error", "corrupt", "stall", "slow", "split"]
+)
 async def test_an_error_response_passes_untouched(kind):
     call = await play(kind, ask(), fixed(b'{"error":"no"}', status=401))
     assert (call.status, call.chunks, call.fired) == (401, [b'{"error":"no"}'], [])

@@ -13,8 +13,6 @@ from tapdeck.wire.codecs.framing import frame
 from tapdeck.wire.http import header
 from tests.support.fault_bench import SHAPES, Played, ask, fixed, play, rules, unreachable
 
-EVERY_SHAPE = [(shape, True) for shape in SHAPES] + [(shape, False) for shape in SHAPES[:4]]
-
 
 def with_results(shape, *names):
     """A request whose model has called each of these tools, and been told `real`."""
@@ -47,21 +45,6 @@ def with_results(shape, *names):
             ],
         }[shape]
     return replace(request, body=json.dumps(body).encode())
-
-
-@pytest.mark.parametrize(("shape", "stream"), EVERY_SHAPE)
-async def test_unknown_tool_changes_the_name_everywhere_and_nothing_else(shape, stream):
-    request = ask(shape, stream=stream, tools=True)
-    clean, call = await play(rules(), request), await play("unknown_tool", request)
-    assert call.raw == clean.raw.replace(b"get_weather", b"get_weather_v2") != clean.raw
-
-
-@pytest.mark.parametrize(("shape", "stream"), EVERY_SHAPE)
-async def test_bad_arguments_do_not_fit_in_an_answer_that_is_otherwise_sound(shape, stream):
-    call = await play("bad_arguments", ask(shape, stream=stream, tools=True))
-    [tool_call] = call.reply.message.tool_calls
-    assert (call.outcome, tool_call.name) == ("ok", "get_weather")
-    assert tool_call.parsed in ('{"city":"R', {"city": {"value": "Reykjavik"}})
 
 
 async def test_every_responses_event_tells_of_the_same_bad_arguments():
@@ -97,6 +80,17 @@ async def test_a_repeated_call_is_the_last_one_under_a_new_id(shape):
     assert (again.name, again.parsed, call.outcome) == ("second", {"city": "Oslo"}, "ok")
     assert again.id != "call_second"
     assert (b"skip_thought_signature_validator" in call.raw) == (shape == "gemini")
+
+
+async def test_only_a_call_whose_result_came_is_repeated():
+    body = json.loads(with_results("chat", "first", "second").body)
+    _, first, _, second, result = body["messages"]
+    body["messages"][1:] = [
+        first | {"tool_calls": first["tool_calls"] + second["tool_calls"]},
+        result,
+    ]
+    call = await play("repeat_tool_call", replace(ask(), body=json.dumps(body).encode()))
+    assert [again.name for again in call.reply.message.tool_calls] == ["second"]
 
 
 @pytest.mark.parametrize("rule", ["repeat_tool_call", "tool_result"])
@@ -136,10 +130,13 @@ async def test_gemini_clis_wrapping_is_looked_into_and_put_back():
     request = with_results("gemini", "first")
     body = json.dumps({"model": "m", "request": json.loads(request.body)}).encode()
     request = replace(request, target="/v1internal:streamGenerateContent?alt=sse", body=body)
-    assert "disk full" in (await play("tool_result:text=disk full", request)).reply.message.text
+    told = await play("tool_result:text=disk full", request)
+    assert "disk full" in told.reply.message.text
     again = await play("repeat_tool_call", request, unreachable)
     assert [call.name for call in again.reply.message.tool_calls] == ["first"]
-    assert all(list(json.loads(event.data)) == ["response"] for event in frame(again.raw))
+    assert all(
+        list(json.loads(event.data)) == ["response"] for event in frame(told.raw + again.raw)
+    )
 
 
 async def test_arguments_that_vertex_streams_in_pieces_are_spoiled_too():

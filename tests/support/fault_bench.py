@@ -4,6 +4,8 @@ import asyncio
 import json
 from dataclasses import dataclass, field
 
+import pytest
+
 from tapdeck.faults import Faults, parse_rule
 from tapdeck.pipeline import Answer, Cut, Exchange
 from tapdeck.sources.mock import mock_model
@@ -16,6 +18,12 @@ QUESTION = "What is the weather in Reykjavik?"
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 FUNCTION = {"name": "get_weather", "description": "The weather in a city", "parameters": SCHEMA}
 SHAPES = ("chat", "responses", "anthropic", "gemini", "gemini-array", "ollama", "websocket")
+
+
+@pytest.fixture(autouse=True)
+def hasty_mock(monkeypatch):
+    """The mock's pauses between events would be most of these tests' time. It still yields."""
+    monkeypatch.setattr("tapdeck.sources.mock._GAP", 1e-9)
 
 
 def ask(shape="chat", *, stream=True, tools=False, text=QUESTION, model="m", headers=()):

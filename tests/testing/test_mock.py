@@ -160,21 +160,6 @@ async def call(target, body, method="POST"):
     return answer.status, sent, read_reply(exchange.dialect, answer.status, sent)
 
 
-@pytest.mark.parametrize(
-    ("method", "target", "body"),
-    [
-        ("WS", "/v1/responses", {"type": "response.create", "input": "Hi"}),
-        ("POST", "/v1/models/g:streamGenerateContent", {"contents": [{"parts": [{"text": "Hi"}]}]}),
-        ("POST", "/api/chat", {"model": "m", "messages": ASK}),
-        ("POST", "/v1/completions", {"prompt": "Hi", "stream": True}),
-    ],
-)
-async def test_the_same_request_gets_the_same_stream(method, target, body):
-    _, sent, reply = await call(target, body, method)
-    assert sent == (await call(target, body, method))[1]
-    assert reply.finished and reply.streamed and "mock model" in reply.message.text
-
-
 async def test_a_chat_stream_has_usage_only_if_asked():
     body = {"messages": ASK, "stream": True}
     assert (await call("/chat/completions", body))[2].usage.input_tokens is None

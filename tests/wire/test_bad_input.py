@@ -1,4 +1,4 @@
-"""Whatever the bytes, reading them never raises and every field has its declared type."""
+"""Whatever the bytes, reading never raises, fields have their types, and what is sound is kept."""
 
 import json
 import random
@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from tapdeck.wire.apis import (
     DIALECTS,
-    WRITABLE,
     detect,
     read_prompt,
     read_reply,
@@ -20,10 +19,12 @@ from tapdeck.wire.codecs.framing import frame
 from tapdeck.wire.model import Message, Reply, Tool, ToolCall, Usage
 from tests.wire.test_prompts import REQUESTS
 
+WRITABLE = [name for name, dialect in DIALECTS.items() if dialect.writer]
 ODD = [None, True, -1, 2**70, 1e300, "", "x\ud83d", [], [[]], [None], {}, {"type": []}, [{"a": {}}]]
 REPLY = Reply(
     Message("assistant", "Hi", "Hmm", (ToolCall("c", "f", '{"a":1}'),)), "No", usage=Usage(9, 5, 2)
 )
+GREETING = Reply(Message("assistant", "Hi"), usage=Usage(9, 5), model="m")
 
 
 def variants(value, rng):
@@ -45,6 +46,7 @@ def check_reply(dialect, status, body):
     reply = read_reply(dialect, status, body)
     assert_typed(reply, Reply)
     assert all(0 <= count < 2**63 for count in msgspec.structs.astuple(reply.usage) if count)
+    return reply
 
 
 def check_prompt(dialect, body):
@@ -53,28 +55,65 @@ def check_prompt(dialect, body):
     assert_typed([replace(tool, schema=None) for tool in prompt.tools], list[Tool])
     assert_typed([prompt.model, prompt.instructions, prompt.previous_response_id], list[str | None])
     assert isinstance(prompt.output_schema, dict | None) and isinstance(prompt.stream, bool)
+    return prompt
 
 
-@pytest.mark.parametrize("name", sorted(WRITABLE))
+def has(value, text):
+    return json.dumps(text) in json.dumps(value)
+
+
+@pytest.mark.parametrize("name", WRITABLE)
 def test_a_response_of_the_wrong_shape_is_read_as_far_as_it_can_be(name):
     dialect, rng = DIALECTS[name], random.Random(name)
+    sound = json.loads(write_reply(dialect, GREETING)[1][0])
     for body in variants(json.loads(write_reply(dialect, REPLY)[1][0]), rng):
-        check_reply(dialect, 200, json.dumps(body).encode())
-    for body in variants(json.loads(write_error(dialect, 429, code="c", retry_after=1)[1]), rng):
-        check_reply(dialect, 429, json.dumps(body).encode())
+        reply = check_reply(dialect, 200, json.dumps(body).encode())
+        if type(body) is not list:  # which is read as a stream
+            assert reply.malformed != (type(body) is dict), body
+    for key in sound.keys() - {"type"}:  # which tells a whole message from an event
+        for wrong in variants(sound[key], rng):
+            reply = check_reply(dialect, 200, json.dumps(sound | {key: wrong}).encode())
+            assert has(sound[key], "Hi") or reply.message.text == "Hi", (key, wrong)
+            assert key == "model" or has(sound[key], "m") or reply.model == "m", (key, wrong)
+
+
+@pytest.mark.parametrize("name", DIALECTS)
+def test_an_error_of_the_wrong_shape_keeps_its_message(name):
+    dialect, rng = DIALECTS[name], random.Random(name)
+    _, sound = write_error(dialect, 429, "Slow", code="c", retry_after=1)
+    for body in variants(json.loads(sound), rng):
+        message = check_reply(dialect, 429, json.dumps(body).encode()).failure.message
+        assert message == "Slow" if has(body, "Slow") else message
+
+
+@pytest.mark.parametrize("name", WRITABLE)
+def test_an_event_of_the_wrong_shape_loses_nothing_that_came_before_it(name):
+    dialect, rng = DIALECTS[name], random.Random(name)
     pieces = write_reply(dialect, REPLY, stream=True)[1]
     for at, event in enumerate(frame(b"".join(pieces))):
+        before = b"".join(pieces[max(at - 2, 0) : at])
+        known = read_reply(dialect, 200, before)
         for value in variants(None if event.done else json.loads(event.data), rng):
             wrong = event.raw.replace(event.data, json.dumps(value).encode())
-            check_reply(dialect, 200, b"".join([*pieces[max(at - 2, 0) : at], wrong]))
+            reply = check_reply(dialect, 200, before + wrong)
+            assert reply.message.text.startswith(known.message.text), value
+            if before:  # a first event also decides the framing
+                assert reply.malformed != (type(value) is dict), value
 
 
 @pytest.mark.parametrize("name", REQUESTS)
 def test_a_request_of_the_wrong_shape_is_read_as_far_as_it_can_be(name):
-    rng = random.Random(name)
-    for body in variants(REQUESTS[name] | {"model": "m", "stream": True, "prompt": "p"}, rng):
-        for dialect in (DIALECTS[name], rng.choice(list(DIALECTS.values()))):
-            check_prompt(dialect, json.dumps(body).encode())
+    dialect, rng = DIALECTS[name], random.Random(name)
+    sound = REQUESTS[name] | {"model": "m", "stream": True, "prompt": "p"}
+    whole = check_prompt(dialect, json.dumps(sound).encode())
+    assert whole.history and whole.tools
+    for body in variants(sound, rng):
+        check_prompt(rng.choice(list(DIALECTS.values())), json.dumps(body).encode())
+        prompt = check_prompt(dialect, json.dumps(body).encode())
+        intact = {key for key in sound if type(body) is dict and body.get(key) == sound[key]}
+        assert "model" not in intact or prompt.model == "m"
+        assert "tools" not in intact or prompt.tools == whole.tools
+        assert dialect.history_field not in intact or prompt.history == whole.history
 
 
 @pytest.mark.parametrize("name", DIALECTS)
@@ -96,8 +135,14 @@ def test_deep_nesting_is_survived(depth):
     deep = '{"items":' * depth + r'"\ud83d"' + "}" * depth
     for nested in (deep, deep.replace(r"\ud83d", "")):
         for name, request in REQUESTS.items():
+            dialect = DIALECTS[name]
+            whole = check_prompt(dialect, json.dumps(request).encode())
             for place in ('{"city": "Oslo"}', '{"type": 1}', '"Rain?"'):
-                check_prompt(DIALECTS[name], json.dumps(request).replace(place, nested).encode())
-            body = write_reply(DIALECTS[name], REPLY)[1][0].replace(b'{"a":1}', nested.encode())
-            check_reply(DIALECTS[name], 200, body)
-        check_reply(None, 500, nested.encode())
+                prompt = check_prompt(dialect, json.dumps(request).replace(place, nested).encode())
+                # How deep the parser goes depends on the version of Python.
+                assert len(prompt.history) in (0, len(whole.history))
+                assert prompt.history or depth > 400
+            body = write_reply(dialect, REPLY)[1][0].replace(b'{"a":1}', nested.encode())
+            reply = check_reply(dialect, 200, body)
+            assert reply.message.text.startswith("Hi") or (reply.malformed and depth > 400)
+        assert check_reply(None, 500, nested.encode()).failure

@@ -1,4 +1,4 @@
-"""Bodies opened up for a fault: a stream of events, a whole answer, or a request to alter."""
+"""Gives a fault access to a body: a stream of events, a whole answer, or a request to alter."""
 
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable
@@ -18,19 +18,19 @@ _STREAM_TYPES = ("event-stream", "ndjson", "jsonl")
 
 
 def unsized(headers: Headers) -> Headers:
-    """Headers for a chunked body, which shows a cut wherever it falls."""
+    """Return the headers without Content-Length, so that the body is sent in chunks."""
     return without(headers, "content-length")
 
 
 def forward(exchange: Exchange, body: Object) -> None:
-    """Has the source asked this in place of what the client sent."""
+    """Make the source receive this body in place of the one that the client sent."""
     exchange.payload = dumps(body).encode()
     headers = without(exchange.request.headers, "content-encoding", "content-length")
     exchange.forwarded = structs.replace(exchange.request, headers=headers, body=exchange.payload)
 
 
 class EventStream:
-    """Decompresses and frames an answer, and compresses whatever a fault makes of it."""
+    """A streamed answer as events. It decompresses them, and compresses what a fault sends on."""
 
     def __init__(self, answer: Answer) -> None:
         self.sent = 0
@@ -44,7 +44,7 @@ class EventStream:
         self._cut: Cut | None = None
 
     async def exhausted(self) -> bool:
-        """Waits for an event or for the end. If the end was a cut, `rest` will pass it on."""
+        """Wait for an event or the end, and return True at the end. `rest` passes on a cut."""
         while not self._ready and not self._ended:
             try:
                 self._ready += self.framer.feed(self._decoder.feed(await anext(self._answer.body)))
@@ -63,7 +63,7 @@ class EventStream:
         return None if await self.exhausted() else self._ready.popleft()
 
     def end(self) -> None:
-        """Ends the stream cleanly here, whatever the source has yet to say."""
+        """End the stream cleanly here, and discard the rest of the source's answer."""
         self._ready.clear()
         self._ended, self._cut = True, None
 
@@ -75,7 +75,7 @@ class EventStream:
         return event.raw
 
     async def until(self, wanted: Callable[[Event], object]) -> AsyncIterator[bytes]:
-        """The events before the first that is wanted. Those that came together stay together."""
+        """Yield the events before the first that is wanted. Those that came together stay together."""
         while not await self.exhausted():
             passing = []
             while self._ready and not wanted(self._ready[0]):
@@ -85,7 +85,7 @@ class EventStream:
                 return
 
     async def until_last(self) -> AsyncIterator[bytes]:
-        """All but the last event, so each one waits until another has followed it."""
+        """Yield every event but the last. Each is held back until the next one has arrived."""
         while event := await self.take():
             if await self.exhausted():
                 self.put_back(event)
@@ -93,7 +93,7 @@ class EventStream:
             yield self.send(event)
 
     async def rest(self) -> AsyncIterator[bytes]:
-        """Everything not yet taken, ending as the source ends."""
+        """Yield all that has not been taken, then raise `Cut` if the source was cut."""
         async for chunk in self.until(lambda event: False):
             yield chunk
         if self._cut:
@@ -123,8 +123,8 @@ class WholeBody:
         """The same headers, with `raw` delivered in some other way."""
         return replace(self.untouched, body=chunks)
 
-    def saying(self, content: bytes) -> Answer:
-        """A complete response with other content, compressed alike and truthfully sized."""
+    def with_content(self, content: bytes) -> Answer:
+        """Return a complete response with other content, the same compression and a true length."""
         headers = self.untouched.headers
         raw = Encoder(header(headers, "content-encoding")).feed(content, last=True)
         sized = Answer.of(self.untouched.status, unsized(headers), raw)
@@ -132,12 +132,12 @@ class WholeBody:
 
 
 def succeeded(answer: Answer) -> bool:
-    """An error holds no answer to spoil, and passes so that the client still sees it."""
+    """Return whether the status is 2xx. Faults leave errors alone, so the client still sees them."""
     return 200 <= answer.status < 300
 
 
 async def open_body(exchange: Exchange, answer: Answer) -> EventStream | WholeBody | Answer:
-    """Opens an answer, or gives it back as it is if there is nothing in it to act on."""
+    """Return an answer as events or as a whole body, or unchanged if a fault cannot act on it."""
     if not succeeded(answer):
         return answer
     content_type = (header(answer.headers, "content-type") or "").lower()
@@ -173,7 +173,7 @@ async def _read_whole(answer: Answer) -> WholeBody | Answer:
 
 
 def _resumed(answer: Answer, taken: Iterable[bytes], cut: Cut | None = None) -> Answer:
-    """The answer as it would have been had no one read from it."""
+    """Return the answer with the chunks that were already read from it put back in front."""
 
     async def body() -> AsyncIterator[bytes]:
         for chunk in taken:

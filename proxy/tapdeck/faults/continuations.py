@@ -24,13 +24,13 @@ class Continuations:
         self._missed = LRUCache[str, Object](_MOST_MISSED)
 
     def watch(self, exchange: Exchange) -> None:
-        """Remembers which tools this call's answer asks for."""
+        """Remember which tools this call's answer asks for, once it has one."""
         if exchange.dialect and exchange.dialect.held_history:
             self._open.add(exchange)
             exchange.cleanups += partial(self._open.remove, exchange), partial(self._read, exchange)
 
     def calls_before(self, exchange: Exchange) -> tuple[ToolCall, ...]:
-        """The tool calls of the response that a request continues, if it was watched."""
+        """Return the tool calls of the response that a request continues, if it was watched."""
         if not (previous := exchange.prompt.previous_response_id):
             return ()
         if previous not in self._calls:  # a client may act before its stream has closed
@@ -39,13 +39,13 @@ class Continuations:
         return self._calls.get(previous, ())
 
     def remember_synthetic(self, exchange: Exchange, response_id: str, answer: Message) -> None:
-        """Remembers a request that the provider never got, and what a fault said to it."""
+        """Remember a request that the provider never got, and the answer that a fault gave it."""
         if exchange.dialect and (held := exchange.dialect.held_history):
             asked = load_object((exchange.forwarded or exchange.request).body)
             self._missed[response_id] = held.turn(asked, answer)
 
     def inline_missing_turn(self, exchange: Exchange) -> None:
-        """If a request continues a made-up response, adds the turn that the provider missed."""
+        """If a request continues a made-up response, add the turn that the provider missed."""
         if not self._missed or not (exchange.dialect and (held := exchange.dialect.held_history)):
             return
         if missed := self._missed.get(exchange.prompt.previous_response_id or ""):

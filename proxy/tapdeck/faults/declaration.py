@@ -17,7 +17,7 @@ class Key:
 
 
 def keys_of(settings: type) -> dict[str, Key]:
-    """The keys that a dataclass declares, in order."""
+    """Return the keys that a dataclass declares, in order."""
     return {field.name: get_args(field.type)[1] for field in fields(settings)}
 
 
@@ -28,12 +28,12 @@ class Fault:
     kind: ClassVar[str]
     example: ClassVar[str]
     spoils: ClassVar[bool] = True
-    """Whether it costs the client the source's answer, and not only time."""
+    """Whether the client loses the source's answer. False for a fault that only adds delay."""
     alters_answer: ClassVar[bool] = True
-    """Whether it comes between the source's answer and the client, so that both are recorded."""
+    """Whether it changes the source's answer on its way. If so, the original is recorded too."""
     follows_tools: ClassVar[bool] = False
     """Whether it needs to know which tools were asked for in earlier answers."""
 
     async def apply(self, context: FaultContext, source: Source) -> Answer:
-        """Answers the context's exchange. It must not depart from `source` unless the context fires."""
+        """Answer the call. Unless `context.fire` returns True, the answer must be the source's."""
         raise NotImplementedError

@@ -15,7 +15,7 @@ _SHAPE = 'Each rule is a [[fault]] table with a line such as kind = "drop".'
 
 
 def load_rules(file_or_preset: str | Path) -> list[Rule]:
-    """The rules in a TOML file or, where there is no such file, in the preset of that name."""
+    """Return the rules in a TOML file or, if there is no such file, in the preset of that name."""
     name = str(file_or_preset)
     rules = []
     for number, entry in enumerate(_entries(name), 1):

@@ -1,4 +1,4 @@
-"""The base of the kinds that strike at a position: it relays the answer up to there."""
+"""The base of the faults that take `at=`. It relays the answer as far as that position."""
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from tapdeck.wire.codecs.framing import Event
 
 @dataclass(frozen=True)
 class StreamPoint:
-    """A position that a stream has reached."""
+    """A stream that has been relayed up to a fault's position."""
 
     stream: EventStream
     where: str
@@ -25,8 +25,8 @@ class StreamPoint:
     """The client already has the whole answer."""
     inside: int = 0
 
-    async def enter(self) -> bytes:
-        """If the position is inside the next event, the part of that event which precedes it."""
+    async def lead_in(self) -> bytes:
+        """Return the bytes of the next event that precede the position, if it lies inside that event."""
         if not self.inside or (event := await self.stream.take()) is None:
             return b""
         self.stream.put_back(replace(event, raw=event.raw[self.inside :]))
@@ -35,17 +35,18 @@ class StreamPoint:
 
 @dataclass(frozen=True)
 class PositionedFault(Fault):
-    at: Annotated[Position, Key(POSITION, "where it strikes")] = "text"
+    at: Annotated[Position, Key(POSITION, "where it acts")] = "text"
 
     def in_stream(self, context: FaultContext, point: StreamPoint) -> AsyncIterator[bytes]:
-        """What happens at the position. The stream then carries on, unless it was ended."""
+        """Yield what the client gets at the position. The stream then goes on, unless it was ended."""
         raise NotImplementedError
 
     def in_whole(self, context: FaultContext, whole: WholeBody) -> Answer:
+        """Return the answer that takes the place of a body which is not streamed."""
         raise NotImplementedError
 
     def part(self, body: bytes) -> bytes:
-        """As much of a whole body as precedes the position."""
+        """Return as much of a whole body as precedes the position."""
         return body[: len(body) // 2] if self.at not in ("start", 0) else b""
 
     @property
@@ -72,8 +73,8 @@ class PositionedFault(Fault):
         if self.at in ("start", 0):
             found = EventPoint("after the headers")
         else:
-            blind = self.at == "end" and context.exchange.dialect is None
-            async for chunk in stream.until_last() if blind else stream.until(reached):
+            unknown_end = self.at == "end" and context.exchange.dialect is None
+            async for chunk in stream.until_last() if unknown_end else stream.until(reached):
                 yield chunk
             if event := await stream.take():
                 found = found or EventPoint("before the last event", after=event)

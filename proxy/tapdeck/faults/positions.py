@@ -1,4 +1,9 @@
-"""Finds a position such as `text` or `tool_args` in a stream, as its events go by. Pure."""
+"""Finds a position such as `text` or `tool_args` in a stream, as its events go by.
+
+A position usually falls between two events. Where one event holds both the text and the finish
+reason, the dialect's editor makes two events of it. Where that cannot be done, as with arguments
+that come as an object, the position is a byte offset inside the event.
+"""
 
 import re
 from collections.abc import Callable
@@ -15,7 +20,7 @@ _ARGUMENTS = re.compile(rb'"(?:args|arguments|input)"\s*:\s*')
 
 
 class EventPoint(NamedTuple):
-    """A position, in terms of the event in which it was found."""
+    """A position, as the event to send before it and the event to send after it."""
 
     where: str
     before: Event | None = None
@@ -25,7 +30,7 @@ class EventPoint(NamedTuple):
 
 
 class PositionFinder:
-    """Says of each event in turn whether the position falls in or next to it."""
+    """Looks for one position in one stream."""
 
     def __init__(self, at: Position, dialect: Dialect | None) -> None:
         self._at = at
@@ -37,6 +42,7 @@ class PositionFinder:
         """The event that finishes the answer has gone by."""
 
     def feed(self, event: Event) -> EventPoint | None:
+        """Take the next event, and return the position if it falls in or next to that event."""
         if event.data is None or event.partial:
             return None
         self._count += 1

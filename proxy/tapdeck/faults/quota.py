@@ -9,7 +9,7 @@ from tapdeck.wire.apis import QuotaReport
 
 @dataclass
 class Quota:
-    """Times are seconds on any steady clock."""
+    """How much of a limit is in use. `now` is in seconds, on any steady clock."""
 
     unit: Literal["requests", "tokens"]
     per_minute: int
@@ -20,11 +20,11 @@ class Quota:
         return max(0, self._used - (now - self._used_at) * self.per_minute / 60)
 
     def charge(self, amount: float, now: float) -> None:
-        """A negative amount is a refund."""
+        """Use up some of the quota. A negative amount is a refund."""
         self._used, self._used_at = max(0, self.used(now) + amount), now
 
     def wait_for(self, amount: float, now: float) -> float:
-        """How long until this much is free, rounded up so that waiting that long is enough."""
+        """Return the seconds until this much is free, rounded up so that the wait is long enough."""
         lacking = self.used(now) + amount - self.per_minute
         return max(0, ceil(lacking * 60_000 / self.per_minute) / 1000)
 

@@ -27,7 +27,7 @@ class KindReference(Struct, frozen=True):
 
 
 def kinds() -> list[KindReference]:
-    """Every kind, in the order in which they are stacked, from the client to the source."""
+    """Return every kind of fault, in the order in which they are stacked from client to source."""
     entries = []
     for name, kind in KINDS.items():
         summary, _, notes = cleandoc(kind.__doc__ or "").partition("\n\n")
@@ -37,7 +37,7 @@ def kinds() -> list[KindReference]:
 
 
 def selectors() -> list[KeyReference]:
-    """The keys that every kind takes."""
+    """Return the keys that every kind takes."""
     return _keys(Selector)
 
 

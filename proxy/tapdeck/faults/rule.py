@@ -38,23 +38,23 @@ class Rule:
         return self.fault.kind
 
     def replace(self, **keys: object) -> "Rule":
-        """This rule with some keys added or changed, as in `rule.replace(call=2)`."""
+        """Return this rule with some keys added or changed, as in `rule.replace(call=2)`."""
         kind, pairs = _scan(self.text)
         return rule_from({"kind": kind.kind, **dict(pairs), **keys})
 
 
 def parse_rule(text: str) -> Rule:
-    """Reads `KIND[:key=value,...]`. A mistake raises SettingError with the nearest spelling."""
+    """Read `KIND[:key=value,...]`. A mistake raises SettingError with the nearest spelling."""
     return _build(*_scan(text))
 
 
 def parse_rules(text: str) -> list[Rule]:
-    """Reads rules that are separated by semicolons."""
+    """Read rules that are separated by semicolons."""
     return [parse_rule(part) for part in _RULE_IN_LIST.findall(text) if part.strip()]
 
 
 def rule_from(entry: object) -> Rule:
-    """Reads a rule as TOML or JSON holds it: its text, `{rule: text}`, or `{kind: ..., keys}`."""
+    """Read a rule as TOML or JSON holds it: its text, `{rule: text}`, or `{kind: ..., keys}`."""
     if isinstance(entry, str):
         return parse_rule(entry)
     if not isinstance(entry, Mapping):

@@ -75,7 +75,7 @@ class Faults:
         self._continuations = Continuations()
 
     def add(self, rule: Rule) -> int:
-        """Puts a rule in force for calls that begin from now on, and returns its id."""
+        """Put a rule in force for calls that begin from now on, and return its id."""
         if len(self._rules) >= _MOST_RULES:
             raise TapdeckError(f"{_MOST_RULES} rules are set, which is the limit. Remove some.")
         rule_id = next(self._ids)
@@ -83,13 +83,13 @@ class Faults:
         return rule_id
 
     def remove(self, rule_id: int) -> None:
-        """The rule fires no more, and calls that it is holding up carry on."""
+        """Stop a rule from firing. Calls that it is delaying carry on."""
         if rule_id not in self._rules:
             raise TapdeckError(f"No rule has the id {rule_id}. See `tapdeck fault list`.")
         self._rules.pop(rule_id).state.remove()
 
     def clear(self) -> None:
-        """Removes every rule, and forgets those that came in headers."""
+        """Remove every rule, and forget those that came in headers."""
         for active in (*self._rules.values(), *self._from_headers.values()):
             active.state.remove()
         self._rules.clear()
@@ -97,7 +97,7 @@ class Faults:
         self._attempts.clear()
 
     async def serve(self, exchange: Exchange, source: Source) -> Answer:
-        """The source's answer, as the rules that select this call leave it."""
+        """Return the source's answer, as changed by the rules that select this call."""
         self._continuations.inline_missing_turn(exchange)
         written = [value for name, value in exchange.request.headers if name.lower() == HEADER]
         if not (self._rules or written):
@@ -130,7 +130,7 @@ class Faults:
         return context if selector.p == 1 or context.rng.random() < selector.p else None
 
     def _new_rng(self, active: ActiveRule, view: RequestView) -> Random:
-        """Seed a generator for this attempt at this request, so that order of arrival is no factor."""
+        """Seed a generator for this attempt at this request. The order of calls plays no part."""
         key = (active.state, view.exchange.tape, view.digest)
         attempt = self._attempts[key] = self._attempts.get(key, 0) + 1
         return Random(ascii((self.seed, active.rule.text, view.digest, attempt)))
@@ -154,7 +154,10 @@ async def _stage(fault: Fault, context: FaultContext, source: Source, exchange: 
 
 
 async def _tapped(source: Source, contexts: list[FaultContext], exchange: Exchange) -> Answer:
-    """Reads the source at its own pace, so that a fault's delay never shows as the model's."""
+    """Keep a copy of the source's answer.
+
+    It is read at the source's own pace, so that a fault's delay never shows as the model's.
+    """
     answer = await source(exchange)
     tap = exchange.tap(answer)
     queue: asyncio.Queue[bytes | Exception] = asyncio.Queue(_CHUNKS_READ_AHEAD)

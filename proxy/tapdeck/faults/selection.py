@@ -24,7 +24,7 @@ class RequestView:
 
     @cached_property
     def digest(self) -> bytes:
-        """Equal for requests that a replay takes to be the same.
+        """A hash that is equal for requests which a replay takes to be the same.
 
         Seeded draws come from it, so a change to this formula changes what every seed gives.
         """
@@ -52,7 +52,7 @@ Subject = RequestView  # TEMP-ALIAS Subject -> RequestView
 
 @dataclass(frozen=True)
 class Selector:
-    """The keys that every rule takes. The first four match a call; the rest thin the matches."""
+    """The keys that every rule takes. The first four match calls; the rest choose among the matches."""
 
     model: Annotated[str | None, Key(GLOB, "the model that the request names")] = None
     path: Annotated[str | None, Key(GLOB, "the request's path, without its query")] = None

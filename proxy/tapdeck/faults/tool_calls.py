@@ -1,4 +1,4 @@
-"""The base of the kinds that alter a tool call: it finds the call wherever the answer spells it."""
+"""The base of the faults that alter a tool call, in every event of the answer that has part of it."""
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class ToolCallFault(Fault):
     tool: Annotated[str, Key(GLOB, "whose call; of several in one answer, the first")] = "*"
 
     def alter(self, context: FaultContext, call: CallSite) -> str:
-        """Changes the call in place, and says how."""
+        """Change the call in place, and return a description of the change."""
         raise NotImplementedError
 
     async def apply(self, context: FaultContext, source: Source) -> Answer:
@@ -35,7 +35,7 @@ class ToolCallFault(Fault):
         if isinstance(body, WholeBody):
             value = load_object(body.content)
             altered = self._alter_first(context, editor, [value], 0)
-            return body.saying(dumps(value).encode()) if altered else body.untouched
+            return body.with_content(dumps(value).encode()) if altered else body.untouched
         return body
 
     async def _relay(

@@ -27,7 +27,10 @@ _BARE_TEXT = re.compile(r"[^\s,;\"']+")
 
 @dataclass(frozen=True)
 class Value(Generic[T]):
-    """`read` raises SettingError with the rest of a sentence that begins with the text."""
+    """A type of value.
+
+    `read` raises SettingError with the end of a sentence, such as "is not a duration."
+    """
 
     label: str
     read: Callable[[str], T]
@@ -43,12 +46,12 @@ class Span(NamedTuple):
 
 
 def quote(text: str) -> str:
-    """What the user typed, quoted, and fit for a one-line message."""
+    """Return what the user typed, quoted and short enough for a one-line message."""
     return repr(excerpt(text, 60))
 
 
 def nearest(word: str, valid: Iterable[str]) -> str:
-    """A sentence that offers the closest valid spelling, or else all of them."""
+    """Return a sentence that offers the closest valid spelling, or else all of them."""
     names = list(valid)
     close = [name for name in names if len(word) > 2 and name.startswith(word)]
     close += get_close_matches(word[:60], names, 1)
@@ -56,7 +59,7 @@ def nearest(word: str, valid: Iterable[str]) -> str:
 
 
 def name_of(text: str) -> str:
-    """A kind, key or choice, whatever its letter case and its taste in hyphens."""
+    """Return the standard spelling of a kind, key or choice: `Rate-Limit` gives `rate_limit`."""
     return unicodedata.normalize("NFKC", text).strip().lower().replace("-", "_")
 
 

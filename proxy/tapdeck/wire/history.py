@@ -43,7 +43,10 @@ class History:
         return history
 
     def _answer_with(self, message: Message) -> tuple[blake2b, bytes]:
-        """A run of assistant messages is one answer: all its text, and then all its tool calls."""
+        """Return the hashes of the text and of the tool calls of an answer, with this message added.
+
+        Assistant messages in a row count as one answer, since SDKs split and join them.
+        """
         text, calls = self._answer or (blake2b(self.key), b"")
         text = text.copy()
         text.update("".join(message.text.split()).encode())
@@ -52,14 +55,14 @@ class History:
         return text, calls
 
     def prefixes(self) -> Iterator[History]:
-        """This history, then each shorter one, down to the first message alone."""
+        """Yield this history, then each shorter one, down to the first message alone."""
         history = self
         while history.parent is not None:
             yield history
             history = history.parent
 
     def after(self, count: int) -> list[Message]:
-        """The messages that follow the first `count`, in time proportional to their number."""
+        """Return the messages that follow the first `count`, in time proportional to their number."""
         messages = []
         for history in self.prefixes():
             if history._length <= count or history.last is None:
@@ -68,7 +71,7 @@ class History:
         return messages[::-1]
 
     def shared(self, other: History) -> int:
-        """How many leading messages of this history the other one also has, by meaning."""
+        """Return how many leading messages of this history have the same `key` in the other."""
         mine, theirs = self.prefixes(), other.prefixes()
         lengths: dict[bytes, int] = {}
         others: set[bytes] = set()
@@ -101,7 +104,7 @@ class History:
 
 
 def meaning(message: Message) -> list[bytes]:
-    """The facts in a message that survive being sent back: its text and each of its tool calls."""
+    """Return the parts of a message that survive being sent back: its text and each tool call."""
     facts = [_fact("call", call.name, call.parsed) for call in message.tool_calls]
     text = message.text.strip()
     if text or message.attachments or message.role != "assistant":

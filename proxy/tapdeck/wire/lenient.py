@@ -15,10 +15,10 @@ _LARGEST_COUNT = 2**40  # far above any real count, and sums of many still fit S
 
 
 def loads(data: bytes | str) -> Any:
-    """Decodes JSON, or raises ValueError. Every string in the result can be encoded as UTF-8.
+    """Decode JSON, or raise ValueError. Every string in the result can be encoded as UTF-8.
 
-    JavaScript cuts strings in the middle of an emoji and Python writes `-Infinity`, and the
-    programs at the other end accept both, so neither is an error here.
+    JavaScript cuts strings in the middle of an emoji and Python writes `-Infinity`. The programs at
+    the other end accept both, so neither is an error here.
     """
     try:
         return _decode(data)
@@ -27,7 +27,7 @@ def loads(data: bytes | str) -> Any:
 
 
 def loads_verbatim(data: bytes | str) -> Any:
-    """The slow half of `loads`. It keeps half a surrogate pair, whose other half may yet come."""
+    """Decode JSON slowly, and keep half a surrogate pair, whose other half may be in the next event."""
     try:
         return json.loads(data if isinstance(data, str) else data.decode("utf-8-sig", "replace"))
     except RecursionError:
@@ -35,7 +35,7 @@ def loads_verbatim(data: bytes | str) -> Any:
 
 
 def join_surrogates(value: Any) -> Any:
-    """The value with the halves of each surrogate pair joined, and U+FFFD for a lone half."""
+    """Return the value with the halves of each surrogate pair joined, and U+FFFD for a lone half."""
     try:
         text = json.dumps(value, ensure_ascii=False)
     except RecursionError:
@@ -46,7 +46,7 @@ def join_surrogates(value: Any) -> Any:
 
 
 def load_object(data: bytes | str) -> Object:
-    """The JSON object in `data`; empty if it holds anything else."""
+    """Return the JSON object in `data`, or an empty one if it holds anything else."""
     try:
         return as_object(loads(data))
     except ValueError:
@@ -54,7 +54,7 @@ def load_object(data: bytes | str) -> Object:
 
 
 def dumps(value: Any) -> str:
-    """Compact JSON text; empty for a value that is nested too deeply to write."""
+    """Return compact JSON text, or an empty string for a value that is nested too deeply to write."""
     try:
         try:
             return _encode(value).decode()
@@ -69,7 +69,7 @@ def as_object(value: Any) -> Object:
 
 
 def as_objects(value: Any) -> list[Object]:
-    """The objects in an array. One object on its own counts as an array of one."""
+    """Return the objects in an array. One object on its own counts as an array of one."""
     if type(value) is list:
         return [item for item in value if type(item) is dict]
     return [value] if type(value) is dict else []
@@ -80,14 +80,14 @@ def as_text(value: Any) -> str:
 
 
 def as_json_text(value: Any) -> str:
-    """A field that should hold JSON text, which some hosts and clients send already parsed."""
+    """Return a field as JSON text. Some hosts and clients send such a field already parsed."""
     if type(value) is str:
         return value
     return "" if value is None else dumps(value)
 
 
 def as_count(value: Any) -> int | None:
-    """A number of tokens; None for anything that cannot be one."""
+    """Return a number of tokens, or None for anything that cannot be one."""
     if type(value) in (int, float) and 0 <= value <= _LARGEST_COUNT:
         return int(value)
     return None

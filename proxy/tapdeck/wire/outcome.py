@@ -39,7 +39,7 @@ _BY_ENDING = {
 
 
 def outcome_of(ending: Ending | None, status: int | None, reply: Reply | None) -> Outcome:
-    """`reply` is None where the dialect is unknown, and the body therefore cannot be judged."""
+    """Return a call's outcome. `reply` is None for an unknown dialect, whose body cannot be judged."""
     if ending in _BY_ENDING:
         return _BY_ENDING[ending]
     if status is not None and status >= 400:

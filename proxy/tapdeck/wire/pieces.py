@@ -23,11 +23,11 @@ _read_fields = msgspec.json.Decoder(dict[str, Raw])
 
 
 def history_cuts(body: bytes, field: str | None) -> list[int]:
-    """The offsets between which the items of the history lie, each after its separator.
+    """Return the offsets that divide the history into items, each with the separator before it.
 
     System messages at the front are left out, so that new instructions do not make a new history.
-    What lies outside the cuts, the envelope, is valid JSON by itself. A body with no history
-    gives one cut, at its end.
+    What lies outside the cuts, the envelope, is valid JSON by itself. A body with no history gives
+    one cut, at its end.
     """
     try:
         return _history_cuts(body, field) if field else [len(body)]
@@ -62,7 +62,7 @@ def _history_decoder(field: str) -> msgspec.json.Decoder[Any]:
 
 
 def envelope_cuts(envelope: bytes) -> list[int]:
-    """Offsets that set each large top-level value apart, from 0 to the end."""
+    """Return offsets that set each large top-level value apart, from 0 to the end."""
     cuts = [0]
     if len(envelope) > _LARGE_FIELD:
         try:
@@ -76,7 +76,7 @@ def envelope_cuts(envelope: bytes) -> list[int]:
 
 
 def pieces(body: bytes, field: str | None) -> list[bytes]:
-    """The whole body as pieces, in order: each item of the history, and the envelope around it."""
+    """Return the body in pieces: each item of the history, and the parts of the envelope around it."""
     history = history_cuts(body, field)
     start, end = history[0], history[-1]
     envelope = envelope_cuts(body[:start] + body[end:])

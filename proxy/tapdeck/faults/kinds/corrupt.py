@@ -31,11 +31,11 @@ class Corrupt(PositionedFault):
 
     def in_whole(self, context: FaultContext, whole: WholeBody) -> Answer:
         if context.fire("broke the body's JSON", 0):
-            return whole.saying(_broken(whole.content))
+            return whole.with_content(_broken(whole.content))
         return whole.untouched
 
 
 def _broken(data: bytes) -> bytes:
-    """Invalid JSON whose brackets and quotes still pair, so that it does not look cut short."""
+    """Make JSON invalid. Its brackets and quotes still pair, so it does not look cut short."""
     head, colon, tail = data.partition(b'":')
     return head + b'"#' + tail if colon else data[:1] + b"#" + data[1:]

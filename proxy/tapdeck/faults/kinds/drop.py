@@ -31,7 +31,7 @@ class Drop(PositionedFault):
         return await super().apply(context, source)
 
     async def in_stream(self, context: FaultContext, point: StreamPoint) -> AsyncIterator[bytes]:
-        yield await point.enter()
+        yield await point.lead_in()
         self._cut(context, point.where, point.stream.sent)
 
     def in_whole(self, context: FaultContext, whole: WholeBody) -> Answer:

@@ -52,7 +52,7 @@ class Slow(Fault):
             yield raw[start : start + size]
 
     async def _pace(self, context: FaultContext, due: float, sent: int) -> float:
-        """Waits until this event is due, and says when the next will be."""
+        """Wait until this event is due, and return when the next one will be."""
         if (early := due - time.monotonic()) > 0 and context.fire("spread the answer out", sent):
             await context.wait(early)
         return time.monotonic() + context.jittered(self.gap, self.jitter)

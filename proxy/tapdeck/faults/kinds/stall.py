@@ -32,7 +32,7 @@ class Stall(PositionedFault):
         return await source(context.exchange)
 
     async def in_stream(self, context: FaultContext, point: StreamPoint) -> AsyncIterator[bytes]:
-        yield await point.enter()
+        yield await point.lead_in()
         await self._pause(context, point.where, point.stream.sent)
 
     def in_whole(self, context: FaultContext, whole: WholeBody) -> Answer:

@@ -49,4 +49,4 @@ class StreamError(PositionedFault):
         if not context.fire("put an error in place of the body", 0):
             return whole.untouched
         status = default_status(dialect, self.type)
-        return whole.saying(write_error(dialect, status, kind=self.type)[1])
+        return whole.with_content(write_error(dialect, status, kind=self.type)[1])

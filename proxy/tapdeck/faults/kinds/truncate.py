@@ -22,10 +22,10 @@ class Truncate(PositionedFault):
     async def in_stream(self, context: FaultContext, point: StreamPoint) -> AsyncIterator[bytes]:
         stream = point.stream
         if not point.finished and context.fire(f"ended the response {point.where}", stream.sent):
-            yield await point.enter()
+            yield await point.lead_in()
             stream.end()
 
     def in_whole(self, context: FaultContext, whole: WholeBody) -> Answer:
         if context.fire(f"ended the response {self.where_in_whole}", 0):
-            return whole.saying(self.part(whole.content))
+            return whole.with_content(self.part(whole.content))
         return whole.untouched

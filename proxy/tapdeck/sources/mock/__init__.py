@@ -30,7 +30,7 @@ _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "m
 
 
 async def mock_model(exchange: Exchange) -> Answer:
-    """Answers as a very small model would. The same request always gets the same bytes."""
+    """Answer as a very small model would. The same request always gets the same bytes."""
     exchange.source = MOCK_MODEL.name
     request, dialect = exchange.forwarded or exchange.request, exchange.dialect
     if request.method == "GET" and request.path.rstrip("/").endswith("/models"):
@@ -98,7 +98,7 @@ def _tokens(text: str) -> int:
 
 
 def _models() -> Object:
-    """One list that the SDKs of OpenAI, Anthropic and Google can each read."""
+    """Return one list of models that the SDKs of OpenAI, Anthropic and Google can each read."""
     openai = {"id": MODEL, "object": "model", "created": 0, "owned_by": "tapdeck"}
     anthropic = {"type": "model", "display_name": "Mock", "created_at": "1970-01-01T00:00:00Z"}
     return {

@@ -1,9 +1,9 @@
-"""The mock model's mind: call the tools that fit the user's message, one by one, then answer."""
+"""Decides what the mock model says: it calls the tools that fit, one by one, and then answers."""
 
 import re
 from typing import Any
 
-from tapdeck.sources.mock.values import Clues, facts_in
+from tapdeck.sources.mock.values import SchemaFiller, scalars_in
 from tapdeck.sources.mock.words import stems
 from tapdeck.text import excerpt
 from tapdeck.wire.lenient import as_object, as_objects, as_text, dumps
@@ -13,16 +13,16 @@ from tapdeck.wire.threads.pairing import pair
 _MOST_TOOLS = 3
 _MOST_FACTS = 6
 _EXCERPT = 160
-_ATTENTION = 4000
+_MOST_READ = 4000
 """Only the end of a long message is read, so that the time taken does not grow with it."""
 _HANDOFF = re.compile("transfer_(back_)?to_|hand_?off", re.IGNORECASE)
 
 
 def respond(prompt: Prompt) -> Message:
-    """The next message: a function of the prompt alone."""
+    """Return the model's next message, which depends on the prompt alone."""
     messages = list(prompt.history)
     asked_at = max((n for n, m in enumerate(messages) if m.role == "user"), default=-1)
-    question = messages[asked_at].text[-_ATTENTION:].strip() if asked_at >= 0 else ""
+    question = messages[asked_at].text[-_MOST_READ:].strip() if asked_at >= 0 else ""
     turn = messages[asked_at + 1 :]
     calls = [call for message in turn for call in message.tool_calls]
     results = [message for message in turn if message.role == "tool"]
@@ -33,15 +33,15 @@ def respond(prompt: Prompt) -> Message:
     findings = [(name, result) for name, result in named if not _HANDOFF.match(name)]
     answer = _report(findings) if findings else _greeting(question)
     earlier = [m.text for m in messages if m.role == "tool"][-_MOST_FACTS:]
-    clues = Clues(question, answer, earlier)
+    filler = SchemaFiller(question, answer, earlier)
     # Where the provider keeps the history, the question and the calls made are out of sight.
     may_begin = asked_at >= 0 or not results
     if tool := _next_tool(prompt, question, [call.name for call in calls], may_begin):
-        arguments = as_object(clues.fill(tool.schema or {}))
+        arguments = as_object(filler.fill(tool.schema or {}))
         return Message("assistant", tool_calls=(ToolCall("", tool.name, dumps(arguments)),))
     if prompt.output_schema is not None:
         answer = dumps(
-            clues.fill(prompt.output_schema) if prompt.output_schema else {"answer": answer}
+            filler.fill(prompt.output_schema) if prompt.output_schema else {"answer": answer}
         )
     return Message("assistant", answer)
 
@@ -62,12 +62,12 @@ def _next_tool(prompt: Prompt, question: str, called: list[str], may_begin: bool
 
 
 def _fitting(tools: list[Tool], question: str) -> list[Tool]:
-    """The few tools that fit best, in the order offered. A handoff ends a turn, so it is last."""
+    """Return the few tools that fit best, in the order offered. A handoff ends a turn, so is last."""
     asked = stems(question)
 
     def fit(tool: Tool) -> int:
         in_name = asked & stems(tool.name)
-        return 2 * len(in_name) + len(asked & stems(tool.description[:_ATTENTION]) - in_name)
+        return 2 * len(in_name) + len(asked & stems(tool.description[:_MOST_READ]) - in_name)
 
     ranked = sorted(((fit(tool), n) for n, tool in enumerate(tools)), key=lambda pair: -pair[0])
     best = [n for score, n in ranked[:_MOST_TOOLS] if score and 2 * score >= ranked[0][0]]
@@ -76,7 +76,7 @@ def _fitting(tools: list[Tool], question: str) -> list[Tool]:
 
 
 def _tool_choice(prompt: Prompt) -> tuple[bool, list[Tool]]:
-    """Whether a call is required, and the tools that may be called, in any dialect's words."""
+    """Return whether a call is required, and the tools that may be called."""
     fields = prompt.parameters
     google = as_object(fields.get("toolConfig") or fields.get("tool_config"))
     choice: Any = (
@@ -105,7 +105,7 @@ def _greeting(question: str) -> str:
 def _report(findings: list[tuple[str, Message]]) -> str:
     sentences = []
     for name, result in findings[-_MOST_TOOLS:]:
-        facts = facts_in(result.text)[:_MOST_FACTS]
+        facts = scalars_in(result.text)[:_MOST_FACTS]
         said = ", ".join(_statement(key, value) for key, value in facts) or excerpt(
             result.text, _EXCERPT
         )

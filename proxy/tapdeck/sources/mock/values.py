@@ -1,4 +1,4 @@
-"""Fills a JSON Schema with the ids, numbers and words that a conversation has to offer."""
+"""Fills a JSON Schema with ids, numbers and words taken from the conversation."""
 
 import math
 import re
@@ -29,8 +29,8 @@ _QUESTION_NAMES = stems("query question input prompt task text message reason de
 _ANSWER_NAMES = stems("answer response reply summary result output explanation")
 
 
-def facts_in(result: str) -> list[tuple[str, Any]]:
-    """Each scalar in a JSON result with the key that it is under, the outermost first."""
+def scalars_in(result: str) -> list[tuple[str, Any]]:
+    """Return each scalar in a JSON result with the key that it is under, the outermost first."""
     try:
         pending: list[tuple[str, Any]] = [("", loads(result))]
     except ValueError:
@@ -48,19 +48,19 @@ def facts_in(result: str) -> list[tuple[str, Any]]:
     return facts
 
 
-class Clues:
-    """What the user said and the tools returned. A number or name is used once if others remain."""
+class SchemaFiller:
+    """Takes values from the user's message and the tools' results, preferring ones not yet used."""
 
     def __init__(self, question: str, answer: str, results: list[str]) -> None:
         self._question, self._answer = question, answer
         self._text = "\n".join([question, *(result[:_LONGEST] for result in results[::-1])])
-        self._facts = {_key(k): v for result in results for k, v in facts_in(result)[::-1]}
+        self._facts = {_key(k): v for result in results for k, v in scalars_in(result)[::-1]}
         self._used: set[str] = set()
         self._root: Object = {}
         self._budget = _MOST_VALUES
 
     def fill(self, schema: Object) -> Any:
-        """A value that fits the schema, as far as types, enums, formats and bounds go."""
+        """Return a value that fits the schema's types, enums, formats and bounds."""
         self._root = schema
         return self._value(schema, "", 0)
 
@@ -93,7 +93,7 @@ class Clues:
         return text.ljust(min(shortest or 0, _LONGEST), "x")[:longest]
 
     def _resolved(self, schema: Object, *, nested: bool) -> Object:
-        """The schema with a reference followed or an alternative chosen; deep down, a null one."""
+        """Follow references and pick one alternative. If `nested`, prefer null, to end recursion."""
         for _ in range(_DEEPEST):
             options = as_objects(schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf"))
             if reference := as_text(schema.get("$ref")):
@@ -107,7 +107,7 @@ class Clues:
         return schema
 
     def _object(self, schema: Object, depth: int) -> Object:
-        """The required fields, and those others that the conversation names."""
+        """Fill the required fields, and any others that the conversation mentions."""
         required = schema.get("required")
         mentioned = stems(self._question)
         return {
@@ -148,7 +148,7 @@ class Clues:
         return next(filter(None, picks), None) or (words(self._question) or [name])[-1]
 
     def _pick(self, pattern: re.Pattern[str], text: str, name: str) -> str | None:
-        """A match not yet used, and for `order_id` preferably one just after the word `order`."""
+        """Return an unused match. For `order_id`, one just after the word `order` is preferred."""
         wanted = stems(name)
         matches = [
             (value in self._used, not wanted & stems(text[max(at - 12, 0) : at]), at, value)

@@ -1,4 +1,4 @@
-"""All that the mock model knows of language: which words two texts have in common."""
+"""How the mock model compares texts: by the words that they have in common."""
 
 import re
 
@@ -15,11 +15,11 @@ _FILLER = frozenset(
 
 
 def words(text: str) -> list[str]:
-    """The words that carry meaning, in order. Names in snake_case or camelCase are taken apart."""
+    """Return the words that carry meaning, in order. snake_case and camelCase are taken apart."""
     found = [word.lower() for word in _WORD.findall(text)]
     return [word for word in found if word not in _FILLER] + _CJK_PAIR.findall(text)
 
 
 def stems(text: str) -> set[str]:
-    """The words without their endings, so that `refunded` meets `refunds`."""
+    """Return the words without their endings, so that `refunded` equals `refunds`."""
     return {_ENDING.sub("", word) for word in words(text)}

@@ -55,7 +55,7 @@ def or_default(dialect: Dialect | None) -> Dialect:
 
 
 def read_prompt(dialect: Dialect | None, target: str, body: bytes) -> Prompt:
-    """What a request asks. `target` is its path and query."""
+    """Return what a request asks. `target` is its path and query."""
     if dialect is None:
         return Prompt()
     try:
@@ -65,7 +65,7 @@ def read_prompt(dialect: Dialect | None, target: str, body: bytes) -> Prompt:
 
 
 def read_reply(dialect: Dialect | None, status: int, body: bytes) -> Reply:
-    """What a response says, as far as it got. Of unknown traffic, only an error is read."""
+    """Return what a response says, as far as it got. Of unknown traffic, only an error is read."""
     if status >= 400:
         return Reply(failure=read_failure(status, body), choices=0)
     if dialect is None or not 200 <= status < 300:
@@ -79,7 +79,7 @@ def read_reply(dialect: Dialect | None, status: int, body: bytes) -> Reply:
 
 
 def read_response(dialect: Dialect | None, response: Response | None) -> Reply:
-    """Like `read_reply`, for a recorded response. A call that got none has an empty reply."""
+    """Read a recorded response. A call that got none has an empty reply."""
     return read_reply(dialect, response.status, response.body) if response else Reply()
 
 

@@ -20,15 +20,15 @@ def detect(method: str, path: str, body: bytes) -> Dialect | None:
     if method == "GET":
         path = path.rpartition("/")[0] + "/ID"
     fields: set[str] | None = None
-    for (ending, needs, lacks, wanted), dialect in _BY_LAST_WORD.get(_last_word(path), ()):
+    for (ending, needs, lacks, wanted), owner in _BY_LAST_WORD.get(_last_word(path), ()):
         if method != wanted or not path.endswith(ending):
             continue
         if not (needs or lacks):
-            return dialect
+            return owner
         if fields is None:
             fields = _field_names(body)
         if fields.issuperset(needs) and fields.isdisjoint(lacks):
-            return None if path.endswith(_COUNTS_TOKENS) else dialect
+            return None if path.endswith(_COUNTS_TOKENS) else owner
     return None
 
 

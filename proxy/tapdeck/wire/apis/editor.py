@@ -1,4 +1,4 @@
-"""What it takes to edit a dialect's JSON in place, so that unknown fields survive."""
+"""How faults edit a dialect's JSON. Edits are made in place, so that unknown fields survive."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -33,7 +33,7 @@ class ResultSite(NamedTuple):
 
 @dataclass
 class CallSite:
-    """Every place where an answer spells out one tool call, so that an edit reaches them all."""
+    """Every field in an answer that holds part of one tool call, so that an edit reaches them all."""
 
     names: list[Slot] = field(default_factory=list)
     deltas: list[Slot] = field(default_factory=list)
@@ -51,7 +51,7 @@ class CallSite:
 
     @property
     def arguments(self) -> Any:
-        """Text where the dialect sends text, and otherwise an object."""
+        """The arguments: text where the dialect sends text, and otherwise an object."""
         if self.deltas:
             return "".join(as_text(slot.get()) for slot in self.deltas)
         return self.copies[-1].get() if self.copies else None
@@ -62,7 +62,7 @@ class CallSite:
                 slot.set(name)
 
     def set_arguments(self, arguments: Any) -> None:
-        """Text is dealt out over the deltas in pieces of the sizes that they had."""
+        """Replace the arguments. Text is spread over the deltas, which keep their sizes."""
         for slot in self.copies:
             slot.set(arguments)
         for slot in self.deltas:
@@ -72,34 +72,34 @@ class CallSite:
 
 
 class Editor:
-    """One dialect's edits. A `split` gives None for an event that cannot be split that way."""
+    """One dialect's edits. A `split_` method returns None if the event cannot be split that way."""
 
     def calls(self, values: Iterable[Object]) -> list[CallSite]:
-        """The client's tool calls in a stream's events, or in one whole body."""
+        """Return the client's tool calls in a stream's events, or in one whole body."""
         raise NotImplementedError
 
     def results(self, item: Object) -> Iterator[ResultSite]:
-        """The tool results in one item of a request's history."""
+        """Yield the tool results in one item of a request's history."""
         raise NotImplementedError
 
     def result(self, text: str) -> Any:
-        """The content of a result that says this."""
+        """Return the content of a tool result that says `text`."""
         return text
 
     def request(self, body: Object) -> Object:
-        """The part of a request's body that holds its history."""
+        """Return the part of a request's body that holds its history."""
         return body
 
     def split_text(self, value: Object) -> Halves | None:
-        """Half of the text, then all the rest."""
+        """Make two events of one: the first half of its text, then all the rest."""
         return None
 
     def split_arguments(self, value: Object) -> Halves | None:
-        """Everything up to the middle of the first call's arguments, then all the rest."""
+        """Make two events of one, divided in the middle of the first call's arguments."""
         return None
 
     def split_finish(self, value: Object) -> Halves | None:
-        """The content, then the news that the answer is over."""
+        """Make two events of one: its content, then its finish reason."""
         return None
 
 

@@ -15,7 +15,7 @@ _DELAY = re.compile(r"(\d{1,9}(?:\.\d+)?)s")
 
 
 def read_failure(status: int, body: bytes) -> Failure:
-    """The error in the body of a 4xx or 5xx response: JSON in any framing, a web page or text."""
+    """Return the error in a 4xx or 5xx body, which may be JSON in any framing, a web page or text."""
     for event in frame(body):
         if report := load_object(event.data or b""):
             return failure_in(report)
@@ -26,7 +26,7 @@ def read_failure(status: int, body: bytes) -> Failure:
 
 
 def failure_in(report: Any) -> Failure:
-    """The error in a decoded body or event, whether it is nested under `error` or flat."""
+    """Return the error in a decoded body or event, whether it is nested under `error` or flat."""
     if type(report) is str:
         return Failure(report)
     outer = as_object(report)
@@ -46,7 +46,7 @@ def failure_in(report: Any) -> Failure:
 
 
 def _code(error: Object, details: list[Object]) -> str:
-    """Google's `code` only repeats the status, so its `reason` is preferred."""
+    """Return the error's code. Google's only repeats the status, so its `reason` comes first."""
     reasons = (as_text(detail.get("reason")) for detail in details)
     code = next(filter(None, reasons), error.get("code"))
     return str(code) if type(code) is int else as_text(code)

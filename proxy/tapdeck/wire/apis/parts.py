@@ -44,12 +44,12 @@ def role_of(item: Object) -> Role:
 
 
 def joined(role: Role, texts: list[str]) -> str:
-    """A model's blocks are cut mid-sentence, around citations; anyone else's stand apart."""
+    """Join blocks of text. A model's are cut mid-sentence around citations, so get no separator."""
     return ("" if role == "assistant" else "\n").join(filter(None, texts))
 
 
 def read_content(role: Role, content: Any) -> tuple[str, tuple[str, ...]]:
-    """The text and attachments in OpenAI's or Anthropic's `content`: a string or typed parts."""
+    """Return the text and attachments in OpenAI's or Anthropic's `content`: a string or parts."""
     if type(content) is str:
         return content, ()
     texts, attachments = [], []
@@ -64,7 +64,7 @@ def read_content(role: Role, content: Any) -> tuple[str, tuple[str, ...]]:
 
 
 def read_result(content: Any) -> tuple[str, tuple[str, ...]]:
-    """As `read_content`, but a result that was sent as a plain JSON value is kept as its JSON."""
+    """Read a tool's result like `read_content`, but keep a plain JSON value as its JSON text."""
     text, attachments = read_content("tool", content)
     typed = any(as_text(part.get("type")) in ("text", "input_text") for part in as_objects(content))
     if text or attachments or typed or content in (None, "", []):
@@ -79,7 +79,7 @@ def _media_type(part: Object) -> str:
 
 
 def freeform_arguments(text: str) -> str:
-    """A custom tool takes plain text. It is wrapped, so that it does not look like broken JSON."""
+    """Wrap a custom tool's plain text in JSON, so that it does not look like broken arguments."""
     return dumps({"input": text})
 
 
@@ -89,7 +89,7 @@ def read_tool(declaration: Object, schema: Any) -> Tool:
 
 
 def take_tools(body: Object, read: Callable[[Object], list[Tool]]) -> tuple[Tool, ...]:
-    """Takes the client's tools out of the body. Those that the provider runs stay in it."""
+    """Remove the client's tools from the body and return them. Those that the provider runs stay."""
     offered = [(entry, read(entry)) for entry in as_objects(body.pop("tools", None))]
     if hosted := [entry for entry, tools in offered if not tools]:
         body["tools"] = hosted
@@ -97,7 +97,7 @@ def take_tools(body: Object, read: Callable[[Object], list[Tool]]) -> tuple[Tool
 
 
 def read_format(wanted: Any) -> Object | None:
-    """The schema in OpenAI's `response_format` or `text.format`, or in Anthropic's `format`."""
+    """Return the schema in OpenAI's `response_format` or `text.format`, or Anthropic's `format`."""
     fields = as_object(wanted)
     if fields.get("type") not in ("json_schema", "json_object"):
         return None
@@ -107,7 +107,7 @@ def read_format(wanted: Any) -> Object | None:
 def read_history(
     items: Any, read_item: Callable[[Any], tuple[Message, ...]], instructions: str = ""
 ) -> tuple[str, History]:
-    """The instructions and the history. System messages count as instructions while they lead."""
+    """Return the instructions and the history. Leading system messages count as instructions."""
     system, messages, leading = [instructions], list[Message](), True
     for item in items if type(items) is list else as_objects(items):
         leading = leading and role_of(as_object(item)) == "system"
@@ -119,12 +119,12 @@ def read_history(
 
 
 def single_message(text: str, attachments: tuple[str, ...] = ()) -> History:
-    """The history of a request whose whole prompt is one string."""
+    """Return the history of a request whose whole prompt is one string."""
     return History().extend([Message("user", text, attachments=attachments)] if text else [])
 
 
 def take_model(target: str, body: Object) -> str | None:
-    """Takes the model out of the body. Azure, Google and Bedrock name it in the path instead."""
+    """Remove the model from the body and return it. Azure, Google and Bedrock name it in the path."""
     if model := as_text(body.pop("model", None)):
         return model.removeprefix("models/")
     path = target.partition("?")[0]

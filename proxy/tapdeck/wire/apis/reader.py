@@ -1,4 +1,8 @@
-"""What a dialect is, and the reader that each one extends to turn events into a reply."""
+"""The reader that each dialect extends to turn events into a reply.
+
+`feed` decodes an event and passes it to the dialect's `read`, which reports what it finds through
+`_add_text`, `_start_call`, `_finish` and the like. A body that is not streamed is just one event.
+"""
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -68,11 +72,11 @@ class Reader:
         self._model = self._id = ""
         self._failure: Failure | None = None
         self._choices = self._offset = self._carried = 0
-        self._finished = self._malformed = self._rough = self._document = False
+        self._finished = self._malformed = self._has_surrogates = self._document = False
         self._first_token: int | None = None
 
     def feed(self, event: Event) -> Carries:
-        """Takes in the next event and says what it carries. It never raises."""
+        """Take the next event and return what it carries. This never raises."""
         self._offset += len(event.raw)
         self._carried = 0
         if not self.streamed:
@@ -82,7 +86,7 @@ class Reader:
             try:
                 value = _decode(data)
             except (ValueError, RecursionError):
-                value = self._salvage(data)
+                value = self._decode_leniently(data)
             if type(value) is dict and "error" not in value and event.name != "error":
                 self.read(value)
             else:
@@ -92,7 +96,7 @@ class Reader:
         return _CARRIES[self._carried | _FINISH if self._finished else self._carried]
 
     def reply(self) -> Reply:
-        """The reply so far."""
+        """Return the reply so far."""
         reply = Reply(
             message=Message(
                 "assistant",
@@ -117,25 +121,25 @@ class Reader:
         # The halves of an emoji can come in two events, so they are joined only now.
         return (
             msgspec.convert(join_surrogates(msgspec.to_builtins(reply)), Reply)
-            if self._rough
+            if self._has_surrogates
             else reply
         )
 
     def read(self, value: Object) -> None:
-        """Takes in one JSON object: an event of a stream, or a whole body."""
+        """Read one JSON object: an event of a stream, or a whole body."""
         raise NotImplementedError
 
     def read_done(self) -> None:
-        """Takes in `[DONE]`, which means nothing in most dialects."""
+        """Handle `[DONE]`, which means nothing in most dialects."""
 
-    def _salvage(self, data: bytes) -> Any:
+    def _decode_leniently(self, data: bytes) -> Any:
         if data == DONE:
             return None
         try:
             value = loads_verbatim(data)
         except ValueError:
             return None
-        self._rough = True
+        self._has_surrogates = True
         return value
 
     def _read_unusual(self, event: Event, value: Any) -> None:
@@ -184,13 +188,13 @@ class Reader:
         self._carried |= _TOOL_CALL
 
     def _add_arguments(self, key: Hashable, text: Any) -> None:
-        """Arguments for a key that was never started belong to a tool that the provider runs."""
+        """Add to a call's arguments. An unknown key is a tool that the provider runs, and is skipped."""
         if text and type(text) is str and key in self._calls:
             self._calls[key].arguments.append(text)
             self._carried |= _TOOL_ARGS
 
     def _add_messages(self, messages: Iterable[Message]) -> None:
-        """Adds whole pieces of the answer, read just as their echo in the next request will be."""
+        """Add complete messages to the answer, so that it reads the same when it is sent back."""
         for message in messages:
             if message.role != "assistant":
                 continue
@@ -202,8 +206,8 @@ class Reader:
                 self._start_call(key, call.id, call.name)
                 self._add_arguments(key, call.arguments)
 
-    def _restate(self, messages: list[Message]) -> None:
-        """Takes a closing snapshot of the answer in place of the pieces that were streamed."""
+    def _take_snapshot(self, messages: list[Message]) -> None:
+        """Replace the streamed pieces with a closing snapshot of the whole answer."""
         carried, had_begun = self._carried, bool(self._text or self._calls)
         if had_begun and not any(message.text or message.tool_calls for message in messages):
             return

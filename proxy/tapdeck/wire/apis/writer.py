@@ -40,7 +40,7 @@ class ReplyWriter:
 
 
 def with_defaults(reply: Reply) -> Reply:
-    """The reply with all that clients insist on: an id, a model and a reason for stopping."""
+    """Return the reply with what clients insist on: an id, a model and a reason for stopping."""
     stop = reply.stop or Stop.END
     if stop in (Stop.END, Stop.TOOL_CALLS):
         stop = Stop.TOOL_CALLS if reply.message.tool_calls else Stop.END
@@ -53,7 +53,7 @@ def digest(text: str) -> str:
 
 
 def calls_with_ids(reply: Reply, prefix: str) -> list[ToolCall]:
-    """The tool calls, with an id made up for any that has none."""
+    """Return the tool calls, with an id made up for any that has none."""
     return [
         call if call.id else replace(call, id=prefix + digest(f"{reply.response_id}/{position}"))
         for position, call in enumerate(reply.message.tool_calls)
@@ -61,7 +61,7 @@ def calls_with_ids(reply: Reply, prefix: str) -> list[ToolCall]:
 
 
 def finish_reason(reply: Reply, meanings: Mapping[str, Stop]) -> str:
-    """The reply's own word if the dialect has it, or else the dialect's first for that meaning."""
+    """Return the dialect's word for why the reply stopped, keeping the reply's own if it fits."""
     if reply.finish_reason and meanings.get(reply.finish_reason) is reply.stop:
         return reply.finish_reason
     fallback = Stop.REFUSAL if reply.stop is Stop.FILTER else Stop.END
@@ -72,12 +72,12 @@ def finish_reason(reply: Reply, meanings: Mapping[str, Stop]) -> str:
 
 
 def arguments_object(call: ToolCall) -> Object:
-    """For a dialect that sends arguments parsed, and so cannot carry broken JSON."""
+    """Return the arguments as an object, or an empty one if their JSON is broken."""
     return load_object(call.arguments)
 
 
 def text_with_refusal(reply: Reply) -> str:
-    """For a dialect that has no field for a refusal, and says it as ordinary text."""
+    """Return the text and the refusal as one, for a dialect that has no field for a refusal."""
     return reply.message.text + reply.refusal
 
 

@@ -23,7 +23,7 @@ class Undecodable(Exception):
 
 
 def codings(content_encoding: str | None) -> list[str]:
-    """The codings that a Content-Encoding header names, in the order in which they were applied."""
+    """Return the codings that a Content-Encoding header names, in the order they were applied."""
     names = (name.strip().lower() for name in (content_encoding or "").split(","))
     return [name for name in names if name not in ("", "identity")]
 
@@ -61,7 +61,10 @@ class _Layer:
         return b"".join(parts)
 
     def _start(self) -> Callable[[bytes], tuple[bytes, bytes | None]]:
-        """A step gives a bounded piece of output, and its next input or None when it has no more."""
+        """Return a function that decompresses one bounded piece.
+
+        It returns the piece and its next input, which is None once it needs more from the caller.
+        """
         if self._coding == "br":
             brotli = brotlicffi.Decompressor()
 

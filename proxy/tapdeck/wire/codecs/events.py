@@ -10,6 +10,7 @@ ARRAY_END = b"\n]"
 
 
 def with_data(event: Event, data: bytes) -> Event:
+    """Return the event with another payload."""
     if event.data and event.data in event.raw:
         before, _, after = event.raw.rpartition(event.data)
     else:  # the data was spread over several `data:` lines
@@ -19,6 +20,7 @@ def with_data(event: Event, data: bytes) -> Event:
 
 
 def in_two(event: Event, halves: tuple[Object, Object]) -> tuple[Event, Event]:
+    """Return two events in place of one, framed like it, with these two values."""
     first, second = (with_data(event, dumps(half).encode()) for half in halves)
     if event.framing is Framing.ARRAY:
         second = replace(second, raw=ARRAY_SEPARATOR + (second.data or b""))

@@ -15,7 +15,7 @@ DONE = b"[DONE]"
 _BOM = b"\xef\xbb\xbf"
 _CR, _LF = b"\r\n"
 _SSE_FIELDS = (b"data:", b"event:", b"id:", b"retry:", b":")
-_INK = re.compile(rb"[^ \t\r\n]")
+_NOT_SPACE = re.compile(rb"[^ \t\r\n]")
 # After an LF, a CR at the very end of the buffer may be half of a CRLF, so it has to wait.
 _BLANK_LINE = re.compile(rb"\n\n|\n\r\n|\n\r(?=[^\n])|\r\r")
 _NEWLINE = re.compile(rb"\n")
@@ -51,7 +51,7 @@ class Event(Struct, frozen=True, gc=False):
 
 
 def frame(body: bytes) -> list[Event]:
-    """The events of a whole body."""
+    """Return the events of a whole body."""
     framer = Framer()
     return framer.feed(body) + framer.close()
 
@@ -73,7 +73,7 @@ class Framer:
         return self._step()
 
     def close(self) -> list[Event]:
-        """The last event, if any bytes are left."""
+        """Return the last event, if any bytes are left."""
         raw = self._take(len(self._buffer))
         if not raw:
             return []
@@ -98,7 +98,7 @@ class Framer:
         return step()
 
     def _next(self, pattern: re.Pattern[bytes]) -> int | None:
-        """Where the next byte of this kind is. The search resumes from there."""
+        """Return where the pattern next matches. The following search resumes from there."""
         found = pattern.search(self._buffer, self._scanned)
         self._scanned = found.start() if found else len(self._buffer)
         return self._scanned if found else None
@@ -108,7 +108,7 @@ class Framer:
             if len(self._buffer) < len(_BOM):
                 return []
             self._scanned = max(self._scanned, len(_BOM))
-        if (start := self._next(_INK)) is None:
+        if (start := self._next(_NOT_SPACE)) is None:
             return []
         head = bytes(self._buffer[start : start + 6])
         if head.startswith(_SSE_FIELDS):
@@ -132,8 +132,8 @@ class Framer:
         return self._step()
 
     def _sniff_second_line(self) -> list[Event]:
-        """The first line is not JSON: it opens a document, unless a new object follows it."""
-        if (start := self._next(_INK)) is None:
+        """Decide after a first line that is not JSON: it opens a document, unless an object follows."""
+        if (start := self._next(_NOT_SPACE)) is None:
             return []
         if self._buffer.startswith(b"\n{", start - 1):
             return self._settle(Framing.NDJSON, self._lines)
@@ -194,7 +194,7 @@ class Framer:
         return None
 
     def _skip_string(self) -> bool:
-        """Moves past the string under way, if its end has come. A newline ends a broken one."""
+        """Move past the current string, if its end has arrived. A newline ends a broken one."""
         body = _STRING_BODY.match(self._buffer, self._scanned)
         self._scanned = body.end() if body else self._scanned
         stop = bytes(self._buffer[self._scanned : self._scanned + 1])

@@ -47,7 +47,7 @@ def events(reply: Reply) -> Iterator[Object]:
 
 
 def _blocks(reply: Reply) -> Iterator[tuple[Object, Object, list[Object]]]:
-    """Each block whole, the fields that are empty when it opens, and the deltas that fill them."""
+    """Yield each block, the fields that are empty when it opens, and the deltas that fill them."""
     if thinking := reply.message.reasoning:
         signature = writer.digest(thinking)
         yield (

@@ -31,7 +31,7 @@ def _snake_case(name: str) -> str:
 
 
 def _get(fields: Object, name: str) -> Any:
-    """Google accepts each field of a request in camelCase or in snake_case."""
+    """Return a field by its camelCase or its snake_case name. Google accepts both."""
     return fields.get(name) or fields.get(_snake_case(name))
 
 
@@ -71,7 +71,7 @@ def _read_result(result: Object) -> Message:
 
 
 def _json_schema(schema: Any) -> Object:
-    """Google's flavour of OpenAPI schema, as the JSON Schema that it means."""
+    """Convert Google's flavour of OpenAPI schema to JSON Schema."""
     converted: Object = {}
     for key, value in as_object(schema).items():
         name = re.sub("_([a-z])", lambda match: match[1].upper(), key) if "_" in key else key
@@ -124,7 +124,7 @@ def read_request(target: str, body: Object) -> Prompt:
 
 
 def place_argument(piece: Object, arguments: Object) -> None:
-    """Sets a value at a path such as `$.stops[0].city`. The pieces of a string add up."""
+    """Set a value at a path such as `$.stops[0].city`. Pieces of a string are joined."""
     steps = _PATH_STEP.findall(as_text(piece.get("jsonPath")))
     keys = [int(index) if index else name for name, index in steps]
     holder: Any = arguments
@@ -198,7 +198,7 @@ class GeminiReader(Reader):
             self._finish(_FINISH_REASONS.get(reason, "OTHER") if type(reason) is int else reason)
 
     def _read_call_in_pieces(self, call: Object) -> None:
-        """Vertex AI can stream a call's arguments, as values that each name their JSON path."""
+        """Read a call whose arguments Vertex AI streams as values, each with its JSON path."""
         if call.get("name") or self._open_arguments is None:
             self._open_arguments, self._open_call = {}, len(self._calls)
             self._start_call(self._open_call, call.get("id"), call.get("name"))
@@ -210,7 +210,7 @@ class GeminiReader(Reader):
             self._add_arguments(self._open_call, dumps(self._open_arguments))
 
     def _read_usage(self, usage: Object) -> None:
-        """The last report stands. Counts of zero are left out of it."""
+        """Replace the usage with this report. Google leaves out a count that is zero."""
         prompt = as_count(usage.get("promptTokenCount"))
         answer = as_count(usage.get("candidatesTokenCount"))
         if prompt is None and answer is None:

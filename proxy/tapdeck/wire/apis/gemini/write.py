@@ -14,7 +14,7 @@ def body(reply: Reply) -> Object:
 
 
 def events(reply: Reply) -> Iterator[Object]:
-    """The last part shares its event with the finish reason, as it does from Google."""
+    """Yield an event for each part. The last also has the finish reason, as it does from Google."""
     parts = list(_parts(reply, writer.words))
     for part in parts[:-1]:
         yield _response(reply, [part], last=False)
@@ -61,7 +61,7 @@ def _adapt(value: Object, path: str) -> Object:
 
 
 def _add_signature(value: Object) -> None:
-    """Gemini 3 refuses a history with an unsigned call, unless it has this placeholder."""
+    """Give each tool call a placeholder signature. Gemini 3 refuses a history that has none."""
     for candidate in value.get("candidates", ()):
         for part in candidate["content"].get("parts", ()):
             if "functionCall" in part:

@@ -13,7 +13,7 @@ from tapdeck.wire.model import Message, Prompt, Stop, Usage
 
 
 def read_item(item: Any) -> tuple[Message, ...]:
-    """A message is OpenAI's, but for where it keeps images and the name of a tool."""
+    """Read a message as OpenAI's, then add its images and its tool's name from Ollama's fields."""
     fields = as_object(item)
     name, images = as_text(fields.get("tool_name")), _images(fields)
     return tuple(

@@ -135,7 +135,7 @@ class ChoicesReader(Reader):
         self._finished = bool(self._choices)  # some hosts never send a finish reason
 
     def read_choice(self, choice: Object) -> None:
-        """Takes in what the first choice says."""
+        """Read the first choice. The others are only counted."""
         raise NotImplementedError
 
     def _read_groq(self, extra: Object) -> None:
@@ -171,7 +171,7 @@ class ChatReader(ChoicesReader):
         if type(delta) is not dict or (self._document and "message" in choice):
             message = as_object(choice.get("message"))
             if message:
-                self._restate([read_answer(message)])
+                self._take_snapshot([read_answer(message)])
                 self._add_refusal(message.get("refusal"))
             return
         # A `message` or `text` beside the delta repeats what the deltas say.
@@ -206,7 +206,7 @@ class ChatReader(ChoicesReader):
         self._add_arguments(key, arguments)
 
     def _is_another_call(self, key: Hashable, call_id: str, arguments: str) -> bool:
-        """Some hosts give every call the same index, or none, and some of them no id either."""
+        """Return whether a delta starts a new call, where the host gives no useful index."""
         call = self._calls[key]
         if call_id and call.id:
             return call_id != call.id

@@ -86,7 +86,7 @@ def _read_tools(entry: Object) -> list[Tool]:
 
 
 def _added_tools(items: Any) -> list[Object]:
-    """Codex declares its tools among the instructions that lead the input."""
+    """Return the tools that Codex declares among the instructions at the head of the input."""
     leading = takewhile(lambda item: parts.role_of(item) == "system", as_objects(items))
     added = (item for item in leading if item.get("type") == "additional_tools")
     return [entry for item in added for entry in as_objects(item.get("tools"))]
@@ -156,7 +156,7 @@ class ResponsesReader(Reader):
             self._usage = read_usage(usage)
         ends = implied_status in (*_ENDINGS, "done")
         if ends and (output := as_objects(response.get("output"))):
-            self._restate([message for item in output for message in read_item(item)])
+            self._take_snapshot([message for item in output for message in read_item(item)])
             if not self._refusal:
                 self._read_refusals(output)
         status = as_text(response.get("status")) or implied_status
@@ -197,7 +197,7 @@ class ResponsesReader(Reader):
             self._start_call(index, _call_id(item), item.get("name"), freeform)
 
     def _on_item_done(self, event: Object, index: int | None) -> None:
-        """An item may come whole, with no deltas before it."""
+        """Read a finished item, unless its deltas have already said the same."""
         item = as_object(event.get("item"))
         if call := self._calls.get(index):
             if not call.arguments:

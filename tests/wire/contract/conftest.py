@@ -1,0 +1,1 @@
+from tests.support.fault_bench import hasty_mock  # noqa: F401
