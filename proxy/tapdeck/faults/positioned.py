@@ -26,7 +26,7 @@ class StreamPoint:
     inside: int = 0
 
     async def lead_in(self) -> bytes:
-        """Return the bytes of the next event that precede the position, if it lies inside that event."""
+        """If the position is inside the next event, return the bytes of it that come before."""
         if not self.inside or (event := await self.stream.take()) is None:
             return b""
         self.stream.put_back(replace(event, raw=event.raw[self.inside :]))

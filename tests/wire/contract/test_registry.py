@@ -49,14 +49,14 @@ def test_a_dialect_has_the_parts_that_its_other_parts_call_for(dialect):
 
 
 def test_no_code_outside_its_folder_names_a_dialect():
-    # An upstream can be called `gemini` too, and the table of providers owns that name.
-    providers = PACKAGE / "wire" / "providers.py"
+    # A provider's route may have a dialect's name, and a migration names what an old store holds.
+    exempt = (PACKAGE / "wire" / "providers.py", PACKAGE / "store" / "schema.py")
     quoted = re.compile("[\"'](" + "|".join(DIALECTS) + ")[\"']")
     assert [
         f"{path}: {name}"
         for path, text in modules()
         for name in quoted.findall(text)
-        if path.parent != FOLDERS[name] and path != providers
+        if path.parent != FOLDERS[name] and path not in exempt
     ] == []
 
 

@@ -188,7 +188,7 @@ class Reader:
         self._carried |= _TOOL_CALL
 
     def _add_arguments(self, key: Hashable, text: Any) -> None:
-        """Add to a call's arguments. An unknown key is a tool that the provider runs, and is skipped."""
+        """Add to a call's arguments. An unknown key is a tool that the provider runs: skip it."""
         if text and type(text) is str and key in self._calls:
             self._calls[key].arguments.append(text)
             self._carried |= _TOOL_ARGS
