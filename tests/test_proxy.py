@@ -4,8 +4,8 @@ import threading
 
 import pytest
 
-from tapdeck import Proxy, TapdeckError
-from tests.support.client import send
+from tapdeck import Message, Prompt, Proxy, Reply, TapdeckError, ToolCall
+from tests.support.client import chat, send
 
 
 async def test_it_works_in_async_with_even_for_a_blocking_client():
@@ -46,6 +46,15 @@ def test_it_leaves_no_thread_and_without_db_no_store(db):
 def test_a_bad_argument_is_refused_before_it_starts(options):
     with pytest.raises(TapdeckError):
         Proxy("mock", **options)
+
+
+def test_what_a_turn_holds_has_public_types():
+    tools = [{"type": "function", "function": {"name": "look", "parameters": {"type": "object"}}}]
+    with Proxy("mock") as proxy:
+        send(proxy.url, body=chat("Hi", tools=tools))
+    (turn,) = proxy.calls
+    held = turn.prompt, turn.reply, turn.reply.message, turn.reply.message.tool_calls[0]
+    assert tuple(map(type, held)) == (Prompt, Reply, Message, ToolCall)
 
 
 def test_it_says_so_when_it_is_not_running():

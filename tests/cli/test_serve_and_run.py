@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import socket
+import subprocess
 import sys
 from functools import partial
 
@@ -175,3 +176,27 @@ def test_run_prints_the_timeline_and_the_diagnosis_and_check_sets_the_status(cli
     assert done.stdout == "sorry\n"
     assert "Where is it?" in done.stderr
     assert "injected" in done.stderr.partition("failed")[2]
+
+
+WITH_A_BROKEN_WRITER = """
+from tapdeck.store.writer import Writer
+from tapdeck_inspector.cli import main
+
+Writer._catch_up = lambda self: int("hunter" + "2")
+main()
+"""
+ONE_CALL = """
+import os, urllib.request
+urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/models")
+"""
+
+
+@pytest.mark.parametrize("debug", [[], ["--debug"]])
+def test_a_run_whose_writer_died_fails_and_only_debug_shows_the_message(debug):
+    tapdeck = [sys.executable, "-c", WITH_A_BROKEN_WRITER, "run", "--upstream=mock", *debug]
+    done = subprocess.run(
+        [*tapdeck, sys.executable, "-c", ONE_CALL], capture_output=True, text=True
+    )
+    assert done.returncode == 1
+    assert "the tape is incomplete: recording stopped early" in done.stderr
+    assert ("hunter2" in done.stderr) is bool(debug)

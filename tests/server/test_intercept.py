@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 import http.client
+import inspect
 import json
 import re
 import socket
@@ -19,6 +20,7 @@ import trustme
 from aiohttp import web
 
 from tapdeck.server.intercept import hosts
+from tapdeck.wire.providers import PROVIDERS
 from tests.support.cli import Cli, eventually
 from tests.support.client import CHAT, chat, finish, leave_after
 from tests.support.tunnel import tunnel
@@ -301,3 +303,18 @@ def test_no_proxy_entries_that_would_hide_a_host_are_told_from_the_others():
         "mine:80",
     ]
     assert list(filter(HOSTS.hidden_by, [*hiding, ".corp.example", "10.0.0.0/8"])) == hiding
+
+
+def test_every_providers_host_is_intercepted():
+    globs = [host for one in PROVIDERS for host in (*one.hosts, *one.login_hosts)]
+    names = [glob.replace("*", "mine").replace("?", "x") for glob in globs]
+    assert [name for name in names if not re.search(HOSTS.pattern, f"{name}:443")] == []
+
+
+def test_mitmproxy_still_has_the_timeout_that_the_front_end_raises():
+    """Setting a module's global would go on working, to no effect, if it were renamed."""
+    from mitmproxy.options import Options
+    from mitmproxy.proxy import server
+
+    watchdog = inspect.getsource(server.TimeoutWatchdog)
+    assert "tcp_timeout" in Options() or "CONNECTION_TIMEOUT" in watchdog

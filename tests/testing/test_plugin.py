@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from tapdeck.store.writer import Writer
+
 SUITE = """
 import json, os, urllib.request
 import pytest
@@ -98,6 +100,40 @@ def test_the_fixture_alone_is_the_mock_with_faults_and_calls(suite, upstream):
     )
     suite.runpytest(*PLUGIN, "test_other.py").assert_outcomes(passed=1)
     assert upstream.requests == []
+
+
+def test_markers_add_up_over_the_config_file(suite, monkeypatch):
+    monkeypatch.delenv("TAPDECK_CONFIG")
+    suite.makefile(".toml", tapdeck='redact = "apple"\nseed = 1\nupstream = "mock"')
+    suite.makepyfile(
+        test_other="""
+        import pytest
+        from test_agent import ask
+
+        pytestmark = pytest.mark.tapdeck("one.tape", redact="banana", seed=2)
+
+        @pytest.mark.tapdeck(redact=["cherry"], seed=3)
+        class TestFruit:
+            @pytest.mark.tapdeck(redact="damson", seed=4)
+            def test_it(self, tapdeck):
+                assert ask("apple banana cherry damson elder") == "Hello."
+                assert tapdeck.seed == 4
+        """
+    )
+    result = suite.runpytest(
+        *PLUGIN, "--tapdeck-record", "-W", "error::UserWarning", "test_other.py"
+    )
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["tapdeck: *line 3: skipped upstream*"])
+    assert "[REDACTED:tapdeck] " * 4 + "elder" in (suite.path / "one.tape").read_text()
+
+
+def test_no_tape_is_written_if_recording_broke(suite, monkeypatch):
+    monkeypatch.setattr(Writer, "_catch_up", lambda self: 1 / 0)
+    result = suite.runpytest(*PLUGIN, "--tapdeck-record", "-k", "ann")
+    result.assert_outcomes(passed=1, errors=1)
+    assert "would be incomplete" in result.stdout.str()
+    assert not (suite.path / "tapes").exists()
 
 
 def test_the_plugin_is_registered_and_loads_nothing_else(pytestconfig):
