@@ -1,11 +1,12 @@
 """The config file: where it is found, what it may set, and what a mistake in it says."""
 
 import os
+import re
+from pathlib import Path
 
 import pytest
 
 from tapdeck import Proxy, TapdeckError
-from tapdeck.options import OPTIONS
 from tests.support.client import send
 
 
@@ -57,11 +58,15 @@ def test_the_line_is_tapdecks_and_not_another_tools(cli, project):
     assert "pyproject.toml, line 4: ignore" in cli("config", status=2).stderr
 
 
-def test_the_options_that_a_found_file_may_set_are_these():
-    """Before adding one, be sure that a stranger's repository can do no harm with it."""
-    safe = """tape port redact max-body prices fault faults seed ignore mask speed max-repeats
-        max-calls max-cost quiet verbose timeline diagnose check calls jobs patience fail-on"""
-    assert {option.key for option in OPTIONS.values() if option.safe} == set(safe.split())
+def test_a_found_file_cannot_set_the_keys_that_the_manual_lists(cli, project):
+    manual = (Path(__file__).parents[2] / "docs" / "config.md").read_text(encoding="utf-8")
+    table = manual.partition("| Because they can |")[2].partition("\n\n")[0]
+    keys = re.findall(r"`([\w-]+)`", table)
+    assert {"upstream", "otlp", "host", "db", "on-miss"} <= set(keys)
+    before = values(cli)
+    (project / "tapdeck.toml").write_text("".join(f'{key} = "1"\n' for key in keys))
+    assert values(cli) == before
+    assert re.findall(r"skipped ([\w-]+)", cli("config").stderr) == keys
 
 
 def test_a_found_file_cannot_send_a_replay_live_but_a_named_one_can(project, upstream, caplog):

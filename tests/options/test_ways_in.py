@@ -126,9 +126,9 @@ def test_a_drills_own_key_is_checked_with_its_line(cli, project):
     assert "line 2: choose from" in cli("drill", "--", "agent", status=2).stderr
 
 
-def test_proxy_honours_prices_limits_and_a_token(project):
+def test_proxy_honours_prices_limits_and_a_token(project, upstream):
     (prices := project / "prices.toml").write_text('["*"]\ninput = 0\noutput = 0\nrequest = 2')
-    with Proxy("mock", prices=prices, max_body="1kB", token="sesame") as proxy:
+    with Proxy(upstream.url, prices=prices, max_body="1kB", token="sesame") as proxy:
         assert send(proxy.url).status == 200
         assert send(proxy.url, body=b"x" * 2000).status == 413
         assert send(proxy.url, "/_tapdeck/api/faults", b"", method="GET").status == 401

@@ -316,5 +316,6 @@ def test_mitmproxy_still_has_the_timeout_that_the_front_end_raises():
     from mitmproxy.options import Options
     from mitmproxy.proxy import server
 
-    watchdog = inspect.getsource(server.TimeoutWatchdog)
-    assert "tcp_timeout" in Options() or "CONNECTION_TIMEOUT" in watchdog
+    assert "tcp_timeout" in Options() or "TCP_TIMEOUT" in inspect.getsource(
+        server.ConnectionHandler
+    )

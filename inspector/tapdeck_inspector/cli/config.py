@@ -48,9 +48,10 @@ def config(as_json: bool, **typed: str | None) -> None:
         return
     if file is None:
         heading = "No config file was found here or in any folder above."
+    elif file.trusted:
+        heading = f"{file.path} was named, so it may set any key."
     else:
-        how = "named, so it may set any key" if file.trusted else "found, so it may set safe keys"
-        heading = f"{file.path} was {how}."
+        heading = f"{file.path} was found, so it may set only the safe keys."
     click.echo(f"{escape_controls(heading)}\n")
     _print_rows(rows, str(file.path) if file else None)
     print_warnings(resolved)

@@ -27,7 +27,11 @@ if TYPE_CHECKING:
     from tapdeck_inspector.drill.running import Drill
 
 _PROBLEMS = [verdict for verdict in VERDICTS if verdict != "recovered"]
-_FOR_REPLAY = ("upstream", "ignore", "mask", "redact", "intercept_host", "port", "intercept_port")
+_FOR_REPLAY = (
+    "upstream",
+    *(name for name, option in OPTIONS.items() if option.group == "matching" and name != "replay"),
+    *("redact", "intercept_host", "port", "intercept_port"),
+)
 """The options that a command needs again if the tape is to answer it."""
 
 

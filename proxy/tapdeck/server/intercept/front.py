@@ -92,7 +92,7 @@ async def main(config: FrontEndConfig) -> None:
     if "tcp_timeout" in proxy.options:
         proxy.options.update(tcp_timeout=_FOR_EVER)
     else:
-        vars(server)["CONNECTION_TIMEOUT"] = _FOR_EVER
+        vars(server)["TCP_TIMEOUT"] = _FOR_EVER
     if await listener.setup_servers():
         await proxy.running()
         print("ready", flush=True)
