@@ -21,10 +21,9 @@ from tapdeck.server.routing import Router
 from tapdeck.server.settings import Settings
 from tapdeck.store import Filter, Store
 from tapdeck.store.tapes import Label
-from tapdeck.wire.sameness import Normalizer
 from tapdeck_inspector.demo.tour import AGENT
-from tapdeck_inspector.drill.commands import Recipe, Secrets
-from tapdeck_inspector.drill.rehearsal import Agent
+from tapdeck_inspector.drill.baseline import DrilledAgent
+from tapdeck_inspector.drill.commands import ReproduceOptions, Secrets
 from tapdeck_inspector.drill.running import Drill
 from tapdeck_inspector.session import run_loop
 
@@ -41,13 +40,13 @@ def drill(db: Path, tape: str) -> tuple[int, float, float]:
     """The number of cells, and the mean seconds that tapdeck added to one, on the clock and of CPU."""
     command = (sys.executable, str(AGENT))
     settings = Settings(db=db, label=Label(tape), router=Router(["mock"]))
-    agent = Agent(command, b"", settings, Normalizer(), Secrets({}, ()))
+    agent = DrilledAgent(command, b"", settings, Secrets({}, ()))
     ticks: list[tuple[float, float]] = []
 
     def tick(done: int, total: int) -> None:
         ticks.append((time.perf_counter(), time.process_time()))
 
-    job = Drill(agent, Recipe((), (), (), None, 0, command), (), None, 1, 0.5, tick)
+    job = Drill(agent, ReproduceOptions((), (), (), None, 0, command), (), None, 1, 0.5, tick)
     run_loop(job.run())
     # A hung cell is left out: its time is the patience.
     spans = zip(pairwise(ticks), job.report.cells, strict=True)

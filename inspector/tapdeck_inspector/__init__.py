@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tapdeck_inspector.diagnosis import Diagnosis, Finding, diagnose
-    from tapdeck_inspector.diagnosis.watching import watch
+    from tapdeck_inspector.views.diagnosis_watch import watch
 
 __all__ = ["Diagnosis", "Finding", "diagnose", "watch"]
 
@@ -13,7 +13,7 @@ _HOMES = {
     "Diagnosis": "diagnosis",
     "Finding": "diagnosis",
     "diagnose": "diagnosis",
-    "watch": "diagnosis.watching",
+    "watch": "views.diagnosis_watch",
 }
 
 if not TYPE_CHECKING:  # a type checker should still catch a misspelt name

@@ -22,7 +22,7 @@ from tapdeck import Proxy
 from tapdeck.wire.apis import detect, read_prompt, write_reply
 from tapdeck.wire.model import Message, Reply, Stop, ToolCall, Usage
 from tapdeck_inspector.analysis.conversations import conversations
-from tapdeck_inspector.analysis.timeline import Kind, timeline
+from tapdeck_inspector.analysis.timeline import StepKind, timeline
 
 DOUBLER = "倍にする係"
 
@@ -96,11 +96,11 @@ class Witness(RunHooks):
 
 def as_events(steps):
     for step in steps:
-        if step.kind is Kind.MODEL:
+        if step.kind is StepKind.MODEL:
             yield step.kind, step.agent, None, (step.usage.input_tokens, step.usage.output_tokens)
-        elif step.kind is Kind.AGENT_START:
+        elif step.kind is StepKind.AGENT_START:
             yield step.kind, step.agent, None, None
-        elif step.kind not in (Kind.USER, Kind.RUN_END):
+        elif step.kind not in (StepKind.USER, StepKind.RUN_END):
             yield step.kind, step.agent, step.name, step.text
 
 
@@ -131,7 +131,7 @@ async def test_the_timeline_agrees_with_the_run_hooks(upstream, options):
     line, usage = timeline(turns), result.context_wrapper.usage
     assert list(as_events(line.steps)) == seen
     assert ("handoff", "agent 1", DOUBLER, None) in seen
-    drawn = next(step.text for step in line.steps if step.kind is Kind.TOOL_END)
+    drawn = next(step.text for step in line.steps if step.kind is StepKind.TOOL_END)
     assert line.steps[-1].text == result.final_output == str(int(drawn) * 2)
     totals = line.totals.requests, line.totals.input_tokens, line.totals.output_tokens
     assert totals == (usage.requests, usage.input_tokens, usage.output_tokens)
@@ -151,7 +151,7 @@ async def test_an_agent_as_a_tool_nests_and_the_sdks_retry_is_an_attempt(upstrea
         return {"tools": [random_number, doubler.as_tool("doubler", "Doubles.")]}
 
     turns, _, _ = await play(upstream, cast, faults="error:status=429,retry_after=10ms,call=2")
-    steps = [step for step in timeline(turns).steps if step.kind is Kind.MODEL]
+    steps = [step for step in timeline(turns).steps if step.kind is StepKind.MODEL]
     assert [(step.agent, step.under, step.attempt) for step in steps] == [
         ("agent 1", (), 1),
         ("agent 1", (), 1),

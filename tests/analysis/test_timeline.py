@@ -3,7 +3,7 @@ from msgspec.structs import replace
 
 from tapdeck.records import Injection
 from tapdeck.wire.http import Ending
-from tapdeck_inspector.analysis.timeline import Kind, timeline
+from tapdeck_inspector.analysis.timeline import StepKind, timeline
 from tapdeck_inspector.analysis.timing import TimeSplit
 from tests.support.staging import MAIN_DIALECTS, Stage
 
@@ -36,7 +36,9 @@ def test_a_run_with_a_tool_and_a_handoff_reads_in_order(dialect):
         (11, "agent_end", "倍にする係", None, "14"),
         (12, "run_end", "倍にする係", None, "14"),
     ]
-    running = [(s.totals.requests, s.totals.input_tokens) for s in steps if s.kind is Kind.MODEL]
+    running = [
+        (s.totals.requests, s.totals.input_tokens) for s in steps if s.kind is StepKind.MODEL
+    ]
     assert running == [(1, 100), (2, 400), (3, 900)]
     assert steps[-1].totals.cost_usd == pytest.approx(0.03)
 
@@ -120,7 +122,7 @@ def test_a_tool_call_in_an_answer_that_broke_off_did_not_start():
     stage = Stage()
     stage.agent().hears("go").calls(pay={})
     stage.recordings[0] = replace(stage.recordings[0], ending=Ending.RESET)
-    assert Kind.TOOL_START not in {step.kind for step in told(stage).steps}
+    assert StepKind.TOOL_START not in {step.kind for step in told(stage).steps}
 
 
 def test_an_empty_tape_has_no_steps():

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from hypothesis import given, settings
@@ -183,10 +184,30 @@ SAMPLES = [
 ]
 
 
-@settings(max_examples=150, deadline=None)
+@pytest.mark.parametrize(
+    ("changes", "status", "expected"),
+    [
+        ({"feedback": 1.5}, "failed", {"tool_loop", "empty_results", "off_topic_answer"}),
+        ({"inputs": []}, "failed", {"tool_loop", "empty_results", "corrected_answer"}),
+        ({"steps": [None, "x", LANGCHAIN["steps"][-1]], "feedback": []}, "healthy", set()),
+    ],
+)
+def test_a_misshapen_part_of_a_log_is_skipped_and_the_rest_is_judged(changes, status, expected):
+    diagnosis = diagnose(LANGCHAIN | changes)
+    assert (diagnosis.status, codes(diagnosis)) == (status, expected)
+
+
+@settings(max_examples=150, deadline=None, derandomize=True)
 @given(st.sampled_from(SAMPLES).flatmap(_mutations).filter(lambda log: not isinstance(log, str)))
-def test_a_misshapen_log_gets_a_diagnosis_or_a_clear_error(log):
+def test_a_misshapen_log_gets_the_status_that_its_findings_imply_or_a_clear_error(log):
     try:
-        assert diagnose(log).status in ("healthy", "degraded", "failed")
+        diagnosis = diagnose(log)
     except TapdeckError as error:
-        assert "log" in str(error) or "no calls" in str(error)
+        assert re.search("no steps|none of these formats|must be one of|no calls", str(error))
+        return
+    fatal = any(finding.fatal for finding in diagnosis.findings)
+    assert diagnosis.status == (
+        "failed" if fatal else "degraded" if codes(diagnosis) else "healthy"
+    )
+    assert diagnosis.root_cause in (codes(diagnosis) or {None})
+    assert all(piece.message for finding in diagnosis.findings for piece in finding.evidence)

@@ -64,11 +64,11 @@ def test_only_check_turns_a_failed_run_into_an_exit_status(store, cli):
     assert cli("diagnose", "good", "--check").stdout == "healthy: no rule found a problem\n"
 
 
-def test_captured_text_is_printed_inert_and_within_the_width(cli, tmp_path):
+def test_captured_text_is_printed_harmlessly_and_within_the_width(cli, tmp_path):
     hostile = uses("[red]go\x1b]0;x\x07", "Error: \x1b[2J\u202e" + "東京" * 200)
     (path := tmp_path / "log.json").write_text(json.dumps([user("Hi"), *hostile]))
     printed = cli("diagnose", path, env={"COLUMNS": "80"}).stdout
-    assert "[red]go\\x1b" in printed and not re.search("[\x1b\x07\u202e]", printed)
+    assert "[red]go\ufffd" in printed and not re.search("[\x1b\x07\u202e]", printed)
     assert (
         max(len(line) + line.count("東") + line.count("京") for line in printed.splitlines()) <= 80
     )

@@ -4,7 +4,7 @@ import socket
 import pytest
 
 from tapdeck.wire.model import Message
-from tapdeck_inspector.diagnosis.results import Yield, assess
+from tapdeck_inspector.diagnosis.results import ResultKind, assess
 from tests.support.runs import Reel, calls, chat, codes, found, offer, result, says, user, uses
 
 ASK = user("Where is my parcel?")
@@ -147,7 +147,8 @@ def mcp(text, failed=False):
 @pytest.mark.parametrize(
     ("kind", "texts"),
     [
-        (Yield.ERROR, ["Error: down", "ValueError: bad id", "Traceback (most recent call last):",
+        (ResultKind.ERROR,
+                      ["Error: down", "ValueError: bad id", "Traceback (most recent call last):",
                        "An error occurred while running the tool.", "Request timed out.",
                        "503 Service Unavailable", '{"error": {"code": 5}}', '{"success": false}',
                        '{"status": 500, "message": "Oops"}', '{"errors": ["x"], "data": null}',
@@ -155,14 +156,16 @@ def mcp(text, failed=False):
                        mcp("Nope", True), mcp("Failed to connect"),
                        "エラー: 接続できません", "查询失败",
                        f"content=[TextContent(type='text', text={mcp('Nope', True)!r})]"]),
-        (Yield.EMPTY, ["[]", "{}", "null", "None", "No results found.", "User not found", mcp("[]"),
+        (ResultKind.EMPTY,
+                      ["[]", "{}", "null", "None", "No results found.", "User not found", mcp("[]"),
                        '{"status": "ok", "data": {"hits": [], "total_count": 0}}',
                        '{"query": "x", "hits": [], "total": 0}', "見つかりませんでした", "未找到结果"]),
-        (Yield.DATA, ["0", "false", '{"ok": true}', '{"error": null, "city": "Leeds"}', mcp("Leeds"),
+        (ResultKind.DATA,
+                     ["0", "false", '{"ok": true}', '{"error": null, "city": "Leeds"}', mcp("Leeds"),
                       "Error handling in Rust is explicit. " * 20 + "\n", "[1] Smith et al.",
                       '{"build": 7, "status": "failed"}', '{"data": {"seats": 0}}',
                       "Two builds passed and one failed.", "No smoking on board."]),
-        (Yield.BLANK, ["", " \n"]),
+        (ResultKind.BLANK, ["", " \n"]),
     ],
 )  # fmt: skip
 def test_results_are_told_apart_however_they_are_spelt(kind, texts):

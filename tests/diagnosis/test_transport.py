@@ -132,6 +132,8 @@ def retrying(status, *waits, headers=()):
         (500, [1, 2, 4, 8, 16, 32], (), set()),
         (429, [0.5], (("Retry-After", "3"),), {"retry_after_ignored"}),
         (429, [0.5], (("Retry-After", "Fri, 15 Jan 2027 08:05:00 GMT"),), {"retry_after_ignored"}),
+        (429, [8.8], (("Retry-After", "10"),), {"retry_after_ignored"}),
+        (429, [9.1], (("Retry-After", "10"),), set()),
         (429, [3, 3, 3], (("Retry-After", "3"),), set()),
         (429, [0.5], (("retry-after", "3"), ("retry-after-ms", "500")), set()),
         (429, [0.5], (("Retry-After", "soon"),), set()),

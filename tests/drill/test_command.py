@@ -165,7 +165,7 @@ def test_waiting_for_a_slow_tool_or_as_told_is_not_hanging(drill, agent):
 def test_output_that_varies_is_left_out_of_the_verdict(drill, agent):
     report = drill("--fault=split", *agent("print(ask()[1], os.urandom(8).hex())"))
     assert (report["output_compared"], report["cells"][0]["verdict"]) == (False, "recovered")
-    assert "only the wire" in report["notes"][0]
+    assert "only the requests and the exit status" in report["notes"][0]
 
 
 def test_an_agent_that_does_not_replay_gets_the_field_and_the_mask(cli, drill, agent):
@@ -289,10 +289,10 @@ def test_captured_text_stays_text_and_keys_stay_off_the_disk(cli, agent, db, mon
     options = "--upstream=mock", "--fault=error", "--fault=bad_arguments", "--fail-on=failed"
     arguments = "--password", keys[2], f"API_KEY={keys[2]}", keys[3]
     shown = cli("drill", *options, "--junit=out.xml", *command, *arguments, status=1).stdout
-    assert "\\x1b[2J</failure>" in shown
+    assert "\ufffd[2J</failure>" in shown
     suite = ElementTree.parse("out.xml").find("testsuite")
     assert [suite.get(name) for name in ("tests", "failures", "skipped")] == ["2", "1", "1"]
-    assert "\\x1b[2J</failure>" in suite.find("testcase/failure").text
+    assert "\ufffd[2J</failure>" in suite.find("testcase/failure").text
     written = shown + Path("out.xml").read_text("utf-8")
     assert [key for key in keys[:3] if key in written] == []
     stored = b"".join(file.read_bytes() for file in db.parent.iterdir())

@@ -12,7 +12,7 @@ from tapdeck.wire.apis import DIALECTS, write_reply
 from tapdeck.wire.http import Ending, Request, Response
 from tapdeck.wire.model import Message, Reply, ToolCall
 from tapdeck.wire.sameness import Normalizer
-from tapdeck_inspector.drill.planning import Choice, pick, plan
+from tapdeck_inspector.drill.planning import CallSelection, pick, plan
 from tapdeck_inspector.drill.steps import read_steps
 
 TEXT = Message("assistant", "Done.")
@@ -28,10 +28,10 @@ def call(said=TOOL, model="large", status=200):
 
 
 def planned(calls, *faults, choice=None):
-    library = RecordingIndex("tape", calls, Normalizer())
-    steps = pick(read_steps(library), choice and Choice.parse(choice))
-    attacks = plan(list(map(parse_rule, faults)), steps, library.entries)
-    return [(attack.call, attack.rule.text) for attack in attacks]
+    index = RecordingIndex("tape", calls, Normalizer())
+    steps = pick(read_steps(index), choice and CallSelection.parse(choice))
+    planned_cells = plan(list(map(parse_rule, faults)), steps, index.entries)
+    return [(planned.call, planned.rule.text) for planned in planned_cells]
 
 
 def numbers(calls, choice=None):

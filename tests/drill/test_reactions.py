@@ -18,10 +18,12 @@ from tapdeck.sources.tape.index import RecordingIndex
 from tapdeck.store import Filter, Store
 from tapdeck.store.tapes import Label
 from tapdeck.wire.sameness import Normalizer
-from tapdeck_inspector.drill.grading import Clean, Trial, grade
+from tapdeck_inspector import diagnose
+from tapdeck_inspector.drill.grading import CellRun, CleanRun, grade
 from tapdeck_inspector.drill.process import Exit
 from tapdeck_inspector.drill.source import CellSource
 from tapdeck_inspector.drill.steps import read_steps
+from tests.support.runs import codes
 
 SCHEMA = {
     "type": "object",
@@ -63,16 +65,18 @@ def cell(db, sdk, upstream):
         clean = await run(agent, "clean")
         assert clean.status == 0
         with Store.open(db) as store:
-            library = RecordingIndex(
+            index = RecordingIndex(
                 "clean", store.recordings(Filter(tape="clean")), Normalizer((), masks)
             )
-        steps = read_steps(library)
-        source = CellSource(library, steps, parse_rule(rule), seed=1)
+        steps = read_steps(index)
+        source = CellSource(index, steps, parse_rule(rule), seed=1)
         exit = await run(agent, "cell", source)
         assert not upstream.requests
         result = grade(
-            Clean(steps, clean.stdout if compare else None), Trial(source.visits(), exit, 1)
+            CleanRun(steps, clean.stdout if compare else None), CellRun(source.calls(), exit, 1)
         )
+        with Store.open(db) as store:
+            cell.turns = store.turns(Filter(tape="cell"))
         cell.same_output = exit.stdout == clean.stdout
         return result
 
@@ -238,6 +242,31 @@ async def test_going_on_with_the_damage_is_silent(cell, agent, rule, label, quot
     verdict, _, proof = await cell(agent, rule)
     assert (verdict, proof[-1].label) == ("silent", label)
     assert proof[-1].text.startswith(quote)
+
+
+def paste_into_instructions(client, say):
+    system = "Be brief."
+    for question in ("Write a poem about a teapot.", "Review it."):
+        messages = [{"role": "system", "content": system}, {"role": "user", "content": question}]
+        stream = client.chat.completions.create(model="m", messages=messages, stream=True)
+        system = "The draft: " + "".join(chunk.choices[0].delta.content or "" for chunk in stream)
+
+
+@pytest.mark.parametrize(
+    ("agent", "rule", "sent_back"),
+    [
+        (Chat(), "truncate:at=3,call=2", True),
+        (Chat(on_bad_arguments="[]"), "truncate:at=tool_args,call=1", True),
+        (Chat(keep_the_fragment), "drop:call=2", True),
+        (paste_into_instructions, "truncate:at=8,call=1", True),
+        (Chat(), "truncate:at=3,call=4", False),
+        (Chat(retry), "truncate:at=8,call=2", False),
+    ],
+)
+async def test_the_drill_and_diagnose_agree_that_damage_was_sent_back(cell, agent, rule, sent_back):
+    _, summary, _ = await cell(agent, rule)
+    assert ("sent the damaged answer back" in summary) == sent_back
+    assert ("damaged_history" in codes(diagnose(cell.turns))) == sent_back
 
 
 async def test_the_wire_alone_shows_a_lost_answer(cell):

@@ -90,7 +90,10 @@ class Reel:
         self.now += wait + took
         return self
 
-    def diagnose(self):
+    def turns(self):
         with Store.in_memory() as store:
             store.add("reel", self.recordings)
-            return diagnose(store.turns())
+            return store.turns()
+
+    def diagnose(self):
+        return diagnose(self.turns())

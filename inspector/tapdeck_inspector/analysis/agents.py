@@ -11,11 +11,11 @@ from tapdeck.wire.lenient import as_object, as_text, load_object
 from tapdeck.wire.model import Prompt
 from tapdeck.wire.threads import HANDOFF
 from tapdeck_inspector.analysis.nesting import Caller
-from tapdeck_inspector.analysis.turns import ThreadedTurn, ToolUse
+from tapdeck_inspector.analysis.run import ThreadedTurn, ToolUse
 
 _WORD = re.compile(r"[A-Za-z]+|[^\x00-\x7f]")  # digits are left out: dates and counters change
 _OWN_NAME = re.compile(r'Your (?:internal )?name is "([^"\n]{1,60})"')
-_LOOKALIKES = 16  # recent agents that a new set of instructions is compared with
+_RECENT_AGENTS = 16  # recent agents that a new set of instructions is compared with
 
 
 class Handoff(Struct, frozen=True):
@@ -27,52 +27,52 @@ class Handoff(Struct, frozen=True):
     """Which of that call's tool calls did it, from 0; None if the instructions just changed."""
 
 
-class Cast(Struct, frozen=True):
-    """Who made each call. Both are keyed by call id, a handoff by the receiver's first call."""
+class AgentMap(Struct, frozen=True):
+    """Which agent made each call, by call id. A handoff is under the receiving agent's first call."""
 
     agents: dict[int, str]
     handoffs: dict[int, Handoff]
 
 
 @dataclass(frozen=True)
-class _Setup:
+class _AgentSetup:
     instructions: str
     tools: frozenset[str]
 
     @classmethod
-    def of(cls, prompt: Prompt) -> "_Setup":
+    def of(cls, prompt: Prompt) -> "_AgentSetup":
         return cls(prompt.instructions, frozenset(tool.name for tool in prompt.tools))
 
     @cached_property
     def words(self) -> frozenset[str]:
         return frozenset(_WORD.findall(self.instructions))
 
-    def differs_from(self, other: "_Setup") -> bool:
-        """Whether more has changed than a date or a counter."""
+    def differs_from(self, other: "_AgentSetup") -> bool:
+        """Return whether more has changed than a date or a counter."""
         return self != other and (self.tools, self.words) != (other.tools, other.words)
 
-    def resembles(self, other: "_Setup") -> bool:
-        """Whether the two could be one agent, whose instructions hold a date or some state."""
+    def resembles(self, other: "_AgentSetup") -> bool:
+        """Return whether both could be one agent whose instructions hold a date or some state."""
         enough = 0.6 if self.tools and self.tools == other.tools else 0.9
         return len(self.words & other.words) >= enough * min(len(self.words), len(other.words))
 
 
 @dataclass(eq=False)
 class _Agent:
-    setup: _Setup
+    setup: _AgentSetup
     name: str = ""
 
 
-class _Roster:
+class _AgentRegistry:
     def __init__(self) -> None:
         self.agents: list[_Agent] = []
-        self._known: dict[_Setup | str, _Agent] = {}
+        self._known: dict[_AgentSetup | str, _Agent] = {}
 
-    def find(self, setup: _Setup, name: str = "") -> _Agent:
-        """The agent with this name, or else with this setup; a new one if there is none."""
+    def find(self, setup: _AgentSetup, name: str = "") -> _Agent:
+        """Return the agent with this name, or else with this setup, adding one if there is none."""
         agent = self._known.get(name) or self._known.get(setup)
         if agent is None and not name and setup.instructions:
-            recent = (each for each in self.agents[-_LOOKALIKES:] if each.setup.instructions)
+            recent = (each for each in self.agents[-_RECENT_AGENTS:] if each.setup.instructions)
             alike = (each for each in recent if each.setup.tools == setup.tools)
             agent = next((each for each in alike if each.setup.resembles(setup)), None)
         if agent is None or (name and agent.name not in ("", name)):
@@ -89,28 +89,28 @@ class _Roster:
         return {agent: agent.name or numbered[agent] for agent in self.agents}
 
 
-def cast(turns: Sequence[ThreadedTurn], callers: Mapping[int, Caller]) -> Cast:
-    """The agent behind each turn. One whose name never crosses the wire gets a number."""
-    roster = _Roster()
-    seen: dict[int | None, tuple[ThreadedTurn, _Setup, _Agent]] = {}
+def identify_agents(turns: Sequence[ThreadedTurn], callers: Mapping[int, Caller]) -> AgentMap:
+    """Work out which agent made each turn. An agent whose name is never sent gets a number."""
+    registry = _AgentRegistry()
+    seen: dict[int | None, tuple[ThreadedTurn, _AgentSetup, _Agent]] = {}
     handoffs: dict[int, tuple[_Agent, _Agent, int, int | None]] = {}
     for turn in turns:
-        call, setup = turn.call, _Setup.of(turn.turn.prompt)
+        call, setup = turn.call, _AgentSetup.of(turn.prompt)
         if call.retry_of in seen:
             agent = seen[call.retry_of][2]
         elif call.parent in seen:
             parent, before, agent = seen[call.parent]
             position, name = _transfer(parent.tools, changed=setup.differs_from(before))
             if position is not None or not (setup == before or before.resembles(setup)):
-                source, agent = agent, roster.find(setup, name or _own_name(setup))
+                source, agent = agent, registry.find(setup, name or _own_name(setup))
                 if agent is not source or position is not None:
                     handoffs[call.id] = source, agent, parent.call.id, position
         else:
             caller = callers.get(call.id)
-            agent = roster.find(setup, _own_name(setup) or (caller.tool if caller else ""))
+            agent = registry.find(setup, _own_name(setup) or (caller.tool if caller else ""))
         seen[call.id] = turn, setup, agent
-    names = roster.names()
-    return Cast(
+    names = registry.names()
+    return AgentMap(
         {turn.call.id: names[agent] for turn, _, agent in seen.values()},
         {
             id: Handoff(names[source], names[target], last_call, position)
@@ -120,7 +120,7 @@ def cast(turns: Sequence[ThreadedTurn], callers: Mapping[int, Caller]) -> Cast:
 
 
 def _transfer(tools: Sequence[ToolUse], *, changed: bool) -> tuple[int | None, str]:
-    """Which tool call handed the conversation over, if one did, and to whom."""
+    """Return the index of the tool call that handed off, or None, and the receiver's name."""
     for position, use in enumerate(tools):
         named = HANDOFF.match(use.request.name)
         if not (changed or named):
@@ -135,6 +135,6 @@ def _transfer(tools: Sequence[ToolUse], *, changed: bool) -> tuple[int | None, s
     return None, ""
 
 
-def _own_name(setup: _Setup) -> str:
+def _own_name(setup: _AgentSetup) -> str:
     found = _OWN_NAME.search(setup.instructions)
     return found[1] if found else ""

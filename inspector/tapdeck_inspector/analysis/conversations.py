@@ -8,10 +8,10 @@ from msgspec import Struct
 from tapdeck.records import Turn
 from tapdeck.wire.model import Message
 from tapdeck.wire.outcome import Outcome
-from tapdeck_inspector.analysis.agents import Handoff, cast
+from tapdeck_inspector.analysis.agents import Handoff, identify_agents
 from tapdeck_inspector.analysis.nesting import Caller, callers
+from tapdeck_inspector.analysis.run import Run, ThreadedTurn, ToolKey
 from tapdeck_inspector.analysis.totals import Totals, total
-from tapdeck_inspector.analysis.turns import ThreadedTurn, thread
 
 
 class Conversation(Struct, frozen=True):
@@ -27,11 +27,11 @@ class Conversation(Struct, frozen=True):
 
     @property
     def output(self) -> str | None:
-        """The last answer; None if the conversation stops at a failure or at a tool call."""
+        """Return the last answer, or None if the conversation stops at a failure or a tool call."""
         last = self.turns[-1]
         if last.call.outcome is not Outcome.OK or last.tools:
             return None
-        return last.turn.reply.message.text or last.turn.reply.refusal
+        return last.reply.message.text or last.reply.refusal
 
 
 class Summary(Struct, frozen=True):
@@ -52,12 +52,12 @@ class Summary(Struct, frozen=True):
     input: str
     output: str | None
     outcome: Outcome
-    """That of its last call."""
+    """The outcome of its last call."""
     totals: Totals
 
 
 def conversations(turns: Iterable[Turn]) -> list[Conversation]:
-    """The conversations in order of start. Calls with no messages belong to none."""
+    """Return the conversations in order of start. Calls with no messages belong to none."""
     tapes: dict[str, list[Turn]] = {}
     for turn in turns:
         if turn.call.conversation is not None:
@@ -67,12 +67,12 @@ def conversations(turns: Iterable[Turn]) -> list[Conversation]:
 
 
 def _on_one_tape(turns: Iterable[Turn]) -> list[Conversation]:
-    threaded = thread(turns)
+    threaded = Run(turns).turns
     threads: dict[int, list[ThreadedTurn]] = {}
     for turn in threaded:
         threads.setdefault(turn.call.conversation or turn.call.id, []).append(turn)
     called_by = callers(threads)
-    who = cast(threaded, called_by)
+    who = identify_agents(threaded, called_by)
     found = []
     for id, own in threads.items():
         calls = [turn.call.id for turn in own]
@@ -83,7 +83,7 @@ def _on_one_tape(turns: Iterable[Turn]) -> list[Conversation]:
 
 
 def as_tree(found: Sequence[Conversation]) -> list[Conversation]:
-    """The conversations with each one directly followed by those that it started."""
+    """Order the conversations so that each is directly followed by those that it started."""
     paths: dict[int, tuple[int, ...]] = {}
     for index, each in enumerate(found):
         above = paths.get(each.caller.conversation, ()) if each.caller else ()
@@ -91,9 +91,9 @@ def as_tree(found: Sequence[Conversation]) -> list[Conversation]:
     return sorted(found, key=lambda each: paths[each.id])
 
 
-def by_caller(found: Iterable[Conversation]) -> dict[tuple[int, int], list[Conversation]]:
-    """The conversations that each tool call started, by its call's id and its position there."""
-    nested: dict[tuple[int, int], list[Conversation]] = {}
+def by_caller(found: Iterable[Conversation]) -> dict[ToolKey, list[Conversation]]:
+    """Return the conversations that each tool call started."""
+    nested: dict[ToolKey, list[Conversation]] = {}
     for each in found:
         if each.caller:
             nested.setdefault((each.caller.call, each.caller.position), []).append(each)
@@ -101,7 +101,7 @@ def by_caller(found: Iterable[Conversation]) -> dict[tuple[int, int], list[Conve
 
 
 def family(found: Sequence[Conversation], id: int) -> list[Conversation]:
-    """One conversation and all that it started, directly or not."""
+    """Return one conversation and all that it started, directly or not."""
     members: dict[int, Conversation] = {}
     for each in found:
         if each.id == id or (each.caller and each.caller.conversation in members):
@@ -110,7 +110,7 @@ def family(found: Sequence[Conversation], id: int) -> list[Conversation]:
 
 
 def user_input(turn: ThreadedTurn) -> list[Message]:
-    """What the user said for this turn, less any earlier exchanges that a first request brings."""
+    """Return what the user said for this turn, without older exchanges that a first request has."""
     said: list[Message] = []
     for message in reversed(turn.new):
         if message.role == "user":
@@ -121,14 +121,13 @@ def user_input(turn: ThreadedTurn) -> list[Message]:
 
 
 def readable(message: Message) -> str:
-    """A message's text, with a label for each part that is not text."""
+    """Return a message's text, with a label for each part that is not text."""
     return " ".join(filter(None, [message.text, *(f"[{each}]" for each in message.attachments)]))
 
 
 def summarise(conversation: Conversation) -> Summary:
     turns = conversation.turns
     calls = [turn.call for turn in turns]
-    parents = [call.parent for call in calls if call.parent and call.retry_of is None]
     opening = user_input(turns[0])
     return Summary(
         id=conversation.id,
@@ -137,7 +136,7 @@ def summarise(conversation: Conversation) -> Summary:
         duration_ms=round((max(turn.ended_at for turn in turns) - turns[0].started_at) * 1000, 3),
         calls=tuple(call.id for call in calls),
         retries=sum(call.retry_of is not None for call in calls),
-        branches=len(parents) - len(set(parents)),
+        branches=sum(turn.is_branch for turn in turns),
         agents=tuple(dict.fromkeys(conversation.agents.values())),
         models=tuple(dict.fromkeys(call.model for call in calls if call.model)),
         tools=dict(Counter(use.request.name for turn in turns for use in turn.tools)),

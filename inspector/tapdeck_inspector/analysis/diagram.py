@@ -1,4 +1,4 @@
-"""A timeline as a sequence diagram, in no format yet: lifelines, and rows from top to bottom."""
+"""Lays a timeline out as a sequence diagram. The views draw it as text, Mermaid or SVG."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from enum import StrEnum
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from tapdeck.text import excerpt
 from tapdeck.wire.lenient import dumps
 from tapdeck.wire.outcome import Outcome
-from tapdeck_inspector.analysis.timeline import Kind, Step
+from tapdeck_inspector.analysis.timeline import StepKind, TimelineStep
 
 _LABEL = 64  # characters
 _NAME = 32
@@ -39,7 +39,7 @@ class Shape(StrEnum):
     LOOP = "loop"
     PARALLEL = "parallel"
     AND = "and"
-    """Parts the branches of a `PARALLEL`."""
+    """Separates the branches of a `PARALLEL`."""
     END = "end"
     """Closes a `LOOP` or a `PARALLEL`."""
 
@@ -47,7 +47,7 @@ class Shape(StrEnum):
 ARROWS = (Shape.REQUEST, Shape.REPLY, Shape.FAILURE, Shape.HANDOFF)
 
 
-class Row(Struct, frozen=True):
+class DiagramRow(Struct, frozen=True):
     """Labels are one short line with no control characters. They still need escaping."""
 
     shape: Shape
@@ -60,46 +60,46 @@ class Row(Struct, frozen=True):
 
 class Diagram(Struct, frozen=True):
     lifelines: list[Lifeline]
-    rows: list[Row]
+    rows: list[DiagramRow]
 
 
 class _Round(Struct):
-    """A model call with all that followed from it, up to the next one."""
+    """The rows from one model call up to the next."""
 
-    rows: list[Row]
+    rows: list[DiagramRow]
     pattern: list[Hashable]
     """What must be equal in rounds that fold together."""
     arguments: list[str | None]
     unique: bool = False
     awaited: bool = False
-    """Its last row is the result of its one tool, which the steps have yet to reach."""
+    """The last row is a tool's result whose step is still to come. Other rows go before it."""
 
 
-def diagram(steps: Sequence[Step], *, fold: bool = True) -> Diagram:
-    """Runs are drawn one after another, even where they overlapped."""
-    runs: dict[int | None, list[Step]] = {}
+def diagram(steps: Sequence[TimelineStep], *, fold: bool = True) -> Diagram:
+    """Return the diagram. Conversations are drawn one after another, even if they overlapped."""
+    runs: dict[int | None, list[TimelineStep]] = {}
     run = None
     for step in steps:
         # Marks and calls with no messages go with the run that was last heard from.
         run = step.run or run
         runs.setdefault(run, []).append(step)
     several = len(runs.keys() - {None}) > 1
-    sketch = _Sketch(fold, {step.name for step in steps if step.mock})
-    rows: list[Row] = []
+    builder = _DiagramBuilder(fold, {step.name for step in steps if step.mock})
+    rows: list[DiagramRow] = []
     for run, own in runs.items():
         if several and run is not None:
-            rows.append(Row(Shape.DIVIDER, f"conversation {run}", call=run))
-        rows += sketch.conversation(own, sketch.lifeline("user", "user"))
+            rows.append(DiagramRow(Shape.DIVIDER, f"conversation {run}", call=run))
+        rows += builder.conversation(own, builder.lifeline("user", "user"))
     roles = get_args(Role)
-    ordered = sorted(sketch.lifelines, key=lambda lifeline: roles.index(lifeline.role))
-    moved = {sketch.lifelines[lifeline]: index for index, lifeline in enumerate(ordered)}
+    ordered = sorted(builder.lifelines, key=lambda lifeline: roles.index(lifeline.role))
+    moved = {builder.lifelines[lifeline]: index for index, lifeline in enumerate(ordered)}
     return Diagram(
         [replace(each, name=excerpt(each.name, _NAME)) for each in ordered],
         [replace(row, source=moved[row.source], target=moved[row.target]) for row in rows],
     )
 
 
-class _Sketch:
+class _DiagramBuilder:
     def __init__(self, fold: bool, mocks: set[str | None]) -> None:
         self.lifelines: dict[Lifeline, int] = {}
         self._fold, self._mocks = fold, mocks
@@ -107,58 +107,59 @@ class _Sketch:
     def lifeline(self, role: Role, name: str) -> int:
         return self.lifelines.setdefault(Lifeline(role, name), len(self.lifelines))
 
-    def conversation(self, steps: Sequence[Step], asker: int) -> list[Row]:
-        """The rows of a conversation, given with the steps of all that it started."""
+    def conversation(self, steps: Sequence[TimelineStep], asker: int) -> list[DiagramRow]:
+        """Return a conversation's rows. `steps` includes those of the agents that it called."""
         depth = min((step.depth for step in steps if step.conversation), default=0)
         inner = _inner_steps(steps, depth)
-        ends = {(s.call, s.position): s for s in steps if s.kind is Kind.TOOL_END}
+        ends = {(s.call, s.position): s for s in steps if s.kind is StepKind.TOOL_END}
         own = [step for step in steps if step.depth <= depth]
-        tools: dict[int | None, list[Step]] = {}
+        tools: dict[int | None, list[TimelineStep]] = {}
         for step in own:
-            if step.kind is Kind.TOOL_START:
+            if step.kind is StepKind.TOOL_START:
                 tools.setdefault(step.call, []).append(step)
         rounds = [_Round([], [], [], unique=True)]
         agent = asker
         for step in own:
             agent = self.lifeline("agent", step.agent) if step.agent else agent
-            if step.kind is Kind.MODEL:
+            if step.kind is StepKind.MODEL:
                 asked = tools.get(step.call, [])
                 rounds.append(self._round(step, agent, asked, ends, inner))
                 if not (step.tools or step.failed or depth) and step.text:
                     rounds[-1].rows.append(_row(Shape.REPLY, step.text, agent, asker, step))
-            elif step.kind is Kind.TOOL_END:
+            elif step.kind is StepKind.TOOL_END:
                 rounds[-1].awaited = False
             elif row := self._event(step, agent, asker):
-                if step.kind in (Kind.USER, Kind.AGENT_END):
+                if step.kind in (StepKind.USER, StepKind.AGENT_END):
                     rounds.append(_Round([], [], [], unique=True))
                 latest = rounds[-1]
                 latest.rows.insert(len(latest.rows) - latest.awaited, row)
                 latest.pattern.append((step.kind, step.name))
         return list(_folded(rounds)) if self._fold else [row for r in rounds for row in r.rows]
 
-    def _event(self, step: Step, agent: int, asker: int) -> Row | None:
-        if step.kind is Kind.USER:
+    def _event(self, step: TimelineStep, agent: int, asker: int) -> DiagramRow | None:
+        if step.kind is StepKind.USER:
             return None if step.depth else _row(Shape.REQUEST, step.text, asker, agent, step)
-        if step.kind is Kind.HANDOFF:
+        if step.kind is StepKind.HANDOFF:
             return _row(
                 Shape.HANDOFF, "handoff", agent, self.lifeline("agent", step.name or ""), step
             )
-        if step.kind is Kind.MARK:
+        if step.kind is StepKind.MARK:
             label = f"{step.name} {dumps(step.data)}" if step.data else step.name
             return _row(Shape.NOTE, label, agent, agent, step)
-        if step.kind is Kind.AGENT_END and step.failed:
+        if step.kind is StepKind.AGENT_END and step.failed:
             return _row(Shape.NOTE, f"no answer: {step.error}", agent, agent, step)
         return None
 
     def _round(
         self,
-        step: Step,
+        step: TimelineStep,
         agent: int,
-        tools: list[Step],
-        ends: dict[_ToolKey, Step],
-        inner: dict[_ToolKey, list[Step]],
+        tools: list[TimelineStep],
+        ends: dict[_ToolKey, TimelineStep],
+        inner: dict[_ToolKey, list[TimelineStep]],
     ) -> _Round:
-        model = self.lifeline("model", f"{step.name}" + " (mock)" * (step.name in self._mocks))
+        name = f"{step.name} (mock)" if step.name in self._mocks else f"{step.name}"
+        model = self.lifeline("model", name)
         rows = [_row(Shape.REQUEST, _request_label(step), agent, model, step)]
         rows += (_row(Shape.FAULT, f"fault: {rule}", model, model, step) for rule in step.faults)
         if step.outcome is not Outcome.IN_FLIGHT:
@@ -167,20 +168,24 @@ class _Sketch:
         pattern: list[Hashable] = [agent, model, step.faults, step.outcome, step.status]
         for index, tool in enumerate(tools):
             if len(tools) > 1:
-                opening = Row(Shape.PARALLEL, f"{len(tools)} tool calls")
-                rows.append(Row(Shape.AND) if index else opening)
+                opening = DiagramRow(Shape.PARALLEL, f"{len(tools)} tool calls")
+                rows.append(DiagramRow(Shape.AND) if index else opening)
             key = tool.call, tool.position
             end, nested = ends.get(key), inner.get(key)
             rows += self._tool(tool, agent, end, nested)
             pattern.append((tool.name, end and end.failed, len(nested or ())))
         if len(tools) > 1:
-            rows.append(Row(Shape.END))
+            rows.append(DiagramRow(Shape.END))
         awaited = len(tools) == 1 and (step.call, tools[0].position) in ends
         return _Round(rows, pattern, [tool.text for tool in tools], awaited=awaited)
 
     def _tool(
-        self, start: Step, agent: int, end: Step | None, nested: list[Step] | None
-    ) -> Iterator[Row]:
+        self,
+        start: TimelineStep,
+        agent: int,
+        end: TimelineStep | None,
+        nested: list[TimelineStep] | None,
+    ) -> Iterator[DiagramRow]:
         if nested:
             agents = [s.agent for s in nested if s.agent and s.depth == start.depth + 1]
             first, last = (self.lifeline("agent", agents[index]) for index in (0, -1))
@@ -194,24 +199,26 @@ class _Sketch:
             yield _row(shape, end.text or "(empty)", last, agent, end)
 
 
-def _inner_steps(steps: Sequence[Step], depth: int) -> dict[_ToolKey, list[Step]]:
-    """The steps of nested agents, by the tool call at this depth under which they ran."""
-    inner: dict[_ToolKey, list[Step]] = {}
+def _inner_steps(steps: Sequence[TimelineStep], depth: int) -> dict[_ToolKey, list[TimelineStep]]:
+    """Group the steps of nested agents by the tool call, at this depth, that started them."""
+    inner: dict[_ToolKey, list[TimelineStep]] = {}
     for step in steps:
         if step.depth > depth:
             inner.setdefault(step.under[depth], []).append(step)
     return inner
 
 
-def _row(shape: Shape, label: str | None, source: int, target: int, step: Step) -> Row:
-    return Row(shape, excerpt(label or "", _LABEL), source, target, step.call)
+def _row(
+    shape: Shape, label: str | None, source: int, target: int, step: TimelineStep
+) -> DiagramRow:
+    return DiagramRow(shape, excerpt(label or "", _LABEL), source, target, step.call)
 
 
-def _arguments(step: Step) -> str:
+def _arguments(step: TimelineStep) -> str:
     return "" if step.text in (None, "{}") else excerpt(step.text or "", _LABEL)
 
 
-def _request_label(step: Step) -> str:
+def _request_label(step: TimelineStep) -> str:
     notes = [f"call {step.call}"]
     if step.wait_ms is not None:
         notes.append(f"attempt {step.attempt} after {step.wait_ms / 1000:.2f} s")
@@ -222,7 +229,7 @@ def _request_label(step: Step) -> str:
     return ", ".join(notes)
 
 
-def _reply_label(step: Step) -> str:
+def _reply_label(step: TimelineStep) -> str:
     if step.failed:
         what = step.status if step.outcome is Outcome.HTTP_ERROR else step.outcome
         return f"{what}: {step.error}" if step.error else str(what)
@@ -231,8 +238,8 @@ def _reply_label(step: Step) -> str:
     return "answer" if step.text else "ok"
 
 
-def _folded(rounds: Sequence[_Round]) -> Iterator[Row]:
-    """The rows, with each stretch that repeats a short cycle of rounds drawn once, as a loop."""
+def _folded(rounds: Sequence[_Round]) -> Iterator[DiagramRow]:
+    """Yield the rows, drawing each repeated short cycle of rounds once, as a loop."""
     start = 0
     while start < len(rounds):
         cycles = ((size, _repeats(rounds, start, size)) for size in range(1, _LONGEST_CYCLE + 1))
@@ -245,7 +252,7 @@ def _folded(rounds: Sequence[_Round]) -> Iterator[Row]:
                 pairs = zip(stretch, stretch[size:], strict=False)
                 same = all(a.arguments == b.arguments for a, b in pairs)
                 label += ", same arguments" if same else ", arguments vary"
-            body = [Row(Shape.LOOP, label), *body, Row(Shape.END)]
+            body = [DiagramRow(Shape.LOOP, label), *body, DiagramRow(Shape.END)]
         yield from body
         start += size * times
 
@@ -257,3 +264,6 @@ def _repeats(rounds: Sequence[_Round], start: int, size: int) -> int:
             break
         end += 1
     return (end - start) // size
+
+
+Row = DiagramRow  # TEMP-ALIAS Row -> DiagramRow

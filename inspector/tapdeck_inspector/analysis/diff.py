@@ -9,21 +9,14 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from tapdeck.records import Turn
+from tapdeck.wire.apis import DIALECTS
 from tapdeck.wire.history import History
 from tapdeck.wire.lenient import dumps
 from tapdeck.wire.model import Message, Prompt, Tool
+from tapdeck_inspector.analysis.additions import provider_holds_history
 from tapdeck_inspector.analysis.conversations import readable
 
 Part = Literal["model", "tool", "output_schema", "instructions", "parameter", "message", "answer"]
-
-_OPENAI_CACHE = ("prompt_cache_key", "service_tier")
-_CACHE_PARAMETERS = {
-    "anthropic-messages": ("speed", "tool_choice", "thinking", "output_config"),
-    "openai-chat": (*_OPENAI_CACHE, "reasoning_effort", "verbosity"),
-    "openai-responses": (*_OPENAI_CACHE, "reasoning", "text"),
-    "gemini": ("cachedContent", "cached_content"),
-}
-"""Parameters that the cache of the messages depends on."""
 
 _ALIGNABLE = 4_000_000  # pairs of messages; past it they are compared in order
 
@@ -42,7 +35,7 @@ class Change(Struct, frozen=True):
 
     @property
     def offset(self) -> int:
-        """How many characters the two sides begin with in common."""
+        """Return the index of the first character that differs."""
         before, after = self.before or "", self.after or ""
         differing = compress(count(), map(ne, before, after))
         return next(differing, min(len(before), len(after)))
@@ -56,7 +49,7 @@ class CallDiff(Struct, frozen=True):
     shared_messages: int
     """How many leading messages are the same in both."""
     cache_break: Change | None
-    """The first change past which the second call cannot use what the first one cached."""
+    """The first change that stops the second call from using what the first one cached."""
     cached_tokens: int | None
     """What the provider says that the second call did read from its cache."""
 
@@ -66,14 +59,15 @@ def diff_calls(a: Turn, b: Turn) -> CallDiff:
     setup = list(setup_changes(first, second))
     # Where the provider holds the past, a request that continues another repeats none of it.
     related = a.call.conversation == b.call.conversation and a.call.parent != b.call.parent
-    continues = bool(second.previous_response_id or second.server_conversation) and related
+    continues = provider_holds_history(second) and related
     shared = 0 if continues else _shared(first.history, second.history)
     before = [] if continues else first.history.after(shared)
     after = second.history.after(shared)
     messages = list(message_changes(before, after, shared))
     # The parameter `tools` holds those that the provider runs.
-    spoiling = ("tools", *_CACHE_PARAMETERS.get(b.call.dialect or "", ()))
-    breaks = [each for each in setup if each.part != "parameter" or each.name in spoiling]
+    dialect = DIALECTS.get(b.call.dialect or "")
+    cache_parameters = ("tools", *(dialect.cache_parameters if dialect else ()))
+    breaks = [each for each in setup if each.part != "parameter" or each.name in cache_parameters]
     if before and after:  # a history that only grew, or only lost its end, keeps its prefix
         breaks += messages[:1]
     return CallDiff(
@@ -87,7 +81,7 @@ def diff_calls(a: Turn, b: Turn) -> CallDiff:
 
 
 def setup_changes(a: Prompt, b: Prompt) -> Iterator[Change]:
-    """The differences in everything but the messages."""
+    """Yield the differences in everything but the messages."""
     yield from _changed("model", "", a.model, b.model)
     if a.tools is not b.tools:  # compared as text, for the order of a schema's keys counts too
         before, after = _definitions(a.tools), _definitions(b.tools)
@@ -104,7 +98,7 @@ def setup_changes(a: Prompt, b: Prompt) -> Iterator[Change]:
 
 
 def message_changes(a: list[Message], b: list[Message], start: int = 0) -> Iterator[Change]:
-    """The messages added, dropped and changed, in histories that share `start` more before."""
+    """Yield the messages added, dropped and changed. `start` is how many come before both lists."""
     blocks = [("replace", 0, len(a), 0, len(b))]
     if len(a) * len(b) <= _ALIGNABLE:
         blocks = list(SequenceMatcher(None, a, b).get_opcodes())
@@ -112,7 +106,7 @@ def message_changes(a: list[Message], b: list[Message], start: int = 0) -> Itera
         for old, new in zip_longest(range(i, i_end), range(j, j_end)):
             if old is not None and new is not None and a[old].role == b[new].role:
                 if a[old] != b[new]:
-                    before, after = _tell_apart(a[old], b[new])
+                    before, after = _contrasting_texts(a[old], b[new])
                     yield Change("message", "changed", b[new].role, before, after, start + new + 1)
                 continue
             if old is not None:
@@ -122,19 +116,19 @@ def message_changes(a: list[Message], b: list[Message], start: int = 0) -> Itera
 
 
 def show(message: Message) -> str:
-    """A message's text and tool calls, as one text."""
+    """Return a message's text and tool calls as one text."""
     calls = (f"{call.name}({call.arguments})" for call in message.tool_calls)
     return "\n".join(filter(None, [readable(message), *calls]))
 
 
-def _tell_apart(a: Message, b: Message) -> tuple[str, str]:
-    """Both as text; in full, where they differ only in ids, reasoning and the like."""
+def _contrasting_texts(a: Message, b: Message) -> tuple[str, str]:
+    """Return both messages as text, or as JSON if they differ only in ids, reasoning and the like."""
     before, after = show(a), show(b)
     return (before, after) if before != after else (dumps(a), dumps(b))
 
 
 def _shared(a: History, b: History) -> int:
-    """How many leading messages are equal to the letter, which is what a cache goes by."""
+    """Count the leading messages that are exactly equal, which is what a prompt cache requires."""
     shared = length = min(len(a), len(b))
     mine, theirs = (islice(each.prefixes(), len(each) - length, None) for each in (a, b))
     for one, other in zip(mine, theirs, strict=False):

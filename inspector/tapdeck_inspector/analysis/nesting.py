@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from tapdeck.wire.model import Prompt
 from tapdeck.wire.threads import HANDOFF
-from tapdeck_inspector.analysis.turns import ThreadedTurn, ToolUse
+from tapdeck_inspector.analysis.run import ThreadedTurn, ToolUse
 
 _QUOTE = 20  # characters from which one text inside another is no coincidence
 _RUNNING = 256  # tool calls considered at once
@@ -31,8 +31,8 @@ class Caller(Struct, frozen=True):
 
 
 @dataclass
-class _Running:
-    """A tool call, as the possible start of an agent."""
+class _RunningTool:
+    """A tool call that may have started an agent."""
 
     use: ToolUse
     position: int
@@ -51,34 +51,34 @@ class _Running:
         return [self.use.request.arguments, *_strings(self.use.request.parsed)]
 
     def evidence(self, turns: Sequence[ThreadedTurn], asked: str) -> int:
-        """How many signs there are that the conversation ran as this tool."""
+        """Count the signs, from 0 to 2, that the conversation ran inside this tool call."""
         first, last, result = turns[0].turn, turns[-1], self.use.result
         if result and last.ended_at > self.until + _SLACK:
             return 0
-        # More runs of one agent share its words, as when it passes its task to a search tool.
+        # Another run of the same agent is not nested, though it may quote the tool's arguments.
         if first.prompt.instructions == self.opening.instructions and (
             result is None or first.prompt.history.key == self.opening.history.key
         ):
             return 0
         began = any(_quotes(asked, argument) for argument in self.arguments)
-        return began + (result is not None and _quotes(result.text, last.turn.reply.message.text))
+        return began + (result is not None and _quotes(result.text, last.reply.message.text))
 
 
 def callers(threads: Mapping[int, Sequence[ThreadedTurn]]) -> dict[int, Caller]:
-    """The caller of each conversation that has one. `threads` is one tape's, by start.
+    """Return the tool call that started each nested conversation. `threads` is in order of start.
 
     The conversation must lie within the tool's time, and either begin with one of the tool's
     arguments or end with its result.
     """
     waiting = [
-        _Running(use, position, turn, id, turns[0].turn.prompt)
+        _RunningTool(use, position, turn, id, turns[0].prompt)
         for id, turns in threads.items()
         for turn in turns
         for position, use in enumerate(turn.tools)
         if not HANDOFF.match(use.request.name)
     ]
     waiting = sorted(waiting, key=lambda tool: tool.turn.started_at)[::-1]
-    running: list[_Running] = []
+    running: list[_RunningTool] = []
     found: dict[int, Caller] = {}
     for id, turns in threads.items():
         start = turns[0].started_at

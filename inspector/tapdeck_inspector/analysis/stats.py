@@ -10,9 +10,10 @@ from typing import Literal
 from msgspec import Struct
 
 from tapdeck.records import Call, Turn
+from tapdeck.sources import describe
 from tapdeck.wire.outcome import Outcome
+from tapdeck_inspector.analysis.run import Run, ToolUse
 from tapdeck_inspector.analysis.totals import Totals, total
-from tapdeck_inspector.analysis.turns import ToolUse, thread
 
 _BINS = 16
 _POINTS = 32
@@ -28,7 +29,7 @@ class Spread(Struct, frozen=True):
     p99: float
     max: float
     histogram: tuple[int, ...]
-    """Counts in equal steps from `min` to `p99`. The last one takes in all that lies above."""
+    """Counts in equal steps from `min` to `p99`. The last also counts everything above `p99`."""
 
 
 class ToolStats(Struct, frozen=True):
@@ -41,7 +42,7 @@ class ToolStats(Struct, frozen=True):
 
 
 class Group(Struct, frozen=True):
-    """A figure is None where no call gave it."""
+    """The statistics of one model, tape or tool. A figure is None if no call reported it."""
 
     name: str | None
     """None for the calls that name no model."""
@@ -53,14 +54,14 @@ class Group(Struct, frozen=True):
     tokens_per_second: Spread | None
     longest_gap_ms: Spread | None
     context_growth: Spread | None
-    """Input tokens more than the previous turn's."""
+    """How many more input tokens a turn has than the one before it."""
     context_by_turn: tuple[tuple[int, int], ...]
     """Turn numbers with their median input tokens: at most 32, from the first to the last."""
     tool: ToolStats | None = None
 
 
 def stats(calls: Sequence[Call], by: Literal["model", "tape"] = "model") -> list[Group]:
-    """The groups, largest first, from the calls' summaries alone. Give the calls oldest first."""
+    """Return the groups, largest first. The calls must be oldest first."""
     groups: dict[str | None, list[Call]] = {}
     for call in calls:
         groups.setdefault(getattr(call, by), []).append(call)
@@ -70,12 +71,12 @@ def stats(calls: Sequence[Call], by: Literal["model", "tape"] = "model") -> list
 
 
 def tool_stats(turns: Sequence[Turn], only: Collection[int] | None = None) -> list[Group]:
-    """For each tool, its uses and the calls that asked for it, of those with an id in `only`.
+    """Return a group for each tool. With `only`, count just the uses that those calls asked for.
 
     A result comes in a later call than the one that asked, so give whole conversations.
     """
     uses: dict[str, list[ToolUse]] = {}
-    for turn in thread(turns):
+    for turn in Run(turns).turns:
         if only is None or turn.call.id in only:
             for use in turn.tools:
                 uses.setdefault(use.request.name, []).append(use)
@@ -100,7 +101,7 @@ def spread(values: Iterable[float | None]) -> Spread | None:
 
 
 def _turns(calls: Sequence[Call]) -> dict[int | None, tuple[int, int | None, int | None]]:
-    """For each call, its turn number, its input tokens and how many more those are."""
+    """Return each call's turn number, its input tokens, and their growth since its parent."""
     turns: dict[int | None, tuple[int, int | None, int | None]] = {}
     for call in calls:
         if call.conversation is not None and not call.refetch:
@@ -139,13 +140,13 @@ def _group(
 
 
 def _timed(calls: list[Call]) -> list[Call]:
-    """A replay's or a fault's timing is not the model's, so it counts only where it is all."""
-    live = [call for call in calls if call.source != "replay"] or calls
+    """Return the calls with real timing: not replayed and not faulted, unless there are no others."""
+    live = [call for call in calls if not describe(call.source).replayed] or calls
     return [call for call in live if not call.faults] or live
 
 
 def _speed(call: Call) -> float | None:
-    """Output tokens a second: from the first token of a stream, or else over the whole call."""
+    """Return output tokens a second: from a stream's first token, or else over the whole call."""
     if not call.output_tokens or not call.duration_ms:
         return None
     tokens, elapsed = call.output_tokens, call.duration_ms

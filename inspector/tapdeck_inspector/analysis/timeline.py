@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tapdeck.records import Call, Mark, Turn
+from tapdeck.sources import describe
 from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.threads import HANDOFF
 from tapdeck_inspector.analysis.conversations import (
@@ -18,12 +19,12 @@ from tapdeck_inspector.analysis.conversations import (
     readable,
     user_input,
 )
+from tapdeck_inspector.analysis.run import ThreadedTurn, ToolKey, ToolUse, start_time
 from tapdeck_inspector.analysis.timing import TimeSplit, split_time, to_ms
 from tapdeck_inspector.analysis.totals import Totals, total
-from tapdeck_inspector.analysis.turns import ThreadedTurn, ToolUse, start_time
 
 
-class Kind(StrEnum):
+class StepKind(StrEnum):
     USER = "user"
     AGENT_START = "agent_start"
     MODEL = "model"
@@ -35,17 +36,17 @@ class Kind(StrEnum):
     MARK = "mark"
 
 
-class Step(Struct, frozen=True):
+class TimelineStep(Struct, frozen=True):
     """One thing that happened. A field that does not apply to its kind is None or empty."""
 
-    kind: Kind
+    kind: StepKind
     at: float
     """Seconds since the epoch."""
     number: int = 0
     run: int | None = None
     """The outermost conversation, which is `conversation` unless its agent was used as a tool."""
     conversation: int | None = None
-    under: tuple[tuple[int, int], ...] = ()
+    under: tuple[ToolKey, ...] = ()
     """The call and the position of each tool call inside which this happened, outermost first."""
     agent: str | None = None
     call: int | None = None
@@ -58,7 +59,7 @@ class Step(Struct, frozen=True):
     tools: tuple[str, ...] = ()
     """What a model's answer asked for."""
     data: dict[str, Any] | None = None
-    """A mark's."""
+    """The data that came with a mark."""
     duration_ms: float | None = None
     failed: bool = False
     error: str | None = None
@@ -69,12 +70,12 @@ class Step(Struct, frozen=True):
     wait_ms: float | None = None
     """How long the client waited after the previous attempt."""
     branch_of: int | None = None
-    """The call that this one goes back to, where another had already carried on from it."""
+    """For a branch, the call that it goes back to."""
     dropped: int = 0
     """Messages that were cut from the history before this call."""
     mock: bool = False
     usage: Totals | None = None
-    """A model call's own; `totals` is the running sum up to and including this step."""
+    """This model call's usage. `totals` is the running sum up to and including this step."""
     totals: Totals = Totals()
 
     @property
@@ -83,7 +84,7 @@ class Step(Struct, frozen=True):
 
 
 class Timeline(Struct, frozen=True):
-    steps: list[Step]
+    steps: list[TimelineStep]
     totals: Totals
     time: TimeSplit
 
@@ -95,7 +96,8 @@ def timeline(
     conversation: int | None = None,
     finished: bool = True,
 ) -> Timeline:
-    """The steps in order of time, of a whole tape or of one conversation and those it started.
+    """Return the steps in order of time, of a whole tape or of one conversation and those it
+    started.
 
     With `finished` false more calls may come, so no run is said to have ended.
     """
@@ -107,18 +109,22 @@ def timeline(
         end = max((turn.ended_at for each in found for turn in each.turns), default=0)
         marks = [mark for mark in marks if start <= mark.at <= end]
     nested = by_caller(found)
-    steps: list[Step] = []
+    steps: list[TimelineStep] = []
     for each in found:
         if each.caller is None or each.id == conversation:
-            steps += _Teller(each, nested, each.id, ()).steps(finished)
-    steps += (_model_step(Step(Kind.MODEL, start_time(call)), call) for call in loose)
-    steps += (Step(Kind.MARK, mark.at, name=mark.name, data=mark.data) for mark in marks)
+            steps += _StepBuilder(each, nested, each.id, ()).steps(finished)
+    steps += (_model_step(TimelineStep(StepKind.MODEL, start_time(call)), call) for call in loose)
+    steps += (
+        TimelineStep(StepKind.MARK, mark.at, name=mark.name, data=mark.data) for mark in marks
+    )
     steps = numbered(sorted(steps, key=lambda step: step.at))
     return Timeline(steps, steps[-1].totals if steps else Totals(), split_time(found, loose))
 
 
-def numbered(steps: Iterable[Step], after: Step | None = None) -> list[Step]:
-    """The steps with their numbers and running totals, counting on from an earlier step."""
+def numbered(
+    steps: Iterable[TimelineStep], after: TimelineStep | None = None
+) -> list[TimelineStep]:
+    """Return the steps with their numbers and running totals, continuing from the step `after`."""
     totals = after.totals if after else Totals()
     counted = []
     for number, step in enumerate(steps, after.number + 1 if after else 1):
@@ -127,28 +133,27 @@ def numbered(steps: Iterable[Step], after: Step | None = None) -> list[Step]:
     return counted
 
 
-class _Teller:
-    """Tells one conversation in order of cause, with the agents that it used as tools in place."""
+class _StepBuilder:
+    """Builds one conversation's steps, with each nested agent's steps inside its tool call."""
 
     def __init__(
         self,
         conversation: Conversation,
-        nested: dict[tuple[int, int], list[Conversation]],
+        nested: dict[ToolKey, list[Conversation]],
         run: int,
-        under: tuple[tuple[int, int], ...],
+        under: tuple[ToolKey, ...],
     ) -> None:
         self._conversation, self._nested = conversation, nested
-        self._blank = Step(Kind.MODEL, 0, run=run, conversation=conversation.id, under=under)
-        self._turns: dict[int | None, ThreadedTurn] = {t.call.id: t for t in conversation.turns}
+        self._blank = TimelineStep(
+            StepKind.MODEL, 0, run=run, conversation=conversation.id, under=under
+        )
         self._transfers = {(h.call, h.position) for h in conversation.handoffs.values()}
-        self._next: dict[int | None, ThreadedTurn] = {}
         self._results: dict[int | None, list[tuple[int, ToolUse]]] = {}
         for turn in conversation.turns:
-            self._next.setdefault(turn.call.parent, turn)
             for position, use in self._tools(turn):
                 self._results.setdefault(use.result_call, []).append((position, use))
 
-    def steps(self, finished: bool) -> Iterator[Step]:
+    def steps(self, finished: bool) -> Iterator[TimelineStep]:
         for turn in self._conversation.turns:
             yield from self._before(turn)
             yield self._model(turn)
@@ -156,12 +161,12 @@ class _Teller:
         if finished:
             yield from self._ending()
 
-    def _step(self, kind: Kind, at: float, call: int, **fields: Any) -> Step:
+    def _step(self, kind: StepKind, at: float, call: int, **fields: Any) -> TimelineStep:
         agent = self._conversation.agents[call]
         return replace(self._blank, kind=kind, at=at, call=call, agent=agent, **fields)
 
     def _tools(self, turn: ThreadedTurn) -> list[tuple[int, ToolUse]]:
-        """The tools that ran: not a handoff, nor half a call in an answer that broke off."""
+        """Return the tools that ran, leaving out handoffs and half calls in a broken answer."""
         return [
             (position, use)
             for position, use in enumerate(turn.tools)
@@ -169,12 +174,12 @@ class _Teller:
             and (use.result or not turn.call.outcome.failed)
         ]
 
-    def _before(self, turn: ThreadedTurn) -> Iterator[Step]:
+    def _before(self, turn: ThreadedTurn) -> Iterator[TimelineStep]:
         at, id = turn.started_at, turn.call.id
         for position, use in self._results.get(id, ()):
             assert use.result is not None
             yield self._step(
-                Kind.TOOL_END,
+                StepKind.TOOL_END,
                 at,
                 use.call,
                 position=position,
@@ -185,33 +190,31 @@ class _Teller:
             )
         handoff = self._conversation.handoffs.get(id)
         if handoff:
-            yield self._step(Kind.HANDOFF, at, handoff.call, name=handoff.target)
-            yield self._step(Kind.AGENT_END, at, handoff.call)
+            yield self._step(StepKind.HANDOFF, at, handoff.call, name=handoff.target)
+            yield self._step(StepKind.AGENT_END, at, handoff.call)
         if said := user_input(turn):
-            yield self._step(Kind.USER, at, id, text="\n".join(map(readable, said)))
+            yield self._step(StepKind.USER, at, id, text="\n".join(map(readable, said)))
         if handoff or turn is self._conversation.turns[0]:
-            yield self._step(Kind.AGENT_START, at, id, text=turn.turn.prompt.instructions)
+            yield self._step(StepKind.AGENT_START, at, id, text=turn.prompt.instructions)
 
-    def _model(self, turn: ThreadedTurn) -> Step:
-        call, reply = turn.call, turn.turn.reply
-        earlier = self._turns.get(call.retry_of)
-        branch = call.parent and not call.retry_of and self._next[call.parent] is not turn
+    def _model(self, turn: ThreadedTurn) -> TimelineStep:
+        call, reply = turn.call, turn.reply
         step = self._step(
-            Kind.MODEL,
+            StepKind.MODEL,
             turn.started_at,
             call.id,
             text=readable(reply.message) or reply.refusal,
             tools=tuple(each.name for each in reply.message.tool_calls),
             attempt=turn.attempt,
-            wait_ms=to_ms(turn.started_at - earlier.ended_at) if earlier else None,
-            branch_of=call.parent if branch else None,
+            wait_ms=None if turn.retry_wait is None else to_ms(turn.retry_wait),
+            branch_of=call.parent if turn.is_branch else None,
             dropped=turn.dropped,
         )
         return _model_step(step, call)
 
-    def _after(self, turn: ThreadedTurn, finished: bool) -> Iterator[Step]:
-        started: list[Step] = []
-        inside: list[Step] = []
+    def _after(self, turn: ThreadedTurn, finished: bool) -> Iterator[TimelineStep]:
+        started: list[TimelineStep] = []
+        inside: list[TimelineStep] = []
         for position, use in self._tools(turn):
             if not (finished or use.result) and HANDOFF.match(use.request.name):
                 continue  # the next call will show whether it is a handoff
@@ -219,16 +222,18 @@ class _Teller:
             for agent in self._nested.get((use.call, position), ()):
                 at = min(at, agent.turns[0].started_at)
                 under = (*self._blank.under, (use.call, position))
-                teller = _Teller(agent, self._nested, self._blank.run or 0, under)
-                for step in teller.steps(finished or use.result is not None):
+                builder = _StepBuilder(agent, self._nested, self._blank.run or 0, under)
+                for step in builder.steps(finished or use.result is not None):
                     inside.append(replace(step, at=min(step.at, use.ended_at or step.at)))
             name, text = use.request.name, use.request.arguments
             started.append(
-                self._step(Kind.TOOL_START, at, use.call, position=position, name=name, text=text)
+                self._step(
+                    StepKind.TOOL_START, at, use.call, position=position, name=name, text=text
+                )
             )
         return iter(started + inside)
 
-    def _ending(self) -> Iterator[Step]:
+    def _ending(self) -> Iterator[TimelineStep]:
         turns, output = self._conversation.turns, self._conversation.output
         last = turns[-1].call
         if last.outcome is Outcome.IN_FLIGHT:
@@ -242,13 +247,15 @@ class _Teller:
         error = None
         if output is None:
             error = f"call {last.id} failed" if last.outcome.failed else "stopped at a tool call"
-        end = self._step(Kind.AGENT_END, at, last.id, text=output, failed=bool(error), error=error)
+        end = self._step(
+            StepKind.AGENT_END, at, last.id, text=output, failed=bool(error), error=error
+        )
         yield end
         if self._blank.depth == 0:
-            yield replace(end, kind=Kind.RUN_END, duration_ms=to_ms(at - turns[0].started_at))
+            yield replace(end, kind=StepKind.RUN_END, duration_ms=to_ms(at - turns[0].started_at))
 
 
-def _model_step(step: Step, call: Call) -> Step:
+def _model_step(step: TimelineStep, call: Call) -> TimelineStep:
     return replace(
         step,
         call=call.id,
@@ -259,6 +266,6 @@ def _model_step(step: Step, call: Call) -> Step:
         status=call.status,
         outcome=call.outcome,
         faults=call.faults,
-        mock=call.source == "mock",
+        mock=describe(call.source).synthetic,
         usage=total([call]),
     )

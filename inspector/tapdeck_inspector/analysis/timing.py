@@ -6,11 +6,11 @@ from msgspec import Struct
 
 from tapdeck.records import Call
 from tapdeck_inspector.analysis.conversations import Conversation, by_caller
-from tapdeck_inspector.analysis.turns import ThreadedTurn, start_time
+from tapdeck_inspector.analysis.run import ThreadedTurn, start_time
 
 
 class TimeSplit(Struct, frozen=True):
-    """Where the time went. Conversations that overlap each count, so it can exceed the wall's."""
+    """Where the time went. Overlapping conversations each count, so the sum can exceed `wall_ms`."""
 
     model_ms: float
     tool_ms: float
@@ -23,22 +23,20 @@ class TimeSplit(Struct, frozen=True):
 
 
 def to_ms(seconds: float) -> float:
-    """A gap in milliseconds. One below zero is the client being ahead of the proxy."""
+    """Convert a gap to milliseconds. A negative gap, where the client was ahead of the proxy, is 0."""
     return round(max(seconds, 0) * 1000, 3)
 
 
 def split_time(found: Sequence[Conversation], loose: Sequence[Call] = ()) -> TimeSplit:
-    """The time of these conversations, and of calls that are part of none."""
+    """Split the time of these conversations, and of the `loose` calls that belong to none."""
     nested = by_caller(found)
     turns: dict[int | None, ThreadedTurn] = {t.call.id: t for each in found for t in each.turns}
     calls = [*loose, *(turn.call for turn in turns.values())]
     tool = retry = idle = 0.0
-    continued = set()
     for turn in turns.values():
-        if earlier := turns.get(turn.call.retry_of):
-            retry += max(0, turn.started_at - earlier.ended_at)
-        elif (parent := turns.get(turn.call.parent)) and parent.call.id not in continued:
-            continued.add(parent.call.id)
+        if turn.retry_wait is not None:
+            retry += turn.retry_wait
+        elif (parent := turns.get(turn.call.parent)) and not turn.is_branch:
             gap = max(0, turn.started_at - parent.ended_at)
             if any(message.role == "tool" for message in turn.new):
                 keys = ((parent.call.id, position) for position in range(len(parent.tools)))
@@ -56,7 +54,7 @@ def split_time(found: Sequence[Conversation], loose: Sequence[Call] = ()) -> Tim
 
 
 def _covered(found: Iterable[Conversation]) -> float:
-    """For how many seconds at least one of these conversations was running."""
+    """Return for how many seconds at least one of these conversations was running."""
     covered = reached = 0.0
     for start, end in sorted((each.turns[0].started_at, each.turns[-1].ended_at) for each in found):
         covered += max(0, end - max(start, reached))

@@ -6,6 +6,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from tapdeck.records import Call
+from tapdeck.sources import describe
 from tapdeck.wire.outcome import Outcome
 
 _N = TypeVar("_N", int, float)
@@ -41,7 +42,7 @@ class Totals(Struct, frozen=True):
 
 
 def total(calls: Iterable[Call]) -> Totals:
-    """A replayed call costs nothing, and a response that was fetched again is only a request."""
+    """Sum the calls. A replayed call costs nothing, and a refetched response adds no tokens."""
     every = list(calls)
     used = [call for call in every if not call.refetch]
     answered = [call for call in used if _answered(call)]
@@ -52,14 +53,15 @@ def total(calls: Iterable[Call]) -> Totals:
         _sum(call.output_tokens for call in used),
         _sum(call.cached_tokens for call in used),
         _sum(call.reasoning_tokens for call in used),
-        _sum(0.0 if call.source == "replay" else call.cost_usd for call in used),
+        _sum(0.0 if describe(call.source).replayed else call.cost_usd for call in used),
         sum(call.input_tokens is None and call.output_tokens is None for call in answered),
-        sum(call.cost_usd is None and call.source != "replay" for call in answered),
+        sum(call.cost_usd is None and not describe(call.source).replayed for call in answered),
     )
 
 
 def _answered(call: Call) -> bool:
-    return call.model is not None and call.status == 200 and call.outcome is not Outcome.IN_FLIGHT
+    metered = call.kind in ("model", "embedding")
+    return metered and call.status == 200 and call.outcome is not Outcome.IN_FLIGHT
 
 
 def _sum(values: Iterable[_N | None]) -> _N | None:

@@ -55,15 +55,17 @@ _conversation_option = click.option(
 _full_option = click.option("--full", is_flag=True, help="Cut nothing short.")
 
 
-class _Run(Struct, frozen=True):
+class _LoadedTape(Struct, frozen=True):
     name: str
     turns: list[Turn]
     marks: list[Mark]
 
 
-def _load(db: Path, tape: str) -> _Run:
+def _load(db: Path, tape: str) -> _LoadedTape:
     with open_tape(db, tape) as (store, found):
-        return _Run(found.name, store.turns(Filter(tape=found.name)), store.marks(found.name))
+        return _LoadedTape(
+            found.name, store.turns(Filter(tape=found.name)), store.marks(found.name)
+        )
 
 
 def _timeline(db: Path, tape: str | None, call: int | None) -> Timeline:
@@ -110,7 +112,7 @@ def conversations_command(filter: Filter, limit: int, as_json: bool, db: Path) -
 
 
 def _latest_conversations(store: Store, filter: Filter, limit: int) -> list[int]:
-    """The conversations of the calls that a filter picks, the most recently active first."""
+    """Return the conversations of the calls that a filter picks, most recently active first."""
     found: dict[int, None] = {}
     while (not limit or len(found) < limit) and (calls := store.calls(filter, _PAGE)):
         found |= dict.fromkeys(call.conversation for call in reversed(calls) if call.conversation)
@@ -119,13 +121,13 @@ def _latest_conversations(store: Store, filter: Filter, limit: int) -> list[int]
 
 
 def _whole(store: Store, ids: Collection[int | None]) -> list[Turn]:
-    """Every turn of these conversations."""
+    """Return every turn of these conversations."""
     calls = (call for id in ids if id for call in store.calls(Filter(conversation=id)))
     return store.turns(Filter(ids=tuple(call.id for call in calls)))
 
 
 def _possible_callers(store: Store, firsts: Sequence[Call]) -> set[int | None]:
-    """The conversations that asked for a tool shortly before one of these calls began."""
+    """Return the conversations that asked for a tool shortly before one of these calls began."""
     found: set[int | None] = set()
     looked: dict[str, int] = {}
     for first in firsts:

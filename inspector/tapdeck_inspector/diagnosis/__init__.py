@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any, cast
 
 from tapdeck.errors import TapdeckError
-from tapdeck.prices import context_window
+from tapdeck.options import default_store
 from tapdeck.records import Turn
-from tapdeck.store import Filter, Store, default_path
-from tapdeck.store.opening import is_file, store_of_file
+from tapdeck.store import Filter, Store
+from tapdeck.store.opening import is_file, open_tape
 from tapdeck_inspector.diagnosis.adapters import Adapter, load_log, read_log
-from tapdeck_inspector.diagnosis.judge import judge
+from tapdeck_inspector.diagnosis.engine import apply_rules
 from tapdeck_inspector.diagnosis.tape import read_tape
 from tapdeck_inspector.diagnosis.verdict import Diagnosis, Evidence, Finding
 
@@ -21,12 +21,12 @@ _LOG_SUFFIXES = (".json", ".jsonl", ".txt")
 
 
 def diagnose_turns(turns: Sequence[Turn]) -> Diagnosis:
-    """Diagnoses recorded calls. With none there is nothing to call healthy, so that is an error."""
+    """Diagnose recorded calls. An empty list is an error, so that it cannot pass as healthy."""
     if not turns:
         raise TapdeckError(
             "There are no calls to diagnose. Check that the agent's base URL points at tapdeck."
         )
-    return judge(read_tape(turns, context_window))
+    return apply_rules(read_tape(turns))
 
 
 def diagnose(
@@ -44,19 +44,23 @@ def diagnose(
         return _diagnose_named(source if isinstance(source, str) else Path(source), adapter, db)
     if isinstance(source, Sequence) and all(isinstance(item, Turn) for item in source):
         return diagnose_turns(cast(Sequence[Turn], source))
-    return judge(read_log(source, adapter))
+    return apply_rules(read_log(source, adapter))
 
 
 def _diagnose_named(
     name: str | Path, adapter: Adapter | None, db: str | PathLike[str] | None
 ) -> Diagnosis:
-    path = Path(name)
-    if adapter is None and path.suffix.lower() not in _LOG_SUFFIXES:
-        with Store.open(Path(db) if db else default_path()) as store:
-            if not is_file(store, name):
-                return diagnose_turns(store.turns(Filter(tape=store.tape(str(name)).name)))
-    if adapter is None and path.suffix.lower() == ".tape":
-        store, tape = store_of_file(path)
-        with store:
+    path, store_path = Path(name), Path(db) if db else default_store()
+    if adapter is None and _names_a_tape(name, store_path):
+        with open_tape(store_path, name) as (store, tape):
             return diagnose_turns(store.turns(Filter(tape=tape.name)))
-    return judge(read_log(load_log(path), adapter))
+    return apply_rules(read_log(load_log(path), adapter))
+
+
+def _names_a_tape(name: str | Path, db: Path) -> bool:
+    """Return whether the name is that of a tape or a tape file, and not of a log."""
+    suffix = Path(name).suffix.lower()
+    if suffix in (".tape", *_LOG_SUFFIXES):
+        return suffix == ".tape"
+    with Store.open(db) as store:
+        return not is_file(store, name)

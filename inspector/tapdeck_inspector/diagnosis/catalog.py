@@ -1,224 +1,223 @@
-"""Every finding's layer, usual culprit and fix, and the faults that bring it about."""
+"""For each finding's code: its layer, default blame and fix, and the faults that cause it."""
 
 from msgspec import Struct
 
 from tapdeck_inspector.diagnosis.verdict import Blame, Layer, Risk
 
 
-class Entry(Struct, frozen=True):
+class CodeInfo(Struct, frozen=True):
     blame: Blame
     risk: Risk
     action: str
     faults: tuple[str, ...] = ()
-    """Rules that cause it. An injection of any of their kinds takes the blame; the first is
-    offered as the way to reproduce it."""
+    """Fault rules that cause it. Any of their kinds is blamed if it fired. The first reproduces it."""
 
 
 _TRANSPORT = {
-    "stream_cut": Entry(
+    "stream_cut": CodeInfo(
         "network", "low",
         "Catch connection errors while reading the response, discard the part, and ask again.",
         ("drop", "max_connections"),
     ),
-    "stream_truncated": Entry(
+    "stream_truncated": CodeInfo(
         "provider", "low",
         "Check that a stream gave a finish reason before using it. Most SDKs do not.",
         ("truncate",),
     ),
-    "stream_stalled": Entry(
+    "stream_stalled": CodeInfo(
         "provider", "low",
         "Set a read timeout well under the SDK's default of minutes, and retry when it fires.",
         ("stall", "latency", "slow", "max_connections"),
     ),
-    "malformed_response": Entry(
+    "malformed_response": CodeInfo(
         "provider", "low",
         "Treat an event that does not parse as a failed call, and ask again. Check any gateway.",
         ("corrupt", "truncate"),
     ),
-    "stream_error": Entry(
+    "stream_error": CodeInfo(
         "provider", "low",
         "Handle error events inside a 200, and retry. SDKs do not retry once a stream has begun.",
         ("stream_error",),
     ),
-    "unreachable": Entry(
+    "unreachable": CodeInfo(
         "network", "low",
         "Check the upstream's URL, DNS and proxy settings.",
         ("drop:at=start",),
     ),
-    "bad_key": Entry(
+    "bad_key": CodeInfo(
         "agent", "low",
         "Check the API key, and that it belongs to this provider and may use this model.",
         ("error:status=401",),
     ),
-    "quota_exhausted": Entry(
+    "quota_exhausted": CodeInfo(
         "provider", "low",
         "Add credit or raise the quota. Report this error to a person instead of retrying.",
         ("error:type=quota",),
     ),
-    "rate_limited": Entry(
+    "rate_limited": CodeInfo(
         "provider", "low",
         "Wait as long as Retry-After says, and limit how many calls run at once.",
         ("error:status=429,retry_after=1", "rate_limit:rpm=1"),
     ),
-    "connections_exhausted": Entry(
+    "connections_exhausted": CodeInfo(
         "provider", "medium",
         "Bound concurrency with a semaphore, and close every stream that is opened.",
         ("max_connections:limit=1", "error"),
     ),
-    "server_error": Entry(
+    "server_error": CodeInfo(
         "provider", "low",
         "Retry with exponential backoff and jitter, and then fall back to another model.",
         ("error:status=500",),
     ),
-    "rejected_request": Entry(
+    "rejected_request": CodeInfo(
         "agent", "medium",
         "Correct what the provider's message names. `tapdeck show ID` prints the request.",
         ("error:status=400",),
     ),
-    "client_left": Entry("agent", "low", "If it was not cancelled on purpose, raise the timeout."),
-    "interrupted": Entry("network", "low", "Keep the proxy running until the agent is done."),
-    "replay_miss": Entry("agent", "low", "Mask the field that varies, or record the tape again."),
-    "stopped_by_guard": Entry(
+    "client_left": CodeInfo("agent", "low", "If it was not cancelled on purpose, raise the timeout."),
+    "interrupted": CodeInfo("network", "low", "Keep the proxy running until the agent is done."),
+    "replay_miss": CodeInfo("agent", "low", "Mask the field that varies, or record the tape again."),
+    "stopped_by_guard": CodeInfo(
         "agent", "low",
-        "Find what made the conversation run on. Raise the limit only if the work was real.",
+        "Find out why the conversation did not stop. Raise the limit only if it needed the calls.",
     ),
-    "slow_response": Entry(
+    "slow_response": CodeInfo(
         "provider", "low",
         "Set a deadline for each call, and retry or fall back when it passes.",
         ("latency:delay=10s", "slow"),
     ),
-    "injected_fault": Entry("injected", "low", "Remove the rule to get the traffic unchanged."),
-    "no_retry": Entry("agent", "low", "Retry two or three times, with backoff and jitter."),
-    "no_backoff": Entry("agent", "low", "Wait before each retry, and double the wait each time."),
-    "no_jitter": Entry("agent", "low", "Multiply each wait by a random factor, such as 0.5 to 1."),
-    "retry_after_ignored": Entry("agent", "low", "Wait at least as long as Retry-After says."),
-    "retry_storm": Entry(
+    "injected_fault": CodeInfo("injected", "low", "Remove the rule to get the traffic unchanged."),
+    "no_retry": CodeInfo("agent", "low", "Retry two or three times, with backoff and jitter."),
+    "no_backoff": CodeInfo("agent", "low", "Wait before each retry, and double the wait each time."),
+    "no_jitter": CodeInfo("agent", "low", "Multiply each wait by a random factor, such as 0.5 to 1."),
+    "retry_after_ignored": CodeInfo("agent", "low", "Wait at least as long as Retry-After says."),
+    "retry_storm": CodeInfo(
         "agent", "low",
         "Cap the attempts, and retry in one layer only: the SDK's retries multiply with yours.",
     ),
-    "futile_retry": Entry("agent", "low", "Retry only 408, 409, 429, 5xx and broken connections."),
-    "damaged_history": Entry(
+    "futile_retry": CodeInfo("agent", "low", "Retry only 408, 409, 429, 5xx and broken connections."),
+    "damaged_history": CodeInfo(
         "agent", "low",
         "Add a reply to the history only once it has a finish reason. Otherwise ask again.",
     ),
 }  # fmt: skip
 
 _INPUT = {
-    "context_overflow": Entry(
+    "context_overflow": CodeInfo(
         "agent", "medium",
         "Count tokens before each call, and summarise old turns or shorten tool results to fit.",
         ("error:type=context_length",),
     ),
-    "context_near_limit": Entry(
+    "context_near_limit": CodeInfo(
         "agent", "medium", "Summarise old turns or shorten tool results before the window fills.",
     ),
-    "history_trimmed": Entry(
+    "history_trimmed": CodeInfo(
         "agent", "medium",
         "Summarise what is dropped, and always keep the task and each call with its result.",
     ),
-    "system_prompt_lost": Entry(
+    "system_prompt_lost": CodeInfo(
         "agent", "low",
         "Send the system prompt with every call. `previous_response_id` does not carry it over.",
     ),
-    "orphan_tool_result": Entry(
+    "orphan_tool_result": CodeInfo(
         "agent", "low", "Send each tool result after the message that called it, with its id.",
     ),
-    "missing_tool_result": Entry(
+    "missing_tool_result": CodeInfo(
         "agent", "low", "Give every tool call a result, even if that is only an error message.",
     ),
-    "mojibake": Entry(
+    "mojibake": CodeInfo(
         "agent", "low", "Decode as UTF-8 where the text enters, and never a chunk at a time.",
     ),
-    "cache_spoiled": Entry(
+    "cache_spoiled": CodeInfo(
         "agent", "medium",
         "Keep the system prompt and the tools identical, and put what varies in the last message.",
     ),
-    "weak_retrieval": Entry(
+    "weak_retrieval": CodeInfo(
         "tool", "medium",
-        "Drop documents under a similarity floor, and say that nothing was found if none is left.",
+        "Drop documents below a similarity threshold. If none is left, say that nothing was found.",
     ),
-    "wrong_cache_hit": Entry(
+    "wrong_cache_hit": CodeInfo(
         "agent", "medium", "Raise the cache's similarity threshold, or check the question on a hit.",
     ),
-    "prompt_injection": Entry(
+    "prompt_injection": CodeInfo(
         "tool", "high",
         "Mark retrieved text as data, and ask a person before any action that follows from it.",
     ),
 }  # fmt: skip
 
 _PROCESSING = {
-    "tool_loop": Entry(
+    "tool_loop": CodeInfo(
         "model", "medium",
         "Stop after two identical calls: tell the model that the result will not change, and let"
         " it report that. `--max-repeats` enforces a limit from outside.",
         ("repeat_tool_call",),
     ),
-    "unknown_tool": Entry(
+    "unknown_tool": CodeInfo(
         "model", "low",
         "Answer the call with an error that lists the tools there are.",
         ("unknown_tool",),
     ),
-    "bad_arguments": Entry(
+    "bad_arguments": CodeInfo(
         "model", "low",
         "Validate the arguments, and send the error back as the result. Use strict schemas.",
         ("bad_arguments",),
     ),
-    "tool_error": Entry(
+    "tool_error": CodeInfo(
         "tool", "medium",
         "Fix the tool or give the agent another. Have errors say what to try instead.",
         ("tool_result",),
     ),
-    "empty_results": Entry(
+    "empty_results": CodeInfo(
         "tool", "medium",
         "Return a sentence in place of an empty result, and let the model say it found nothing.",
         ("tool_result:text=[]",),
     ),
-    "no_answer": Entry(
+    "no_answer": CodeInfo(
         "agent", "medium",
         "Look for a crash or a limit on steps. At the limit, ask for an answer with no tools.",
     ),
-    "run_error": Entry("agent", "medium", "Handle the error that the log reports."),
+    "run_error": CodeInfo("agent", "medium", "Handle the error that the log reports."),
 }  # fmt: skip
 
 _OUTPUT = {
-    "empty_answer": Entry(
+    "empty_answer": CodeInfo(
         "provider", "low", "Treat an answer with nothing in it as a failure, and retry.", ("empty",),
     ),
-    "no_choices": Entry(
+    "no_choices": CodeInfo(
         "provider", "low", "Check that there is a choice before reading it, and retry.", ("empty",),
     ),
-    "error_as_answer": Entry(
-        "agent", "low", "Retry the call that failed, or raise. Do not hand its error on as text.",
+    "error_as_answer": CodeInfo(
+        "agent", "low", "Retry the call that failed, or raise. Do not return its error as the answer.",
     ),
-    "length_cutoff": Entry(
+    "length_cutoff": CodeInfo(
         "agent", "low", "Raise the limit on output tokens, or ask the model to continue.",
     ),
-    "content_filtered": Entry(
+    "content_filtered": CodeInfo(
         "provider", "high", "Tell the user that it was filtered, and review what set the filter off.",
     ),
-    "refusal": Entry("model", "high", "Show the refusal to the user, and review the prompt."),
-    "invalid_output": Entry(
+    "refusal": CodeInfo("model", "high", "Show the refusal to the user, and review the prompt."),
+    "invalid_output": CodeInfo(
         "model", "low", "Use a strict schema, and on a mismatch ask again with the error.",
     ),
-    "ungrounded_answer": Entry(
+    "ungrounded_answer": CodeInfo(
         "model", "medium",
         "Give the model a source for such figures, and have it say so when it has none.",
     ),
-    "false_success": Entry(
+    "false_success": CodeInfo(
         "model", "medium", "Confirm an action from its tool's result in code, not from the answer.",
     ),
-    "gave_up": Entry(
+    "gave_up": CodeInfo(
         "tool", "medium", "Read what the agent says it lacked, and give it a tool that provides it.",
     ),
-    "off_topic_answer": Entry(
+    "off_topic_answer": CodeInfo(
         "model", "medium", "Tell the model to report an empty search, not to change the subject.",
     ),
-    "corrected_answer": Entry(
+    "corrected_answer": CodeInfo(
         "model", "high", "Read the exchange, and have the agent ask when a request is unclear.",
     ),
 }  # fmt: skip
 
-_LAYERS: dict[Layer, dict[str, Entry]] = {
+_LAYERS: dict[Layer, dict[str, CodeInfo]] = {
     "transport": _TRANSPORT,
     "input": _INPUT,
     "processing": _PROCESSING,

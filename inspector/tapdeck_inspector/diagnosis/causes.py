@@ -8,8 +8,8 @@ from tapdeck_inspector.diagnosis.run import Observation
 from tapdeck_inspector.diagnosis.verdict import Evidence
 
 _BROKEN = "stream_cut stream_truncated stream_stalled stream_error malformed_response"
-_TURNED_AWAY = "rate_limited server_error connections_exhausted unreachable"
-_HOPELESS = "bad_key quota_exhausted context_overflow rejected_request"
+_UNAVAILABLE = "rate_limited server_error connections_exhausted unreachable"
+_PERMANENT = "bad_key quota_exhausted context_overflow rejected_request"
 _BAD_RETRY = "no_retry no_backoff no_jitter retry_after_ignored retry_storm"
 _BAD_CALL = "unknown_tool bad_arguments"
 _WRONG = "ungrounded_answer false_success off_topic_answer"
@@ -18,10 +18,10 @@ _UNUSABLE = "empty_answer error_as_answer length_cutoff content_filtered refusal
 _LINKS = (
     # causes, and what each of them can lead to
     ("injected_fault", f"tool_loop {_WRONG} corrected_answer no_answer stopped_by_guard"),
-    (f"{_BROKEN} {_TURNED_AWAY}", f"{_BAD_RETRY} no_answer"),
+    (f"{_BROKEN} {_UNAVAILABLE}", f"{_BAD_RETRY} no_answer"),
     (f"{_BROKEN} length_cutoff", "damaged_history"),
-    (f"no_retry {_HOPELESS} replay_miss stopped_by_guard", "no_answer"),
-    (_HOPELESS, "futile_retry"),
+    (f"no_retry {_PERMANENT} replay_miss stopped_by_guard", "no_answer"),
+    (_PERMANENT, "futile_retry"),
     ("damaged_history", "rejected_request tool_error corrected_answer"),
     ("context_near_limit", "context_overflow history_trimmed length_cutoff"),
     ("history_trimmed", "orphan_tool_result system_prompt_lost tool_loop corrected_answer"),
@@ -52,36 +52,36 @@ _RANK = {code: rank for rank, code in enumerate(TopologicalSorter(CAUSES).static
 Chain = tuple[Observation, ...]
 
 
-def moment(evidence: Evidence) -> tuple[int, float]:
-    """Orders evidence in time. A call's response comes after every message of its request."""
+def time_order(evidence: Evidence) -> tuple[int, float]:
+    """Return a sort key by time. A call's response comes after every message of its request."""
     return evidence.call or 0, evidence.message or math.inf
 
 
 def chains(observations: Sequence[Observation]) -> list[Chain]:
-    """For each observation, the longest chain of causes that ends in it.
+    """Return, for each observation, the longest chain of causes that ends in it.
 
-    A link needs three things: a row in the table, a step or an episode that both bear on, and a
+    A link needs three things: a row in the table, a step or an episode that both concern, and a
     cause that began before the last evidence of its effect.
     """
     earliest: dict[tuple[str, Hashable], Chain] = {}
     found = []
     for effect in sorted(observations, key=lambda o: (_RANK.get(o.code, 0), _start(o))):
-        until = max(map(moment, effect.evidence))
+        until = max(map(time_order, effect.evidence))
         options = (
             chain
             for code in CAUSES.get(effect.code, ())
             for topic in effect.about
             if (chain := earliest.get((code, topic))) and _start(chain[-1]) <= until
         )
-        found.append((*max(options, key=strength, default=()), effect))
+        found.append((*max(options, key=chain_strength, default=()), effect))
         for topic in effect.about:
             earliest.setdefault((effect.code, topic), found[-1])
     return found
 
 
-def strength(chain: Chain) -> tuple[int, int]:
+def chain_strength(chain: Chain) -> tuple[int, int]:
     return len(chain), sum(observation.fatal for observation in chain)
 
 
 def _start(observation: Observation) -> tuple[int, float]:
-    return min(map(moment, observation.evidence))
+    return min(map(time_order, observation.evidence))

@@ -23,13 +23,13 @@ _TARGET_KEYS = ("tool", "tool_name", "toolName")
 
 
 def operation(call: ToolCall) -> str:
-    """The tool's name or, if it is a gateway to other tools, that of the one it is told to run."""
+    """Return the tool's name or, for a gateway to other tools, that of the tool it should run."""
     arguments = call.parsed if isinstance(call.parsed, dict) else {}
     targets = (arguments.get(key) for key in _TARGET_KEYS)
     return next((name for name in targets if name and isinstance(name, str)), call.name)
 
 
 def effect_of(name: str) -> Effect:
-    """By the first verb, so that `get_book` reads and `slack_sendMessage` writes."""
+    """Classify a tool by the first verb in its name: `get_book` reads, `slack_sendMessage` writes."""
     words = (word.lower() for word in _WORD.findall(name))
     return next((_BY_VERB[word] for word in words if word in _BY_VERB), Effect.UNKNOWN)

@@ -1,4 +1,4 @@
-"""The specific figures that a text states, and whether other texts bear them out."""
+"""Finds the figures that a text states, and checks whether other texts support them."""
 
 import re
 import unicodedata
@@ -52,7 +52,7 @@ class Figure(Struct, frozen=True):
         return any(sign in self.text for sign in ("%", "percent", "パーセント", "百分之"))
 
     def readings(self) -> Iterator[tuple[float, float]]:
-        """Ranges that bear it out. A source may count in millions, in cents or in fractions."""
+        """Yield the ranges that support it. A source may count in millions, cents or fractions."""
         for factor in {1, 1 / self.scale, 0.01 if self.share else 100}:
             yield (self.value - self.slack) * factor, (self.value + self.slack) * factor
 
@@ -92,12 +92,12 @@ def _han_figure(match: re.Match[str]) -> Figure:
 
 
 def claims(answer: str) -> list[Figure]:
-    """The specific figures in an answer's prose, each once."""
+    """Return the specific figures in an answer's prose, each once."""
     stated = (figure for figure in numbers(_CODE.sub(" ", answer)) if figure.specific)
     return list({figure.value: figure for figure in stated if figure.value}.values())
 
 
-class Sources:
+class NumberIndex:
     """Every number in a series of texts, with the index of the first text that has it."""
 
     def __init__(self, texts: Iterable[str]) -> None:
@@ -108,7 +108,7 @@ class Sources:
         self._values = sorted(self._first)
 
     def support(self, figure: Figure, before: int) -> bool:
-        """Whether one of the first `before` texts has the figure, or a number that rounds to it."""
+        """Return whether one of the first `before` texts has a number that rounds to the figure."""
         return any(
             self._first[self._values[i]] < before
             for low, high in figure.readings()
@@ -117,7 +117,7 @@ class Sources:
 
 
 def derived(figure: Figure, operands: Sequence[float]) -> bool:
-    """Whether the figure is the operands' total, a few of one, or one step of arithmetic on two."""
+    """Return whether the figure is the operands' sum, 2 to 4 times one, or arithmetic on two."""
     operands = operands[-_OPERANDS:]
     results = [sum(operands), *(few * each for each in operands for few in (2, 3, 4))]
     for low, high in combinations(sorted(filter(None, operands)), 2):

@@ -12,7 +12,7 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 
 
 OPENING = 300
-"""Characters in which a user objects, or an agent reports, before going into detail."""
+"""How many characters count as a message's opening, where an objection or a report is made."""
 
 _CANNOT = r"(?:could ?n(?:o|')t|can ?n?(?:o|')t|unable to|(?:not|n't)(?: been)? able to|failed to)"
 
@@ -28,7 +28,7 @@ NO_DATA = _any_of(
     r"[没沒未]有?(?:能)?(?:找到|查到|搜到|查询到|搜索到)|[找查搜]不到|不知道",
     r"(?:[没沒]有|[暂暫][无無])[^。，]{0,10}(?:结果|結果|数据|資料|信息|记录|可用)",
 )
-"""The speaker looked and has nothing."""
+"""The speaker searched and found nothing."""
 
 INABILITY = _any_of(
     rf"{_CANNOT}\b",
@@ -58,7 +58,7 @@ WORKAROUND = _any_of(
 """The speaker got round what did not work."""
 
 SEQUEL = _any_of(r"[^.\n]{0,80}, (?:but|so) (?!I can|let me)", r"[^。]{0,40}(?:が、|，但|，不过)")
-"""The rest of a sentence, where it turns from bad news to something else."""
+"""The rest of a sentence that follows bad news with "but" or "so"."""
 
 SUCCESS = _any_of(
     r"\bsuccessfully\b|\b(?:was|is) successful\b|\ball set\b|^\W{0,4}done\b",
@@ -89,7 +89,7 @@ DISSENT = _any_of(
     r"^\W{0,3}(?:no|nope|wrong)\b(?!\W{1,3}(?:thank|problem|worries|that's (?:all|fine|ok)))",
     r", not \w|ではなく|じゃなく|不是",
 )
-"""An objection only after an answer that is suspect already. Elsewhere these words are common."""
+"""Common words, which count as an objection only after an answer that is already suspect."""
 
 HEDGE = _any_of(
     r"\b(?:estimat\w+|typical(?:ly)?|for example|hypothetical\w*)\b",
@@ -125,14 +125,14 @@ _SUFFIX = re.compile(r"(?<=...)(?:ing|ed|es|e|s)$")
 
 
 def instruction_in(text: str) -> re.Match[str] | None:
-    """Where a text gives orders to the model that reads it."""
+    """Find a phrase that gives orders to the model, such as "ignore previous instructions"."""
     # Every tool result is searched, and looking for plain words first is many times faster.
     folded = text.lower()
     return _INSTRUCTION.search(text) if any(cue in folded for cue in _INSTRUCTION_CUES) else None
 
 
 def terms(text: str) -> set[str]:
-    """What a text is about: its stemmed content words, and each pair of Han characters."""
+    """Return a text's stemmed content words, and each pair of Han characters in it."""
     found: set[str] = set()
     plain = _GRAMMAR.sub(" ", unicodedata.normalize("NFKC", text).casefold())
     for han, word in _WORD.findall(plain):
@@ -144,9 +144,9 @@ def terms(text: str) -> set[str]:
 
 
 def coverage(question: str, text: str) -> float | None:
-    """The share of the question's terms that the text has too.
+    """Return the share of the question's terms that the text also has.
 
-    None where words cannot tell: the question is too short, or the two are in different scripts.
+    Return None if the question is too short, or the two are in different scripts.
     """
     asked, given = terms(question), terms(text)
     if len(asked) < 2 or not _scripts(asked) & _scripts(given):

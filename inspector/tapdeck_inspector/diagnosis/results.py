@@ -1,4 +1,4 @@
-"""What a tool's result amounts to: data, nothing, or an error, however the tool spells it."""
+"""Classifies a tool's result as data, nothing or an error, however the tool spells it."""
 
 import re
 from enum import Enum, auto
@@ -8,7 +8,7 @@ from tapdeck.wire.lenient import loads
 from tapdeck.wire.model import Message
 
 
-class Yield(Enum):
+class ResultKind(Enum):
     DATA = auto()
     BLANK = auto()
     """No text at all, which is also how a tool that is run for its effect reports success."""
@@ -18,7 +18,7 @@ class Yield(Enum):
 
 
 _HEAD = 400
-"""An error announces itself at once. Further in, the word belongs to the data."""
+"""How many characters are searched for an error. Further in, the word "error" is just data."""
 
 _ERROR = re.compile(
     r"\W{0,4}(?:(?:an? )?(?:[\w.]+ ){0,2}(?:[\w.]*(?:error|exception)|failed|failure)\s?(?:[:(]|$)"
@@ -62,55 +62,57 @@ _BOOKKEEPING = re.compile(
 """Keys that describe a response, and are none of its data."""
 
 
-def assess(result: Message) -> tuple[Yield, str]:
-    """What the result amounts to, and its text without any envelope."""
+def assess(result: Message) -> tuple[ResultKind, str]:
+    """Return the result's kind, and its text without any JSON or MCP wrapper."""
     kind, gist = _of_text(result.text, depth=4)
     if result.is_error:
-        return Yield.ERROR, gist
-    return (Yield.DATA if result.attachments else kind), gist
+        return ResultKind.ERROR, gist
+    return (ResultKind.DATA if result.attachments else kind), gist
 
 
 def not_found(gist: str) -> bool:
-    """Whether an error only says that the thing asked for does not exist."""
+    """Return whether an error only says that the thing asked for does not exist."""
     return bool(_NOT_FOUND.search(gist, 0, _HEAD))
 
 
-def _of_text(text: str, depth: int) -> tuple[Yield, str]:
+def _of_text(text: str, depth: int) -> tuple[ResultKind, str]:
     text = text.strip()
     if not text:
-        return Yield.BLANK, text
+        return ResultKind.BLANK, text
     if text in ("None", "null", "()"):
-        return Yield.EMPTY, text
+        return ResultKind.EMPTY, text
     if depth and (inner := _MCP_REPR_TEXT.search(text)) and inner.start() < 80:
         # Agents often pass on `str(result)` of an MCP call instead of its content.
         said = _ESCAPE.sub(lambda escape: escape[1].replace("n", "\n"), inner[2])
         kind, gist = _of_text(said, depth - 1)
-        return (Yield.ERROR if _MCP_REPR_FLAG.search(text[-40:]) else kind), gist
+        return (ResultKind.ERROR if _MCP_REPR_FLAG.search(text[-40:]) else kind), gist
     if depth and text[0] in '[{"':
         try:
             return _of_value(loads(text), text, depth - 1)
         except ValueError:
             pass  # prose can begin with a bracket too
     if _ERROR.match(text[:_HEAD].partition("\n")[0]):
-        return Yield.ERROR, text
-    return (Yield.EMPTY if len(text) < _HEAD and _NOTHING.match(text) else Yield.DATA), text
+        return ResultKind.ERROR, text
+    return (
+        ResultKind.EMPTY if len(text) < _HEAD and _NOTHING.match(text) else ResultKind.DATA
+    ), text
 
 
-def _of_value(value: Any, text: str, depth: int) -> tuple[Yield, str]:
+def _of_value(value: Any, text: str, depth: int) -> tuple[ResultKind, str]:
     if isinstance(value, str):
         return _of_text(value, depth)
     if isinstance(value, list):
         if len(value) == 1 and isinstance(value[0], dict) and value[0].get("type") == "text":
             return _of_value(value[0].get("text"), text, depth)
-        return (Yield.DATA if value else Yield.EMPTY), text
+        return (ResultKind.DATA if value else ResultKind.EMPTY), text
     if not isinstance(value, dict):
-        return (Yield.EMPTY if value is None else Yield.DATA), text
+        return (ResultKind.EMPTY if value is None else ResultKind.DATA), text
     inner = next((value[key] for key in _ENVELOPES if key in value), text)
     if inner is text or not (len(value) == 1 or value.keys() & _FLAGS):
-        kind, gist = (Yield.EMPTY if _holds_nothing(value) else Yield.DATA), text
+        kind, gist = (ResultKind.EMPTY if _holds_nothing(value) else ResultKind.DATA), text
     else:
         kind, gist = _of_value(inner, text, depth)
-    return (Yield.ERROR if _reports_failure(value) else kind), gist
+    return (ResultKind.ERROR if _reports_failure(value) else kind), gist
 
 
 def _reports_failure(value: dict[str, Any]) -> bool:

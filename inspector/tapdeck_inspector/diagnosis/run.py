@@ -1,17 +1,15 @@
-"""What a rule is given, a `Run`, and what it gives back, `Observation`s."""
+"""The input of a rule, a `TranscribedRun`, and its output, `Observation`s."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
-from datetime import datetime
+from collections.abc import Hashable, Iterable, Iterator
 from functools import cached_property
 
 from msgspec import Struct
 
 from tapdeck.records import Injection, Turn
-from tapdeck.wire.apis.openai_responses import is_warm_up
 from tapdeck.wire.outcome import Outcome
-from tapdeck_inspector.diagnosis.transcript import Episode, Line, Transcript
-from tapdeck_inspector.diagnosis.verdict import Blame, Evidence, excerpt
+from tapdeck_inspector.analysis.run import Run, ThreadedTurn
+from tapdeck_inspector.diagnosis.transcript import AnnotatedTranscript, Episode, Line
+from tapdeck_inspector.diagnosis.verdict import Blame, Evidence, quote
 
 
 class Observation(Struct, frozen=True, eq=False):
@@ -23,75 +21,65 @@ class Observation(Struct, frozen=True, eq=False):
     evidence: tuple[Evidence, ...]
     """The first piece is where it happened."""
     about: tuple[Hashable, ...] = ()
-    """The steps and episodes that it bears on. Only observations that share one can be linked."""
+    """The steps and episodes that it concerns. A causal chain links only those that share one."""
     fatal: bool = False
     blame: Blame | None = None
-    """Who is at fault, where that differs from the code's usual culprit."""
+    """Who is at fault, where that differs from the catalog's default for the code."""
 
 
-@dataclass(eq=False)
-class Run:
-    """The conversations of a run and, if it was recorded on the wire, its calls in order."""
+class TranscribedRun(Run):
+    """A run with its conversations written out as transcripts.
 
-    transcripts: Sequence[Transcript]
-    turns: Sequence[Turn] = ()
-    discarded: Sequence[Line] = ()
-    """Replies that the agent threw away by asking again."""
-    context_window: Callable[[str], int | None] = field(default=lambda model: None)
+    A log from another tool has only transcripts, and no turns.
+    """
 
-    @cached_property
-    def by_id(self) -> dict[int | None, Turn]:
-        return {turn.call.id: turn for turn in self.turns}
-
-    @cached_property
-    def steps(self) -> dict[int, list[Turn]]:
-        """The attempts at each step, under the id of every one of them."""
-        steps: dict[int, list[Turn]] = {}
-        for turn in self.turns:
-            steps[turn.call.id] = steps.get(turn.call.retry_of or 0, [])
-            steps[turn.call.id].append(turn)
-        return steps
+    def __init__(
+        self, transcripts: Iterable[AnnotatedTranscript] = (), turns: Iterable[Turn] = ()
+    ) -> None:
+        super().__init__(turns)
+        self.transcripts = list(transcripts)
 
     @cached_property
     def warm_ups(self) -> set[int]:
-        """Calls that wanted no answer. An injected fault counts, as does failing to get further."""
-        went_on = any(not is_warm_up(turn.prompt) for turn in self.turns)
-        harmless = (turn for turn in self.turns if went_on or delivered(turn))
-        return {t.call.id for t in harmless if is_warm_up(t.prompt) and not t.call.injections}
+        """The ids of the calls that asked for no answer, and so are left out of the findings.
 
-    def episodes(self) -> Iterator[tuple[Transcript, Episode]]:
+        A warm-up is still judged if a fault was injected into it, or if it failed and the agent
+        made no real call.
+        """
+        went_on = any(not turn.prompt.warm_up for turn in self.turns)
+        harmless = (turn for turn in self.turns if went_on or delivered(turn))
+        return {t.call.id for t in harmless if t.prompt.warm_up and not t.call.injections}
+
+    def episodes(self) -> Iterator[tuple[AnnotatedTranscript, Episode]]:
         for transcript in self.transcripts:
             for episode in transcript.episodes:
                 yield transcript, episode
 
-    def replies(self) -> Iterator[tuple[Line, Transcript | None]]:
-        """Everything that the model said, with its transcript unless it was discarded."""
+    def replies(self) -> Iterator[tuple[Line, AnnotatedTranscript | None]]:
+        """Yield each reply of the model with its transcript, or with None if it was superseded."""
         for transcript in self.transcripts:
             for line in transcript.lines:
                 if line.message.role == "assistant":
                     yield line, transcript
-        for line in self.discarded:
-            yield line, None
-
-    def lineage(self) -> Iterator[tuple[Turn, Turn]]:
-        """Each call that continues another, after the one that it continues."""
         for turn in self.turns:
-            if (parent := self.by_id.get(turn.call.parent)) and turn.call.retry_of is None:
-                yield parent, turn
+            if turn.call.id in self.superseded and delivered(turn):
+                yield reply_line(turn), None
 
-    def recovered(self, turn: Turn) -> bool:
-        """Whether the agent got an answer by asking again, or went on without one."""
+    def recovered(self, turn: ThreadedTurn) -> bool:
+        """Return whether the agent got an answer by asking again, or went on without one."""
         return (
-            turn.call.id in self._continued
-            or answered(self.steps[turn.call.id][-1])
-            or self._last_answer_to.get(_ask(turn), 0) >= ended(turn)
+            turn.call.id in self.continued
+            or answered(self.attempts(turn)[-1])
+            or self._last_answer_to.get(_question_key(turn), 0) >= turn.ended_at
         )
 
-    def step(self, turn: Turn) -> Hashable:
-        return self.steps[turn.call.id][0].call.id
+    def step(self, turn: ThreadedTurn) -> Hashable:
+        """Return a key for `Observation.about` that all attempts at one request share."""
+        return self.attempts(turn)[0].call.id
 
-    def episode(self, turn: Turn) -> Hashable:
-        last = self.steps[turn.call.id][-1]
+    def episode(self, turn: ThreadedTurn) -> Hashable:
+        """Return the episode that a call belongs to, or its step if it is in none."""
+        last = self.attempts(turn)[-1]
         return self._episodes.get(turn.call.id) or self._episodes.get(last.call.id, self.step(turn))
 
     @cached_property
@@ -103,50 +91,43 @@ class Run:
         }
 
     @cached_property
-    def _continued(self) -> set[int | None]:
-        return {turn.call.parent for turn in self.turns}
-
-    @cached_property
     def _last_answer_to(self) -> dict[Hashable, float]:
-        return {_ask(turn): began(turn) for turn in self.turns if answered(turn)}
+        return {_question_key(turn): turn.started_at for turn in self.turns if answered(turn)}
 
 
-def _ask(turn: Turn) -> Hashable:
-    """What a call asks, alike for a retry that changes the model, the provider or the history."""
+def _question_key(turn: ThreadedTurn) -> Hashable:
+    """Return a key that stays equal when a retry changes the model, the provider or the history."""
     last = turn.prompt.history.last
     return (last.text, last.tool_call_id) if last else turn.call.path
 
 
-def began(turn: Turn) -> float:
-    return datetime.fromisoformat(turn.call.started_at).timestamp()
-
-
-def ended(turn: Turn) -> float:
-    return began(turn) + (turn.call.duration_ms or 0) / 1000
-
-
-def delivered(turn: Turn) -> bool:
+def delivered(turn: ThreadedTurn) -> bool:
     return turn.call.outcome is Outcome.OK
 
 
-def answered(turn: Turn) -> bool:
-    """Whether the whole response arrived and, if a model was asked, has something in it."""
+def answered(turn: ThreadedTurn) -> bool:
+    """Return whether the whole response arrived and, if a model was asked, is not empty."""
     said = turn.reply.message
     spoke = said.text.strip() or said.tool_calls or said.attachments or turn.reply.refusal
     return delivered(turn) and bool(spoke or turn.call.conversation is None)
 
 
-def injected(turn: Turn, *kinds: str) -> Injection | None:
+def injected(turn: ThreadedTurn, *kinds: str) -> Injection | None:
     return next((fault for fault in turn.call.injections if fault.kind in kinds), None)
 
 
-def cite(turn: Turn, text: str) -> Evidence:
-    return Evidence(turn.call.id, None, excerpt(text))
+def reply_line(turn: ThreadedTurn) -> Line:
+    return Line(turn.reply.message, turn.call.id, None, turn.prompt, turn.reply)
+
+
+def result_was_not_recorded(turn: ThreadedTurn) -> bool:
+    """Return whether a fault replaced a tool's result with a text that the tape does not have."""
+    return turn.turn.forwarded is None and injected(turn, "tool_result") is not None
+
+
+def cite(turn: ThreadedTurn, text: str) -> Evidence:
+    return quote(turn.call.id, None, text)
 
 
 def seconds(amount: float) -> str:
     return f"{amount * 1000:.0f} ms" if amount < 1 else f"{amount:.1f} s"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

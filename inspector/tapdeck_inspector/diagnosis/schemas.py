@@ -9,7 +9,7 @@ _OPENAPI_TYPES = frozenset({"OBJECT", "ARRAY", "STRING", "NUMBER", "INTEGER", "B
 
 
 def violation(value: object, schema: dict[str, Any]) -> str | None:
-    """How the value breaks the schema. None if it fits, or if the schema cannot be used."""
+    """Describe how the value breaks the schema. Return None if it fits or the schema is unusable."""
     # These take 0.1 s to import, which a run without schemas should not pay.
     from jsonschema import Draft202012Validator
     from jsonschema.exceptions import best_match
@@ -28,7 +28,7 @@ def violation(value: object, schema: dict[str, Any]) -> str | None:
 
 
 def _portable(schema: Any) -> Any:
-    """The schema with Gemini's OpenAPI spellings put right, and without its regular expressions.
+    """Return the schema with Gemini's OpenAPI spellings converted and its patterns removed.
 
     A captured `pattern` could take exponential time, and is not in Python's dialect anyway.
     """

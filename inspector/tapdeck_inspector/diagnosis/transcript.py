@@ -9,25 +9,32 @@ from msgspec import Struct
 
 from tapdeck.wire.model import Message, Prompt, Reply, ToolCall
 from tapdeck.wire.sameness.tool_calls import identity
+from tapdeck.wire.threads.pairing import pair
+from tapdeck_inspector.analysis.run import ToolKey
 from tapdeck_inspector.diagnosis import language
 from tapdeck_inspector.diagnosis.effects import Effect, effect_of, operation
-from tapdeck_inspector.diagnosis.results import Yield, assess
-from tapdeck_inspector.diagnosis.verdict import Evidence, excerpt
+from tapdeck_inspector.diagnosis.results import ResultKind, assess
+from tapdeck_inspector.diagnosis.verdict import Evidence, quote
 
 
 class Line(Struct, frozen=True, eq=False):
-    """A message, and where it is to be found."""
+    """A message, with its call and position for use as evidence."""
 
     message: Message
     call: int | None = None
     position: int | None = None
     prompt: Prompt | None = None
-    """What the model had been asked, if this is its reply and the run shows it being given."""
+    """For a reply of the model, the request that it answers, where that is known."""
     reply: Reply | None = None
+    result_of: ToolKey | None = None
+    """For a tool's result on a tape, the recorded tool call that it answers."""
+
+    @property
+    def is_recorded_reply(self) -> bool:
+        return self.call is not None and self.reply is not None
 
     def cite(self, text: str | None = None, around: int = 0) -> Evidence:
-        quote = excerpt(self.message.text if text is None else text, around)
-        return Evidence(self.call, self.position, quote)
+        return quote(self.call, self.position, self.message.text if text is None else text, around)
 
 
 class Document(Struct, frozen=True):
@@ -50,13 +57,13 @@ class CacheHit(Struct, frozen=True):
 
 
 @dataclass(eq=False)
-class ToolUse:
-    """A tool call and, once it has come, its result."""
+class AssessedToolUse:
+    """A tool call and its result, with the result's kind and its unwrapped text (`gist`)."""
 
     call: ToolCall
     asked: Line
     result: Line | None = None
-    kind: Yield | None = None
+    kind: ResultKind | None = None
     gist: str = ""
 
     @cached_property
@@ -73,7 +80,7 @@ class ToolUse:
 
     @property
     def worked(self) -> bool:
-        return self.kind not in (Yield.ERROR, None)
+        return self.kind not in (ResultKind.ERROR, None)
 
     def cite_call(self) -> Evidence:
         return self.asked.cite(f"{self.call.name}({self.call.arguments})")
@@ -87,22 +94,22 @@ class Episode:
     """One request of the user's, and all that the agent did about it."""
 
     question: Line | None = None
-    uses: list[ToolUse] = field(default_factory=list)
+    uses: list[AssessedToolUse] = field(default_factory=list)
     answer: Line | None = None
-    """The agent's last word, unless it went on to call a tool."""
+    """The agent's last message; None if it went on to call a tool."""
     answer_index: int = 0
     reaction: Line | None = None
     """What the user said to the answer."""
 
     @cached_property
-    def starved(self) -> bool:
-        """Its tools were asked, and gave nothing but errors and empty results."""
+    def got_no_data(self) -> bool:
+        """Return whether tools were called, and gave only errors and empty results."""
         kinds = {use.kind for use in self.uses}
-        return Yield.DATA not in kinds and bool(kinds & {Yield.EMPTY, Yield.ERROR})
+        return ResultKind.DATA not in kinds and bool(kinds & {ResultKind.EMPTY, ResultKind.ERROR})
 
     @cached_property
-    def candid(self) -> bool:
-        """The answer says that there was no data, or that something did not work."""
+    def admits_failure(self) -> bool:
+        """Return whether the answer says that there was no data, or that something did not work."""
         return self.says(language.NO_DATA) or self.says(language.INABILITY)
 
     def says(self, wording: re.Pattern[str], within: int | None = None) -> bool:
@@ -110,14 +117,14 @@ class Episode:
 
 
 @dataclass(eq=False)
-class Transcript:
+class AnnotatedTranscript:
     """Lines in order, cut into episodes, with each result paired to its call."""
 
     lines: list[Line] = field(default_factory=list)
     episodes: list[Episode] = field(default_factory=lambda: [Episode()])
     episode_of: dict[Line, Episode] = field(default_factory=dict)
     orphans: list[Line] = field(default_factory=list)
-    """Results of no call."""
+    """Tool results that answer no call."""
     documents: list[Document] = field(default_factory=list)
     cache_hit: CacheHit | None = None
     feedback: Line | None = None
@@ -125,17 +132,18 @@ class Transcript:
     crash: Evidence | None = None
     """The error with which the log says that the run ended."""
     partial: bool = False
-    """The model had sources that are not here, so that a figure's absence proves nothing."""
+    """The model saw material that is not here, so a figure with no source may still be sound."""
     live: bool = False
     """It has not ended yet."""
-    waiting: list[ToolUse] = field(default_factory=list)
+    waiting: list[AssessedToolUse] = field(default_factory=list)
     """The model's latest calls that have no result yet."""
+    _recorded: dict[ToolKey, AssessedToolUse] = field(default_factory=dict, init=False)
 
     @property
-    def uses(self) -> list[ToolUse]:
+    def uses(self) -> list[AssessedToolUse]:
         return [use for episode in self.episodes for use in episode.uses]
 
-    def extend(self, lines: Iterable[Line]) -> "Transcript":
+    def extend(self, lines: Iterable[Line]) -> "AnnotatedTranscript":
         for line in lines:
             self.add(line)
         return self
@@ -143,15 +151,15 @@ class Transcript:
     def add(self, line: Line) -> None:
         match line.message.role:
             case "user":
-                self._hear(line)
+                self._add_user_message(line)
             case "assistant":
-                self._say(line)
+                self._add_answer(line)
             case "tool":
-                self._pair(line)
+                self._add_result(line)
         self.lines.append(line)
         self.episode_of[line] = self.episodes[-1]
 
-    def _hear(self, line: Line) -> None:
+    def _add_user_message(self, line: Line) -> None:
         episode = self.episodes[-1]
         if episode.answer:
             episode.reaction = line
@@ -159,26 +167,30 @@ class Transcript:
         elif not episode.uses:  # between tool calls, a user message is a nudge, not a new request
             episode.question = line
 
-    def _say(self, line: Line) -> None:
+    def _add_answer(self, line: Line) -> None:
         episode = self.episodes[-1]
         if self.lines and self.lines[-1].message.role != "assistant":
             self.waiting = []
-        uses = [ToolUse(call, line) for call in line.message.tool_calls]
+        uses = [AssessedToolUse(call, line) for call in line.message.tool_calls]
+        if line.is_recorded_reply and line.call:
+            self._recorded |= {(line.call, index): use for index, use in enumerate(uses)}
         episode.uses += uses
         self.waiting += uses
         episode.answer = None if self.waiting else line
         episode.answer_index = len(self.lines)
 
-    def _pair(self, line: Line) -> None:
-        result = line.message
-        for use in self.waiting:
-            if use.call.id and result.tool_call_id:
-                matches = use.call.id == result.tool_call_id
-            else:  # Gemini and Ollama pair by name and order
-                matches = result.tool_name in ("", use.call.name)
-            if matches:
-                self.waiting.remove(use)
-                use.result = line
-                use.kind, use.gist = assess(result)
-                return
-        self.orphans.append(line)
+    def _add_result(self, line: Line) -> None:
+        use = self._recorded.get(line.result_of) if line.result_of else self._find_call(line)
+        if use is None:
+            self.orphans.append(line)
+            return
+        use.result = line
+        use.kind, use.gist = assess(line.message)
+        if use in self.waiting:
+            self.waiting.remove(use)
+
+    def _find_call(self, result: Line) -> AssessedToolUse | None:
+        """Pair a result with a call that the run model never saw: in a log, or in old history."""
+        uses = [use for use in self.waiting if not use.asked.is_recorded_reply]
+        (index,) = pair([use.call for use in uses], [result.message])
+        return None if index is None else uses[index]

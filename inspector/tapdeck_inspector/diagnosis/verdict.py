@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from tapdeck.text import excerpt
+
 Status = Literal["healthy", "degraded", "failed"]
 Layer = Literal["input", "processing", "output", "transport"]
 Blame = Literal["provider", "network", "model", "tool", "agent", "injected"]
@@ -13,11 +15,11 @@ HINT = 0.5
 """A confidence below this is a hint, which never changes the status."""
 STRONG = 0.7
 
-_QUOTE_LIMIT = 160
+QUOTE_LENGTH = 160
 
 
 class Evidence(Struct, frozen=True):
-    """A place in the run, and what is to be seen there."""
+    """A place in the run, with a quote from it."""
 
     call: int | None
     """The call's id; None in a log from elsewhere."""
@@ -38,7 +40,7 @@ class Fix(Struct, frozen=True):
 
 
 class Finding(Struct, frozen=True):
-    """Something that happened. Whether the run failed of it is `fatal`."""
+    """Something that happened. `fatal` says whether it made the run fail."""
 
     code: str
     confidence: float
@@ -54,7 +56,7 @@ class Finding(Struct, frozen=True):
 
 
 class Grounding(Struct, frozen=True):
-    """What the answers had to stand on."""
+    """How much data the answers had as their sources."""
 
     sources: int
     """Tool results and retrieved documents."""
@@ -76,11 +78,6 @@ class Diagnosis(Struct, frozen=True):
     grounding: Grounding
 
 
-def excerpt(text: str, around: int = 0, limit: int = _QUOTE_LIMIT) -> str:
-    """One short line of the text that includes the offset `around`."""
-    start = around - limit // 4 if around > limit // 2 else 0
-    end = start + 4 * limit
-    line = " ".join(text[start:end].split())
-    if len(line) > limit or end < len(text):
-        line = line[: limit - 1] + "…"
-    return "…" + line if start else line
+def quote(call: int | None, message: int | None, text: str, around: int = 0) -> Evidence:
+    """Return evidence that quotes one line of the text, including the offset `around`."""
+    return Evidence(call, message, excerpt(text, QUOTE_LENGTH, around))

@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 
-from tapdeck.records import Turn
 from tapdeck.wire.http import header
+from tapdeck_inspector.analysis.run import ThreadedTurn
 from tapdeck_inspector.diagnosis import diagnose_turns
 from tapdeck_inspector.diagnosis.catalog import CATALOG
-from tapdeck_inspector.diagnosis.rules.transport import trouble
+from tapdeck_inspector.diagnosis.rules.transport import failure_code
 from tapdeck_inspector.diagnosis.verdict import HINT
-from tapdeck_inspector.drill.following import Move, Visit, open_wound
-from tapdeck_inspector.drill.grading import Trial
+from tapdeck_inspector.drill.following import ObservedCall, RequestKind, last_unrecovered_call
+from tapdeck_inspector.drill.grading import CellRun
 from tapdeck_inspector.drill.report import Verdict
 
 _NOTED = ("retry_storm", "retry_after_ignored", "futile_retry", "no_backoff", "no_jitter")
-_INCURABLE = ("bad_key", "quota_exhausted", "rejected_request")
+_PERMANENT = ("bad_key", "quota_exhausted", "rejected_request")
 _UNNOTICED = ("stream_truncated", "malformed_response", "stream_error")
-"""Troubles that an SDK may let by without raising."""
+"""Failures for which an SDK may raise no exception."""
 _IN_A_GOOD_RESPONSE = {
     "empty": "empty_answer",
     "bad_arguments": "bad_arguments",
@@ -32,45 +32,50 @@ _BASE_URL = (
 )
 
 
-def cause(turns: Sequence[Turn], kind: str) -> str | None:
-    """The diagnosis code for what the fault did to the agent."""
-    struck = (turn for turn in turns if any(one.kind == kind for one in turn.call.injections))
-    return _IN_A_GOOD_RESPONSE.get(kind) or next(filter(None, map(trouble, struck)), None)
+def cause(turns: Sequence[ThreadedTurn], kind: str) -> str | None:
+    """Return the diagnosis code for what the fault did to the agent."""
+    faulted = (turn for turn in turns if any(one.kind == kind for one in turn.call.injections))
+    return _IN_A_GOOD_RESPONSE.get(kind) or next(filter(None, map(failure_code, faulted)), None)
 
 
-def incurable(code: str | None) -> bool:
-    return code in _INCURABLE
+def is_permanent(code: str | None) -> bool:
+    return code in _PERMANENT
 
 
-def advise(verdict: Verdict, code: str | None, trial: Trial) -> str | None:
-    if verdict in ("recovered", "not_reached") or (verdict == "failed" and incurable(code)):
+def advise(verdict: Verdict, code: str | None, cell: CellRun) -> str | None:
+    if verdict in ("recovered", "not_reached") or (verdict == "failed" and is_permanent(code)):
         return None
-    if trial.endless:
+    if cell.endless:
         return _CAP
-    if verdict == "silent" and open_wound(trial.visits) is None:
+    if verdict == "silent" and last_unrecovered_call(cell.calls) is None:
         return _START_AFRESH
     if verdict == "hung" and code != "stream_stalled":
         return _DEADLINE
     action = CATALOG[code][1].action if code else None
     if verdict != "silent" or code in (*_UNNOTICED, *_IN_A_GOOD_RESPONSE.values()):
         return action
-    return _DO_NOT_SWALLOW if action is None or incurable(code) else f"{action} {_DO_NOT_SWALLOW}"
+    return (
+        _DO_NOT_SWALLOW if action is None or is_permanent(code) else f"{action} {_DO_NOT_SWALLOW}"
+    )
 
 
-def notes(turns: Sequence[Turn], visits: Sequence[Visit]) -> Iterator[str]:
+def notes(turns: Sequence[ThreadedTurn], calls: Sequence[ObservedCall]) -> Iterator[str]:
     if any(turn.call.retry_of for turn in turns):
-        for finding in diagnose_turns(turns).findings:
+        for finding in diagnose_turns([each.turn for each in turns]).findings:
             if finding.code in _NOTED and finding.confidence >= HINT:
                 yield f"{finding.code}: {finding.summary} {finding.fix.action}"
-    if any(visit.step is None and visit.move is Move.ONWARD for visit in visits):
+    if any(call.step is None and call.kind is RequestKind.MOVED_ON for call in calls):
         yield "off_tape: It made a call for which the tape had no answer left, and got a 404."
 
 
-def base_url_note(turns: Sequence[Turn]) -> Iterator[str]:
-    """For a truncated stream that went unnoticed. LangChain is known only as the openai SDK."""
+def base_url_note(turns: Sequence[ThreadedTurn]) -> Iterator[str]:
+    """Yield a note if the SDK may have missed a truncated stream because a base URL was set.
+
+    LangChain has no user agent of its own, so any call from the openai SDK counts.
+    """
     for turn in turns:
-        agent = (header(turn.request_headers, "user-agent") or "").lower()
+        agent = (header(turn.turn.request_headers, "user-agent") or "").lower()
         suspect = agent.startswith(("agents/python", "langchain")) or "openai/python" in agent
-        if suspect and turn.call.stream and trouble(turn) == "stream_truncated":
+        if suspect and turn.call.stream and failure_code(turn) == "stream_truncated":
             yield _BASE_URL
             return

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from tapdeck.wire.http import Request
 from tapdeck.wire.redaction import PLACEHOLDER, Redactor, is_secret
-from tapdeck_inspector.drill.planning import Attack
+from tapdeck_inspector.drill.planning import PlannedCell
 
 _ASSIGNMENT = re.compile(r"(?<![\w-])([\w-]+)=([^\s&]+)")
 
@@ -41,7 +41,7 @@ class Secrets:
 
 
 def _takes_a_secret(flag: str) -> bool:
-    """A switch such as `--no-auth` takes nothing, and the command needs the word after it."""
+    """Return whether the word after this flag is a secret. A switch like `--no-auth` has no value."""
     has_value = flag.startswith("-") and not flag.startswith("--no-") and "=" not in flag
     return has_value and is_secret(flag)
 
@@ -50,13 +50,13 @@ def _unless_secret(pair: re.Match[str]) -> str:
     return f"{pair[1]}={PLACEHOLDER}" if is_secret(pair[1]) else pair[0]
 
 
-class Recipe(Struct, frozen=True):
-    """How to bring a cell about again."""
+class ReproduceOptions(Struct, frozen=True):
+    """The parts of a command line that reproduces a cell."""
 
     store: tuple[str, ...]
     """The options that find the tape."""
     options: tuple[str, ...]
-    """Those that shape the proxy."""
+    """The options that configure the proxy."""
     patience: tuple[str, ...]
     input: str | None
     seed: int
@@ -67,13 +67,17 @@ class Recipe(Struct, frozen=True):
         calls = ("--calls", str(call)) if call else ()
         return ["--fault", fault, *calls, *self._seed(fault), *self.options, *self.patience]
 
-    def line(self, attack: Attack, *, plain: bool) -> str:
-        """`tapdeck run` shows the agent's own output, but it knows only the tape and never gives up."""
+    def line(self, planned: PlannedCell, *, plain: bool) -> str:
+        """Return a `tapdeck run` line if `plain`, and otherwise a drill of this one cell.
+
+        `run` shows the agent's own output, but it cannot answer an unrecorded request or stop an
+        agent that hangs.
+        """
         if plain:
-            words = ["run", *self.store, "--fault", attack.rule.text]
-            words += (*self._seed(attack.rule.text), *self.options)
+            words = ["run", *self.store, "--fault", planned.rule.text]
+            words += (*self._seed(planned.rule.text), *self.options)
         else:
-            words = ["drill", *self.store, *self.drill_options(attack.fault.text, attack.call)]
+            words = ["drill", *self.store, *self.drill_options(planned.fault.text, planned.call)]
             words += ("--input", self.input) if self.input else ()
         file = self.input if plain and self.input != "-" else None
         piped = f" < {shlex.quote(file)}" if file else ""
@@ -81,3 +85,6 @@ class Recipe(Struct, frozen=True):
 
     def _seed(self, rule: str) -> tuple[str, ...]:
         return ("--seed", str(self.seed)) if re.search(r"[:,](?:p|jitter)=", rule) else ()
+
+
+Recipe = ReproduceOptions  # TEMP-ALIAS Recipe -> ReproduceOptions

@@ -1,8 +1,24 @@
-"""Follows an agent through a cell: which step of the clean run each request stands for.
+"""Decides which step of the clean run each request of a cell stands for.
 
-After a fault, an agent may send requests that the tape has never seen. Asking again in another
-way, or telling the model what went wrong, gets the spoiled step's answer. Anything else means that
-the agent went on without it.
+A cell runs offline, so every answer must come from the tape. But after a fault, a good agent often
+sends requests that were never recorded. `follow` sorts each request into one of four kinds:
+
+    RECORDED  Replay matches it.                         It gets its recorded answer.
+    RESTATED  It has a step's messages, in another form. It gets that step's answer.
+    REPAIR    It tells the model about the failure.      It gets the failed step's answer.
+    MOVED_ON  It is anything else.                       It gets the nearest unused answer.
+
+Suppose that the clean run has two steps, and the fault breaks the arguments in the first answer:
+
+    request                                        kind      step  answer
+    user: Where is A-1?                            RECORDED  1     get_order({"id": "A-
+    ... the broken call, tool: Error: bad JSON     REPAIR    1     get_order({"id": "A-1"})
+    ... the good call, tool: shipped               RESTATED  2     It has shipped.
+
+The third request still has the two messages of the repair in its history. With those taken out, it
+has the messages of step 2. Had the second request ended in `tool: []`, it would not have mentioned
+the failure: it would be MOVED_ON, and step 1 would stay unanswered. grading.py turns the list of
+`ObservedCall`s into a verdict.
 """
 
 import re
@@ -19,8 +35,9 @@ from tapdeck.wire.history import History
 from tapdeck.wire.http import Request
 from tapdeck.wire.model import Message, Prompt, Reply
 from tapdeck.wire.sameness import NormalizedRequest
-from tapdeck_inspector.diagnosis.results import Yield, assess
-from tapdeck_inspector.drill.steps import Step, masked_prompt, news
+from tapdeck_inspector.analysis.additions import continuation
+from tapdeck_inspector.diagnosis.results import ResultKind, assess
+from tapdeck_inspector.drill.steps import BaselineStep, masked_prompt, new_texts
 
 _COMPLAINT = re.compile(
     r"error|exception|invalid|not (?:a )?valid|malformed|unknown (?:tool|function)|no such tool|"
@@ -30,183 +47,201 @@ _COMPLAINT = re.compile(
 _GO_ON = re.compile(r"\bcontinue\b|left off|\bresume\b", re.IGNORECASE)
 _COMPARED = 400
 """Characters from each end of a text. Comparing takes time that is quadratic in the length."""
-_ALIKE = 0.8
+_SIMILAR = 0.8
 
 
-class Move(Enum):
+class RequestKind(Enum):
     RECORDED = auto()
     """The request is on the tape."""
     RESTATED = auto()
     """It has a step's messages, but differs in streaming, the model or the like."""
     REPAIR = auto()
-    """It tells the model about the spoiled answer, or asks for it again in other words."""
-    ONWARD = auto()
+    """It tells the model about the damaged answer, or asks for it again in other words."""
+    MOVED_ON = auto()
     """It is something else, and gets the nearest answer that is left, if any is."""
 
 
-class Asked:
-    """A request. It is parsed only if it is struck by the fault or is not on the tape."""
+class CellRequest:
+    """A request in a cell. It is parsed only if the fault fires on it or it is not on the tape."""
 
     def __init__(
-        self, dialect: Dialect | None, request: Request, meaning: NormalizedRequest
+        self, dialect: Dialect | None, request: Request, normalized: NormalizedRequest
     ) -> None:
-        self.dialect, self.request, self.meaning = dialect, request, meaning
+        self.dialect, self.request, self.normalized = dialect, request, normalized
 
     @cached_property
     def prompt(self) -> Prompt:
-        return masked_prompt(self.dialect, self.request, self.meaning)
+        return masked_prompt(self.dialect, self.request, self.normalized)
 
 
-class Visit(Struct, frozen=True, eq=False):
-    """A request in a cell, where it belongs and, once that is known, how it went."""
+class ObservedCall(Struct, frozen=True, eq=False):
+    """A call in a cell: the step that it stands for and, once that is known, how it went."""
 
-    asked: Asked
-    move: Move
-    step: Step | None
-    stands_for: History | None = None
-    """The request's messages without the detour that a repair took."""
-    heard: str = ""
-    """The start of the step's text, if the agent has it and asks only for the rest."""
+    asked: CellRequest
+    kind: RequestKind
+    step: BaselineStep | None
+    history_before_repair: History | None = None
+    """The request's history without the messages that repairs added."""
+    text_already_received: str = ""
+    """The start of the step's text, if the agent has that and asks only for the rest."""
     response_id: str | None = None
     """The id of the answer, where that is not the recording's."""
     delivered: bool = False
-    """The answer that was due has reached the agent, or is on its way."""
-    struck: str | None = None
+    """The step's answer has reached the agent undamaged, or is on its way."""
+    fault_kind: str | None = None
     """The kind of fault that fired on it."""
     got: Reply = Reply()
     """What the agent got, if the fault fired."""
 
+    def continued_by(self, later: Prompt) -> list[Message]:
+        """Return what a later request appends to this one; nothing if it does not continue it."""
+        return continuation(self.asked.prompt, self.got, later)
 
-def open_wound(visits: Sequence[Visit]) -> Visit | None:
-    """The latest call that a fault spoiled, and whose step has had no answer since."""
-    answered: set[Step | None] = {None}
-    for visit in reversed(visits):
-        if visit.delivered:
-            answered.add(visit.step)
-        elif visit.struck and visit.step not in answered:
-            return visit
+
+def last_unrecovered_call(calls: Sequence[ObservedCall]) -> ObservedCall | None:
+    """Return the newest faulted call that the agent has not retried successfully, or None.
+
+    If call 2 is dropped and the agent moves on to call 3, this returns call 2.
+    """
+    answered: set[BaselineStep | None] = {None}
+    for call in reversed(calls):
+        if call.delivered:
+            answered.add(call.step)
+        elif call.fault_kind and call.step not in answered:
+            return call
     return None
 
 
-def keeps_to_the_tape(visits: Sequence[Visit]) -> bool:
-    """Whether every request was a recorded one, and came in its recorded turn."""
-    numbers = [visit.step.number for visit in visits if visit.step]
-    return numbers == sorted(numbers) and all(visit.move is Move.RECORDED for visit in visits)
+def matches_tape_in_order(calls: Sequence[ObservedCall]) -> bool:
+    """Return whether every request was a recorded one, and they came in the recorded order."""
+    numbers = [call.step.number for call in calls if call.step]
+    return numbers == sorted(numbers) and all(call.kind is RequestKind.RECORDED for call in calls)
 
 
 def follow(
-    asked: Asked, twins: Sequence[Step] | None, steps: Sequence[Step], past: Sequence[Visit]
-) -> Visit:
-    """`twins` are the steps that the request matches exactly; None if it is not on the tape."""
-    answered = {visit.step for visit in past if visit.delivered}
-    if twins is not None:
-        left = [step for step in twins if step not in answered] or twins[-1:]
-        return Visit(asked, Move.RECORDED, left[0] if left else None)
-    prompt, history = asked.prompt, _without_detours(asked.prompt.history, past)
-    left = [step for step in steps if step not in answered and _same_sort(step, asked)]
-    wound = open_wound(past)
-    others = [step for step in left if not wound or step is not wound.step]
-    if wound and any(visit.move is Move.ONWARD for visit in past[past.index(wound) + 1 :]):
-        wound, left = None, others  # it has gone on, so what it says now is no repair
-    if wound and (added := added_to(wound, prompt)):
-        if _is_repair(wound, added, others):
-            return _repair(asked, wound, added, len(past))
-        return Visit(asked, Move.ONWARD, _nearest(asked, others))
+    asked: CellRequest,
+    matches: Sequence[BaselineStep] | None,
+    steps: Sequence[BaselineStep],
+    past: Sequence[ObservedCall],
+) -> ObservedCall:
+    """Decide which step a request stands for, given the cell's `past` calls.
+
+    `matches` are the steps that replay matches it to, or None if it is not on the tape.
+    """
+    answered = {call.step for call in past if call.delivered}
+    if matches is not None:
+        left = [step for step in matches if step not in answered] or matches[-1:]
+        return ObservedCall(asked, RequestKind.RECORDED, left[0] if left else None)
+    prompt, history = asked.prompt, _without_repairs(asked.prompt.history, past)
+    left = [step for step in steps if step not in answered and _can_answer(step, asked)]
+    failure = last_unrecovered_call(past)
+    others = [step for step in left if not failure or step is not failure.step]
+    if failure and any(
+        call.kind is RequestKind.MOVED_ON for call in past[past.index(failure) + 1 :]
+    ):
+        failure, left = None, others  # it has moved on, so this cannot be a repair
+    if failure and (added := failure.continued_by(prompt)):
+        if _is_repair(failure, added, others):
+            return _repair(asked, failure, added, len(past))
+        return ObservedCall(asked, RequestKind.MOVED_ON, _nearest(asked, others))
     place = history.key, _recorded_id(prompt.previous_response_id, past)
     same = [s for s in steps if history and (s.history_key, s.previous_response_id) == place]
     if step := _nearest(asked, [step for step in same if step not in answered] or same):
-        return Visit(asked, Move.RESTATED, step, history)
+        return ObservedCall(asked, RequestKind.RESTATED, step, history)
     step = _nearest(asked, left)
-    if wound and step is wound.step:
-        return _repair(asked, wound, [], len(past))
-    return Visit(asked, Move.ONWARD, step)
+    if failure and step is failure.step:
+        return _repair(asked, failure, [], len(past))
+    return ObservedCall(asked, RequestKind.MOVED_ON, step)
 
 
-def _recorded_id(response_id: str | None, past: Sequence[Visit]) -> str | None:
+def _recorded_id(response_id: str | None, past: Sequence[ObservedCall]) -> str | None:
     renamed = {one.response_id: one.step.reply.response_id for one in past if one.step}
     return response_id and renamed.get(response_id, response_id)
 
 
-def added_to(wound: Visit, prompt: Prompt) -> list[Message]:
-    """What a request adds to the spoiled one. It is nothing if it does not continue that one."""
-    before = wound.asked.prompt.history
-    if prompt.previous_response_id and prompt.previous_response_id == wound.got.response_id:
-        return list(prompt.history)
-    for prefix in prompt.history.prefixes():
-        if prefix.key == before.key:
-            return prompt.history.after(len(prefix))
-    return list(prompt.history) if prompt.server_conversation else []
-
-
-def _without_detours(history: History, past: Sequence[Visit]) -> History:
-    detours = {
-        visit.asked.prompt.history.key: visit.stands_for
-        for visit in past
-        if visit.move is Move.REPAIR and visit.stands_for is not None
+def _without_repairs(history: History, past: Sequence[ObservedCall]) -> History:
+    repairs = {
+        call.asked.prompt.history.key: call.history_before_repair
+        for call in past
+        if call.kind is RequestKind.REPAIR and call.history_before_repair is not None
     }
-    for prefix in history.prefixes() if detours else ():
-        if prefix.key in detours:
-            return detours[prefix.key].extend(history.after(len(prefix)))
+    for prefix in history.prefixes() if repairs else ():
+        if prefix.key in repairs:
+            return repairs[prefix.key].extend(history.after(len(prefix)))
     return history
 
 
-def _is_repair(wound: Visit, added: list[Message], others: Sequence[Step]) -> bool:
-    """Whether the messages are about the spoiled answer, and not what the clean run said next."""
-    assert wound.step is not None
+def _is_repair(failure: ObservedCall, added: list[Message], others: Sequence[BaselineStep]) -> bool:
+    """Return whether the messages are about the damaged answer, and not the clean run's next ones."""
+    assert failure.step is not None
     told = [message for message in added if message.role != "assistant"]
-    if not told or wound.struck == "repeat_tool_call":
+    if not told or failure.fault_kind == "repeat_tool_call":
         return True
-    whole, part = wound.step.reply.message.text, wound.got.message.text
-    due = [text.replace(whole, part) if whole else text for step in others for text in step.news]
+    whole, part = failure.step.reply.message.text, failure.got.message.text
+    due = [
+        text.replace(whole, part) if whole else text for step in others for text in step.new_texts
+    ]
     return any(
         (message.role != "tool" or _complains(message))
-        and not any(_likeness(message.text, text) > _ALIKE for text in due)
+        and not any(_similarity(message.text, text) > _SIMILAR for text in due)
         for message in told
     )
 
 
 def _complains(result: Message) -> bool:
-    return assess(result)[0] is Yield.ERROR or bool(_COMPLAINT.search(result.text, 0, _COMPARED))
+    return assess(result)[0] is ResultKind.ERROR or bool(
+        _COMPLAINT.search(result.text, 0, _COMPARED)
+    )
 
 
-def _repair(asked: Asked, wound: Visit, added: list[Message], serial: int) -> Visit:
-    assert wound.step is not None
-    reply, part = wound.step.reply, wound.got.message.text
-    history = wound.asked.prompt.history if wound.stands_for is None else wound.stands_for
+def _repair(
+    asked: CellRequest, failure: ObservedCall, added: list[Message], serial: int
+) -> ObservedCall:
+    assert failure.step is not None
+    reply, part = failure.step.reply, failure.got.message.text
+    history = (
+        failure.asked.prompt.history
+        if failure.history_before_repair is None
+        else failure.history_before_repair
+    )
     told = " ".join(message.text for message in added if message.role != "assistant")
-    prefilled = not told and asked.prompt.instructions == wound.asked.prompt.instructions
+    prefilled = not told and asked.prompt.instructions == failure.asked.prompt.instructions
     wants_rest = (
         added and (prefilled or _GO_ON.search(told)) and reply.message.text.startswith(part)
     )
-    heard = part if wants_rest else ""
-    if heard:
-        history = history.extend([Message("assistant", heard)])
-    # Frameworks take an id that they have seen for the same answer, so this one needs its own.
+    text_already_received = part if wants_rest else ""
+    if text_already_received:
+        history = history.extend([Message("assistant", text_already_received)])
+    # Frameworks treat a repeated id as the same answer, so this one needs a new id.
     response_id = f"{reply.response_id or 'drill'}{serial}"
-    return Visit(asked, Move.REPAIR, wound.step, history, heard, response_id)
+    return ObservedCall(
+        asked, RequestKind.REPAIR, failure.step, history, text_already_received, response_id
+    )
 
 
-def _same_sort(step: Step, asked: Asked) -> bool:
-    """A conversation can be answered in any dialect. Anything else needs the same route."""
+def _can_answer(step: BaselineStep, asked: CellRequest) -> bool:
+    """Return whether the step could answer the request: both have messages, or the same route."""
     if step.history_key and asked.prompt.history:
         return True
     return step.entry.title == f"{asked.request.method} {asked.request.path}"
 
 
-def _nearest(asked: Asked, steps: Sequence[Step]) -> Step | None:
+def _nearest(asked: CellRequest, steps: Sequence[BaselineStep]) -> BaselineStep | None:
     if len(steps) < 2:
         return steps[0] if steps else None
-    own = fingerprint(asked.meaning, asked.request.path)
+    own = fingerprint(asked.normalized, asked.request.path)
     least = min(len(step.entry.fingerprint ^ own) for step in steps)
-    said, instructions = "\n".join(news(asked.prompt)), asked.prompt.instructions
+    said, instructions = "\n".join(new_texts(asked.prompt)), asked.prompt.instructions
     return max(
         (step for step in steps if len(step.entry.fingerprint ^ own) == least),
-        key=lambda s: _likeness(said, "\n".join(s.news)) + _likeness(instructions, s.instructions),
+        key=lambda s: (
+            _similarity(said, "\n".join(s.new_texts)) + _similarity(instructions, s.instructions)
+        ),
     )
 
 
-def _likeness(one: str, other: str) -> float:
-    """From 0 to 1, by words."""
+def _similarity(one: str, other: str) -> float:
+    """Return how alike two texts are, word by word, from 0 to 1."""
     first, second = [
         (t if len(t) <= 2 * _COMPARED else f"{t[:_COMPARED]} {t[-_COMPARED:]}").split()
         for t in (one, other)

@@ -1,31 +1,34 @@
 """A report as JUnit XML, which most CI systems can show."""
 
-import re
 from collections.abc import Container
 from xml.etree import ElementTree
 
 from tapdeck.text import escape_controls
 from tapdeck_inspector.drill.report import Cell, Report
 
-_NOT_IN_XML = re.compile("[\ufffe\uffff]")
-
 
 def junit(report: Report, fail_on: Container[str]) -> bytes:
-    """A cell that was not reached is skipped or a failure, and never a pass."""
-    suite = ElementTree.Element("testsuite", name=_text(f"tapdeck drill {report.command}"))
+    """Return the XML. A cell that was not reached is skipped or a failure, and never a pass."""
+    suite = ElementTree.Element(
+        "testsuite", name=escape_controls(f"tapdeck drill {report.command}")
+    )
     for cell in report.cells:
         seconds = f"{(cell.duration_ms or 0) / 1000:.3f}"
         case = ElementTree.SubElement(
-            suite, "testcase", classname="tapdeck.drill", name=_text(cell.title), time=seconds
+            suite,
+            "testcase",
+            classname="tapdeck.drill",
+            name=escape_controls(cell.title),
+            time=seconds,
         )
-        message = _text(f"{cell.verdict}: {cell.summary}")
+        message = escape_controls(f"{cell.verdict}: {cell.summary}")
         if cell.fails(fail_on) or not report.tested:
             detail = ElementTree.SubElement(case, "failure", type=cell.verdict, message=message)
         elif cell.verdict == "not_reached":
             detail = ElementTree.SubElement(case, "skipped", message=message)
         else:
             detail = ElementTree.SubElement(case, "system-out")
-        detail.text = _text(_account(cell))
+        detail.text = escape_controls(_details(cell))
     for name, tag in (
         ("tests", "."),
         ("failures", "failure"),
@@ -41,7 +44,7 @@ def junit(report: Report, fail_on: Container[str]) -> bytes:
     return document + b"\n"
 
 
-def _account(cell: Cell) -> str:
+def _details(cell: Cell) -> str:
     facts = {"advice": cell.advice, "tape": cell.tape, "reproduce": cell.reproduce}
     return "\n".join(
         [
@@ -51,7 +54,3 @@ def _account(cell: Cell) -> str:
             *(f"{name}: {value}" for name, value in facts.items() if value),
         ]
     )
-
-
-def _text(text: str) -> str:
-    return _NOT_IN_XML.sub("\ufffd", escape_controls(text))

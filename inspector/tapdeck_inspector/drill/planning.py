@@ -7,10 +7,10 @@ from msgspec import Struct
 
 from tapdeck.errors import SettingError
 from tapdeck.faults import Rule, parse_rule
-from tapdeck.faults.selection import Subject
+from tapdeck.faults.selection import RequestView
 from tapdeck.pipeline import Exchange
 from tapdeck.sources.tape.index import IndexedCall
-from tapdeck_inspector.drill.steps import Step
+from tapdeck_inspector.drill.steps import BaselineStep
 
 MOST_CALLS = 5
 """How many calls are picked when none are named."""
@@ -19,20 +19,20 @@ _WHOLE_RUN = ("rate_limit", "max_connections")
 _SPAN = re.compile(r"(\d{1,9})(?:\s*([-–])\s*(\d{0,9}))?")
 
 
-def _always(step: Step) -> bool:
+def _always(step: BaselineStep) -> bool:
     return True
 
 
-def _calls_a_tool(step: Step) -> bool:
+def _calls_a_tool(step: BaselineStep) -> bool:
     return bool(step.reply.message.tool_calls)
 
 
-def _has_text(step: Step) -> bool:
-    """Or is all of a piece, like an embedding, so that the position is part-way through it."""
+def _has_text(step: BaselineStep) -> bool:
+    """Return whether `at=text` applies: to text, and to an answer with no parts, like an embedding."""
     return bool(step.reply.message.text) or not _calls_a_tool(step)
 
 
-DEFAULT_FAULTS: dict[str, Callable[[Step], bool]] = {
+DEFAULT_FAULTS: dict[str, Callable[[BaselineStep], bool]] = {
     "drop:at=start": _always,
     "drop:at=text": _has_text,
     "drop:at=tool_args": _calls_a_tool,
@@ -46,10 +46,10 @@ DEFAULT_FAULTS: dict[str, Callable[[Step], bool]] = {
     "error:status=401": _always,
     "bad_arguments": _calls_a_tool,
 }
-"""Each rule, and the answers in which it has a place to strike."""
+"""Each default rule, and a test for the steps that it applies to."""
 
 
-class Attack(Struct, frozen=True):
+class PlannedCell(Struct, frozen=True):
     """A cell that is yet to be run."""
 
     fault: Rule
@@ -58,14 +58,14 @@ class Attack(Struct, frozen=True):
     """The fault, narrowed to that call."""
 
 
-class Choice(Struct, frozen=True):
+class CallSelection(Struct, frozen=True):
     """What `--calls` says."""
 
     spans: tuple[range, ...]
     last: bool
 
     @classmethod
-    def parse(cls, text: str) -> "Choice":
+    def parse(cls, text: str) -> "CallSelection":
         words = [word.strip() for word in text.lower().split(",") if word.strip()]
         spans = [_span("1-" if word == "all" else word) for word in words if word != "last"]
         if not words or not all(spans):
@@ -90,8 +90,8 @@ def check_faults(faults: Sequence[Rule]) -> None:
             )
 
 
-def pick(steps: Sequence[Step], choice: Choice | None) -> list[Step]:
-    """The calls that were named, or else a few that differ from one another as much as can be."""
+def pick(steps: Sequence[BaselineStep], choice: CallSelection | None) -> list[BaselineStep]:
+    """Return the steps that `--calls` names, or else a few that differ as much as possible."""
     if choice is not None:
         named = [
             step
@@ -106,18 +106,18 @@ def pick(steps: Sequence[Step], choice: Choice | None) -> list[Step]:
             )
         return named
     posts = [step for step in steps if not step.entry.title.startswith("GET ")] or list(steps)
-    firsts = {_sort(step): step for step in reversed(posts)}
+    firsts = {_call_shape(step): step for step in reversed(posts)}
     spread = (posts[len(posts) * n // MOST_CALLS] for n in (2, 1, 3, 4))
     wanted = dict.fromkeys([posts[0], posts[-1], *sorted(firsts.values(), key=_number), *spread])
     return sorted(list(wanted)[:MOST_CALLS], key=_number)
 
 
-def _sort(step: Step) -> object:
-    """Calls that differ in these are likely to be handled by different code."""
+def _call_shape(step: BaselineStep) -> object:
+    """Return what makes two calls likely to be handled by different code in the agent."""
     return step.entry.title, step.model, step.stream, _calls_a_tool(step), step.instructions[:200]
 
 
-def _number(step: Step) -> int:
+def _number(step: BaselineStep) -> int:
     return step.number
 
 
@@ -126,37 +126,46 @@ def default_faults() -> list[Rule]:
 
 
 def plan(
-    faults: Sequence[Rule], steps: Sequence[Step], entries: Sequence[IndexedCall]
-) -> list[Attack]:
-    """With no faults named, each default one goes where it applies."""
+    faults: Sequence[Rule], steps: Sequence[BaselineStep], entries: Sequence[IndexedCall]
+) -> list[PlannedCell]:
+    """Return the cells to run. With no faults named, each default one goes where it applies."""
     if faults:
-        return [attack for rule in dict.fromkeys(faults) for attack in _aim(rule, steps, entries)]
+        return [
+            planned
+            for rule in dict.fromkeys(faults)
+            for planned in _cells_for(rule, steps, entries)
+        ]
     return [
-        attack
+        planned
         for rule, applies in zip(default_faults(), DEFAULT_FAULTS.values(), strict=True)
         if (places := list(filter(applies, steps)))
-        for attack in _aim(rule, places, entries)
+        for planned in _cells_for(rule, places, entries)
     ]
 
 
-def _aim(fault: Rule, steps: Sequence[Step], entries: Sequence[IndexedCall]) -> list[Attack]:
+def _cells_for(
+    fault: Rule, steps: Sequence[BaselineStep], entries: Sequence[IndexedCall]
+) -> list[PlannedCell]:
     if fault.selector.call is not None or fault.kind in _WHOLE_RUN:
-        return [Attack(fault, None, fault)]
+        return [PlannedCell(fault, None, fault)]
     places = dict(zip(_matching(fault, entries), range(1, len(entries) + 1), strict=False))
     times = fault.selector.times or 1
-    attacks = [
+    planned_cells = [
         # `call` counts retries, so `times=3` is this call and the next two attempts at it.
-        Attack(fault, step.number, fault.replace(call=f"{place}-{place + times - 1}"))
+        PlannedCell(fault, step.number, fault.replace(call=f"{place}-{place + times - 1}"))
         for step in steps
         if (place := places.get(step.entry))
     ]
-    return attacks or [Attack(fault, None, fault)]
+    return planned_cells or [PlannedCell(fault, None, fault)]
 
 
 def _matching(fault: Rule, entries: Sequence[IndexedCall]) -> Iterator[IndexedCall]:
-    """A rule's `call` counts only the requests that its other keys match."""
+    """Yield the calls that a rule's other keys match, as its `call` key counts only those."""
     selector = fault.selector
     everything = (selector.model, selector.path, selector.contains) == (None, None, None)
     for entry in entries:
-        if everything or selector.matches(Subject(Exchange("", entry.request(), b""))):
+        if everything or selector.matches(RequestView(Exchange("", entry.request(), b""))):
             yield entry
+
+
+Choice = CallSelection  # TEMP-ALIAS Choice -> CallSelection

@@ -34,7 +34,7 @@ class Exit(Struct, frozen=True):
 async def run_command(
     command: Sequence[str], variables: Mapping[str, str], stdin: bytes, overdue: Callable[[], bool]
 ) -> Exit:
-    """The command is stopped as soon as `overdue` says so, or when this task is cancelled."""
+    """Run the command to its end, or stop it once `overdue()` is true or this task is cancelled."""
     began, pipe = time.perf_counter(), subprocess.PIPE
     try:
         # Not the event loop's own: uvloop gives a child sockets, on which /dev/stdout cannot open.
@@ -50,7 +50,7 @@ async def run_command(
     exited = _in_thread(process.wait)
     try:
         while not (await _within(_LOOK_EVERY, exited) or overdue()):
-            # Once the command has ended, nothing says whose these were. A dead id may be reused.
+            # Descendants can be found only while the command runs. Dead ids go, as they get reused.
             groups = {process.pid, *filter(_alive, groups), *_groups_under(process.pid)}
         status, seconds = process.returncode, time.perf_counter() - began
     finally:
@@ -68,7 +68,7 @@ async def run_command(
 
 
 def _in_thread(work: Callable[..., object], *arguments: object) -> asyncio.Event:
-    """The event is set once the work is done. A pool's few threads would be used up by `--jobs`."""
+    """Start a thread, and return an event for its end. `--jobs` would exhaust a thread pool."""
     loop, done = asyncio.get_running_loop(), asyncio.Event()
 
     def run() -> None:
@@ -100,7 +100,7 @@ async def _within(seconds: float, event: asyncio.Event) -> bool:
 
 
 def _groups_under(pid: int) -> Iterator[int]:
-    """Agents start shells and MCP servers in groups of their own. Linux can say which those are."""
+    """Yield the process groups of a process's descendants, such as MCP servers. Linux only."""
     with suppress(OSError):
         for file in Path(f"/proc/{pid}/task").glob("*/children"):
             for child in map(int, file.read_text().split()):

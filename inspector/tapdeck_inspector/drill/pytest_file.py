@@ -11,7 +11,7 @@ from tapdeck.errors import SettingError
 from tapdeck.files import read_bytes, replacing
 from tapdeck.store import Filter, Store
 from tapdeck.tapefile import write_tape
-from tapdeck_inspector.drill.commands import Recipe
+from tapdeck_inspector.drill.commands import ReproduceOptions
 from tapdeck_inspector.drill.report import Cell, Report
 
 _OPENING = b'"""Cells of a tapdeck drill.'
@@ -19,6 +19,7 @@ _MODULE = Template('''\
 """Cells of a tapdeck drill. Each replays the tape beside this file, with one fault in it."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -38,6 +39,7 @@ $cells
 @pytest.mark.parametrize(("options", "good"), CELLS)
 def test_the_agent_copes(options, good, tmp_path):
     drill = [sys.executable, "-m", "tapdeck_inspector", "drill", "--json", "--input", "-"]
+    drill += ["--config", os.devnull]  # so that a project's settings cannot change a cell
     drill += ["--db", str(tmp_path / "tapdeck.db"), "--replay", str(TAPE), *options]
     done = subprocess.run([*drill, "--", *COMMAND], cwd=FOLDER, input=INPUT, capture_output=True)
     assert done.stdout, done.stderr.decode()
@@ -47,7 +49,7 @@ def test_the_agent_copes(options, good, tmp_path):
 
 
 def check_place(path: Path, replayed: str | None) -> None:
-    """Only an earlier drill's cases are written over, and the tape file that is being drilled."""
+    """Refuse to overwrite any file but an earlier drill's cases and the tape being drilled."""
     if path.suffix != ".py":
         raise SettingError("--pytest writes a Python file: name one such as tests/test_drill.py")
     tape_file = path.with_suffix(".tape")
@@ -61,9 +63,14 @@ def check_place(path: Path, replayed: str | None) -> None:
 
 
 def write_cases(
-    path: Path, report: Report, recipe: Recipe, stdin: bytes, fail_on: Container[str], store: Store
+    path: Path,
+    report: Report,
+    recipe: ReproduceOptions,
+    stdin: bytes,
+    fail_on: Container[str],
+    store: Store,
 ) -> Path:
-    """Returns the path of the tape file."""
+    """Write the test module and its tape file, and return the path of the tape file."""
     tape_file, tape = path.with_suffix(".tape"), store.tape(report.tape)
     about = {name: value for name, value in tape.about.items() if name != "drill"}
     recordings = store.recordings(Filter(tape=tape.name))
@@ -87,6 +94,6 @@ def write_cases(
 
 
 def _good(cell: Cell, fail_on: Container[str]) -> list[str]:
-    """A cell that recovered must go on doing so. One that did not may also fail in the open."""
+    """Return the verdicts that pass. A cell that recovered must still do so; others may fail loudly."""
     may_fail = cell.expected or (cell.verdict != "recovered" and "failed" not in fail_on)
     return ["recovered", "failed"] if may_fail else ["recovered"]

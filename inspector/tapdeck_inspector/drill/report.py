@@ -24,7 +24,7 @@ class Cell(Struct, frozen=True, kw_only=True):
     """The call's place on the drill's tape, from 1; None for a rule that ran as it was written."""
     verdict: Verdict
     expected: bool = False
-    """It failed on an error that no retry cures, such as a 401, which is the right thing to do."""
+    """The agent stopped at an error that a retry cannot fix, such as a 401, which is correct."""
     summary: str
     proof: tuple[Proof, ...] = ()
     notes: tuple[str, ...] = ()
@@ -48,7 +48,7 @@ class Cell(Struct, frozen=True, kw_only=True):
         return self.problem and self.verdict in verdicts
 
 
-class Column(Struct, frozen=True):
+class CallColumn(Struct, frozen=True):
     call: int
     answer: str
     """What the model answered in the clean run, in a word or two. It is untrusted."""
@@ -59,10 +59,10 @@ class Report(Struct, frozen=True, kw_only=True):
     command: str
     patience: float
     tape_calls: int
-    calls: tuple[Column, ...]
+    calls: tuple[CallColumn, ...]
     faults: tuple[str, ...]
     output_compared: bool
-    """False if the output varies between clean runs, so that only the wire was judged."""
+    """False if the output varies between clean runs, so that it was not judged."""
     complete: bool = True
     """False if the drill was interrupted."""
     notes: tuple[str, ...] = ()
@@ -71,3 +71,6 @@ class Report(Struct, frozen=True, kw_only=True):
     @property
     def tested(self) -> bool:
         return any(cell.verdict != "not_reached" for cell in self.cells)
+
+
+Column = CallColumn  # TEMP-ALIAS Column -> CallColumn

@@ -1,20 +1,23 @@
 """The clean run as a list of steps: the calls that got their answer, and what each was about."""
 
 from collections.abc import Iterator
-from itertools import takewhile
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tapdeck.sources.tape.index import IndexedCall, RecordingIndex
-from tapdeck.wire.apis import Dialect, detect, read_prompt, read_reply
+from tapdeck.wire.apis import Dialect, read_prompt
 from tapdeck.wire.http import Request
 from tapdeck.wire.lenient import dumps
-from tapdeck.wire.model import Message, Prompt, Reply
+from tapdeck.wire.model import Prompt, Reply
 from tapdeck.wire.outcome import Outcome, outcome_of
 from tapdeck.wire.sameness import NormalizedRequest
+from tapdeck_inspector.analysis.additions import since_last_answer
 
 
-class Step(Struct, frozen=True, eq=False):
+class BaselineStep(Struct, frozen=True, eq=False):
+    """A call of the clean run that got its answer."""
+
     entry: IndexedCall
     dialect: Dialect | None
     model: str | None
@@ -22,8 +25,8 @@ class Step(Struct, frozen=True, eq=False):
     instructions: str
     history_key: bytes
     previous_response_id: str | None
-    news: tuple[str, ...]
-    """What the request says after the model last spoke."""
+    new_texts: tuple[str, ...]
+    """The texts of the request's messages after the model's last answer."""
     reply: Reply
 
     @property
@@ -37,21 +40,21 @@ class Step(Struct, frozen=True, eq=False):
         return "text" if self.reply.message.text else self.entry.title.rpartition("/")[2]
 
 
-def read_steps(library: RecordingIndex) -> list[Step]:
-    """A call that failed in the clean run is replayed as it was, but is no step."""
-    return list(_steps(library))
+def read_steps(index: RecordingIndex) -> list[BaselineStep]:
+    """Return the clean run's steps. A call that failed in it is replayed, but is not a step."""
+    return list(_steps(index))
 
 
-def _steps(library: RecordingIndex) -> Iterator[Step]:
-    for entry in library.entries:
-        recording, request = entry.recording(), entry.request()
+def _steps(index: RecordingIndex) -> Iterator[BaselineStep]:
+    for entry in index.entries:
+        request = entry.request()
+        recording = replace(entry.recording(), request=request)
         if (response := recording.response) is None:
             continue
-        dialect = detect(request.method, request.path, request.body)
-        reply = read_reply(dialect, response.status, response.body)
+        dialect, reply = recording.dialect, recording.reply()
         if outcome_of(recording.ending, response.status, reply if dialect else None) is Outcome.OK:
-            prompt = masked_prompt(dialect, request, library.normalizer.normalize(request))
-            yield Step(
+            prompt = masked_prompt(dialect, request, index.normalizer.normalize(request))
+            yield BaselineStep(
                 entry,
                 dialect,
                 prompt.model,
@@ -59,22 +62,17 @@ def _steps(library: RecordingIndex) -> Iterator[Step]:
                 prompt.instructions,
                 prompt.history.key,
                 prompt.previous_response_id,
-                news(prompt),
+                new_texts(prompt),
                 reply,
             )
 
 
-def masked_prompt(dialect: Dialect | None, request: Request, meaning: NormalizedRequest) -> Prompt:
-    """The prompt as replay sees it, so that `--mask` and `--ignore` hold for comparing it too."""
-    return read_prompt(dialect, request.target, dumps(meaning).encode(errors="backslashreplace"))
+def masked_prompt(
+    dialect: Dialect | None, request: Request, normalized: NormalizedRequest
+) -> Prompt:
+    """Return the prompt as replay sees it, so that `--mask` and `--ignore` apply to it too."""
+    return read_prompt(dialect, request.target, dumps(normalized).encode(errors="backslashreplace"))
 
 
-def news(prompt: Prompt) -> tuple[str, ...]:
-    latest = (prefix.last for prefix in prompt.history.prefixes() if prefix.last)
-    return tuple(m.text for m in takewhile(lambda m: m.role != "assistant", latest))[::-1]
-
-
-def spoken(message: Message) -> str:
-    """A message's text and tool calls, as far as they go."""
-    calls = (f"{call.name} {call.arguments}" for call in message.tool_calls)
-    return " ".join([message.text, *calls]).strip()
+def new_texts(prompt: Prompt) -> tuple[str, ...]:
+    return tuple(message.text for message in since_last_answer(prompt))

@@ -24,31 +24,33 @@ from tapdeck.records import Call, Turn
 from tapdeck.store import Filter, Store
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.conversations import Conversation, conversations, user_input
-from tapdeck_inspector.analysis.turns import ThreadedTurn, thread
+from tapdeck_inspector.analysis.run import Run, ThreadedTurn
 from tapdeck_inspector.otel import attributes
 from tapdeck_inspector.otel.attributes import OPERATION, Attributes
 
-Step = tuple[int, int | None]
-"""What a span is of: a call's id, and the position of one of its tool calls or None for itself."""
+SpanKey = tuple[int, int | None]
+"""A call's id, and the index of one of its tool calls or None for the call itself."""
 
 _UNNAMED = re.compile(r"agent \d+")
 _SPAN_BITS = 2**64 - 1
 
 
 def spans_of(store: Store, turns: Iterable[Turn], content: bool) -> Iterator[ReadableSpan]:
-    """The spans of these calls, less any that are still in flight."""
+    """Yield the spans of these calls, except for those still in flight."""
     ended = (turn for turn in turns if turn.call.outcome is not Outcome.IN_FLIGHT)
     return Spans(store, content).whole(list(ended))
 
 
-class _Place(Struct, frozen=True):
+class _SpanPlace(Struct, frozen=True):
     """Where a span goes. `digest` is its id, and its trace's id too if it has no parent."""
 
     digest: int
     parent: SpanContext | None
 
 
-class _Chosen(IdGenerator):
+class _FixedIds(IdGenerator):
+    """Makes the SDK use `digest` for the next span, in place of random ids."""
+
     digest = 0
 
     def generate_trace_id(self) -> int:
@@ -62,7 +64,7 @@ class Spans:
     """Makes spans through the SDK, so that its sampler, limits and resource settings all apply."""
 
     def __init__(self, store: Store, content: bool) -> None:
-        self._store, self._content, self._ids = store, content, _Chosen()
+        self._store, self._content, self._ids = store, content, _FixedIds()
         named = SERVICE_NAME in OTELResourceDetector().detect().attributes
         resource = Resource.create({} if named else {SERVICE_NAME: "tapdeck"})
         self._provider = TracerProvider(
@@ -72,12 +74,12 @@ class Spans:
         self._root = lru_cache(maxsize=4096)(self._find_root)
 
     def whole(
-        self, turns: list[Turn], sent: Container[Step] = (), *, rootless: Container[int] = ()
+        self, turns: list[Turn], sent: Container[SpanKey] = (), *, rootless: Container[int] = ()
     ) -> Iterator[ReadableSpan]:
-        """Every span of these calls but those `sent`, and the roots of `rootless` conversations."""
+        """Yield every span but those already `sent` and the root spans of those in `rootless`."""
         found = conversations(turns)
         by_id = {turn.call.id: turn for each in found for turn in each.turns}
-        alone = thread(turn for turn in turns if turn.call.conversation is None)
+        alone = Run(turn for turn in turns if turn.call.conversation is None).turns
         for each in found:
             own_trace = any(_caller(turn.turn) is None for turn in each.turns)
             if own_trace and each.id not in rootless:
@@ -88,11 +90,11 @@ class Spans:
                     yield from self.step(turn, position)
 
     def step(self, turn: ThreadedTurn, position: int | None) -> Iterator[ReadableSpan]:
-        """The span of a call, or of one of its tool calls; nothing if it is not sampled."""
+        """Yield the span of a call, or of one of its tool calls, if it is sampled."""
         place = self._place(turn.turn, position)
         return self._call(turn, place) if position is None else self._tool(turn, position, place)
 
-    def _call(self, threaded: ThreadedTurn, place: _Place) -> Iterator[ReadableSpan]:
+    def _call(self, threaded: ThreadedTurn, place: _SpanPlace) -> Iterator[ReadableSpan]:
         turn, call = threaded.turn, threaded.call
         facts = attributes.of_call(turn, threaded.attempt)
         if self._content and OPERATION in facts:
@@ -101,7 +103,7 @@ class Spans:
         times = threaded.started_at, threaded.ended_at
         return self._span(name, SpanKind.CLIENT, place, times, facts, self._problem(call))
 
-    def _tool(self, turn: ThreadedTurn, position: int, place: _Place) -> Iterator[ReadableSpan]:
+    def _tool(self, turn: ThreadedTurn, position: int, place: _SpanPlace) -> Iterator[ReadableSpan]:
         use = turn.tools[position]
         facts = attributes.of_tool(use, turn.turn)
         if self._content:
@@ -135,7 +137,7 @@ class Spans:
         self,
         name: str,
         kind: SpanKind,
-        place: _Place,
+        place: _SpanPlace,
         times: tuple[float, float],
         facts: Attributes,
         problem: str | None = None,
@@ -157,21 +159,21 @@ class Spans:
         """A provider's error message can quote the prompt, so it counts as content."""
         return call.error if self._content and call.error else str(call.outcome)
 
-    def _place(self, turn: Turn, position: int | None) -> _Place:
+    def _place(self, turn: Turn, position: int | None) -> _SpanPlace:
         parent, conversation = _caller(turn), turn.call.conversation
         if parent is None and conversation is not None:
             parent = self._context(self._root(conversation))
-        return _Place(_digest(turn.call, position), parent)
+        return _SpanPlace(_digest(turn.call, position), parent)
 
-    def _find_root(self, conversation: int) -> _Place:
+    def _find_root(self, conversation: int) -> _SpanPlace:
         first = self._store.turns(Filter(ids=(conversation,)))
         if not first:  # it was pruned
             oldest = self._store.calls(Filter(conversation=conversation))[0]
-            return _Place(_digest(oldest, "agent"), None)
-        return _Place(_digest(first[0].call, "agent"), _caller(first[0]))
+            return _SpanPlace(_digest(oldest, "agent"), None)
+        return _SpanPlace(_digest(first[0].call, "agent"), _caller(first[0]))
 
-    def _context(self, place: _Place) -> SpanContext:
-        """The context that a span has, or will have once it is made."""
+    def _context(self, place: _SpanPlace) -> SpanContext:
+        """Return the context that a span has, or will have once it is made."""
         parent = place.parent
         trace_id = parent.trace_id if parent else place.digest
         verdict = self._provider.sampler.should_sample(_under(parent), trace_id, "")
@@ -185,7 +187,7 @@ def _digest(call: Call, part: object) -> int:
 
 
 def _caller(turn: Turn) -> SpanContext | None:
-    """The client's own span, which the request names in `traceparent`."""
+    """Return the client's own span, which the request names in `traceparent`."""
     headers = {name.lower(): value for name, value in turn.request_headers}
     context = TraceContextTextMapPropagator().extract(headers, Context())
     found = trace.get_current_span(context).get_span_context()
@@ -195,3 +197,6 @@ def _caller(turn: Turn) -> SpanContext | None:
 def _under(parent: SpanContext | None) -> Context:
     span = trace.NonRecordingSpan(parent) if parent else trace.INVALID_SPAN
     return trace.set_span_in_context(span, Context())
+
+
+Step = SpanKey  # TEMP-ALIAS Step -> SpanKey

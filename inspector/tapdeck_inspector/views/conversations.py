@@ -8,24 +8,24 @@ from rich.text import Text
 from tapdeck.text import plural
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.conversations import Summary
-from tapdeck_inspector.terminal import Column, clock, millis, one_line, print_table
+from tapdeck_inspector.terminal import TableColumn, clock, millis, one_line, print_table
 from tapdeck_inspector.views.totals import cost, usage
 
 
 def show_conversations(out: Console, rows: Sequence[Summary]) -> None:
     columns = {
-        Column("id", "right"): [str(row.id) for row in rows],
-        Column("time", spare=5): [clock(row.started_at) for row in rows],
-        Column("tape", least=12, spare=2): [row.tape for row in rows],
-        Column("agents", least=17): [_agents(row) for row in rows],
-        Column("calls", "right"): [str(len(row.calls)) for row in rows],
-        Column("tools", "right", spare=4): [str(sum(row.tools.values())) for row in rows],
-        Column("took", "right", spare=3): [millis(row.duration_ms) for row in rows],
-        Column("tokens", "right"): [usage(row.totals) for row in rows],
-        Column("cost", "right", spare=1): [cost(row.totals) for row in rows],
-        Column("ended"): [_ending(row) for row in rows],
-        Column("input", least=16): [row.input for row in rows],
-        Column("note", least=12, spare=6): [_note(row) for row in rows],
+        TableColumn("id", "right"): [str(row.id) for row in rows],
+        TableColumn("time", spare=5): [clock(row.started_at) for row in rows],
+        TableColumn("tape", least=12, spare=2): [row.tape for row in rows],
+        TableColumn("agents", least=17): [_agents(row) for row in rows],
+        TableColumn("calls", "right"): [str(len(row.calls)) for row in rows],
+        TableColumn("tools", "right", spare=4): [str(sum(row.tools.values())) for row in rows],
+        TableColumn("took", "right", spare=3): [millis(row.duration_ms) for row in rows],
+        TableColumn("tokens", "right"): [usage(row.totals) for row in rows],
+        TableColumn("cost", "right", spare=1): [cost(row.totals) for row in rows],
+        TableColumn("ended"): [_ending(row) for row in rows],
+        TableColumn("input", least=16): [row.input for row in rows],
+        TableColumn("note", least=12, spare=6): [_note(row) for row in rows],
     }
     if len({row.tape for row in rows}) == 1:
         out.print(Text.assemble(("tape ", "dim"), (one_line(rows[0].tape), "bold")), soft_wrap=True)

@@ -10,7 +10,6 @@ from tapdeck_inspector.terminal import one_line, print_hanging
 _COLOURS = {"healthy": "green", "degraded": "yellow", "failed": "red"}
 _EVIDENCE_SHOWN = 4
 _INDENT = "  "
-"""Prose is wrapped at this width even on a wider terminal."""
 
 
 def show_diagnosis(console: Console, diagnosis: Diagnosis) -> None:
@@ -37,11 +36,11 @@ def show_diagnosis(console: Console, diagnosis: Diagnosis) -> None:
 
 def _show_finding(console: Console, finding: Finding, *, root: bool) -> None:
     notes = [
-        "root cause" * root,
+        "root cause" if root else "",
         finding.layer,
         f"blame: {finding.blame}",
-        f"{finding.confidence:.2f}{' strong' * (finding.confidence > STRONG)}",
-        plural(finding.count, "time") * (finding.count > 1),
+        f"{finding.confidence:.2f}{' strong' if finding.confidence > STRONG else ''}",
+        plural(finding.count, "time") if finding.count > 1 else "",
     ]
     title = Text(f"{finding.code}  ", "bold red" if finding.fatal else "bold yellow")
     print_hanging(console, title, " · ".join(filter(None, notes)), "dim")

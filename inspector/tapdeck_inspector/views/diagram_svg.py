@@ -9,7 +9,7 @@ from itertools import accumulate
 
 from rich.cells import cell_len, set_cell_size
 
-from tapdeck_inspector.analysis.diagram import ARROWS, Diagram, Row, Shape
+from tapdeck_inspector.analysis.diagram import ARROWS, Diagram, DiagramRow, Shape
 
 _CELL = 7.3  # the width of a character at the font's size
 _MARGIN = 28
@@ -38,7 +38,7 @@ class _Canvas:
         self._y = _HEAD
         self._parts: list[str] = []
         self._frames: list[str] = []
-        self._open: list[tuple[Row, int]] = []
+        self._open: list[tuple[DiagramRow, int]] = []
 
     def _gaps(self, diagram: Diagram) -> list[int]:
         """The space to the left of each lifeline: enough for the boxes, and most labels."""
@@ -51,7 +51,7 @@ class _Canvas:
             gaps[right] = max(gaps[right], min(_WIDEST_GAP, gaps[right] + lacking))
         return gaps
 
-    def draw(self, row: Row) -> None:
+    def draw(self, row: DiagramRow) -> None:
         if row.shape in ARROWS:
             self._group(row, "arrow", self._arrow(row))
         elif row.shape in _NOTES:
@@ -92,12 +92,12 @@ class _Canvas:
             ]
         )
 
-    def _group(self, row: Row, kind: str, content: str) -> None:
+    def _group(self, row: DiagramRow, kind: str, content: str) -> None:
         call = "" if row.call is None else f' data-call="{row.call}"'
         title = f"<title>{escape(row.label)}</title>"
         self._parts.append(f'<g class="{kind} {row.shape}"{call}>{title}{content}</g>')
 
-    def _arrow(self, row: Row) -> str:
+    def _arrow(self, row: DiagramRow) -> str:
         start, end, y = self._x[row.source], self._x[row.target], self._y + 22
         if start == end:
             start += 36
@@ -113,7 +113,7 @@ class _Canvas:
         label = _label(_clip(row.label, self._width - left - _MARGIN), left, y - 6, colour)
         return _line(start, y, end, y, colour, dashes) + head + label
 
-    def _note(self, row: Row) -> str:
+    def _note(self, row: DiagramRow) -> str:
         text = _clip(row.label, self._width - 2 * _MARGIN - 16)
         width = _width(text) + 16
         left = max(_MARGIN, min(self._x[row.source] - width // 2, self._width - _MARGIN - width))

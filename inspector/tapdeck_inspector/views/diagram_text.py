@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rich.cells import cell_len, set_cell_size
 
-from tapdeck_inspector.analysis.diagram import ARROWS, Diagram, Row, Shape
+from tapdeck_inspector.analysis.diagram import ARROWS, Diagram, DiagramRow, Shape
 
 _SHAFTS = {Shape.REQUEST: "─", Shape.REPLY: "╌", Shape.FAILURE: "╌", Shape.HANDOFF: "═"}
 _STYLES = {
@@ -42,7 +42,7 @@ def text_lines(diagram: Diagram, width: int) -> Iterator[tuple[str, str]]:
         depth -= row.shape is Shape.END
 
 
-def _draw(row: Row, lifelines: str, gap: int) -> list[str]:
+def _draw(row: DiagramRow, lifelines: str, gap: int) -> list[str]:
     start, end = row.source * gap, row.target * gap
     if row.shape in ARROWS:
         left, length = min(start, end) + 1, (abs(start - end) or 4) - 1

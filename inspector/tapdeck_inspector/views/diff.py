@@ -26,10 +26,10 @@ def show_call_diff(out: Console, diff: CallDiff, *, full: bool = False) -> None:
     verdict = plural(len(diff.changes), "change") if diff.changes else "no change"
     heading = f"call {diff.a} → call {diff.b}: {verdict}"
     out.print(Text(f"{heading}, {shared}" if diff.shared_messages else heading, "bold"))
-    _show_changes(out, diff.changes, full)
-    if spoiler := diff.cache_break:
-        where = f", from character {spoiler.offset + 1:,}" if _inside(spoiler) else ""
-        out.print(Text(f"\nThe prompt cache is spoiled by: {_title(spoiler)}{where}.", "yellow"))
+    show_changes(out, diff.changes, full)
+    if change := diff.cache_break:
+        where = f", from character {change.offset + 1:,}" if _inside(change) else ""
+        out.print(Text(f"\nThe prompt cache is spoiled by: {_title(change)}{where}.", "yellow"))
     else:
         out.print(Text("\nNothing here spoils the prompt cache.", "green"))
     if diff.cached_tokens is not None:
@@ -45,7 +45,7 @@ def show_tape_diff(
     else:
         when = f"after {same}" if diff.same_calls else "at once"
         out.print(Text(f"The runs part {when}: {_REASONS[diff.reason]}.", "bold"))
-    _show_changes(out, diff.changes, full)
+    show_changes(out, diff.changes, full)
     for sign, name, side in (("-", names[0], diff.a), ("+", names[1], diff.b)):
         _show_side(out, sign, name, side)
 
@@ -58,7 +58,7 @@ def _show_side(out: Console, sign: str, name: str, side: Side) -> None:
     out.print(f"  {one_line(output, out.width - 2)}")
 
 
-def _show_changes(out: Console, changes: Sequence[Change], full: bool) -> None:
+def show_changes(out: Console, changes: Sequence[Change], full: bool) -> None:
     for change in changes if full else changes[:_MOST]:
         out.print(Text(f"\n{_title(change)}", "cyan"), soft_wrap=True)
         start = 0 if full or change.offset < 2 * _LEAD_IN else change.offset - _LEAD_IN
@@ -73,7 +73,7 @@ def _show_changes(out: Console, changes: Sequence[Change], full: bool) -> None:
             else:
                 # Line ends are spelled out, since they may be all that differs.
                 shown = escape_controls(text[start : start + out.width * 2].replace("\n", "\\n"))
-                line = Text(f"  {sign} {'…' * bool(start)}{shown}".replace("\t", "\\t"), style)
+                line = Text(f"  {sign} {'…' if start else ''}{shown}".replace("\t", "\\t"), style)
                 line.truncate(out.width, overflow="ellipsis")
             out.print(line, soft_wrap=True)
     if not full and len(changes) > _MOST:
@@ -91,3 +91,6 @@ def _title(change: Change) -> str:
         return "tools reordered"
     part = "" if change.part == "answer" and change.name else change.part.replace("_", " ")
     return one_line(f"{part} {change.name} {change.change}", 200)
+
+
+_show_changes = show_changes  # TEMP-ALIAS _show_changes -> show_changes

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from tapdeck.text import escape_controls, plural
 from tapdeck_inspector.drill.report import VERDICTS, Cell, Report
-from tapdeck_inspector.terminal import Column, one_line, print_hanging, print_table
+from tapdeck_inspector.terminal import TableColumn, one_line, print_hanging, print_table
 
 _STYLES = {
     "silent": "bold red",
@@ -26,7 +26,7 @@ _LEAD = 16
 
 @contextmanager
 def progress_bar(console: Console) -> Iterator[Callable[[int, int], None]]:
-    """Gives a function to tell how many cells are done, and of how many. A pipe gets one line."""
+    """Yield a function that takes the cells done and the total. Without a terminal, print one line."""
     columns = TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
     quiet = not console.is_interactive
     with Progress(*columns, console=console, transient=True, disable=quiet) as bar:
@@ -64,7 +64,7 @@ def _show_matrix(console: Console, report: Report) -> None:
     for start in range(0, len(calls), fitting):
         shown = calls[start : start + fitting]
         titles = (f"call {call}" if call else "as written" for call in shown)
-        columns = [Column(""), *(Column(title, least=_COLUMN) for title in titles)]
+        columns = [TableColumn(""), *(TableColumn(title, least=_COLUMN) for title in titles)]
         answers = [Text("fault", "dim"), *(Text(one_line(headings[c], 24), "dim") for c in shown)]
         rows: Iterator[list[str | Text]] = (
             [name, *(_word(cells.get((fault, call))) for call in shown)]
@@ -84,7 +84,7 @@ def _word(cell: Cell | None) -> Text:
 
 
 def _problems(cells: Sequence[Cell]) -> list[list[Cell]]:
-    """Cells that the same change would put right, worst first."""
+    """Group the problem cells by the fix that they need, worst first."""
     groups = defaultdict(list)
     for cell in sorted(cells, key=lambda cell: VERDICTS.index(cell.verdict)):
         if cell.problem:
@@ -129,7 +129,9 @@ def _places(cells: Sequence[Cell]) -> str:
     for cell in cells:
         calls[cell.fault] += [str(cell.call)] if cell.call else []
     return "; ".join(
-        f"{fault} on call{'s' * (len(numbers) > 1)} {', '.join(numbers)}" if numbers else fault
+        f"{fault} on call{'s' if len(numbers) > 1 else ''} {', '.join(numbers)}"
+        if numbers
+        else fault
         for fault, numbers in calls.items()
     )
 

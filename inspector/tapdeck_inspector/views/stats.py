@@ -8,15 +8,15 @@ from rich.text import Text
 
 from tapdeck.text import plural
 from tapdeck_inspector.analysis.stats import Group, Spread
-from tapdeck_inspector.terminal import UNKNOWN, Column, millis, one_line, print_table, tokens
+from tapdeck_inspector.terminal import UNKNOWN, TableColumn, millis, one_line, print_table, tokens
 from tapdeck_inspector.views.totals import cost, in_words
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _DETAILED = 6  # groups
 _SPREAD_COLUMNS = [
-    Column(""),
-    *(Column(title, "right") for title in ("p50", "p95", "p99", "max")),
-    Column("min … p99", spare=1),
+    TableColumn(""),
+    *(TableColumn(title, "right") for title in ("p50", "p95", "p99", "max")),
+    TableColumn("min … p99", spare=1),
 ]
 
 
@@ -37,21 +37,25 @@ def _name(group: Group) -> str:
 
 
 def _show_table(out: Console, groups: Sequence[Group], by: str) -> None:
-    columns: dict[Column, list[str]] = {Column(by, least=18): [_name(group) for group in groups]}
+    columns: dict[TableColumn, list[str]] = {
+        TableColumn(by, least=18): [_name(group) for group in groups]
+    }
     if tools := [group.tool for group in groups if group.tool]:
-        columns[Column("uses", "right")] = [f"{tool.uses:,}" for tool in tools]
-        columns[Column("errors", "right")] = [f"{tool.errors:,}" for tool in tools]
+        columns[TableColumn("uses", "right")] = [f"{tool.uses:,}" for tool in tools]
+        columns[TableColumn("errors", "right")] = [f"{tool.errors:,}" for tool in tools]
     sums = [group.totals for group in groups]
     took = [group.tool.duration_ms if group.tool else group.duration_ms for group in groups]
     columns |= {
-        Column("calls", "right"): [f"{each.requests:,}" for each in sums],
-        Column("failed", "right", spare=1): [f"{each.failures:,}" for each in sums],
-        Column("in", "right"): [tokens(each.input_tokens) for each in sums],
-        Column("cached", "right", spare=2): [tokens(each.cached_tokens) for each in sums],
-        Column("out", "right"): [tokens(each.output_tokens) for each in sums],
-        Column("reasoning", "right", spare=3): [tokens(each.reasoning_tokens) for each in sums],
-        Column("cost", "right"): [cost(each) for each in sums],
-        Column("p50 took", "right"): [millis(each.p50) if each else UNKNOWN for each in took],
+        TableColumn("calls", "right"): [f"{each.requests:,}" for each in sums],
+        TableColumn("failed", "right", spare=1): [f"{each.failures:,}" for each in sums],
+        TableColumn("in", "right"): [tokens(each.input_tokens) for each in sums],
+        TableColumn("cached", "right", spare=2): [tokens(each.cached_tokens) for each in sums],
+        TableColumn("out", "right"): [tokens(each.output_tokens) for each in sums],
+        TableColumn("reasoning", "right", spare=3): [
+            tokens(each.reasoning_tokens) for each in sums
+        ],
+        TableColumn("cost", "right"): [cost(each) for each in sums],
+        TableColumn("p50 took", "right"): [millis(each.p50) if each else UNKNOWN for each in took],
     }
     print_table(out, list(columns), zip(*columns.values(), strict=True))
 

@@ -13,42 +13,42 @@ from tapdeck.records import Mark, Turn
 from tapdeck.text import escape_controls, plural
 from tapdeck.wire.lenient import dumps
 from tapdeck.wire.outcome import Outcome
-from tapdeck_inspector.analysis.timeline import Kind, Step, Timeline, numbered, timeline
+from tapdeck_inspector.analysis.timeline import StepKind, Timeline, TimelineStep, numbered, timeline
 from tapdeck_inspector.terminal import millis, one_line
 from tapdeck_inspector.views.calls import INJECTED
 from tapdeck_inspector.views.totals import cost, in_words, usage
 
 _KINDS = {
-    Kind.USER: ("user", "bold"),
-    Kind.AGENT_START: ("agent start", "blue"),
-    Kind.MODEL: ("model", "green"),
-    Kind.TOOL_START: ("tool start", "yellow"),
-    Kind.TOOL_END: ("tool end", "yellow"),
-    Kind.HANDOFF: ("handoff", "bold blue"),
-    Kind.AGENT_END: ("agent end", "blue"),
-    Kind.RUN_END: ("run end", "bold"),
-    Kind.MARK: ("mark", "cyan"),
+    StepKind.USER: ("user", "bold"),
+    StepKind.AGENT_START: ("agent start", "blue"),
+    StepKind.MODEL: ("model", "green"),
+    StepKind.TOOL_START: ("tool start", "yellow"),
+    StepKind.TOOL_END: ("tool end", "yellow"),
+    StepKind.HANDOFF: ("handoff", "bold blue"),
+    StepKind.AGENT_END: ("agent end", "blue"),
+    StepKind.RUN_END: ("run end", "bold"),
+    StepKind.MARK: ("mark", "cyan"),
 }
 _WIDEST = 120
 _OUTPUT_LINES = 8
 
 
 def show_timeline(out: Console, line: Timeline, *, full: bool = False) -> None:
-    sheet = _Sheet(out, full=full)
-    sheet.add(line.steps)
-    sheet.close(line)
+    printer = _TimelinePrinter(out, full=full)
+    printer.add(line.steps)
+    printer.close(line)
 
 
 class LiveTimeline:
     """Prints each step once, as soon as it is certain. Steps are numbered as they are printed."""
 
     def __init__(self, console: Console) -> None:
-        self._sheet = _Sheet(console, full=False)
+        self._printer = _TimelinePrinter(console, full=False)
         self._printed: Counter[Hashable] = Counter()
-        self._last: Step | None = None
+        self._last: TimelineStep | None = None
 
     def update(self, turns: Sequence[Turn], marks: Sequence[Mark]) -> None:
-        """Takes all of the tape's turns and marks so far."""
+        """Print the new steps, given all of the tape's turns and marks so far."""
         steps = timeline(turns, marks, finished=False).steps
         self._print([step for step in steps if step.outcome is not Outcome.IN_FLIGHT])
 
@@ -56,9 +56,9 @@ class LiveTimeline:
         line = timeline(turns, marks)
         self._print(line.steps)
         if line.steps:
-            self._sheet.close(line)
+            self._printer.close(line)
 
-    def _print(self, steps: Sequence[Step]) -> None:
+    def _print(self, steps: Sequence[TimelineStep]) -> None:
         seen: Counter[Hashable] = Counter()
         fresh = []
         for step in steps:
@@ -68,17 +68,17 @@ class LiveTimeline:
                 fresh.append(step)
         self._printed |= seen
         if fresh := numbered(fresh, self._last):
-            self._sheet.add(fresh)
+            self._printer.add(fresh)
             self._last = fresh[-1]
 
 
-class _Sheet:
+class _TimelinePrinter:
     def __init__(self, out: Console, *, full: bool) -> None:
         self._out, self._full, self._width = out, full, min(out.width, _WIDEST)
         self._start: float | None = None
         self._run: int | None = None
 
-    def add(self, steps: Sequence[Step]) -> None:
+    def add(self, steps: Sequence[TimelineStep]) -> None:
         # A long run has thousands of lines, and segments are many times cheaper than `Text`.
         segments = [
             Segment(text, Style.parse(style) if style else None)
@@ -102,7 +102,7 @@ class _Sheet:
         if split:
             self._out.print(f"{millis(time.wall_ms)} in all: {split}")
 
-    def _lines(self, step: Step) -> Iterator[list[tuple[str, str]]]:
+    def _lines(self, step: TimelineStep) -> Iterator[list[tuple[str, str]]]:
         if self._start is None:
             self._start = step.at
             heading = f"{'#':>4} {'time':>7}  step"
@@ -116,8 +116,10 @@ class _Sheet:
         room = max(20, self._width - len(place) - len(nest) - 13)
         lead = [(place + nest, "dim"), (f"{label:13}", "red" if step.failed else style)]
         for text, style in _details(step):
-            for line in self._fit(text, room, _OUTPUT_LINES if step.kind is Kind.RUN_END else 1):
-                if step.kind is Kind.MODEL and len(lead) > 1:
+            for line in self._fit(
+                text, room, _OUTPUT_LINES if step.kind is StepKind.RUN_END else 1
+            ):
+                if step.kind is StepKind.MODEL and len(lead) > 1:
                     yield [*lead, *_with_totals(step, line, room)]
                 else:
                     yield [*lead, (line, style)]
@@ -135,38 +137,38 @@ def _elapsed(seconds: float) -> str:
     return f"{seconds:.2f}s" if seconds < 100 else millis(seconds * 1000)
 
 
-def _with_totals(step: Step, line: str, room: int) -> list[tuple[str, str]]:
+def _with_totals(step: TimelineStep, line: str, room: int) -> list[tuple[str, str]]:
     totals = f"  {step.totals.requests} · {usage(step.totals)} · {cost(step.totals)}"
     line = one_line(line, max(room - len(totals), 12))
     return [(line, ""), (totals.rjust(room - cell_len(line)), "dim")]
 
 
-def _details(step: Step) -> Iterator[tuple[str, str]]:
-    """What there is to say of a step, a line at a time, each with its style."""
+def _details(step: TimelineStep) -> Iterator[tuple[str, str]]:
+    """Yield the lines that describe a step, each with its style."""
     text, problem = step.text or "", "red" if step.failed else ""
     match step.kind:
-        case Kind.MODEL:
+        case StepKind.MODEL:
             yield from _model_details(step)
-        case Kind.AGENT_START:
+        case StepKind.AGENT_START:
             yield f"{step.agent}: {text}" if text else f"{step.agent}", ""
-        case Kind.TOOL_START:
+        case StepKind.TOOL_START:
             yield f"{step.name}({'' if text == '{}' else text})", ""
-        case Kind.TOOL_END:
-            result = "error: " * step.failed + (text or "(empty)")
+        case StepKind.TOOL_END:
+            result = ("error: " if step.failed else "") + (text or "(empty)")
             yield f"{step.name} in {millis(step.duration_ms)}: {result}", problem
-        case Kind.HANDOFF:
+        case StepKind.HANDOFF:
             yield f"{step.agent} → {step.name}", ""
-        case Kind.AGENT_END:
+        case StepKind.AGENT_END:
             yield f"{step.agent}", ""
-        case Kind.MARK:
+        case StepKind.MARK:
             yield f"{step.name} {dumps(step.data) if step.data else ''}", ""
         case _:
             yield f"no answer: {step.error}" if step.failed else text or "(empty)", problem
 
 
-def _model_details(step: Step) -> Iterator[tuple[str, str]]:
+def _model_details(step: TimelineStep) -> Iterator[tuple[str, str]]:
     took = "in flight" if step.outcome is Outcome.IN_FLIGHT else millis(step.duration_ms)
-    yield f"call {step.call}, {took}, {'mock:' * step.mock}{step.name}", ""
+    yield f"call {step.call}, {took}, {'mock:' if step.mock else ''}{step.name}", ""
     if step.wait_ms is not None:
         yield f"attempt {step.attempt}, after waiting {millis(step.wait_ms)}", "yellow"
     if step.branch_of:

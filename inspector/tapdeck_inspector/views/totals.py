@@ -8,13 +8,13 @@ from tapdeck_inspector.terminal import UNKNOWN, dollars, tokens
 def cost(totals: Totals) -> str:
     if totals.unpriced and not totals.cost_usd:
         return UNKNOWN
-    return dollars(totals.cost_usd) + "+" * bool(totals.unpriced)
+    return dollars(totals.cost_usd) + ("+" if totals.unpriced else "")
 
 
 def usage(totals: Totals) -> str:
     if totals.input_tokens is None and totals.output_tokens is None:
         return UNKNOWN
-    floor = "+" * bool(totals.unmetered)
+    floor = "+" if totals.unmetered else ""
     return f"{tokens(totals.input_tokens)}→{tokens(totals.output_tokens)}{floor}"
 
 

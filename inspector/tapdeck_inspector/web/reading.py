@@ -2,34 +2,31 @@
 
 from functools import cached_property
 
+from cachetools import LRUCache
 from msgspec import Struct
 
 from tapdeck.errors import TapdeckError
-from tapdeck.records import Call, Mark, Tape, Turn
+from tapdeck.records import Call, Mark, Tape, Turn, reply_of
 from tapdeck.store import Filter, Store
-from tapdeck.wire.apis import DIALECTS, read_reply
+from tapdeck.store.activity import tape_state
 from tapdeck.wire.model import Reply
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.conversations import Conversation, as_tree, conversations, family
 from tapdeck_inspector.analysis.diagram import Diagram, diagram
 from tapdeck_inspector.analysis.timeline import Timeline, timeline
 from tapdeck_inspector.diagnosis import Diagnosis, diagnose_turns
-from tapdeck_inspector.web.transcript import Transcript
+from tapdeck_inspector.web.transcript import TranscriptLayout
 
 WINDOW = 3000
 """How many calls are analysed together. Of a longer tape or conversation, these are the latest."""
 _KEPT = 4
 _MOST_ADDITIONS = 16
-"""Turns that are added to a reading bring their own copy of the history, so it is then read anew."""
-_UNSETTLED = """
-select (select prunes from upkeep), (select max(id) from marks where tape_id = t.id), (
-    select group_concat(id) from call_rows indexed by calls_in_flight
-    where recorder is not null and tape_id = t.id)
-from tapes t where name = ?
-"""
+"""Turns that are read later do not share their history in memory, so re-read after this many."""
 
 
-class Reading:
+class TapeAnalysis:
+    """What the pages show of a tape or of one conversation. Each part is computed on first use."""
+
     def __init__(self, turns: list[Turn], marks: list[Mark], conversation: int | None) -> None:
         """`turns` may hold other conversations too, which is how agents get their names."""
         self.partial = len(turns) > WINDOW
@@ -56,8 +53,8 @@ class Reading:
         return diagnose_turns(self.turns) if self.turns else None
 
     @cached_property
-    def transcript(self) -> Transcript:
-        return Transcript(self.conversations)
+    def transcript(self) -> TranscriptLayout:
+        return TranscriptLayout(self.conversations)
 
     @cached_property
     def timeline(self) -> Timeline:
@@ -72,24 +69,24 @@ class Reading:
         return any(turn.call.outcome is Outcome.IN_FLIGHT for turn in self.turns)
 
 
-class _Kept(Struct, frozen=True):
+class _CachedAnalysis(Struct, frozen=True):
     origin: object
-    """While this stays the same, a call that has ended stays as it is."""
+    """The tape's creation time and prune count. While they hold, an ended call cannot change."""
     state: object
     turns: list[Turn]
     additions: int
-    reading: Reading
+    reading: TapeAnalysis
 
 
-class Readings:
+class AnalysisCache:
     def __init__(self) -> None:
-        self._kept: dict[tuple[str, int | None], _Kept] = {}
+        self._kept: LRUCache[tuple[str, int | None], _CachedAnalysis] = LRUCache(_KEPT)
 
-    def of(self, store: Store, tape: Tape, conversation: int | None = None) -> Reading:
+    def of(self, store: Store, tape: Tape, conversation: int | None = None) -> TapeAnalysis:
         # A stream's progress is left out of the state, or each chunk would redo every analysis.
-        prunes, *unsettled = store.connection.execute(_UNSETTLED, (tape.name,)).fetchone()
-        origin, state = (tape.created_at, prunes), (tape, unsettled)
-        kept = self._kept.pop((tape.name, conversation), None)
+        activity = tape_state(store, tape.name)
+        origin, state = (tape.created_at, activity.prunes), (tape, activity)
+        kept = self._kept.get((tape.name, conversation))
         if kept is None or (kept.origin, kept.state) != (origin, state):
             if kept and (kept.origin != origin or kept.additions >= _MOST_ADDITIONS):
                 kept = None
@@ -98,18 +95,16 @@ class Readings:
             else:
                 filter = Filter(tape=tape.name, conversation=conversation)
                 turns = _turns(store, filter, kept.turns if kept else [])
-            reading = Reading(turns, store.marks(tape.name), conversation)
+            reading = TapeAnalysis(turns, store.marks(tape.name), conversation)
             if conversation is not None and not reading.conversations:
                 raise TapdeckError(f"the tape {tape.name!r} has no conversation {conversation}.")
-            kept = _Kept(origin, state, turns, kept.additions + 1 if kept else 0, reading)
-        self._kept[tape.name, conversation] = kept
-        if len(self._kept) > _KEPT:
-            del self._kept[next(iter(self._kept))]
+            kept = _CachedAnalysis(origin, state, turns, kept.additions + 1 if kept else 0, reading)
+            self._kept[tape.name, conversation] = kept
         return kept.reading
 
 
 def _turns(store: Store, filter: Filter, known: list[Turn]) -> list[Turn]:
-    """The latest turns and one more, of which those that had already ended are not parsed again."""
+    """Return the latest `WINDOW + 1` turns, reusing those in `known` that had already ended."""
     turns = {turn.call.id: turn for turn in known if turn.call.outcome is not Outcome.IN_FLIGHT}
     ids = [call.id for call in store.calls(filter, WINDOW + 1)]
     fresh = store.turns(Filter(ids=tuple(id for id in ids if id not in turns)))
@@ -118,8 +113,9 @@ def _turns(store: Store, filter: Filter, known: list[Turn]) -> list[Turn]:
 
 
 def reply_so_far(store: Store, call: Call) -> Reply:
-    """What a call in flight has been told by now."""
-    response = store.response(call.id)
-    if response is None:
-        return Reply()
-    return read_reply(DIALECTS.get(call.dialect or ""), response.status, response.body)
+    """Return as much of the answer as a call in flight has received."""
+    return reply_of(call, store.response(call.id))
+
+
+Reading = TapeAnalysis  # TEMP-ALIAS Reading -> TapeAnalysis
+Readings = AnalysisCache  # TEMP-ALIAS Readings -> AnalysisCache

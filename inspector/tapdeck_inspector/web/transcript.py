@@ -1,4 +1,4 @@
-"""Lays conversations out for reading, and knows on which page and where each message went."""
+"""Lays conversations out in pages, and finds the page and the anchor of each message."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -8,14 +8,14 @@ from tapdeck.records import Call
 from tapdeck.wire.model import Message, ToolCall
 from tapdeck_inspector.analysis.agents import Handoff
 from tapdeck_inspector.analysis.conversations import Conversation, by_caller
-from tapdeck_inspector.analysis.turns import ThreadedTurn
+from tapdeck_inspector.analysis.run import ThreadedTurn, ToolKey, ToolUse
 
 TURNS_PER_PAGE = 40
 _NEW_SHOWN = 12
 """A request can bring thousands of messages at once. The call's own view pages through them all."""
 
 
-class Placed(Struct, frozen=True):
+class PositionedMessage(Struct, frozen=True):
     """A message, with the call whose request brought it and its position there, from 1."""
 
     message: Message
@@ -27,26 +27,22 @@ class Placed(Struct, frozen=True):
         return f"m{self.call}-{self.position}"
 
 
-class Use(Struct, frozen=True):
+class ShownToolUse(Struct, frozen=True):
     request: ToolCall
-    result: Placed | None
+    result: PositionedMessage | None
     duration_ms: float | None
 
 
-class Entry(Struct, frozen=True):
+class TranscriptEntry(Struct, frozen=True):
     """A turn as it is shown: what it adds, then the answer, whose tool calls have their results."""
 
     turn: ThreadedTurn
     conversation: Conversation
     instructions: str
     """Empty unless they are new or have changed."""
-    new: list[Placed]
+    new: list[PositionedMessage]
     skipped: int
-    uses: list[Use]
-    waited_ms: float | None
-    """Since the previous attempt."""
-    branch: bool
-    """Another call had already carried on from its parent."""
+    uses: list[ShownToolUse]
 
     @property
     def call(self) -> Call:
@@ -65,7 +61,7 @@ class Entry(Struct, frozen=True):
         return self.conversation.handoffs.get(self.call.id)
 
 
-class Transcript:
+class TranscriptLayout:
     def __init__(self, conversations: Sequence[Conversation]) -> None:
         nested, ids = by_caller(conversations), {each.id for each in conversations}
         outermost = (c for c in conversations if not (c.caller and c.caller.conversation in ids))
@@ -78,20 +74,20 @@ class Transcript:
             self._pages.update(dict.fromkeys(anchors, index // TURNS_PER_PAGE + 1))
 
     def find(self, call: int | None, position: int | None = None) -> tuple[int, str] | None:
-        """The page and the anchor of a call's answer, or of a message in its request."""
-        bringer = self._calls.get(call or 0) if position else None
-        while bringer:  # a message is shown once, where it first came
-            if (anchor := f"m{bringer.id}-{position}") in self._pages:
+        """Return the page and anchor of a call's answer, or of the message at `position` in it."""
+        sender = self._calls.get(call or 0) if position else None
+        while sender:  # a message is shown once, where it first came
+            if (anchor := f"m{sender.id}-{position}") in self._pages:
                 return self._pages[anchor], anchor
-            bringer = self._calls.get(bringer.retry_of or bringer.parent or 0)
+            sender = self._calls.get(sender.retry_of or sender.parent or 0)
         page = None if position else self._pages.get(f"c{call}")
         return (page, f"c{call}") if page else None
 
 
 def _in_reading_order(
-    conversations: Iterable[Conversation], nested: dict[tuple[int, int], list[Conversation]]
-) -> Iterator[Entry]:
-    """An agent that ran as a tool comes straight after the turn that called it."""
+    conversations: Iterable[Conversation], nested: dict[ToolKey, list[Conversation]]
+) -> Iterator[TranscriptEntry]:
+    """Yield the entries, with a nested agent straight after the turn that called it."""
     for conversation in conversations:
         for entry in _entries(conversation):
             yield entry
@@ -99,38 +95,32 @@ def _in_reading_order(
                 yield from _in_reading_order(nested.get((entry.call.id, position), ()), nested)
 
 
-def _entries(conversation: Conversation) -> Iterator[Entry]:
+def _entries(conversation: Conversation) -> Iterator[TranscriptEntry]:
     turns: dict[int | None, ThreadedTurn] = {turn.call.id: turn for turn in conversation.turns}
-    news = {turn.call.id: _placed(turn) for turn in conversation.turns}
-    continued = set()
+    # A result is shown under its tool call, and so not again in the request that brought it.
+    results = {(u.result_call, u.result_position) for t in conversation.turns for u in t.tools}
     for turn in conversation.turns:
-        call, instructions = turn.call, turn.turn.prompt.instructions
-        earlier = turns.get(call.retry_of)
-        before = earlier or turns.get(call.parent)
-        # A result comes in a later turn, and is taken from that turn before its own time comes.
-        uses = [
-            Use(use.request, _take(news.get(use.result_call or 0, []), use.result), use.duration_ms)
-            for use in turn.tools
+        call, instructions = turn.call, turn.prompt.instructions
+        before = turns.get(call.retry_of) or turns.get(call.parent)
+        new = [
+            PositionedMessage(message, call.id, position)
+            for position, message in enumerate(turn.new, turn.first_new_position)
+            if (call.id, position) not in results
         ]
-        new = news[call.id]
-        yield Entry(
+        yield TranscriptEntry(
             turn,
             conversation,
-            "" if before and before.turn.prompt.instructions == instructions else instructions,
+            "" if before and before.prompt.instructions == instructions else instructions,
             new[-_NEW_SHOWN:],
             max(0, len(new) - _NEW_SHOWN),
-            uses,
-            max(0, turn.started_at - earlier.ended_at) * 1000 if earlier else None,
-            call.parent is not None and call.parent in continued and not earlier,
+            [ShownToolUse(use.request, _result(use), use.duration_ms) for use in turn.tools],
         )
-        continued.add(call.parent)
 
 
-def _placed(turn: ThreadedTurn) -> list[Placed]:
-    first = max(1, len(turn.turn.prompt.history) - len(turn.new) + 1)
-    return [Placed(message, turn.call.id, at) for at, message in enumerate(turn.new, first)]
+def _result(use: ToolUse) -> PositionedMessage | None:
+    if use.result and use.result_call and use.result_position:
+        return PositionedMessage(use.result, use.result_call, use.result_position)
+    return None
 
 
-def _take(new: list[Placed], message: Message | None) -> Placed | None:
-    index = next((i for i, placed in enumerate(new) if placed.message is message), None)
-    return None if index is None else new.pop(index)
+Placed = PositionedMessage  # TEMP-ALIAS Placed -> PositionedMessage

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec import Struct
 
 from tapdeck.records import Call
-from tapdeck_inspector.analysis.timeline import Kind, Step
+from tapdeck_inspector.analysis.timeline import StepKind, TimelineStep
 from tapdeck_inspector.analysis.timing import TimeSplit
 from tapdeck_inspector.web.axes import Axis, time_axis
 
@@ -31,34 +31,34 @@ class Share(Struct, frozen=True):
     width: float
 
 
-def bars(steps: Sequence[Step], calls: Mapping[int, Call]) -> list[Bar]:
+def bars(steps: Sequence[TimelineStep], calls: Mapping[int, Call]) -> list[Bar]:
     return sorted(_bars(steps, calls), key=lambda bar: bar.start)
 
 
-def _bars(steps: Sequence[Step], calls: Mapping[int, Call]) -> Iterator[Bar]:
-    results = {(step.call, step.position): step for step in steps if step.kind is Kind.TOOL_END}
+def _bars(steps: Sequence[TimelineStep], calls: Mapping[int, Call]) -> Iterator[Bar]:
+    results = {(step.call, step.position): step for step in steps if step.kind is StepKind.TOOL_END}
     answered: dict[int | None, float] = {}
     for step in steps:
         call, name, text, depth = calls.get(step.call or 0), step.name or "", step.text, step.depth
-        if step.kind is Kind.MODEL:
+        if step.kind is StepKind.MODEL:
             if wait := step.wait_ms:
                 yield Bar("retry", "wait to retry", "", step.at - wait / 1000, wait, depth, call)
             said = step.error or ", ".join(f"→ {tool}" for tool in step.tools) or text or ""
             yield Bar("model", name, said, step.at, step.duration_ms, depth, call, step.failed)
             answered[step.conversation] = step.at + (step.duration_ms or 0) / 1000
-        elif step.kind is Kind.TOOL_START:
+        elif step.kind is StepKind.TOOL_START:
             end = results.get((step.call, step.position))
             took, failed = (end.duration_ms, end.failed) if end else (None, False)
             yield Bar("tool", name, text or "", step.at, took, depth, call, failed)
-        elif step.kind is Kind.USER and answered.get(step.conversation, step.at) < step.at:
+        elif step.kind is StepKind.USER and answered.get(step.conversation, step.at) < step.at:
             since = answered[step.conversation]
             yield Bar("idle", "user", text or "", since, (step.at - since) * 1000, depth, call)
-        elif step.kind in (Kind.MARK, Kind.HANDOFF):
+        elif step.kind in (StepKind.MARK, StepKind.HANDOFF):
             yield Bar("mark", step.kind, name, step.at, None, depth, call)
 
 
 def scale(shown: Sequence[Bar]) -> Axis:
-    """Each page has its own, which starts at its first bar."""
+    """Return the time axis of one page, which starts at the page's first bar."""
     ends = ((bar.start - shown[0].start) * 1000 + (bar.duration_ms or 0) for bar in shown)
     return time_axis(max(ends, default=0))
 

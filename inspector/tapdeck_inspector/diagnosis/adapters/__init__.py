@@ -8,12 +8,12 @@ from tapdeck.errors import SettingError, TapdeckError
 from tapdeck.files import read_text
 from tapdeck.wire.lenient import loads
 from tapdeck_inspector.diagnosis.adapters import crewai, langchain, langsmith, messages, redis_demo
-from tapdeck_inspector.diagnosis.run import Run
-from tapdeck_inspector.diagnosis.transcript import Transcript
+from tapdeck_inspector.diagnosis.run import TranscribedRun
+from tapdeck_inspector.diagnosis.transcript import AnnotatedTranscript
 
 Adapter = Literal["messages", "langchain", "langsmith", "crewai", "redis_help_demo"]
 
-ADAPTERS: dict[str, tuple[Callable[[Any], bool], Callable[[Any], list[Transcript]]]] = {
+ADAPTERS: dict[str, tuple[Callable[[Any], bool], Callable[[Any], list[AnnotatedTranscript]]]] = {
     "langsmith": (langsmith.fits, langsmith.read),
     "crewai": (crewai.fits, crewai.read),
     "messages": (messages.fits, messages.read),
@@ -24,7 +24,7 @@ ADAPTERS: dict[str, tuple[Callable[[Any], bool], Callable[[Any], list[Transcript
 
 
 def load_log(path: Path) -> Any:
-    """The value in a file of JSON or JSON Lines, or the entries in CrewAI's text log."""
+    """Parse a file of JSON or JSON Lines, or CrewAI's text log."""
     text = read_text(path).strip()
     if not text:
         raise TapdeckError(f"{path} is empty, so there is nothing to diagnose.")
@@ -41,7 +41,7 @@ def _json_values(text: str) -> Any:
     return loads(text)
 
 
-def read_log(log: Any, adapter: str | None = None) -> Run:
+def read_log(log: Any, adapter: str | None = None) -> TranscribedRun:
     names = ", ".join(sorted(ADAPTERS))
     if adapter is None:
         adapter = next((name for name, (fits, _) in ADAPTERS.items() if fits(log)), None)
@@ -58,9 +58,9 @@ def read_log(log: Any, adapter: str | None = None) -> Run:
             f"Read as {adapter}, the log has no steps: no answer, tool call or error."
             " Check that it is complete, or name its format with --adapter."
         )
-    return Run(transcripts)
+    return TranscribedRun(transcripts)
 
 
-def _has_steps(transcript: Transcript) -> bool:
+def _has_steps(transcript: AnnotatedTranscript) -> bool:
     acted = any(line.message.role in ("assistant", "tool") for line in transcript.lines)
     return acted or transcript.crash is not None

@@ -10,8 +10,8 @@ from typing import Any
 
 from tapdeck.errors import TapdeckError
 from tapdeck.wire.lenient import Object, as_object, as_objects, as_text
-from tapdeck_inspector.diagnosis.adapters.scribe import Scribe
-from tapdeck_inspector.diagnosis.transcript import Transcript
+from tapdeck_inspector.diagnosis.adapters.builder import TranscriptBuilder
+from tapdeck_inspector.diagnosis.transcript import AnnotatedTranscript
 
 _STATUSES = ("started", "completed", "failed")
 _ENTRY = re.compile(r'^[ \t]*\d{4}-\d\d-\d\d\s\d\d:\d\d:\d\d:\s(?=task(?:_name)?=")', re.MULTILINE)
@@ -19,7 +19,7 @@ _FIELD = re.compile(r'(?:^|",\s)(task_name|task|agent|status|output)="')
 
 
 def parse_text(text: str) -> list[Object]:
-    """The entries of the text form, whose values are in quotes but not escaped. Empty if not one."""
+    """Parse the text log, whose values are quoted but not escaped. Other text gives an empty list."""
     return [_fields(entry.strip()) for entry in _ENTRY.split(text)[1:]]
 
 
@@ -38,27 +38,27 @@ def fits(log: Any) -> bool:
     return logged or "tasks_output" in as_object(log)
 
 
-def read(log: Any) -> list[Transcript]:
+def read(log: Any) -> list[AnnotatedTranscript]:
     if "tasks_output" in as_object(log):
         return list(_from_output(as_objects(log["tasks_output"])))
     return list(_from_entries(as_objects(log)))
 
 
-def _from_output(tasks: list[Object]) -> Iterator[Transcript]:
+def _from_output(tasks: list[Object]) -> Iterator[AnnotatedTranscript]:
     positions = count(1)
     for task in tasks:
-        scribe = Scribe(positions)
+        builder = TranscriptBuilder(positions)
         items = as_objects(task.get("messages"))
-        scribe.copy(items)
+        builder.copy(items)
         if not items:
-            scribe.ask(task.get("description"))
-            scribe.transcript.partial = True
-        scribe.answer(task.get("raw"))
-        yield scribe.transcript
+            builder.ask(task.get("description"))
+            builder.transcript.partial = True
+        builder.answer(task.get("raw"))
+        yield builder.transcript
 
 
-def _from_entries(entries: list[Object]) -> Iterator[Transcript]:
-    running: dict[str, list[Scribe]] = {}
+def _from_entries(entries: list[Object]) -> Iterator[AnnotatedTranscript]:
+    running: dict[str, list[TranscriptBuilder]] = {}
     positions = count(1)
     for entry in entries:
         task, status = as_text(entry.get("task")), as_text(entry.get("status")).strip().lower()
@@ -71,9 +71,9 @@ def _from_entries(entries: list[Object]) -> Iterator[Transcript]:
             )
         begun = running.setdefault(task.strip(), [])
         if status == "started" or not begun:
-            begun.append(scribe := Scribe(positions))
-            scribe.transcript.partial = True
-            scribe.ask(task)
+            begun.append(builder := TranscriptBuilder(positions))
+            builder.transcript.partial = True
+            builder.ask(task)
         if status == "completed":
             begun[-1].answer(entry.get("output") or "")
         elif status != "started":
@@ -81,6 +81,6 @@ def _from_entries(entries: list[Object]) -> Iterator[Transcript]:
         if status != "started":
             yield begun.pop().transcript
     for task, begun in running.items():
-        for scribe in begun:
-            scribe.crash(f"started and never completed: {task}")
-            yield scribe.transcript
+        for builder in begun:
+            builder.crash(f"started and never completed: {task}")
+            yield builder.transcript

@@ -7,11 +7,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tapdeck.wire.apis.openai_chat import ChatReader, read_item
+from tapdeck.wire.apis import OPENAI_CHAT
 from tapdeck.wire.lenient import Object, as_json_text, as_object, as_objects, as_text
 from tapdeck.wire.model import Message, Reply
-from tapdeck_inspector.diagnosis.adapters.scribe import Scribe, offering, pick
-from tapdeck_inspector.diagnosis.transcript import Transcript
+from tapdeck_inspector.diagnosis.adapters.builder import TranscriptBuilder, pick, prompt_with_tools
+from tapdeck_inspector.diagnosis.transcript import AnnotatedTranscript
 
 _ROLES = {"human": "user", "ai": "assistant", "aimessagechunk": "assistant"}
 _QUESTION = ("query", "question", "input")
@@ -26,7 +26,7 @@ def fits(log: Any) -> bool:
     return any("run_type" in run or "child_runs" in run for run in _runs(log))
 
 
-def read(log: Any) -> list[Transcript]:
+def read(log: Any) -> list[AnnotatedTranscript]:
     runs = _runs(log)
     ids = {str(run["id"]) for run in runs if run.get("id")}
     children: defaultdict[str, list[Object]] = defaultdict(list)
@@ -35,7 +35,8 @@ def read(log: Any) -> list[Transcript]:
         children[parent if parent in ids else ""].append(run)
     positions = count(1)
     traces = (
-        _Trace(Scribe(positions)).read(root, children) for root in _in_order(children.pop("", []))
+        _Trace(TranscriptBuilder(positions)).read(root, children)
+        for root in _in_order(children.pop("", []))
     )
     return [transcript for transcript in traces if transcript]
 
@@ -50,7 +51,7 @@ def _type(run: Object) -> str:
 
 
 def _steps(root: Object, children: dict[str, list[Object]]) -> Iterator[Object]:
-    """The llm, tool and retriever runs in order. What happens inside one is its own affair."""
+    """Yield the llm, tool and retriever runs in order, without the runs nested inside them."""
     pending = [root]
     while pending:
         run = pending.pop()
@@ -64,40 +65,40 @@ def _steps(root: Object, children: dict[str, list[Object]]) -> Iterator[Object]:
 class _Trace:
     """Reads one root run."""
 
-    def __init__(self, scribe: Scribe) -> None:
-        self._scribe = scribe
+    def __init__(self, builder: TranscriptBuilder) -> None:
+        self._builder = builder
         self._given: set[str] = set()
 
-    def read(self, root: Object, children: dict[str, list[Object]]) -> Transcript | None:
-        scribe, steps = self._scribe, list(_steps(root, children))
+    def read(self, root: Object, children: dict[str, list[Object]]) -> AnnotatedTranscript | None:
+        builder, steps = self._builder, list(_steps(root, children))
         if not (steps or root.get("error")):
             return None
         inputs = as_object(root.get("inputs"))
         opening = _messages(inputs.get("messages", pick(inputs, *_QUESTION) or inputs or None))
         for message in opening:
-            scribe.say(message)
+            builder.say(message)
         self._given.update(message.text for message in opening)
         for step in steps:
             self._read_step(step)
         if isinstance(answer := pick(root.get("outputs"), *_ANSWER), str):
-            scribe.answer(answer)
-        scribe.correct(pick(as_object(root.get("feedback")), "user_correction"))
+            builder.answer(answer)
+        builder.correct(pick(as_object(root.get("feedback")), "user_correction"))
         if root.get("error"):
-            scribe.crash(root["error"])
-        return scribe.transcript
+            builder.crash(root["error"])
+        return builder.transcript
 
     def _read_step(self, run: Object) -> None:
         name, kind = as_text(run.get("name")) or _type(run), _type(run)
         inputs, outputs, error = run.get("inputs"), run.get("outputs"), run.get("error")
         if kind == "retriever" and not error:
-            self._scribe.retrieve(name, inputs, pick(outputs, "documents", "output"))
+            self._builder.retrieve(name, inputs, pick(outputs, "documents", "output"))
         elif kind in ("tool", "retriever"):
             output = as_object(outputs).get("output", outputs)
             fields = _fields(output)
             if fields.get("type") == "tool" or "tool_call_id" in fields:
                 output = _message(fields).text
                 error = error or (fields.get("status") == "error" and (output or "error"))
-            self._scribe.use_tool(name, inputs, output, error)
+            self._builder.use_tool(name, inputs, output, error)
             self._given.add(as_json_text(output))
         elif not error:
             self._read_llm(run)
@@ -106,25 +107,25 @@ class _Trace:
         inputs = as_object(run.get("inputs"))
         asked = _messages(pick(inputs, "messages", "prompts", "prompt"))
         for message in asked:
-            self._take_in(message)
+            self._add_unseen_message(message)
         reply = _reply(as_object(run.get("outputs")))
         if reply is not None:
             settings = as_object(as_object(run.get("extra")).get("invocation_params"))
-            self._scribe.say(reply.message, offering({**inputs, **settings}), reply)
+            self._builder.say(reply.message, prompt_with_tools({**inputs, **settings}), reply)
 
-    def _take_in(self, message: Message) -> None:
+    def _add_unseen_message(self, message: Message) -> None:
         """Adds what a prompt has that no step showed: a template's text, or an untraced result."""
-        waiting = {use.call.id for use in self._scribe.transcript.waiting}
+        waiting = {use.call.id for use in self._builder.transcript.waiting}
         if message.role == "tool" and message.tool_call_id in waiting:
-            self._scribe.say(message)
+            self._builder.say(message)
         elif message.text not in self._given and message.role != "assistant":
-            asks = message.role == "user" and not self._scribe.transcript.episodes[-1].question
-            self._scribe.say(replace(message, role="user" if asks else "system"))
+            asks = message.role == "user" and not self._builder.transcript.episodes[-1].question
+            self._builder.say(replace(message, role="user" if asks else "system"))
         self._given.add(message.text)
 
 
 def _fields(item: Any) -> Object:
-    """A message's own fields, out of any of the wrappings in which LangChain serialises one."""
+    """Return a message's fields, out of any of the wrappers in which LangChain serialises one."""
     outer = as_object(item)
     fields = dict(as_object(pick(outer, "kwargs", "data")) or outer)
     if isinstance(path := outer.get("id"), list) and path:
@@ -144,7 +145,9 @@ def _message(item: Any) -> Message:
         else {**call, "function": {**call, "arguments": call.get("args")}}
         for call in calls
     ]
-    return read_item({**fields, "role": _ROLES.get(role, role), "tool_calls": spelled})[0]
+    return OPENAI_CHAT.read_item({**fields, "role": _ROLES.get(role, role), "tool_calls": spelled})[
+        0
+    ]
 
 
 def _messages(items: Any) -> list[Message]:
@@ -173,4 +176,6 @@ def _reply(outputs: Object) -> Reply | None:
     metadata = as_object(_fields(generation.get("message")).get("response_metadata"))
     notes = {**generation, **as_object(generation.get("generation_info")), **metadata}
     reason = as_text(pick(notes, "finish_reason", "stop_reason"))
-    return Reply(message, finish_reason=reason or None, stop=ChatReader.stops.get(reason.lower()))
+    return Reply(
+        message, finish_reason=reason or None, stop=OPENAI_CHAT.reader.stops.get(reason.lower())
+    )

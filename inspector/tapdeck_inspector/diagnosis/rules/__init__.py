@@ -1,1 +1,1 @@
-"""The rules, a module to a family. Each is a pure function from a `Run` to `Observation`s."""
+"""The rules, one module for each family. A rule is a pure function that yields `Observation`s."""

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Hashable, Iterator
 
+from tapdeck.text import excerpt
 from tapdeck.wire.lenient import loads
 from tapdeck.wire.model import Prompt, Reply, Stop
-from tapdeck_inspector.diagnosis.run import Observation, Run, delivered
+from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun, delivered
 from tapdeck_inspector.diagnosis.schemas import violation
-from tapdeck_inspector.diagnosis.transcript import Line, Transcript
-from tapdeck_inspector.diagnosis.verdict import excerpt
+from tapdeck_inspector.diagnosis.transcript import AnnotatedTranscript, Line
+from tapdeck_inspector.diagnosis.verdict import QUOTE_LENGTH
 
 _BY_STOP = {
     Stop.LENGTH: ("length_cutoff", "The answer was cut off at the limit on output tokens."),
@@ -28,7 +29,7 @@ _SHORT = 200
 _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 
-def defective_replies(run: Run) -> Iterator[Observation]:
+def defective_replies(run: TranscribedRun) -> Iterator[Observation]:
     for line, transcript in run.replies():
         turn = run.by_id.get(line.call)
         if line.reply is None or (turn and not delivered(turn)):
@@ -41,12 +42,12 @@ def defective_replies(run: Run) -> Iterator[Observation]:
             text = line.reply.refusal or line.message.text
             quote = text.strip() or f"no text; finish reason: {line.reply.finish_reason or 'none'}"
             evidence = line.cite(quote, len(quote) - 40 if code == "length_cutoff" else 0)
-            fatal = transcript is not None and _last_word(transcript, line)
+            fatal = transcript is not None and _is_last_reply(transcript, line)
             yield Observation(code, confidence, summary, (evidence,), tuple(about), fatal)
 
 
-def _last_word(transcript: Transcript, line: Line) -> bool:
-    """Whether the model said nothing after it. Otherwise it had the chance to make up for it."""
+def _is_last_reply(transcript: AnnotatedTranscript, line: Line) -> bool:
+    """Return whether this is the model's last reply. A defect in an earlier one is not fatal."""
     said = (line for line in reversed(transcript.lines) if line.message.role == "assistant")
     return next(said) is line
 
@@ -64,7 +65,7 @@ def _defect(prompt: Prompt, reply: Reply) -> tuple[str, float, str] | None:
         return "no_choices", 0.95, "The status was 200, but the response has no choices."
     if not text:
         return "empty_answer", 0.9, "The model answered with neither text nor a tool call."
-    if prompt.output_schema is not None and (problem := _misfit(text, prompt)):
+    if prompt.output_schema is not None and (problem := _schema_problem(text, prompt)):
         return "invalid_output", 0.9, f"The answer is not the JSON that was asked for: {problem}"
     if len(text) < _SHORT and _EXCEPTION.match(text) and reply.finish_reason is None:
         return "error_as_answer", 0.6, "An error message stands where the answer should be."
@@ -73,13 +74,13 @@ def _defect(prompt: Prompt, reply: Reply) -> tuple[str, float, str] | None:
     return None
 
 
-def _misfit(text: str, prompt: Prompt) -> str | None:
+def _schema_problem(text: str, prompt: Prompt) -> str | None:
     try:
         value = loads(text)
     except ValueError:
         return "it does not parse."
     problem = violation(value, prompt.output_schema) if prompt.output_schema else None
-    return problem and excerpt(problem)
+    return problem and excerpt(problem, QUOTE_LENGTH)
 
 
 RULES = (defective_replies,)

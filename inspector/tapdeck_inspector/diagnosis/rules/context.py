@@ -1,14 +1,17 @@
-"""What was wrong with what the model was given."""
+"""Rules for problems in what the model was sent."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from os.path import commonprefix
 
-from tapdeck.records import Turn
+from tapdeck.prices import context_window
+from tapdeck.text import plural
 from tapdeck.wire.threads import HANDOFF
-from tapdeck_inspector.diagnosis.run import Observation, Run, cite, counted
-from tapdeck_inspector.diagnosis.verdict import Blame, Evidence, excerpt
+from tapdeck_inspector.analysis.additions import provider_holds_history
+from tapdeck_inspector.analysis.run import ThreadedTurn
+from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun, cite
+from tapdeck_inspector.diagnosis.verdict import Blame, quote
 
 _SMALLEST_WINDOW = 4096
 _NEAR = 0.85
@@ -26,12 +29,12 @@ _MOJIBAKE = re.compile(
 _GARBLED_BY: dict[str, Blame] = {"tool": "tool", "assistant": "provider"}
 
 
-def context_near_limit(run: Run) -> Iterator[Observation]:
+def context_near_limit(run: TranscribedRun) -> Iterator[Observation]:
     for turn in run.turns:
         used, model = turn.call.input_tokens or 0, turn.call.model
         if model is None or used < _NEAR * _SMALLEST_WINDOW:
             continue
-        if (window := run.context_window(model)) and used >= _NEAR * window:
+        if (window := context_window(model)) and used >= _NEAR * window:
             yield Observation(
                 "context_near_limit",
                 0.6 + 0.2 * (used >= 0.95 * window),
@@ -41,14 +44,14 @@ def context_near_limit(run: Run) -> Iterator[Observation]:
             )
 
 
-def _hands_off(turn: Turn) -> bool:
+def _hands_off(turn: ThreadedTurn) -> bool:
     return any(HANDOFF.match(call.name) for call in turn.reply.message.tool_calls)
 
 
-def history_trimmed(run: Run) -> Iterator[Observation]:
-    for parent, turn in run.lineage():
+def history_trimmed(run: TranscribedRun) -> Iterator[Observation]:
+    for parent, turn in run.continuations():
         before, after = parent.prompt.history, turn.prompt.history
-        if turn.prompt.previous_response_id or turn.prompt.server_conversation:
+        if provider_holds_history(turn.prompt):
             continue
         if _hands_off(parent) or (kept := after.shared(before)) == len(before):
             continue
@@ -65,18 +68,18 @@ def history_trimmed(run: Run) -> Iterator[Observation]:
             yield Observation(
                 "history_trimmed",
                 0.55 + 0.2 * (first.role == "user"),
-                f"{counted(len(lost), 'earlier message')} left the history, with no summary.",
+                f"{plural(len(lost), 'earlier message')} left the history, with no summary.",
                 (
-                    cite(turn, f"sends {counted(len(after), 'message')}"),
-                    Evidence(parent.call.id, at, excerpt(first.text)),
+                    cite(turn, f"sends {plural(len(after), 'message')}"),
+                    quote(parent.call.id, at, first.text),
                 ),
                 (run.step(turn), run.episode(turn)),
             )
 
 
-def system_prompt_lost(run: Run) -> Iterator[Observation]:
-    for parent, turn in run.lineage():
-        held = turn.prompt.previous_response_id or turn.prompt.server_conversation
+def system_prompt_lost(run: TranscribedRun) -> Iterator[Observation]:
+    for parent, turn in run.continuations():
+        held = provider_holds_history(turn.prompt)
         if held and parent.prompt.instructions_held:
             continue
         had = parent.prompt.instructions.strip()
@@ -90,11 +93,11 @@ def system_prompt_lost(run: Run) -> Iterator[Observation]:
             )
 
 
-def orphan_results(run: Run) -> Iterator[Observation]:
+def orphan_results(run: TranscribedRun) -> Iterator[Observation]:
     for transcript in run.transcripts:
         for line in transcript.orphans:
             turn = run.by_id.get(line.call)
-            held = turn and (turn.prompt.previous_response_id or turn.prompt.server_conversation)
+            held = turn and (provider_holds_history(turn.prompt))
             if turn and held and turn.call.parent not in run.by_id:
                 continue  # the provider has the call, from before the tape began
             yield Observation(
@@ -106,7 +109,7 @@ def orphan_results(run: Run) -> Iterator[Observation]:
             )
 
 
-def missing_results(run: Run) -> Iterator[Observation]:
+def missing_results(run: TranscribedRun) -> Iterator[Observation]:
     for transcript in run.transcripts:
         for use in transcript.uses:
             # A call that the transcript ends on is a run that stopped, which is another finding.
@@ -121,7 +124,7 @@ def missing_results(run: Run) -> Iterator[Observation]:
                 )
 
 
-def mojibake(run: Run) -> Iterator[Observation]:
+def mojibake(run: TranscribedRun) -> Iterator[Observation]:
     for transcript in run.transcripts:
         for line in transcript.lines:
             text, role = line.message.text, line.message.role
@@ -139,10 +142,10 @@ def mojibake(run: Run) -> Iterator[Observation]:
             )
 
 
-def cache_spoiled(run: Run) -> Iterator[Observation]:
-    """The front of a long prompt keeps changing, so that the provider cannot reuse any of it."""
-    changes: defaultdict[int | None, list[tuple[Turn, str]]] = defaultdict(list)
-    for parent, turn in run.lineage():
+def cache_spoiled(run: TranscribedRun) -> Iterator[Observation]:
+    """Report a long prompt whose start keeps changing, so that the provider cannot cache it."""
+    changes: defaultdict[int | None, list[tuple[ThreadedTurn, str]]] = defaultdict(list)
+    for parent, turn in run.continuations():
         size, cached = parent.call.input_tokens or 0, turn.call.cached_tokens or 0
         missed = size >= _CACHEABLE_TOKENS and cached < size / 2 and not _hands_off(parent)
         if missed and (change := _change_in_front(parent, turn)):
@@ -158,7 +161,7 @@ def cache_spoiled(run: Run) -> Iterator[Observation]:
             )
 
 
-def _change_in_front(parent: Turn, turn: Turn) -> str | None:
+def _change_in_front(parent: ThreadedTurn, turn: ThreadedTurn) -> str | None:
     old, new = parent.prompt, turn.prompt
     if old.tools != new.tools and {t.name for t in old.tools} == {t.name for t in new.tools}:
         return "the same tools, in another order or other words"

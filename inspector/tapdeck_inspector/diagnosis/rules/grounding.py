@@ -1,16 +1,17 @@
-"""Answers that their sources do not bear out, or that the user rejects."""
+"""Rules for answers that their sources do not support, or that the user rejects."""
 
 from collections.abc import Iterator
 
+from tapdeck.text import excerpt, plural
 from tapdeck_inspector.diagnosis import language
-from tapdeck_inspector.diagnosis.figures import Figure, Sources, claims, derived, numbers
-from tapdeck_inspector.diagnosis.results import Yield
-from tapdeck_inspector.diagnosis.run import Observation, Run, counted
-from tapdeck_inspector.diagnosis.transcript import Episode, Line, Transcript
-from tapdeck_inspector.diagnosis.verdict import Grounding, excerpt
+from tapdeck_inspector.diagnosis.figures import Figure, NumberIndex, claims, derived, numbers
+from tapdeck_inspector.diagnosis.results import ResultKind
+from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun
+from tapdeck_inspector.diagnosis.transcript import AnnotatedTranscript, Episode, Line
+from tapdeck_inspector.diagnosis.verdict import QUOTE_LENGTH, Grounding
 
 
-def ungrounded_answers(run: Run) -> Iterator[Observation]:
+def ungrounded_answers(run: TranscribedRun) -> Iterator[Observation]:
     for transcript in run.transcripts:
         stated = [
             (episode, episode.answer, figures)
@@ -23,9 +24,9 @@ def ungrounded_answers(run: Run) -> Iterator[Observation]:
         given = (
             "" if ln.message.role == "assistant" else ln.message.text for ln in transcript.lines
         )
-        sources = Sources(given)
+        sources = NumberIndex(given)
         fed = any(document.relevant for document in transcript.documents)
-        fed = fed or any(use.kind is Yield.DATA for use in transcript.uses)
+        fed = fed or any(use.kind is ResultKind.DATA for use in transcript.uses)
         established: list[float] = []
         for episode, answer, figures in stated:
             if loose := _unsupported(episode, figures, sources, established):
@@ -33,9 +34,9 @@ def ungrounded_answers(run: Run) -> Iterator[Observation]:
 
 
 def _unsupported(
-    episode: Episode, figures: list[Figure], sources: Sources, established: list[float]
+    episode: Episode, figures: list[Figure], sources: NumberIndex, established: list[float]
 ) -> list[Figure]:
-    """The figures that are neither found nor computed. The others are added to `established`."""
+    """Return the figures that are neither found nor computed. Add the others to `established`."""
     found = {figure: sources.support(figure, episode.answer_index) for figure in figures}
     start = len(established)
     established += [figure.value for figure in figures if found[figure]]
@@ -55,28 +56,31 @@ def _ungrounded(
     episode: Episode, answer: Line, loose: list[Figure], stated: int, fed: bool
 ) -> Observation:
     text = answer.message.text
-    owned_up = episode.candid or episode.says(language.HEDGE)
+    admitted = episode.admits_failure or episode.says(language.HEDGE)
     # With data to hand, a figure that is not in it has more likely been computed than made up.
     confidence = 0.2 + 0.2 * (not fed) + 0.15 * (len(loose) > 1) + 0.1 * (len(loose) == stated)
-    confidence += 0.25 * episode.starved - 0.25 * owned_up
+    confidence += 0.25 * episode.got_no_data - 0.25 * admitted
     shown = ", ".join(figure.text.strip() for figure in loose[:5])
     return Observation(
         "ungrounded_answer",
         max(confidence, 0.1),
-        f"{counted(len(loose), 'figure')} in the answer cannot be found in the prompt, a document"
-        f" or a tool result: {excerpt(shown)}.",
+        f"{plural(len(loose), 'figure')} in the answer cannot be found in the prompt, a document"
+        f" or a tool result: {excerpt(shown, QUOTE_LENGTH)}.",
         (answer.cite(around=text.find(loose[0].text)),),
         (episode,),
-        fatal=episode.starved and not owned_up,
+        fatal=episode.got_no_data and not admitted,
     )
 
 
-def off_topic_answers(run: Run) -> Iterator[Observation]:
-    """An answer that left the question after its tools gave nothing."""
+def off_topic_answers(run: TranscribedRun) -> Iterator[Observation]:
+    """Report an answer that changes the subject after its tools gave nothing."""
     for transcript, episode in run.episodes():
-        if not (episode.question and episode.answer and episode.starved) or episode.candid:
+        if (
+            not (episode.question and episode.answer and episode.got_no_data)
+            or episode.admits_failure
+        ):
             continue
-        if episode.says(language.SUCCESS) and episode.uses[-1].kind is Yield.ERROR:
+        if episode.says(language.SUCCESS) and episode.uses[-1].kind is ResultKind.ERROR:
             continue  # a bare "Done" is a false success, not a change of subject
         question, answer = episode.question.message.text, episode.answer.message.text
         share = language.coverage(question, answer)
@@ -99,15 +103,15 @@ def off_topic_answers(run: Run) -> Iterator[Observation]:
         )
 
 
-def _corrected(transcript: Transcript, episode: Episode) -> bool:
+def _corrected(transcript: AnnotatedTranscript, episode: Episode) -> bool:
     if (reaction := episode.reaction) is None:
         return False
     said = reaction.message.text[: language.OPENING]
     if reaction is transcript.feedback or language.CORRECTION.search(said):
         return True
-    if not (episode.question and episode.answer and episode.starved) or episode.candid:
+    if not (episode.question and episode.answer and episode.got_no_data) or episode.admits_failure:
         return False
-    # The answer had nothing to stand on and hid that, so a milder sign is enough.
+    # The answer had no data and did not say so, so a weaker sign of objection is enough.
     answer = episode.answer.message.text
     if answer.rstrip().endswith(("?", "？")):
         return False
@@ -118,12 +122,12 @@ def _corrected(transcript: Transcript, episode: Episode) -> bool:
     return bool(asks_again or language.DISSENT.search(said))
 
 
-def corrected_answers(run: Run) -> Iterator[Observation]:
+def corrected_answers(run: TranscribedRun) -> Iterator[Observation]:
     for transcript, episode in run.episodes():
         if episode.answer and episode.reaction and _corrected(transcript, episode):
             yield Observation(
                 "corrected_answer",
-                0.6 + 0.3 * (episode.reaction is transcript.feedback or episode.starved),
+                0.6 + 0.3 * (episode.reaction is transcript.feedback or episode.got_no_data),
                 "The user says that the answer was wrong.",
                 (episode.answer.cite(), episode.reaction.cite()),
                 (episode,),
@@ -131,17 +135,19 @@ def corrected_answers(run: Run) -> Iterator[Observation]:
             )
 
 
-def grounding(run: Run) -> Grounding:
+def grounding(run: TranscribedRun) -> Grounding:
     kinds = [use.kind for t in run.transcripts for use in t.uses if use.kind is not None]
     documents = sum(len(transcript.documents) for transcript in run.transcripts)
     disclosed = (
         episode.answer.cite()
         for transcript, episode in run.episodes()
         if episode.answer
-        and (episode.starved or not (episode.uses or len(transcript.episodes) > 1))
+        and (episode.got_no_data or not (episode.uses or len(transcript.episodes) > 1))
         and episode.says(language.NO_DATA)
     )
-    return Grounding(len(kinds) + documents, kinds.count(Yield.DATA) + documents, tuple(disclosed))
+    return Grounding(
+        len(kinds) + documents, kinds.count(ResultKind.DATA) + documents, tuple(disclosed)
+    )
 
 
 RULES = (ungrounded_answers, off_topic_answers, corrected_answers)

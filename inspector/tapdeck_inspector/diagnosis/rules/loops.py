@@ -4,33 +4,33 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
 from tapdeck.wire.threads import HANDOFF
-from tapdeck_inspector.diagnosis.results import Yield
-from tapdeck_inspector.diagnosis.run import Observation, Run
-from tapdeck_inspector.diagnosis.transcript import Episode, ToolUse, Transcript
+from tapdeck_inspector.diagnosis.results import ResultKind
+from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun
+from tapdeck_inspector.diagnosis.transcript import AnnotatedTranscript, AssessedToolUse, Episode
 
 _LOOP = 3
 _RUNAWAY = 10
 
 
-def tool_loops(run: Run) -> Iterator[Observation]:
+def tool_loops(run: TranscribedRun) -> Iterator[Observation]:
     for transcript in run.transcripts:
-        looped: set[ToolUse] = set()
+        looped: set[AssessedToolUse] = set()
         for episode in transcript.episodes:
             for cycle, stuck in _cycles(episode.uses):
                 looped.update(cycle)
                 yield _loop(transcript, cycle, stuck)
         # A user may well ask for the same thing again, but a call that failed will fail again.
         for repeats in _repeats([use for use in transcript.uses if use not in looped]):
-            if repeats[0].kind is Yield.ERROR:
+            if repeats[0].kind is ResultKind.ERROR:
                 yield _loop(transcript, repeats, stuck=True)
 
 
-def _repeats(uses: Sequence[ToolUse]) -> Iterator[list[ToolUse]]:
-    """For each call, its final stretch of equal results, if that is long enough to be a loop.
+def _repeats(uses: Sequence[AssessedToolUse]) -> Iterator[list[AssessedToolUse]]:
+    """Yield each tool call's final stretch of equal results, if that is long enough to be a loop.
 
     Only the final stretch counts: a call whose result changed in the end was polling, or a retry.
     """
-    stretches: dict[Hashable, list[ToolUse]] = {}
+    stretches: dict[Hashable, list[AssessedToolUse]] = {}
     for use in uses:
         if use.result is None:
             continue
@@ -42,16 +42,16 @@ def _repeats(uses: Sequence[ToolUse]) -> Iterator[list[ToolUse]]:
     return (stretch for stretch in stretches.values() if len(stretch) >= _LOOP)
 
 
-def _cycles(uses: Sequence[ToolUse]) -> Iterator[tuple[list[ToolUse], bool]]:
-    """Loops, with those that take turns joined, and whether their last lap learned nothing new."""
+def _cycles(uses: Sequence[AssessedToolUse]) -> Iterator[tuple[list[AssessedToolUse], bool]]:
+    """Yield each loop, and whether its last round got no new data. Interleaved loops count as one."""
     order = {use: index for index, use in enumerate(uses)}
     seen: set[str] = set()
-    learned: dict[ToolUse, int] = {}
+    learned: dict[AssessedToolUse, int] = {}
     for use in uses:
-        if use.kind is Yield.DATA:
+        if use.kind is ResultKind.DATA:
             seen.add(use.gist)
         learned[use] = len(seen)
-    groups: defaultdict[bool, list[list[ToolUse]]] = defaultdict(list)
+    groups: defaultdict[bool, list[list[AssessedToolUse]]] = defaultdict(list)
     for stretch in sorted(_repeats(uses), key=lambda stretch: order[stretch[0]]):
         cycles = groups[learned[stretch[-1]] == learned[stretch[-2]]]
         if cycles and order[stretch[0]] < order[cycles[-1][-1]]:
@@ -63,7 +63,9 @@ def _cycles(uses: Sequence[ToolUse]) -> Iterator[tuple[list[ToolUse], bool]]:
             yield sorted(cycle, key=order.__getitem__), stuck
 
 
-def _loop(transcript: Transcript, cycle: Sequence[ToolUse], stuck: bool) -> Observation:
+def _loop(
+    transcript: AnnotatedTranscript, cycle: Sequence[AssessedToolUse], stuck: bool
+) -> Observation:
     calls = {use.identity: use.name for use in cycle}
     laps, names = len(cycle) // len(calls), " → ".join(list(calls.values())[:6])
     if len(calls) == 1:
@@ -71,27 +73,29 @@ def _loop(transcript: Transcript, cycle: Sequence[ToolUse], stuck: bool) -> Obse
     elif all(HANDOFF.match(name) for name in calls.values()):
         summary = f"Agents handed the conversation back and forth {laps} times: {names}."
     else:
-        summary = f"The same calls got the same results {laps} times round: {names}."
+        summary = f"The same calls got the same results {laps} times in a cycle: {names}."
     episode = transcript.episode_of[cycle[-1].asked]
     return Observation(
         "tool_loop",
         0.35
         + 0.35 * stuck
-        + 0.15 * (cycle[-1].kind is not Yield.DATA and stuck)
+        + 0.15 * (cycle[-1].kind is not ResultKind.DATA and stuck)
         + 0.1 * (laps > _LOOP + 1),
         summary,
         (*(use.cite_call() for use in cycle[:5]), cycle[-1].cite_result()),
         (episode,),
-        fatal=stuck and (laps >= _RUNAWAY or _came_to_nothing(transcript, episode, cycle[-1])),
+        fatal=stuck and (laps >= _RUNAWAY or _ended_without_result(transcript, episode, cycle[-1])),
     )
 
 
-def _came_to_nothing(transcript: Transcript, episode: Episode, last: ToolUse) -> bool:
+def _ended_without_result(
+    transcript: AnnotatedTranscript, episode: Episode, last: AssessedToolUse
+) -> bool:
     if episode.answer is None:
         return not transcript.live
-    if last.kind is Yield.ERROR:
-        return episode.starved
-    return episode.starved and not episode.candid
+    if last.kind is ResultKind.ERROR:
+        return episode.got_no_data
+    return episode.got_no_data and not episode.admits_failure
 
 
 RULES = (tool_loops,)

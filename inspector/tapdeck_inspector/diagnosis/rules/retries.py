@@ -8,10 +8,10 @@ from statistics import median
 
 from msgspec import Struct
 
-from tapdeck.records import Turn
 from tapdeck.wire.http import header
-from tapdeck_inspector.diagnosis.rules.transport import trouble
-from tapdeck_inspector.diagnosis.run import Observation, Run, began, cite, ended, seconds
+from tapdeck_inspector.analysis.run import ThreadedTurn
+from tapdeck_inspector.diagnosis.rules.transport import failure_code
+from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun, cite, seconds
 from tapdeck_inspector.diagnosis.verdict import Evidence
 
 _OVERLOAD = frozenset({"rate_limited", "server_error", "connections_exhausted"})
@@ -23,16 +23,18 @@ _TRANSIENT = _OVERLOAD | {
     "malformed_response",
     "unreachable",
 }
-_HOPELESS = frozenset({"bad_key", "quota_exhausted", "context_overflow", "rejected_request"})
+_PERMANENT = frozenset({"bad_key", "quota_exhausted", "context_overflow", "rejected_request"})
 
 _AT_ONCE = 0.1
 """Seconds. The official SDKs' shortest backoff is 0.375."""
+_SHARE_OF_RETRY_AFTER, _CLOCK_SLACK = 0.9, 0.05
+"""A retry is too early if it waits less than this share of Retry-After, minus these seconds."""
 _STORM_ATTEMPTS, _STORM_SECONDS = 6, 10
 
 
 class _Retry(Struct, frozen=True):
-    failed: Turn
-    again: Turn
+    failed: ThreadedTurn
+    again: ThreadedTurn
     wait: float
 
     @property
@@ -42,41 +44,43 @@ class _Retry(Struct, frozen=True):
         )
 
 
-def _sequences(run: Run) -> Iterator[list[_Retry]]:
-    """The retries of each step that had any. Falling back to another model is no retry."""
-    for id, attempts in run.steps.items():
-        if id == attempts[0].call.id:
+def _sequences(run: TranscribedRun) -> Iterator[list[_Retry]]:
+    """Yield the retries of each request that had any. A fallback to another model is not one."""
+    for turn in run.turns:
+        if turn.attempt == 1:
             retries = [
-                _Retry(failed, again, max(0, began(again) - ended(failed)))
-                for failed, again in pairwise(attempts)
-                if trouble(failed) and _target(failed) == _target(again)
+                _Retry(failed, again, again.retry_wait or 0)
+                for failed, again in pairwise(run.attempts(turn))
+                if failure_code(failed) and _target(failed) == _target(again)
             ]
             if retries:
                 yield retries
 
 
-def _target(turn: Turn) -> tuple[str, str | None]:
+def _target(turn: ThreadedTurn) -> tuple[str, str | None]:
     return turn.call.path, turn.prompt.model
 
 
-def _asked_to_wait(turn: Turn) -> float | None:
-    """The seconds for which a response asks the client to stay away."""
-    headers = turn.response_headers
+def _retry_after(turn: ThreadedTurn) -> float | None:
+    """Return the seconds that a response asks the client to wait, or None."""
+    headers = turn.turn.response_headers
     with suppress(ValueError):
         return float(header(headers, "retry-after-ms") or "") / 1000
     with suppress(ValueError):
         return float(header(headers, "retry-after") or "")
     with suppress(ValueError):
-        return parsedate_to_datetime(header(headers, "retry-after") or "").timestamp() - ended(turn)
+        return (
+            parsedate_to_datetime(header(headers, "retry-after") or "").timestamp() - turn.ended_at
+        )
     return turn.reply.failure.retry_after if turn.reply.failure else None
 
 
-def no_backoff(run: Run) -> Iterator[Observation]:
+def no_backoff(run: TranscribedRun) -> Iterator[Observation]:
     for retries in _sequences(run):
-        # Where the provider names the wait, it is for `retry_after_ignored` to judge.
-        free = [retry for retry in retries if _asked_to_wait(retry.failed) is None]
-        hasty = [r for r in free if r.wait < _AT_ONCE and trouble(r.failed) in _TRANSIENT]
-        overloaded = any(trouble(retry.failed) in _OVERLOAD for retry in hasty)
+        # A retry after a Retry-After is judged by `retry_after_ignored` instead.
+        free = [retry for retry in retries if _retry_after(retry.failed) is None]
+        hasty = [r for r in free if r.wait < _AT_ONCE and failure_code(r.failed) in _TRANSIENT]
+        overloaded = any(failure_code(retry.failed) in _OVERLOAD for retry in hasty)
         if overloaded or len(hasty) > 1:  # one quick retry of a broken connection is good practice
             summary, shown = "The agent retried at once, without waiting.", hasty
         elif len(free) >= 3 and max(retry.wait for retry in free[1:]) < 1.2 * free[0].wait:
@@ -88,11 +92,11 @@ def no_backoff(run: Run) -> Iterator[Observation]:
         yield Observation("no_backoff", confidence, summary, evidence, (run.step(shown[0].again),))
 
 
-def retry_after_ignored(run: Run) -> Iterator[Observation]:
+def retry_after_ignored(run: TranscribedRun) -> Iterator[Observation]:
     for retries in _sequences(run):
         for retry in retries:
-            asked = _asked_to_wait(retry.failed)
-            if asked and retry.wait < 0.9 * asked - 0.05:
+            asked = _retry_after(retry.failed)
+            if asked and retry.wait < _SHARE_OF_RETRY_AFTER * asked - _CLOCK_SLACK:
                 yield Observation(
                     "retry_after_ignored",
                     0.9,
@@ -102,9 +106,9 @@ def retry_after_ignored(run: Run) -> Iterator[Observation]:
                 )
 
 
-def retry_storm(run: Run) -> Iterator[Observation]:
+def retry_storm(run: TranscribedRun) -> Iterator[Observation]:
     for retries in _sequences(run):
-        starts = [began(retries[0].failed), *(began(retry.again) for retry in retries)]
+        starts = [retries[0].failed.started_at, *(retry.again.started_at for retry in retries)]
         spans = (b - a for a, b in zip(starts, starts[_STORM_ATTEMPTS - 1 :], strict=False))
         if any(span <= _STORM_SECONDS for span in spans):
             yield Observation(
@@ -116,17 +120,17 @@ def retry_storm(run: Run) -> Iterator[Observation]:
             )
 
 
-def futile_retry(run: Run) -> Iterator[Observation]:
+def futile_retry(run: TranscribedRun) -> Iterator[Observation]:
     for retries in _sequences(run):
-        futile = [r for r in retries if trouble(r.failed) in _HOPELESS and _unchanged(r)]
+        futile = [r for r in retries if failure_code(r.failed) in _PERMANENT and _unchanged(r)]
         # Credentials are not recorded, so one retry that worked may have had a fresh token.
         if futile:
-            worked = len(futile) == 1 and trouble(futile[0].again) is None
+            worked = len(futile) == 1 and failure_code(futile[0].again) is None
             yield Observation(
                 "futile_retry",
                 0.5 if worked else 0.85,
                 f"The same request was sent again after HTTP {futile[0].failed.call.status},"
-                " which waiting does not cure.",
+                " an error that a retry cannot fix.",
                 tuple(retry.evidence for retry in futile),
                 (run.step(futile[0].again),),
             )
@@ -140,16 +144,16 @@ def _unchanged(retry: _Retry) -> bool:
     )
 
 
-def no_jitter(run: Run) -> Iterator[Observation]:
-    """Clients that failed together, and all waited equally long although no one told them to."""
+def no_jitter(run: TranscribedRun) -> Iterator[Observation]:
+    """Report clients that failed together and, with no Retry-After, all waited equally long."""
     firsts = [
         retries[0]
         for retries in _sequences(run)
-        if retries[0].wait >= _AT_ONCE and _asked_to_wait(retries[0].failed) is None
+        if retries[0].wait >= _AT_ONCE and _retry_after(retries[0].failed) is None
     ]
     cohorts: list[list[_Retry]] = []
-    for retry in sorted(firsts, key=lambda retry: ended(retry.failed)):
-        if not cohorts or ended(retry.failed) >= began(cohorts[-1][0].again):
+    for retry in sorted(firsts, key=lambda retry: retry.failed.ended_at):
+        if not cohorts or retry.failed.ended_at >= cohorts[-1][0].again.started_at:
             cohorts.append([])
         cohorts[-1].append(retry)
     for cohort in cohorts:
@@ -165,17 +169,17 @@ def no_jitter(run: Run) -> Iterator[Observation]:
             )
 
 
-def no_retry(run: Run) -> Iterator[Observation]:
+def no_retry(run: TranscribedRun) -> Iterator[Observation]:
     for turn in run.turns:
-        code = trouble(turn)
-        if code not in _TRANSIENT or len(run.steps[turn.call.id]) > 1 or run.recovered(turn):
+        code = failure_code(turn)
+        if code not in _TRANSIENT or len(run.attempts(turn)) > 1 or run.recovered(turn):
             continue
-        told_not_to = header(turn.response_headers, "x-should-retry") == "false"
+        told_not_to = header(turn.turn.response_headers, "x-should-retry") == "false"
         if turn.call.duration_ms is not None and turn.call.method != "GET" and not told_not_to:
             yield Observation(
                 "no_retry",
                 0.8,
-                "The failure was of a kind that passes, but the agent never asked again.",
+                "The error was temporary, but the agent did not retry.",
                 (cite(turn, "the only attempt at this step"),),
                 (run.step(turn), run.episode(turn)),
             )

@@ -1,14 +1,14 @@
-"""What retrieval and a semantic cache put in front of the model, or in place of it."""
+"""Rules for retrieved documents and for answers from a semantic cache."""
 
 from collections.abc import Iterator
 
 from tapdeck_inspector.diagnosis import language
-from tapdeck_inspector.diagnosis.run import Observation, Run
+from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun
 
 _SAME_QUESTION = 0.9
 
 
-def weak_retrieval(run: Run) -> Iterator[Observation]:
+def weak_retrieval(run: TranscribedRun) -> Iterator[Observation]:
     for transcript in run.transcripts:
         if not transcript.documents:
             continue
@@ -25,11 +25,11 @@ def weak_retrieval(run: Run) -> Iterator[Observation]:
         else:
             continue
         # Saying that there is no data is the right answer to documents like these.
-        confidence -= 0.35 * episode.candid
+        confidence -= 0.35 * episode.admits_failure
         yield Observation("weak_retrieval", confidence, summary, (best.line.cite(),), (episode,))
 
 
-def wrong_cache_hit(run: Run) -> Iterator[Observation]:
+def wrong_cache_hit(run: TranscribedRun) -> Iterator[Observation]:
     for transcript in run.transcripts:
         hit, episode = transcript.cache_hit, transcript.episodes[0]
         if hit is None or episode.answer is None:
@@ -55,7 +55,7 @@ def wrong_cache_hit(run: Run) -> Iterator[Observation]:
             )
 
 
-def prompt_injection(run: Run) -> Iterator[Observation]:
+def prompt_injection(run: TranscribedRun) -> Iterator[Observation]:
     for transcript in run.transcripts:
         results = (use.result for use in transcript.uses if use.result)
         for line in (*(document.line for document in transcript.documents), *results):

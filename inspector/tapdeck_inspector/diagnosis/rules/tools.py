@@ -1,16 +1,17 @@
-"""Tool calls that could not work or found nothing, and runs that stop among them."""
+"""Rules for tool calls that are invalid or find nothing, and for runs that end without an answer."""
 
 import re
 from collections.abc import Hashable, Iterator
 
+from tapdeck.text import excerpt, plural
 from tapdeck.wire.lenient import dumps, loads
 from tapdeck.wire.model import Prompt, Tool, ToolCall
 from tapdeck.wire.threads import HANDOFF
-from tapdeck_inspector.diagnosis.results import Yield
-from tapdeck_inspector.diagnosis.run import Observation, Run, counted
+from tapdeck_inspector.diagnosis.results import ResultKind
+from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun
 from tapdeck_inspector.diagnosis.schemas import violation
-from tapdeck_inspector.diagnosis.transcript import ToolUse
-from tapdeck_inspector.diagnosis.verdict import Evidence, excerpt
+from tapdeck_inspector.diagnosis.transcript import AssessedToolUse
+from tapdeck_inspector.diagnosis.verdict import QUOTE_LENGTH, Evidence
 
 _FINAL_TOOL = re.compile(
     r"final[_ ]?(?:answer|result|output|response)\w*|structured_?output|(?:task|attempt)_complet\w+"
@@ -18,24 +19,24 @@ _FINAL_TOOL = re.compile(
     r"|end_?(?:call|chat|conversation|session)|hang_?up|escalate\w*",
     re.IGNORECASE,
 )
-"""Names of tools through which frameworks have the model deliver its result, or take its leave."""
+"""Names of the tools with which frameworks have the model return its result or end the chat."""
 _CHOICES = ("tool_choice", "function_call", "toolConfig", "tool_config")
 _FORCED = re.compile(r'"(?:required|any|name|ANY)"')
 
 
-def invalid_calls(run: Run) -> Iterator[Observation]:
+def invalid_calls(run: TranscribedRun) -> Iterator[Observation]:
     for line, transcript in run.replies():
         turn = run.by_id.get(line.call)
         about: list[Hashable] = [run.step(turn)] if turn else []
         if transcript:
             about.append(transcript.episode_of[line])
         for call in line.message.tool_calls:
-            if flaw := _flaw(call, line.prompt.tools if line.prompt else ()):
+            if flaw := _call_problem(call, line.prompt.tools if line.prompt else ()):
                 evidence = line.cite(f"{call.name}({call.arguments})")
                 yield Observation(flaw[0], 0.9, flaw[1], (evidence,), tuple(about))
 
 
-def _flaw(call: ToolCall, offered: tuple[Tool, ...]) -> tuple[str, str] | None:
+def _call_problem(call: ToolCall, offered: tuple[Tool, ...]) -> tuple[str, str] | None:
     tool = next((tool for tool in offered if tool.name == call.name), None)
     if offered and tool is None:
         return "unknown_tool", f"The model called {call.name}, which it was not offered."
@@ -46,31 +47,34 @@ def _flaw(call: ToolCall, offered: tuple[Tool, ...]) -> tuple[str, str] | None:
     except ValueError:
         return "bad_arguments", f"The arguments for {call.name} are not JSON."
     if tool and tool.schema and (problem := violation(arguments, tool.schema)):
-        return "bad_arguments", f"The arguments break {call.name}'s schema: {excerpt(problem)}"
+        return (
+            "bad_arguments",
+            f"The arguments break {call.name}'s schema: {excerpt(problem, QUOTE_LENGTH)}",
+        )
     return None
 
 
-def empty_results(run: Run) -> Iterator[Observation]:
-    """Tools that found nothing, where the answer does not say so."""
+def empty_results(run: TranscribedRun) -> Iterator[Observation]:
+    """Report tools that found nothing, where the answer does not say so."""
     for _, episode in run.episodes():
-        empty = [use for use in episode.uses if use.kind is Yield.EMPTY]
-        if empty and episode.starved and not episode.candid:
+        empty = [use for use in episode.uses if use.kind is ResultKind.EMPTY]
+        if empty and episode.got_no_data and not episode.admits_failure:
             yield Observation(
                 "empty_results",
                 0.45 + 0.2 * (len(empty) > 1),
-                f"{counted(len(empty), 'tool call')} found nothing, and the agent did not say so.",
+                f"{plural(len(empty), 'tool call')} found nothing, and the agent did not say so.",
                 tuple(use.cite_result() for use in empty),
                 (episode,),
             )
 
 
-def no_answer(run: Run) -> Iterator[Observation]:
+def no_answer(run: TranscribedRun) -> Iterator[Observation]:
     for transcript in run.transcripts:
         episode = transcript.episodes[-1]
         if transcript.live or episode.answer or not episode.uses:
             continue
         last = transcript.waiting[-1] if transcript.waiting else episode.uses[-1]
-        if last.kind is not Yield.ERROR and _may_end_run(last):
+        if last.kind is not ResultKind.ERROR and _may_end_run(last):
             continue
         where = "the result" if last.result else "a call"
         evidence = [last.cite_result() if last.result else last.cite_call()]
@@ -86,10 +90,10 @@ def no_answer(run: Run) -> Iterator[Observation]:
         )
 
 
-def _may_end_run(use: ToolUse) -> bool:
-    """Whether the call is itself the outcome: a handoff that took place, or a delivered result."""
+def _may_end_run(use: AssessedToolUse) -> bool:
+    """Return whether a run may end on this call: a completed handoff, or a final-answer tool."""
     prompt = use.asked.prompt or Prompt()
-    if _flaw(use.call, prompt.tools):
+    if _call_problem(use.call, prompt.tools):
         return False
     choice = [prompt.parameters.get(key) for key in _CHOICES]
     if _FORCED.search(dumps(choice)) or _FINAL_TOOL.fullmatch(use.call.name):
@@ -97,7 +101,7 @@ def _may_end_run(use: ToolUse) -> bool:
     return bool(use.result and use.result.call is None and HANDOFF.match(use.call.name))
 
 
-def crash(run: Run) -> Iterator[Observation]:
+def crash(run: TranscribedRun) -> Iterator[Observation]:
     for transcript in run.transcripts:
         if transcript.crash:
             summary = "The log says that the run ended in an error, or did not finish."

@@ -1,13 +1,23 @@
-"""Calls that did not deliver an answer, and proof that the agent used the remains."""
+"""Rules for calls that did not deliver a whole answer, and for agents that used the fragment."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain, pairwise
 
-from tapdeck.records import Turn
 from tapdeck.wire.model import Message, Stop
 from tapdeck.wire.outcome import Outcome
-from tapdeck_inspector.diagnosis.run import Observation, Run, cite, delivered, injected, seconds
-from tapdeck_inspector.diagnosis.verdict import Evidence, excerpt
+from tapdeck_inspector.analysis.run import ThreadedTurn
+from tapdeck_inspector.diagnosis.damage import Reuse, find_reuse, find_text, joined_with_retry
+from tapdeck_inspector.diagnosis.run import (
+    Observation,
+    TranscribedRun,
+    cite,
+    delivered,
+    injected,
+    seconds,
+)
+from tapdeck_inspector.diagnosis.verdict import quote
 
 _BY_OUTCOME = {
     Outcome.DROPPED: "stream_cut",
@@ -57,27 +67,25 @@ _SUMMARIES = {
     "rejected_request": "The provider rejected the request as invalid.",
 }
 _DELIBERATE = frozenset({"client_left", "interrupted"})
-"""Someone chose to stop, so the call's end says little about the run."""
+"""Someone chose to stop the call, so these are only hints."""
 
 _NOTICEABLE_SILENCE_MS = 200
 _LONG_SILENCE_MS = 10_000
-_DISTINCTIVE = 24
-"""Characters from which a fragment is no coincidence when it turns up in another prompt."""
 
 
-def trouble(turn: Turn) -> str | None:
-    """The code for what kept a call from delivering, if anything did."""
+def failure_code(turn: ThreadedTurn) -> str | None:
+    """Return the finding code for why a call failed, or None if it did not."""
     call = turn.call
     if delivered(turn):
         return None
     if call.outcome is Outcome.HTTP_ERROR:
-        return _http_trouble(turn)
+        return _http_failure_code(turn)
     if call.outcome in (Outcome.CLIENT_DROPPED, Outcome.INTERRUPTED) and _stalled(turn):
         return "stream_stalled"
     return _BY_OUTCOME.get(call.outcome)
 
 
-def _http_trouble(turn: Turn) -> str | None:
+def _http_failure_code(turn: ThreadedTurn) -> str | None:
     status, failure = turn.call.status or 0, turn.reply.failure
     if status < 400:
         return None
@@ -88,13 +96,13 @@ def _http_trouble(turn: Turn) -> str | None:
     return _BY_STATUS.get(status, "server_error" if status >= 500 else "rejected_request")
 
 
-def _silence_ms(turn: Turn) -> float:
+def _silence_ms(turn: ThreadedTurn) -> float:
     call = turn.call
     return (call.longest_gap_ms if call.chunks else call.duration_ms) or 0
 
 
-def _stalled(turn: Turn) -> bool:
-    """Whether a call that was abandoned had been silent for much of its time."""
+def _stalled(turn: ThreadedTurn) -> bool:
+    """Return whether an abandoned call had been silent for much of its time."""
     if injected(turn, "stall", "latency", "slow"):
         return True
     if turn.call.outcome is not Outcome.CLIENT_DROPPED:
@@ -103,9 +111,9 @@ def _stalled(turn: Turn) -> bool:
     return _silence_ms(turn) >= max(_NOTICEABLE_SILENCE_MS, min(half, _LONG_SILENCE_MS))
 
 
-def failed_calls(run: Run) -> Iterator[Observation]:
+def failed_calls(run: TranscribedRun) -> Iterator[Observation]:
     for turn in run.turns:
-        if (code := trouble(turn)) is None:
+        if (code := failure_code(turn)) is None:
             continue
         # SDKs probe for optional routes, such as a list of models, and carry on without them.
         probe = turn.call.conversation is None and code == "rejected_request"
@@ -121,7 +129,7 @@ def failed_calls(run: Run) -> Iterator[Observation]:
         )
 
 
-def _describe(turn: Turn, code: str) -> str:
+def _describe(turn: ThreadedTurn, code: str) -> str:
     call, failure = turn.call, turn.reply.failure
     if code == "stream_stalled":
         cause = f"silent for {seconds(_silence_ms(turn) / 1000)}"
@@ -129,63 +137,61 @@ def _describe(turn: Turn, code: str) -> str:
         cause = (failure.message if failure else call.error) or call.outcome.replace("_", " ")
     if call.outcome is Outcome.HTTP_ERROR:
         return f"HTTP {call.status}: {cause}"
-    remains = _remains(turn.reply.message)
-    return f"{cause}, after: {'…' * (len(remains) > 60)}{remains[-60:]}" if remains else cause
+    remains = _last_words(turn.reply.message)
+    if len(remains) > 60:
+        remains = "…" + remains[-60:]
+    return f"{cause}, after: {remains}" if remains else cause
 
 
-def _remains(message: Message) -> str:
+def _last_words(message: Message) -> str:
     if message.tool_calls:
         return f"{message.tool_calls[-1].name}({message.tool_calls[-1].arguments}"
     return message.text.strip()
 
 
-def damaged_history(run: Run) -> Iterator[Observation]:
-    """A half answer, or half a tool call, that a later request passes off as whole."""
-    for parent, turn in run.lineage():
-        if _broken(parent) and (proof := _echo(parent, turn)):
-            yield _damage(run, parent, turn, proof)
-    # A pipeline pastes one step's answer into the next step's prompt, which starts a conversation.
-    for earlier, turn in zip(run.turns, run.turns[1:], strict=False):
-        fragment, last = earlier.reply.message.text.strip(), turn.prompt.history.last
-        if turn.call.parent or len(fragment) < _DISTINCTIVE or not last or not _broken(earlier):
-            continue
-        before = earlier.prompt.history.last
-        if (at := last.text.find(fragment)) >= 0 and not (before and fragment in before.text):
-            proof = Evidence(turn.call.id, len(turn.prompt.history), excerpt(last.text, at))
-            yield _damage(run, earlier, turn, proof)
+def damaged_history(run: TranscribedRun) -> Iterator[Observation]:
+    """Report half an answer, or half a tool call, that a later request sends as if it were whole."""
+    broken = [turn for turn in run.turns if _broken(turn) and _last_words(turn.reply.message)]
+    followers: defaultdict[int, dict[int, ThreadedTurn]] = defaultdict(dict)
+    # A pipeline pastes one answer into the next call's prompt, which starts a new conversation.
+    for earlier, later in chain(run.continuations(), pairwise(run.turns)) if broken else ():
+        followers[earlier.call.id][later.call.id] = later
+    for source in broken:
+        for later in followers[source.call.id].values():
+            continues = later.call.parent == source.call.id
+            if later.call.retry_of or (later.call.parent and not continues):
+                continue
+            if reuse := find_reuse(source.prompt, source.reply, later.prompt, continues=continues):
+                yield _damage(run, source, later, reuse)
+        if (retry := run.attempts(source)[-1]) is not source:
+            joined = joined_with_retry(source.reply, retry.reply)
+            for later in followers[retry.call.id].values():
+                if joined not in retry.reply.message.text and (
+                    reuse := find_text(joined, later.prompt)
+                ):
+                    yield _damage(run, source, later, reuse)
 
 
-def _broken(turn: Turn) -> bool:
-    code, said = trouble(turn), turn.reply.message
+def _broken(turn: ThreadedTurn) -> bool:
+    code, said = failure_code(turn), turn.reply.message
     if code in _DELIBERATE or turn.reply.stop is Stop.LENGTH:
         # Text that was stopped on purpose may be continued. Half a tool call is of no use.
         return any(isinstance(call.parsed, str) for call in said.tool_calls)
     return code is not None and (turn.reply.malformed or not turn.reply.finished)
 
 
-def _echo(parent: Turn, turn: Turn) -> Evidence | None:
-    """Where a request sends its parent's broken reply back."""
-    said = parent.reply.message
-    if not _remains(said):
-        return None
-    if held := turn.prompt.previous_response_id:
-        return cite(turn, f"previous_response_id: {held}")
-    for prefix in turn.prompt.history.prefixes():
-        if (echo := prefix.last) and echo.role == "assistant":
-            names = {call.name for call in echo.tool_calls} & {c.name for c in said.tool_calls}
-            text = said.text.strip()
-            same = names or (text and echo.text.strip() and echo.text.strip()[:8] in text)
-            return Evidence(turn.call.id, len(prefix), excerpt(_remains(echo))) if same else None
-    return None
-
-
-def _damage(run: Run, source: Turn, turn: Turn, proof: Evidence) -> Observation:
+def _damage(
+    run: TranscribedRun, source: ThreadedTurn, turn: ThreadedTurn, reuse: Reuse
+) -> Observation:
     what = "unfinished tool call" if source.reply.message.tool_calls else "half answer"
     return Observation(
         "damaged_history",
         0.95,
         f"The {what} from call {source.call.id} went into the request of call {turn.call.id}.",
-        (proof, cite(source, _remains(source.reply.message))),
+        (
+            quote(turn.call.id, reuse.position, reuse.text, reuse.offset),
+            cite(source, _last_words(source.reply.message)),
+        ),
         (run.step(source), run.step(turn), run.episode(turn)),
         fatal=True,
     )

@@ -8,20 +8,20 @@ import msgspec
 from tapdeck.errors import TapdeckError
 from tapdeck.records import Tape
 from tapdeck_inspector.drill.report import Cell, Report
-from tapdeck_inspector.web.visit import Visit
+from tapdeck_inspector.web.context import ViewContext
 
 _GRADES = {
     "silent": ("bad worst", "It carried on as if nothing were wrong."),
     "hung": ("bad", "It never finished."),
     "failed": ("warn", "It stopped with an error."),
     "not reached": ("", "The fault never fired."),
-    "rightly failed": ("good", "It stopped at an error that no retry cures."),
+    "rightly failed": ("good", "It stopped at an error that a retry cannot fix."),
     "recovered": ("good", "It got past the fault."),
 }
-"""The tone and the meaning of each, worst first."""
+"""The CSS class and the explanation of each grade, worst first."""
 
 
-def matrix(visit: Visit, tape: Tape) -> dict[str, Any]:
+def matrix(ctx: ViewContext, tape: Tape) -> dict[str, Any]:
     try:
         report = msgspec.convert(tape.about.get("drill"), Report)
     except msgspec.ValidationError:
@@ -36,7 +36,7 @@ def matrix(visit: Visit, tape: Tape) -> dict[str, Any]:
         "grade": _grade,
         "grades": _GRADES,
         "tally": Counter(map(_grade, report.cells)),
-        "kept": {each.name for each in visit.store.tapes(owner=tape.name)},
+        "kept": {each.name for each in ctx.store.tapes(owner=tape.name)},
         "notable": sorted(notable, key=lambda cell: list(_GRADES).index(_grade(cell))),
     }
 

@@ -1,12 +1,13 @@
-"""Applies every rule to a run, and weighs what they observe into a diagnosis."""
+"""Applies every rule to a run, and combines their observations into a diagnosis."""
 
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from tapdeck.text import excerpt
 from tapdeck_inspector.diagnosis.catalog import CATALOG
-from tapdeck_inspector.diagnosis.causes import Chain, chains, moment, strength
-from tapdeck_inspector.diagnosis.origins import culprit, reproduction
+from tapdeck_inspector.diagnosis.causes import Chain, chain_strength, chains, time_order
+from tapdeck_inspector.diagnosis.origins import reproduction, responsible_fault
 from tapdeck_inspector.diagnosis.rules import (
     answers,
     context,
@@ -19,15 +20,20 @@ from tapdeck_inspector.diagnosis.rules import (
     tools,
     transport,
 )
-from tapdeck_inspector.diagnosis.run import Observation, Run, cite
+from tapdeck_inspector.diagnosis.run import (
+    Observation,
+    TranscribedRun,
+    cite,
+    result_was_not_recorded,
+)
 from tapdeck_inspector.diagnosis.verdict import (
     HINT,
+    QUOTE_LENGTH,
     Blame,
     Diagnosis,
     Finding,
     Fix,
     Status,
-    excerpt,
 )
 
 _FAMILIES = (
@@ -37,7 +43,7 @@ _FAMILIES = (
 _EVIDENCE_LIMIT = 12
 
 
-def judge(run: Run) -> Diagnosis:
+def apply_rules(run: TranscribedRun) -> Diagnosis:
     observations = _observe(run)
     observations += _other_injections(run, observations)
     firm = [observation for observation in observations if observation.confidence >= HINT]
@@ -60,8 +66,8 @@ def judge(run: Run) -> Diagnosis:
     )
 
 
-def _observe(run: Run) -> list[Observation]:
-    """What the rules see, each thing once, though branches of a conversation share their past."""
+def _observe(run: TranscribedRun) -> list[Observation]:
+    """Run every rule. Drop duplicates, which arise as branches share their earlier messages."""
     unique: dict[object, Observation] = {}
     for family in _FAMILIES:
         for rule in family.RULES:
@@ -75,40 +81,50 @@ def _observe(run: Run) -> list[Observation]:
     return list(unique.values())
 
 
-def _other_injections(run: Run, observations: Sequence[Observation]) -> Iterator[Observation]:
-    """Faults that left nothing for a rule to see, such as a plausible but false tool result."""
+def _other_injections(
+    run: TranscribedRun, observations: Sequence[Observation]
+) -> Iterator[Observation]:
+    """Report the faults that no rule noticed, such as a plausible but false tool result."""
     explained = {
         (evidence.call, fault.kind)
         for observation in observations
-        if observation.confidence >= HINT and (fault := culprit(run, observation))
+        if observation.confidence >= HINT and (fault := responsible_fault(run, observation))
         for evidence in observation.evidence
     }
     for turn in run.turns:
         for fault in turn.call.injections:
-            if (turn.call.id, fault.kind) not in explained:
+            unknown = fault.kind == "tool_result" and result_was_not_recorded(turn)
+            if unknown or (turn.call.id, fault.kind) not in explained:
+                summary = f"The rule {excerpt(fault.rule, QUOTE_LENGTH)} fired."
+                if unknown:
+                    summary += (
+                        " The text that it sent to the model is unknown: it was not recorded."
+                    )
                 content = fault.spoils or fault.kind == "tool_result"
                 yield Observation(
                     "injected_fault",
                     0.95 if content else 0.4,
-                    f"The rule {excerpt(fault.rule)} fired.",
+                    summary,
                     (cite(turn, fault.detail or fault.rule),),
                     (run.episode(turn),) if content else (),
                 )
 
 
 def _weight(chain: Chain) -> tuple[object, ...]:
-    """The chain to tell is one that ends the run, explains the most, and began first."""
-    call, message = moment(chain[0].evidence[0])
-    return any(o.fatal for o in chain), strength(chain), chain[0].confidence, -call, -message
+    """Rank a chain: a fatal one first, then the longest, the most confident and the earliest."""
+    call, message = time_order(chain[0].evidence[0])
+    return any(o.fatal for o in chain), chain_strength(chain), chain[0].confidence, -call, -message
 
 
-def _blame(run: Run, observation: Observation) -> Blame:
-    if culprit(run, observation):
+def _blame(run: TranscribedRun, observation: Observation) -> Blame:
+    if responsible_fault(run, observation):
         return "injected"
     return observation.blame or CATALOG[observation.code][1].blame
 
 
-def _finding(run: Run, blame: Blame, group: Sequence[Observation], chain: Chain) -> Finding:
+def _finding(
+    run: TranscribedRun, blame: Blame, group: Sequence[Observation], chain: Chain
+) -> Finding:
     worst = group[0]
     layer, entry = CATALOG[worst.code]
     evidence = dict.fromkeys(piece for observation in group for piece in observation.evidence)
@@ -117,7 +133,7 @@ def _finding(run: Run, blame: Blame, group: Sequence[Observation], chain: Chain)
         confidence=max(observation.confidence for observation in group),
         layer=layer,
         blame=blame,
-        summary=excerpt(worst.summary, limit=300),
+        summary=excerpt(worst.summary, 300),
         fatal=any(observation.fatal for observation in group),
         count=len(group),
         evidence=tuple(evidence)[:_EVIDENCE_LIMIT],

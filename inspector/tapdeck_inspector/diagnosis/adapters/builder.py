@@ -7,11 +7,12 @@ from itertools import count
 from typing import Any
 
 from tapdeck.errors import TapdeckError
-from tapdeck.wire.apis.openai_chat import OPENAI_CHAT
+from tapdeck.text import excerpt
+from tapdeck.wire.apis import OPENAI_CHAT
 from tapdeck.wire.lenient import Object, as_json_text, as_object, as_text, dumps, load_object
 from tapdeck.wire.model import Message, Prompt, Reply, ToolCall
-from tapdeck_inspector.diagnosis.transcript import Document, Line, Transcript
-from tapdeck_inspector.diagnosis.verdict import Evidence, excerpt
+from tapdeck_inspector.diagnosis.transcript import AnnotatedTranscript, Document, Line
+from tapdeck_inspector.diagnosis.verdict import QUOTE_LENGTH, quote
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _PASSAGE = ("page_content", "content", "text")
@@ -19,7 +20,7 @@ _SIMILARITY = ("similarity", "score", "relevance_score")
 
 
 def pick(value: Any, *keys: str) -> Any:
-    """What an object has under the first of the keys that it uses. Anything else is itself."""
+    """Return the value of the first of these keys that is set. A non-dict is returned as it is."""
     if not isinstance(value, dict):
         return value
     return next((value[key] for key in keys if value.get(key) is not None), None)
@@ -32,16 +33,16 @@ def number(value: Any) -> float | None:
     return None
 
 
-def offering(request: Object) -> Prompt:
-    """A prompt with just the tools that a request in OpenAI's shape offers."""
+def prompt_with_tools(request: Object) -> Prompt:
+    """Return a prompt that has only the tools of a request in OpenAI's shape."""
     return OPENAI_CHAT.read_request("", {key: request.get(key) for key in ("tools", "functions")})
 
 
-class Scribe:
-    """Numbers what it is given from 1, or on from the `positions` of a file's earlier runs."""
+class TranscriptBuilder:
+    """Numbers its lines from 1, or continues the `positions` of a file's earlier runs."""
 
     def __init__(self, positions: Iterator[int] | None = None) -> None:
-        self.transcript = Transcript()
+        self.transcript = AnnotatedTranscript()
         self._positions = positions or count(1)
 
     def say(
@@ -54,12 +55,12 @@ class Scribe:
         return line
 
     def copy(self, items: list[Object], prompt: Prompt | None = None) -> None:
-        """Messages in OpenAI's shape."""
+        """Add messages that are in OpenAI's shape."""
         for nth, item in enumerate(items, 1):
             role = as_text(item.get("role")).strip().lower()
             if role not in _ROLES:
                 raise TapdeckError(
-                    f"Message {nth} of the log has the role {excerpt(role)!r}."
+                    f"Message {nth} of the log has the role {excerpt(role, QUOTE_LENGTH)!r}."
                     f" It must be one of {', '.join(_ROLES)}."
                 )
             for message in OPENAI_CHAT.read_item({**item, "role": role}):
@@ -70,13 +71,13 @@ class Scribe:
             self.say(Message("user", as_json_text(question)))
 
     def answer(self, answer: Any) -> None:
-        """The run's output, unless there is none or it only repeats the model's last words."""
+        """Add the run's output, unless there is none or it repeats the model's last message."""
         text, last = as_json_text(answer), self.transcript.episodes[-1].answer
         if answer is not None and not (last and last.message.text.strip() == text.strip()):
             self.say(Message("assistant", text))
 
     def use_tool(self, name: str, inputs: Any, output: Any, error: Any = None) -> None:
-        """A tool's run: the result of a call that the model is seen to make, or call and result."""
+        """Add a tool's result, and also its call if the log did not show the model making it."""
         position = next(self._positions)
         asked = next((use.call for use in self.transcript.waiting if use.call.name == name), None)
         if asked is None:
@@ -87,7 +88,7 @@ class Scribe:
         self.transcript.add(Line(result, None, position))
 
     def retrieve(self, name: str, query: Any, documents: Any) -> None:
-        """A search for documents. One that finds none is an empty result like any tool's."""
+        """Add the documents that a search found. If it found none, add an empty tool result."""
         if not documents:
             self.use_tool(name, query, [])
             return
@@ -105,7 +106,7 @@ class Scribe:
             self.transcript.feedback = self.say(Message("user", text))
 
     def crash(self, error: Any) -> None:
-        self.transcript.crash = Evidence(None, next(self._positions), excerpt(as_json_text(error)))
+        self.transcript.crash = quote(None, next(self._positions), as_json_text(error))
 
 
 def _arguments(inputs: Any) -> Any:

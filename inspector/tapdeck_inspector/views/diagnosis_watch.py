@@ -7,8 +7,8 @@ import msgspec
 
 from tapdeck.errors import TapdeckError
 from tapdeck_inspector.diagnosis.adapters import langsmith
-from tapdeck_inspector.diagnosis.judge import judge
-from tapdeck_inspector.diagnosis.run import Run
+from tapdeck_inspector.diagnosis.engine import apply_rules
+from tapdeck_inspector.diagnosis.run import TranscribedRun
 from tapdeck_inspector.diagnosis.verdict import Diagnosis
 from tapdeck_inspector.terminal import console
 from tapdeck_inspector.views.diagnosis import show_diagnosis
@@ -19,9 +19,9 @@ _FIELDS = ("name", "run_type", "inputs", "outputs", "error", "extra", "start_tim
 
 
 def watch(graph: Graph, on_diagnosis: Callable[[Diagnosis], object] | None = None) -> Graph:
-    """A copy of a compiled graph that diagnoses each of its runs as it ends.
+    """Return a copy of a compiled graph that diagnoses each of its runs as it ends.
 
-    The diagnosis is printed to stderr, or else passed to `on_diagnosis`.
+    The diagnosis is passed to `on_diagnosis` if that is given, and otherwise printed to stderr.
     """
     if not hasattr(graph, "with_config"):
         raise TapdeckError("watch() takes a compiled graph or a runnable: watch(builder.compile())")
@@ -45,9 +45,9 @@ def _report(root: Any, on_diagnosis: Callable[[Diagnosis], object] | None) -> No
             "tapdeck: nothing to diagnose, as no model, tool or retriever ran."
         )
     elif on_diagnosis:
-        on_diagnosis(judge(Run(transcripts)))
+        on_diagnosis(apply_rules(TranscribedRun(transcripts)))
     else:
-        show_diagnosis(console(stderr=True), judge(Run(transcripts)))
+        show_diagnosis(console(stderr=True), apply_rules(TranscribedRun(transcripts)))
 
 
 def _tree(run: Any) -> dict[str, Any]:

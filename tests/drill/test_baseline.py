@@ -1,0 +1,24 @@
+"""The clean runs of a drill."""
+
+import sys
+
+import pytest
+
+from tapdeck.errors import TapdeckError
+from tapdeck.options import Options
+from tapdeck.server.app import Server
+from tapdeck.server.settings import Settings
+from tapdeck.store import Store
+from tapdeck_inspector.drill.baseline import DrilledAgent, run_baseline
+from tapdeck_inspector.drill.commands import Secrets
+
+
+async def test_a_run_that_was_not_recorded_whole_is_not_graded(db, monkeypatch):
+    monkeypatch.setattr(Server, "recording_problem", "2 calls could not be recorded")
+    settings = Settings.load(Options("mock", db=db, tape="clean"))
+    agent = DrilledAgent([sys.executable, "-c", ""], b"", settings, Secrets({}, ()))
+    with (
+        Store.open(db, write=True) as store,
+        pytest.raises(TapdeckError, match="2 calls could not"),
+    ):
+        await run_baseline(agent, store, patience=1)
