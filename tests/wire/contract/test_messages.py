@@ -1,6 +1,7 @@
 """Every dialect reads, writes, edits and redacts requests, replies and errors."""
 
 import json
+import re
 from typing import get_args
 
 import pytest
@@ -188,6 +189,14 @@ def test_a_turn_that_the_provider_missed_can_be_put_into_the_next_request(sample
     body = held.inline_turn(held.turn(first, Message("assistant", tool_calls=(CALL,))), second)
     history = sample.dialect.read_request("", body).history
     assert [message.text or message.tool_calls for message in history] == ["One", (CALL,), "Two"]
+
+
+@each_dialect(lambda dialect: dialect.writer)
+def test_the_delta_fields_hold_all_that_a_stream_sends_in_pieces(dialect):
+    said = Message("assistant", "a" * 60, "b" * 60, (ToolCall("c", "f", dumps({"d": "c" * 60})),))
+    stream = b"".join(write_reply(dialect, Reply(said), stream=True)[1]).decode()
+    pieces = re.findall(r'"(\w+)":"(?:a{8,24}|b{8,24}|c{8,24})"', stream)
+    assert pieces and set(pieces) <= set(dialect.streams.delta_fields)
 
 
 @each_sample()

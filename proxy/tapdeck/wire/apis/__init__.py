@@ -24,6 +24,7 @@ from tapdeck.wire.lenient import load_object
 from tapdeck.wire.model import Prompt, Reply
 
 __all__ = [
+    "DELTA_FIELDS",
     "DIALECTS",
     "OPENAI_CHAT",
     "CallSite",
@@ -47,6 +48,9 @@ __all__ = [
     "write_reply",
     "write_stream_error",
 ]
+
+DELTA_FIELDS = sorted({name for one in DIALECTS.values() for name in one.streams.delta_fields})
+"""The fields in which any API streams an answer a few characters at a time."""
 
 
 def or_default(dialect: Dialect | None) -> Dialect:

@@ -18,6 +18,11 @@ CONTENT_TYPES = {
 @dataclass(frozen=True)
 class StreamFormat:
     framing: Framing
+    delta_fields: tuple[str, ...]
+    """The names of the fields whose text comes a few characters at a time.
+
+    Redaction joins each of them, to find a secret that is split across events.
+    """
     framing_for_target: Callable[[str], Framing] | None = None
     """For an API where the path and query choose the framing."""
     line_end: bytes = b"\n"

@@ -62,7 +62,7 @@ ANTHROPIC_COMPLETIONS = Dialect(
         call_id_prefix=None,
         reports_usage=lambda prompt: False,
     ),
-    streams=StreamFormat(Framing.SSE),
+    streams=StreamFormat(Framing.SSE, delta_fields=("completion",)),
     errors=ERRORS,
     editor=None,
 )

@@ -26,7 +26,7 @@ ANTHROPIC_MESSAGES = Dialect(
     read_request=read_request,
     reader=MessagesReader,
     writer=WRITER,
-    streams=StreamFormat(Framing.SSE),
+    streams=StreamFormat(Framing.SSE, delta_fields=("text", "thinking", "partial_json")),
     errors=ERRORS,
     editor=AnthropicEditor(),
 )

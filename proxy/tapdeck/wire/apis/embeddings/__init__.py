@@ -24,7 +24,7 @@ EMBEDDINGS = Dialect(
     reader=EmbeddingsReader,
     writer=None,
     embeddings_writer=write_embeddings,
-    streams=StreamFormat(Framing.SSE),
+    streams=StreamFormat(Framing.SSE, delta_fields=()),
     errors=ERRORS,
     editor=None,
 )

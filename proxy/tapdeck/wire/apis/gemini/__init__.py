@@ -22,6 +22,7 @@ GEMINI = Dialect(
     writer=WRITER,
     streams=StreamFormat(
         Framing.SSE,
+        delta_fields=("text", "stringValue"),
         framing_for_target=lambda target: Framing.SSE if "alt=sse" in target else Framing.ARRAY,
         line_end=b"\r\n",
     ),

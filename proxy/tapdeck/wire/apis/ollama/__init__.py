@@ -23,7 +23,7 @@ OLLAMA_CHAT = Dialect(
     read_request=read_request,
     reader=OllamaReader,
     writer=CHAT_WRITER,
-    streams=StreamFormat(Framing.NDJSON),
+    streams=StreamFormat(Framing.NDJSON, delta_fields=("content", "thinking", "response")),
     errors=_ERRORS,
     editor=OllamaEditor(),
 )

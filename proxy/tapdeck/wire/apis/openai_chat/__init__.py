@@ -4,7 +4,7 @@ from tapdeck.wire import providers
 from tapdeck.wire.apis.dialect import Dialect, Endpoint
 from tapdeck.wire.apis.openai_chat.edit import ChatEditor
 from tapdeck.wire.apis.openai_chat.errors import ERRORS
-from tapdeck.wire.apis.openai_chat.read import ChatReader, read_item, read_request
+from tapdeck.wire.apis.openai_chat.read import REASONING_FIELDS, ChatReader, read_item, read_request
 from tapdeck.wire.apis.openai_chat.write import WRITER
 from tapdeck.wire.apis.streams import StreamFormat
 from tapdeck.wire.codecs.framing import Framing
@@ -26,7 +26,19 @@ OPENAI_CHAT = Dialect(
     read_request=read_request,
     reader=ChatReader,
     writer=WRITER,
-    streams=StreamFormat(Framing.SSE, ends_with_done=True),
+    streams=StreamFormat(
+        Framing.SSE,
+        delta_fields=(
+            "content",
+            "refusal",
+            "arguments",
+            "input",
+            "text",
+            "summary",
+            *REASONING_FIELDS,
+        ),
+        ends_with_done=True,
+    ),
     errors=ERRORS,
     editor=ChatEditor(),
 )

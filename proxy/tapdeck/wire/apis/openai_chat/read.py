@@ -18,7 +18,7 @@ from tapdeck.wire.lenient import (
 from tapdeck.wire.model import Message, Prompt, Stop, Tool, ToolCall
 
 # Hosts that fill several of these repeat the same words in each, so only the first counts.
-_REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
+REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
 
 
 def read_item(item: Any) -> tuple[Message, ...]:
@@ -57,7 +57,7 @@ def _read_call(call: Object) -> ToolCall:
 
 
 def _reasoning_in(message: Object) -> str:
-    for name in _REASONING_FIELDS:
+    for name in REASONING_FIELDS:
         if (text := message.get(name)) and type(text) is str:
             return text
     details = as_objects(message.get("reasoning_details"))

@@ -48,7 +48,7 @@ OPENAI_COMPLETIONS = Dialect(
         call_id_prefix=None,
         reports_usage=reports_usage,
     ),
-    streams=StreamFormat(Framing.SSE, ends_with_done=True),
+    streams=StreamFormat(Framing.SSE, delta_fields=("text",), ends_with_done=True),
     errors=ERRORS,
     editor=None,
 )

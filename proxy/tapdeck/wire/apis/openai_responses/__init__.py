@@ -26,7 +26,7 @@ OPENAI_RESPONSES = Dialect(
     read_request=read_request,
     reader=ResponsesReader,
     writer=WRITER,
-    streams=StreamFormat(Framing.SSE),
+    streams=StreamFormat(Framing.SSE, delta_fields=("delta",)),
     errors=ERRORS,
     editor=ResponsesEditor(),
     held_history=HeldHistory(held_turn, inline_turn),
