@@ -20,9 +20,7 @@ parses and compresses only the items after that.
 """
 
 import sqlite3
-from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass
 from hashlib import sha256
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
@@ -33,11 +31,12 @@ from msgspec.structs import replace
 from tapdeck.store.rows import Rows
 from tapdeck.wire.apis import Dialect, read_prompt
 from tapdeck.wire.codecs.packing import pack, unpack
+from tapdeck.wire.growing import UNSETTLED_ITEMS, RecentBodies, Start
 from tapdeck.wire.history import History
 from tapdeck.wire.http import Request
 from tapdeck.wire.lenient import loads
 from tapdeck.wire.model import Message, Prompt
-from tapdeck.wire.pieces import envelope_cuts, history_cuts
+from tapdeck.wire.pieces import envelope_cuts
 from tapdeck.wire.redaction import Redactor
 
 if TYPE_CHECKING:
@@ -45,10 +44,6 @@ if TYPE_CHECKING:
 
 _LOOK_BACK = 24
 """A turn is cheap if all but this many items of its history were seen before."""
-_REMEMBERED = 8
-"""How many of a history's last nodes the next turn may grow from. SDKs edit the last few."""
-_RECENT, _LONG = 8, 32 * 1024
-"""How many bodies to keep for the next turn to be compared with, and from what length."""
 _HELD_BYTES = 24 * 1024 * 1024
 _HELD_KEYS = 1024
 
@@ -79,16 +74,6 @@ class _ChainEnd(NamedTuple):
     redacted: bool = False
 
 
-@dataclass(frozen=True, eq=False)
-class _Prefix:
-    """A body up to an item of its history, with the cuts and the digest that far."""
-
-    seed: bytes
-    data: memoryview
-    cuts: list[int]
-    digest: "HASH"
-
-
 def _read_piece(dialect: Dialect, piece: bytes) -> Iterable[Message]:
     try:
         return dialect.read_item(loads(piece.lstrip(b", \t\r\n")))
@@ -103,7 +88,7 @@ class ChainWriter:
         self._rows = rows
         self._pieces: dict[bytes, int] = {}
         self._nodes: dict[tuple[int, bytes], int] = {}
-        self._recent: deque[_Prefix] = deque(maxlen=_RECENT)
+        self._recent: RecentBodies[HASH] = RecentBodies()
         self._envelopes: dict[bytes, StoredBody] = {}
         self._histories: dict[bytes, _ChainEnd] = {}
         self._held = 0
@@ -119,7 +104,7 @@ class ChainWriter:
         body = request.body
         context = "\0".join((tape, request.target, *redactor.secrets))
         seed = sha256(context.encode(errors="surrogatepass")).digest()
-        cuts, prefix = self._cuts(seed, body, dialect.history_field if dialect else None)
+        cuts, known_start = self._recent.cut(seed, body, dialect.history_field if dialect else None)
         head, tail = body[: cuts[0]], body[cuts[-1] :]
         key = sha256(b"%b%d%b%b" % (seed, len(head), head, tail)).digest()
         if key not in self._envelopes:
@@ -135,36 +120,25 @@ class ChainWriter:
         envelope = self._envelopes[key]
         if dialect is None or len(cuts) == 1:
             return envelope
-        tip, known = self._history(self._keys(prefix, body, cuts), body, cuts, dialect, redactor)
+        keys = self._keys(seed, known_start, body, cuts)
+        last, known = self._history(keys, body, cuts, dialect, redactor)
         chains, prompt = (
-            replace(envelope.body, history=tip.node),
-            replace(envelope.prompt, history=tip.history),
+            replace(envelope.body, history=last.node),
+            replace(envelope.prompt, history=last.history),
         )
-        return StoredBody(chains, prompt, known, envelope.redacted or tip.redacted)
+        return StoredBody(chains, prompt, known, envelope.redacted or last.redacted)
 
-    def _cuts(self, seed: bytes, body: bytes, field: str | None) -> tuple[list[int], _Prefix]:
-        """The history's cuts, and as much of the body as need not be parsed or hashed again."""
-        for prefix in self._recent:
-            if prefix.seed == seed and body.startswith(prefix.data):
-                first, skipped = prefix.cuts[1], len(prefix.data) - prefix.cuts[1]
-                cuts = history_cuts(body[:first] + body[first + skipped :], field)
-                if cuts[:2] == prefix.cuts[:2]:
-                    self._recent.remove(prefix)
-                    return prefix.cuts + [cut + skipped for cut in cuts[2:]], prefix
-        cuts = history_cuts(body, field)
-        return cuts, _Prefix(seed, memoryview(b""), cuts[:1], sha256(seed))
-
-    def _keys(self, prefix: _Prefix, body: bytes, cuts: list[int]) -> dict[int, bytes]:
-        """For the last few lengths of the history, a digest of that many items."""
-        count, digest, view, keys = len(cuts) - 1, prefix.digest, memoryview(body), {}
-        hashed = prefix.cuts[-1]
-        for index in range(max(count - _LOOK_BACK, len(prefix.cuts) - 1, 1), count + 1):
+    def _keys(
+        self, seed: bytes, start: "Start[HASH] | None", body: bytes, cuts: list[int]
+    ) -> dict[int, bytes]:
+        """Return, for the last few lengths of the history, a digest of that many items."""
+        digest, done = (start.state, len(start.cuts) - 1) if start else (sha256(seed), 0)
+        count, hashed, view, keys = len(cuts) - 1, cuts[done], memoryview(body), {}
+        for index in range(max(count - _LOOK_BACK, done, 1), count + 1):
             digest.update(view[hashed : cuts[index]])
             keys[index], hashed = digest.digest(), cuts[index]
-            if index == count - _REMEMBERED and _LONG < hashed < _HELD_BYTES // _RECENT:
-                self._recent.append(
-                    _Prefix(prefix.seed, view[:hashed], cuts[: index + 1], digest.copy())
-                )
+            if index == count - UNSETTLED_ITEMS:
+                self._recent.keep(seed, body, cuts[: index + 1], digest.copy())
         return keys
 
     def _history(
@@ -184,7 +158,7 @@ class ChainWriter:
             redacted |= piece is not sent
             node, history = self._node(node, piece), history.extend(_read_piece(dialect, piece))
             self._held += len(piece) + 300
-            if index > count - _REMEMBERED:
+            if index > count - UNSETTLED_ITEMS:
                 self._histories[keys[index]] = _ChainEnd(node, history, redacted)
         return _ChainEnd(node, history, redacted), known
 
