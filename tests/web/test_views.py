@@ -12,7 +12,7 @@ from tapdeck.records import Injection
 from tapdeck.store import Filter, Store
 from tapdeck.store.tapes import Label
 from tapdeck.wire.http import Ending
-from tapdeck_inspector.drill.report import Cell, Column, Report
+from tapdeck_inspector.drill.report import CallColumn, Cell, Report
 from tapdeck_inspector.events import timed_events
 from tapdeck_inspector.web import reading, standalone
 from tapdeck_inspector.web.site import Site
@@ -26,7 +26,7 @@ SITE = Site(proxied=True)
 
 @pytest.fixture
 def store():
-    SITE._readings = reading.Readings()
+    SITE._analyses = reading.AnalysisCache()
     with Store.in_memory() as store:
         yield store
 
@@ -243,12 +243,12 @@ def test_a_response_that_came_whole_is_not_plotted(store):
 def test_a_tape_is_read_again_only_when_it_has_changed(store):
     first, *later = errand().recordings
     store.add("errand", [first])
-    readings = reading.Readings()
-    before = readings.of(store, store.tape("errand"))
+    analyses = reading.AnalysisCache()
+    before = analyses.of(store, store.tape("errand"))
     store.add("another", [first])
-    assert readings.of(store, store.tape("errand")) is before
+    assert analyses.of(store, store.tape("errand")) is before
     store.add("errand", later)
-    after = readings.of(store, store.tape("errand"))
+    after = analyses.of(store, store.tape("errand"))
     assert after.turns == store.turns(Filter(tape="errand"))
     assert after.turns[0] is before.turns[0]
 
@@ -266,7 +266,7 @@ def drill(store):
         Cell(fault="truncate", call=1, verdict="silent", summary="It went on.", tape="cell"),
         Cell(fault="error:status=401", call=None, verdict="failed", expected=True, summary=""),
     )
-    shape = {"calls": (Column(1, "text"),), "faults": (), "tape_calls": 1, "patience": 1}
+    shape = {"calls": (CallColumn(1, "text"),), "faults": (), "tape_calls": 1, "patience": 1}
     report = Report(tape="drill", command="agent", output_compared=True, cells=cells, **shape)
     store.add("drill", errand().recordings)
     store.add(Label("drill", {"drill": msgspec.to_builtins(report)}), ())

@@ -11,7 +11,7 @@ from tapdeck.store.words import unescaped
 from tapdeck.text import escape_controls, plural
 from tapdeck.wire.model import Message
 from tapdeck_inspector.analysis.conversations import Conversation, conversations, readable
-from tapdeck_inspector.analysis.turns import ThreadedTurn
+from tapdeck_inspector.analysis.run import ThreadedTurn
 from tapdeck_inspector.formats.base import Selection
 from tapdeck_inspector.terminal import dollars, millis, one_line
 from tapdeck_inspector.views.calls import subject, token_counts
@@ -42,8 +42,8 @@ def _conversation(conversation: Conversation) -> Iterator[str]:
     for turn in conversation.turns:
         if handoff := conversation.handoffs.get(turn.call.id):
             yield f"Handoff from {_code(handoff.source)} to {_code(handoff.target)}."
-        if turn.turn.prompt.instructions not in ("", instructions):
-            instructions = turn.turn.prompt.instructions
+        if turn.prompt.instructions not in ("", instructions):
+            instructions = turn.prompt.instructions
             yield from ("### System", _fenced(instructions))
         for message in turn.new:
             yield _heading(message, message.tool_name or tools.get(message.tool_call_id, ""))
@@ -58,7 +58,7 @@ def _heading(message: Message, tool: str) -> str:
 
 
 def _answer(turn: ThreadedTurn) -> Iterator[str]:
-    call, reply = turn.call, turn.turn.reply
+    call, reply = turn.call, turn.reply
     attempt = f", attempt {turn.attempt}" if turn.attempt > 1 else ""
     yield f"### Assistant (call {call.id}{attempt})"
     yield _call_summary(call)

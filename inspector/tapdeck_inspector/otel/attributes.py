@@ -11,7 +11,7 @@ from tapdeck.wire.apis import DIALECTS
 from tapdeck.wire.lenient import as_object, as_text, dumps, load_object
 from tapdeck.wire.model import Message, Stop
 from tapdeck.wire.outcome import Outcome
-from tapdeck_inspector.analysis.turns import ToolUse
+from tapdeck_inspector.analysis.run import ToolUse
 from tapdeck_inspector.outgoing import plain_url
 from tapdeck_inspector.summaries import asks_a_model
 

@@ -21,9 +21,9 @@ from tapdeck.crashes import log_crash
 from tapdeck.errors import TapdeckError
 from tapdeck.records import Call
 from tapdeck.store import Filter, Store
-from tapdeck_inspector.analysis.turns import thread
+from tapdeck_inspector.analysis.run import Run
 from tapdeck_inspector.otel.collector import Collector
-from tapdeck_inspector.otel.spans import Spans, Step
+from tapdeck_inspector.otel.spans import SpanKey, Spans
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class _OpenConversation:
     """A conversation whose root span has not been sent, because more calls may follow."""
 
     over_at: float = 0
-    sent: set[Step] = field(default_factory=set)
+    sent: set[SpanKey] = field(default_factory=set)
 
 
 class LiveExporter:
@@ -112,7 +112,7 @@ class LiveExporter:
     def _new_spans(self, store: Store, spans: Spans, calls: list[Call]) -> Iterator[ReadableSpan]:
         """Yield the spans of these calls, and of the tools whose results they carry."""
         new = {call.id for call in calls}
-        for turn in thread(store.turns(Filter(ids=_with_context(store, calls)))):
+        for turn in Run(store.turns(Filter(ids=_with_context(store, calls)))).turns:
             call = turn.call
             state = self._open.get(call.conversation or 0, _OpenConversation())
             steps: list[int | None] = [None] if call.id in new else []

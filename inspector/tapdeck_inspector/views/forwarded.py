@@ -7,7 +7,7 @@ from rich.text import Text
 from tapdeck.records import Turn
 from tapdeck_inspector.analysis.diff import Change, diff_calls
 from tapdeck_inspector.views.calls import INJECTED
-from tapdeck_inspector.views.diff import _show_changes as show_changes
+from tapdeck_inspector.views.diff import show_changes
 
 
 def forwarded_changes(turn: Turn) -> list[Change]:

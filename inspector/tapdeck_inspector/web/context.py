@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from tapdeck.errors import SettingError
 from tapdeck.store import Store
-from tapdeck_inspector.web.reading import Readings
+from tapdeck_inspector.web.reading import AnalysisCache
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ class Page(Struct, Generic[T], frozen=True):
 @dataclass(frozen=True)
 class ViewContext:
     store: Store
-    readings: Readings
+    analyses: AnalysisCache
     path: tuple[str, ...]
     query: dict[str, str]
     proxied: bool

@@ -44,7 +44,6 @@ def environment() -> Environment:
     templates.filters.update({each.__name__: each for each in (*_FIGURES, *_WORDS, tone)})
     templates.filters.update(count="{:,}".format, percent="{:.3f}%".format, exact=json.dumps)
     templates.globals.update(link=link, compared=compared, version=__version__, today=time.strftime)
-    templates.filters["own_words"] = inline_code  # TEMP-ALIAS own_words -> inline_code
     return templates
 
 

@@ -9,7 +9,7 @@ from tapdeck.store.database import transaction
 from tapdeck_inspector.web.context import View, ViewContext
 from tapdeck_inspector.web.markup import environment
 from tapdeck_inspector.web.pages import call, calls, charts, faults, tape, tapes
-from tapdeck_inspector.web.reading import Readings
+from tapdeck_inspector.web.reading import AnalysisCache
 
 _SECTIONS: dict[str, Callable[[ViewContext], View]] = {
     "": tapes.view,
@@ -25,14 +25,14 @@ _RECENT_TAPES = 14
 class Site:
     def __init__(self, *, proxied: bool = False, exported: bool = False) -> None:
         self._proxied, self._exported = proxied, exported
-        self._readings = Readings()
+        self._analyses = AnalysisCache()
         self._templates = environment()
 
     def render(self, store: Store, address: str) -> str:
         path, _, query = address.partition("?")
         ctx = ViewContext(
             store,
-            self._readings,
+            self._analyses,
             tuple(map(unquote, path.removeprefix("/").split("/"))),
             {name: value.strip() for name, value in parse_qsl(query) if value.strip()},
             self._proxied,
@@ -53,7 +53,6 @@ class Site:
 
     def _draw(self, view: View, **frame: object) -> str:
         frame |= {"title": view.title, "exported": self._exported}
-        frame["visit"] = frame["ctx"]  # TEMP-ALIAS visit -> ctx, in templates
         return self._templates.get_template(view.template).render(frame | view.values)
 
 

@@ -12,7 +12,7 @@ from tapdeck.records import Call
 from tapdeck.text import plural
 from tapdeck.wire.http import Response
 from tapdeck.wire.outcome import Outcome
-from tapdeck_inspector.analysis.turns import start_time
+from tapdeck_inspector.analysis.run import start_time
 from tapdeck_inspector.events import TimedEvent
 from tapdeck_inspector.terminal import millis
 from tapdeck_inspector.web.axes import Axis, amount, axis, polyline, time_axis

@@ -20,7 +20,7 @@ from tapdeck_inspector.views.forwarded import forwarded_changes
 from tapdeck_inspector.web.context import View, ViewContext, link, whole_number
 from tapdeck_inspector.web.stream_plot import stream_plot
 from tapdeck_inspector.web.texts import tidy
-from tapdeck_inspector.web.transcript import Placed
+from tapdeck_inspector.web.transcript import PositionedMessage
 
 _MESSAGES_PER_PAGE, _EVENTS_PER_PAGE, _CHANGES_PER_PAGE = 40, 200, 40
 _CHARACTERS_PER_PAGE = 50_000
@@ -58,7 +58,7 @@ def _in_transcript(ctx: ViewContext, call: Call) -> str:
         return ""
     if not ctx.exported:  # let the transcript find the page, so this view need not analyse the tape
         return link(*path, conversation=call.conversation, call=call.id, anchor=anchor)
-    place = ctx.readings.of(ctx.store, ctx.store.tape(call.tape)).transcript.find(call.id)
+    place = ctx.analyses.of(ctx.store, ctx.store.tape(call.tape)).transcript.find(call.id)
     return link(*path, page=place[0], anchor=anchor) if place else ""
 
 
@@ -86,7 +86,9 @@ def _response(ctx: ViewContext, call: Call) -> dict[str, Any]:
 def _request(ctx: ViewContext, call: Call) -> dict[str, Any]:
     turn = ctx.store.turn(call.id)
     prompt = turn.prompt
-    messages = [Placed(message, call.id, at) for at, message in enumerate(prompt.history, 1)]
+    messages = [
+        PositionedMessage(message, call.id, at) for at, message in enumerate(prompt.history, 1)
+    ]
     # A recording is slow to rebuild, so it is read only if it can add something.
     stored = bodies(ctx.store.recording(call.id)) if call.injections or not messages else {}
     return {

@@ -61,7 +61,7 @@ def figures(ctx: ViewContext, tape: Tape | None = None) -> dict[str, Any]:
     groups = stats(calls)
     tools = []
     if tape is not None:
-        turns = ctx.readings.of(ctx.store, tape, ctx.number("conversation")).turns
+        turns = ctx.analyses.of(ctx.store, tape, ctx.number("conversation")).turns
         tools = tool_stats(turns, {call.id for call in calls})
     metered = [call for call in calls if not call.refetch]
     return form(ctx) | {

@@ -13,7 +13,7 @@ from tapdeck.errors import TapdeckError
 from tapdeck.records import Tape, reply_of
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.conversations import summarise
-from tapdeck_inspector.analysis.diagram import Row, Shape
+from tapdeck_inspector.analysis.diagram import DiagramRow, Shape
 from tapdeck_inspector.diagnosis import Evidence
 from tapdeck_inspector.diagnosis.verdict import HINT
 from tapdeck_inspector.views.diagram_svg import svg
@@ -21,7 +21,7 @@ from tapdeck_inspector.web import waterfall
 from tapdeck_inspector.web.context import View, ViewContext, link
 from tapdeck_inspector.web.pages import calls, charts, drill
 from tapdeck_inspector.web.pages.call import link_to_message
-from tapdeck_inspector.web.reading import WINDOW, Reading
+from tapdeck_inspector.web.reading import WINDOW, TapeAnalysis
 from tapdeck_inspector.web.transcript import TURNS_PER_PAGE
 
 _ROWS_PER_PAGE = 150
@@ -44,17 +44,18 @@ def view(ctx: ViewContext) -> View:
         "tab": tab,
         "conversation": ctx.number("conversation"),
     }
-    values |= {"window": WINDOW, "reading": None, **_TABS[tab](ctx, tape)}
+    values |= {"window": WINDOW, "analysis": None, **_TABS[tab](ctx, tape)}
+    values["reading"] = values["analysis"]  # TEMP-ALIAS reading -> analysis, in templates
     return View(f"tape_{tab}.html", f"{tape.name} · {tab}", values)
 
 
-def _read(ctx: ViewContext, tape: Tape) -> Reading:
-    return ctx.readings.of(ctx.store, tape, ctx.number("conversation"))
+def _analysis(ctx: ViewContext, tape: Tape) -> TapeAnalysis:
+    return ctx.analyses.of(ctx.store, tape, ctx.number("conversation"))
 
 
 def _transcript(ctx: ViewContext, tape: Tape) -> dict[str, Any]:
-    reading = _read(ctx, tape)
-    transcript, findings = reading.transcript, reading.diagnosis and reading.diagnosis.findings
+    analysis = _analysis(ctx, tape)
+    transcript, findings = analysis.transcript, analysis.diagnosis and analysis.diagnosis.findings
 
     def evidence_link(evidence: Evidence) -> str:
         if not (place := transcript.find(evidence.call, evidence.message)):
@@ -72,44 +73,44 @@ def _transcript(ctx: ViewContext, tape: Tape) -> dict[str, Any]:
     growing = (entry.call for entry in page.items if entry.call.outcome is Outcome.IN_FLIGHT)
     ended = max((entry.turn.ended_at for entry in transcript.entries), default=0)
     return {
-        "reading": reading,
+        "analysis": analysis,
         "page": page,
         "growing": {call.id: reply_of(call, ctx.store.response(call.id)) for call in growing},
         "cited": cited,
         "evidence_link": evidence_link,
         "hint": HINT,
-        "unsettled": reading.live or (not ctx.exported and time.time() - ended < _SETTLE_SECONDS),
+        "unsettled": analysis.live or (not ctx.exported and time.time() - ended < _SETTLE_SECONDS),
     }
 
 
 def _conversations(ctx: ViewContext, tape: Tape) -> dict[str, Any]:
-    reading = ctx.readings.of(ctx.store, tape)
-    page = ctx.page(reading.conversations, _ROWS_PER_PAGE)
-    return {"reading": reading, "page": page, "summaries": list(map(summarise, page.items))}
+    analysis = ctx.analyses.of(ctx.store, tape)
+    page = ctx.page(analysis.conversations, _ROWS_PER_PAGE)
+    return {"analysis": analysis, "page": page, "summaries": list(map(summarise, page.items))}
 
 
 def _waterfall(ctx: ViewContext, tape: Tape) -> dict[str, Any]:
-    reading = _read(ctx, tape)
-    page = ctx.page(waterfall.bars(reading.timeline.steps, reading.calls), _ROWS_PER_PAGE)
+    analysis = _analysis(ctx, tape)
+    page = ctx.page(waterfall.bars(analysis.timeline.steps, analysis.calls), _ROWS_PER_PAGE)
     return {
-        "reading": reading,
+        "analysis": analysis,
         "page": page,
         "axis": waterfall.scale(page.items),
-        "shares": waterfall.shares(reading.timeline.time),
+        "shares": waterfall.shares(analysis.timeline.time),
     }
 
 
 def _diagram(ctx: ViewContext, tape: Tape) -> dict[str, Any]:
-    reading = _read(ctx, tape)
-    page = ctx.page(list(_diagram_pages(reading.diagram.rows)), 1)
-    drawing = "".join(svg(replace(reading.diagram, rows=rows)) for rows in page.items)
+    analysis = _analysis(ctx, tape)
+    page = ctx.page(list(_diagram_pages(analysis.diagram.rows)), 1)
+    drawing = "".join(svg(replace(analysis.diagram, rows=rows)) for rows in page.items)
     linked = _ABOUT_A_CALL.sub(
         lambda row: f'<a href="{link("call", row[1])}">{row[0]}</a>', drawing
     )
-    return {"reading": reading, "page": page, "drawing": Markup(linked)}  # `svg` escapes its text
+    return {"analysis": analysis, "page": page, "drawing": Markup(linked)}  # `svg` escapes its text
 
 
-def _diagram_pages(rows: list[Row]) -> Iterator[list[Row]]:
+def _diagram_pages(rows: list[DiagramRow]) -> Iterator[list[DiagramRow]]:
     """Split the diagram's rows into pages, never inside a loop or a parallel block."""
     start = depth = 0
     for end, row in enumerate(rows, 1):
