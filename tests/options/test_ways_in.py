@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import os
 from types import SimpleNamespace
 
 import pytest
@@ -134,3 +135,12 @@ def test_proxy_honours_prices_limits_and_a_token(project, upstream):
         assert send(proxy.url, "/_tapdeck/api/faults", b"", method="GET").status == 401
         assert proxy.env["TAPDECK_TOKEN"] == "sesame"
     assert proxy.calls[0].call.cost_usd == 2
+
+
+def test_rules_can_come_from_a_pipe():
+    reading, writing = os.pipe()
+    with os.fdopen(reading), os.fdopen(writing, "w") as pipe:
+        pipe.write('[[fault]]\nkind = "error"\nstatus = 503')
+        pipe.close()
+        with Proxy("mock", fault_files=f"/dev/fd/{reading}") as proxy:
+            assert send(proxy.url).status == 503

@@ -153,6 +153,9 @@ def _rule_file(value: object) -> str:
     from tapdeck.faults import load_rules
 
     name = _path_text(value)
+    with suppress(OSError):
+        if Path(name).exists() and not Path(name).is_file():
+            return name  # a pipe can be read only once, so it is checked when it is loaded
     try:
         load_rules(name)
     except SettingError as error:
