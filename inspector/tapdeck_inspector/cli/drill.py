@@ -22,8 +22,8 @@ from tapdeck_inspector.terminal import console
 
 if TYPE_CHECKING:
     from tapdeck.server.settings import Settings
-    from tapdeck_inspector.drill.commands import Recipe, Secrets
-    from tapdeck_inspector.drill.planning import Choice
+    from tapdeck_inspector.drill.commands import ReproduceOptions, Secrets
+    from tapdeck_inspector.drill.planning import CallSelection
     from tapdeck_inspector.drill.running import Drill
 
 _PROBLEMS = [verdict for verdict in VERDICTS if verdict != "recovered"]
@@ -42,10 +42,10 @@ def _verdicts(texts: Iterable[str]) -> set[str]:
     return words
 
 
-def _chosen_calls(text: str) -> "Choice":
-    from tapdeck_inspector.drill.planning import Choice
+def _chosen_calls(text: str) -> "CallSelection":
+    from tapdeck_inspector.drill.planning import CallSelection
 
-    return Choice.parse(text)
+    return CallSelection.parse(text)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -69,9 +69,9 @@ def drill(command: tuple[str, ...], options: CommandOptions, as_json: bool) -> N
     from tapdeck.server.environment import upstreams_in
     from tapdeck.server.settings import Settings
     from tapdeck_inspector import child
+    from tapdeck_inspector.drill.baseline import DrilledAgent
     from tapdeck_inspector.drill.commands import Secrets
     from tapdeck_inspector.drill.planning import check_faults
-    from tapdeck_inspector.drill.rehearsal import Agent
     from tapdeck_inspector.drill.running import Drill
     from tapdeck_inspector.session import run_loop
     from tapdeck_inspector.views.drill import progress_bar, show_report
@@ -87,15 +87,15 @@ def drill(command: tuple[str, ...], options: CommandOptions, as_json: bool) -> N
     about = {name: value for name, value in label.about.items() if name != "faults"}
     settings = replace(settings, faults=(), label=replace(label, about=about))
     secrets = Secrets(os.environ, settings.redact)
-    agent = Agent(command, _read(options.input), settings, settings.normalizer, secrets)
-    recipe = _recipe(command, options, settings, secrets)
+    agent = DrilledAgent(command, _read(options.input), settings, secrets)
+    reproduce = _reproduce_options(command, options, settings, secrets)
 
     errors = console(stderr=True)
     pace = "one run at a time" if jobs == 1 else f"{jobs} runs at a time"
     errors.print(f"tapdeck: the command's own tools really run in every cell, {pace}")
     debug_log = Printer(stderr=True, debug=True) if options.debug else nullcontext()
     with debug_log, progress_bar(errors) as progress:
-        job = Drill(agent, recipe, faults, choice, jobs, options.patience, progress)
+        job = Drill(agent, reproduce, faults, choice, jobs, options.patience, progress)
         interruption = run_loop(_until_signalled(job))
     if (report := job.report) is None:
         sys.exit(interruption)
@@ -112,7 +112,7 @@ def drill(command: tuple[str, ...], options: CommandOptions, as_json: bool) -> N
         from tapdeck_inspector.drill.pytest_file import write_cases
 
         with Store.open(options.store) as store:
-            tape = write_cases(pytest, report, recipe, agent.stdin, fail_on, store)
+            tape = write_cases(pytest, report, reproduce, agent.stdin, fail_on, store)
         errors.print(escape_controls(f"tapdeck: wrote {pytest} and {tape}"), soft_wrap=True)
     failed = not report.tested or any(cell.fails(fail_on) for cell in report.cells)
     sys.exit(interruption or int(failed))
@@ -143,10 +143,10 @@ def _read(input: str | None) -> bytes:
     return data
 
 
-def _recipe(
+def _reproduce_options(
     command: tuple[str, ...], options: CommandOptions, settings: "Settings", secrets: "Secrets"
-) -> "Recipe":
-    from tapdeck_inspector.drill.commands import Recipe
+) -> "ReproduceOptions":
+    from tapdeck_inspector.drill.commands import ReproduceOptions
 
     tape = str(options.replay or settings.label.name)
     if tape == "last" and settings.replay:
@@ -154,7 +154,7 @@ def _recipe(
     # A config file may name another store, even where this drill's is the default one.
     name_store = settings.db != default_path() or options.config is not None
     usual_patience = options.patience == OPTIONS["patience"].default
-    return Recipe(
+    return ReproduceOptions(
         store=(*(("--db", str(settings.db)) if name_store else ()), "--replay", tape),
         options=tuple(secrets.words(list(_replay_flags(options)))),
         patience=() if usual_patience else ("--patience", f"{options.patience:g}"),

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterable
 from urllib.parse import unquote
 
-from tapdeck.options.upstream import DEFAULT, split_name
-from tapdeck.options.upstream import Upstream as Upstream  # TEMP-ALIAS -> tapdeck.options.upstream
+from tapdeck.options.upstream import DEFAULT, Upstream, split_name
 from tapdeck.sources import MOCK
 from tapdeck.store.tapes import check_name
 from tapdeck.wire.providers import ANTHROPIC, BUILT_IN

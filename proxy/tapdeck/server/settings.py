@@ -79,13 +79,3 @@ class Settings(Struct, frozen=True, kw_only=True):
         return self.router.mock or bool(
             replay and not replay.live_on_miss and replay.fork_at is None
         )
-
-    # TEMP-ALIAS settings.body_limit -> settings.options.max_body
-    @property
-    def body_limit(self) -> int:
-        return self.options.max_body
-
-    # TEMP-ALIAS settings.intercept -> settings.options.intercepting
-    @property
-    def intercept(self) -> bool:
-        return self.options.intercepting

@@ -109,8 +109,3 @@ BUILT_IN = {route: provider for route, provider in BY_ROUTE.items() if provider.
 def at_host(host: str) -> Provider | None:
     """Return the provider whose API key this host takes, or None."""
     return next((p for p in PROVIDERS if any(fnmatchcase(host, glob) for glob in p.hosts)), None)
-
-
-# TEMP-ALIAS of_family -> dialect.provider, or BY_ROUTE[name] for an upstream's name
-def of_family(name: str | None) -> Provider:
-    return BY_ROUTE.get((name or "").partition("-")[0], OPENAI)
