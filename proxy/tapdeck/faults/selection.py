@@ -47,9 +47,6 @@ class RequestView:
             return self.exchange.request.body
 
 
-Subject = RequestView  # TEMP-ALIAS Subject -> RequestView
-
-
 @dataclass(frozen=True)
 class Selector:
     """The keys that every rule takes. The first four match calls; the rest choose among the matches."""

@@ -10,13 +10,7 @@ from tapdeck.faults.declaration import Key
 from tapdeck.faults.positioned import PositionedFault, StreamPoint
 from tapdeck.faults.values import choice
 from tapdeck.pipeline import Answer
-from tapdeck.wire.apis import (
-    ErrorKind,
-    default_status,
-    or_default,
-    write_error,
-    write_stream_error,
-)
+from tapdeck.wire.apis import ErrorKind, default_status, or_default, write_error, write_stream_error
 
 
 @dataclass(frozen=True)

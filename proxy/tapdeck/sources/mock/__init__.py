@@ -13,12 +13,7 @@ from tapdeck.sources.mock.words import stems
 from tapdeck.sources.synthetic import synthesize_answer
 from tapdeck.wire.apis import Dialect, ReplyWriter, read_prompt, write_error
 from tapdeck.wire.http import Request
-from tapdeck.wire.lenient import (
-    Object,
-    as_count,
-    as_object,
-    dumps,
-)
+from tapdeck.wire.lenient import Object, as_count, as_object, dumps
 from tapdeck.wire.model import Message, Prompt, Reply, Stop, Usage
 
 MODEL = "mock"
@@ -43,8 +38,9 @@ async def mock_model(exchange: Exchange) -> Answer:
         return _json(dialect.embeddings_writer(request.path, prompt, _embed))
     if not (prompt.history or prompt.instructions or prompt.previous_response_id or prompt.warm_up):
         return _error(dialect, 400, "needs a JSON body with at least one message")
-    reply = dialect.writer and _reply(dialect.writer, request, prompt)
-    answer = reply and synthesize_answer(exchange, reply, gap=_GAP)
+    answer = None
+    if dialect.writer:
+        answer = synthesize_answer(exchange, _reply(dialect.writer, request, prompt), gap=_GAP)
     return answer or _error(dialect, 404, f"cannot write answers in {dialect.name}")
 
 

@@ -154,11 +154,3 @@ def write_stream_error(
     framing = framing or streams.framing
     event = streams.event(framing, report, position)
     return event + ARRAY_END if framing is Framing.ARRAY else event
-
-
-# TEMP-ALIAS WRITABLE -> dialect.writer, usual_framing -> dialect.framing_for (to the end of the file)
-WRITABLE = frozenset(name for name, dialect in DIALECTS.items() if dialect.writer)
-
-
-def usual_framing(dialect: Dialect, method: str, target: str) -> Framing:
-    return dialect.framing_for(Request(method, target, target, (), b""))

@@ -42,10 +42,3 @@ OPENAI_CHAT = Dialect(
     errors=ERRORS,
     editor=ChatEditor(),
 )
-
-
-__all__ = [
-    "OPENAI_CHAT",
-    "ChatReader",
-    "read_item",
-]  # TEMP-ALIAS ChatReader, read_item -> OPENAI_CHAT.*

@@ -9,7 +9,6 @@ from tapdeck.wire.apis.openai_responses.turns import ends_turn, error_frame, sta
 from tapdeck.wire.apis.openai_responses.write import WRITER
 from tapdeck.wire.apis.streams import StreamFormat
 from tapdeck.wire.codecs.framing import Framing
-from tapdeck.wire.model import Prompt
 
 OPENAI_RESPONSES = Dialect(
     name="openai-responses",
@@ -32,7 +31,3 @@ OPENAI_RESPONSES = Dialect(
     held_history=HeldHistory(held_turn, inline_turn),
     turns=TurnProtocol(starts_turn, ends_turn, error_frame),
 )
-
-
-def is_warm_up(prompt: Prompt) -> bool:  # TEMP-ALIAS is_warm_up -> Prompt.warm_up
-    return prompt.warm_up
