@@ -23,7 +23,7 @@ PathText = str | PathLike[str]
 File = Option[PathText | None, Path | None]
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Options:
     """The options of a proxy, however it is started. These are the arguments of `Proxy`."""
 
@@ -181,7 +181,7 @@ def _switch(group: str, help: str, **more: Any) -> One[bool]:
     return Option(group, values.SWITCH, help, default=False, **more)
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CommandOptions(Options):
     """Adds the options that only the command line can honour."""
 
