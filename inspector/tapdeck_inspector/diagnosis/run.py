@@ -8,7 +8,7 @@ from msgspec import Struct
 from tapdeck.records import Injection, Turn
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.run import Run, ThreadedTurn
-from tapdeck_inspector.diagnosis.transcript import AnnotatedTranscript, Episode, Line
+from tapdeck_inspector.diagnosis.transcript import Episode, Line, Transcript
 from tapdeck_inspector.diagnosis.verdict import Blame, Evidence, quote
 
 
@@ -33,9 +33,7 @@ class TranscribedRun(Run):
     A log from another tool has only transcripts, and no turns.
     """
 
-    def __init__(
-        self, transcripts: Iterable[AnnotatedTranscript] = (), turns: Iterable[Turn] = ()
-    ) -> None:
+    def __init__(self, transcripts: Iterable[Transcript] = (), turns: Iterable[Turn] = ()) -> None:
         super().__init__(turns)
         self.transcripts = list(transcripts)
 
@@ -50,12 +48,12 @@ class TranscribedRun(Run):
         harmless = (turn for turn in self.turns if went_on or delivered(turn))
         return {t.call.id for t in harmless if t.prompt.warm_up and not t.call.injections}
 
-    def episodes(self) -> Iterator[tuple[AnnotatedTranscript, Episode]]:
+    def episodes(self) -> Iterator[tuple[Transcript, Episode]]:
         for transcript in self.transcripts:
             for episode in transcript.episodes:
                 yield transcript, episode
 
-    def replies(self) -> Iterator[tuple[Line, AnnotatedTranscript | None]]:
+    def replies(self) -> Iterator[tuple[Line, Transcript | None]]:
         """Yield each reply of the model with its transcript, or with None if it was superseded."""
         for transcript in self.transcripts:
             for line in transcript.lines:

@@ -17,7 +17,7 @@ from tapdeck_inspector.diagnosis.run import (
     reply_line,
     result_was_not_recorded,
 )
-from tapdeck_inspector.diagnosis.transcript import AnnotatedTranscript, Line
+from tapdeck_inspector.diagnosis.transcript import Line, Transcript
 
 _BRANCH_CONTEXT = 40
 """How many lines a side branch copies from before the fork. All would take quadratic time."""
@@ -29,7 +29,7 @@ _PROVIDER_SOURCES = ("tools", "web_search_options", "cachedContent", "mcp_server
 def read_tape(turns: Sequence[Turn]) -> TranscribedRun:
     run = TranscribedRun(turns=turns)
     # For each call: its transcript, and how many lines that had when the call ended.
-    ends: dict[int | None, tuple[AnnotatedTranscript, int]] = {}
+    ends: dict[int | None, tuple[Transcript, int]] = {}
     for turn in run.turns:
         call, said = turn.call, turn.reply.message
         if call.conversation is None or call.id in run.superseded:
@@ -50,23 +50,21 @@ def read_tape(turns: Sequence[Turn]) -> TranscribedRun:
     return run
 
 
-def _begin(turn: ThreadedTurn) -> AnnotatedTranscript:
+def _begin(turn: ThreadedTurn) -> Transcript:
     prompt = turn.prompt
     held = provider_holds_history(prompt)
     hidden = held or any(prompt.parameters.get(name) for name in _PROVIDER_SOURCES)
     # Some models search by themselves. They count more tokens than the request has characters.
     shown = len(prompt.instructions) + len(str(prompt.tools))
     shown += sum(len(message.text) for message in prompt.history)
-    return AnnotatedTranscript(
-        partial=hidden or (turn.call.input_tokens or 0) > shown + _TEMPLATE_TOKENS
-    )
+    return Transcript(partial=hidden or (turn.call.input_tokens or 0) > shown + _TEMPLATE_TOKENS)
 
 
-def _branch(trunk: AnnotatedTranscript, length: int) -> AnnotatedTranscript:
+def _branch(trunk: Transcript, length: int) -> Transcript:
     start = max(0, length - _BRANCH_CONTEXT)
     while 0 < start < length and trunk.lines[start].message.role == "tool":
         start += 1
-    return AnnotatedTranscript(partial=trunk.partial or start > 0).extend(trunk.lines[start:length])
+    return Transcript(partial=trunk.partial or start > 0).extend(trunk.lines[start:length])
 
 
 def _request_lines(run: Run, turn: ThreadedTurn) -> Iterator[Line]:

@@ -117,7 +117,7 @@ class Episode:
 
 
 @dataclass(eq=False)
-class AnnotatedTranscript:
+class Transcript:
     """Lines in order, cut into episodes, with each result paired to its call."""
 
     lines: list[Line] = field(default_factory=list)
@@ -143,7 +143,7 @@ class AnnotatedTranscript:
     def uses(self) -> list[AssessedToolUse]:
         return [use for episode in self.episodes for use in episode.uses]
 
-    def extend(self, lines: Iterable[Line]) -> "AnnotatedTranscript":
+    def extend(self, lines: Iterable[Line]) -> "Transcript":
         for line in lines:
             self.add(line)
         return self

@@ -80,9 +80,9 @@ class ObservedCall(Struct, frozen=True, eq=False):
     asked: CellRequest
     kind: RequestKind
     step: BaselineStep | None
-    history_before_repair: History | None = None
+    plain_history: History | None = None
     """The request's history without the messages that repairs added."""
-    text_already_received: str = ""
+    received_text: str = ""
     """The start of the step's text, if the agent has that and asks only for the rest."""
     response_id: str | None = None
     """The id of the answer, where that is not the recording's."""
@@ -136,9 +136,8 @@ def follow(
     left = [step for step in steps if step not in answered and _can_answer(step, asked)]
     failure = last_unrecovered_call(past)
     others = [step for step in left if not failure or step is not failure.step]
-    if failure and any(
-        call.kind is RequestKind.MOVED_ON for call in past[past.index(failure) + 1 :]
-    ):
+    since_failure = past[past.index(failure) + 1 :] if failure else ()
+    if any(call.kind is RequestKind.MOVED_ON for call in since_failure):
         failure, left = None, others  # it has moved on, so this cannot be a repair
     if failure and (added := failure.continued_by(prompt)):
         if _is_repair(failure, added, others):
@@ -161,9 +160,9 @@ def _recorded_id(response_id: str | None, past: Sequence[ObservedCall]) -> str |
 
 def _without_repairs(history: History, past: Sequence[ObservedCall]) -> History:
     repairs = {
-        call.asked.prompt.history.key: call.history_before_repair
+        call.asked.prompt.history.key: call.plain_history
         for call in past
-        if call.kind is RequestKind.REPAIR and call.history_before_repair is not None
+        if call.kind is RequestKind.REPAIR and call.plain_history is not None
     }
     for prefix in history.prefixes() if repairs else ():
         if prefix.key in repairs:
@@ -189,9 +188,8 @@ def _is_repair(failure: ObservedCall, added: list[Message], others: Sequence[Bas
 
 
 def _complains(result: Message) -> bool:
-    return assess(result)[0] is ResultKind.ERROR or bool(
-        _COMPLAINT.search(result.text, 0, _COMPARED)
-    )
+    kind, _ = assess(result)
+    return kind is ResultKind.ERROR or bool(_COMPLAINT.search(result.text, 0, _COMPARED))
 
 
 def _repair(
@@ -200,22 +198,20 @@ def _repair(
     assert failure.step is not None
     reply, part = failure.step.reply, failure.got.message.text
     history = (
-        failure.asked.prompt.history
-        if failure.history_before_repair is None
-        else failure.history_before_repair
+        failure.asked.prompt.history if failure.plain_history is None else failure.plain_history
     )
     told = " ".join(message.text for message in added if message.role != "assistant")
     prefilled = not told and asked.prompt.instructions == failure.asked.prompt.instructions
     wants_rest = (
         added and (prefilled or _GO_ON.search(told)) and reply.message.text.startswith(part)
     )
-    text_already_received = part if wants_rest else ""
-    if text_already_received:
-        history = history.extend([Message("assistant", text_already_received)])
+    received_text = part if wants_rest else ""
+    if received_text:
+        history = history.extend([Message("assistant", received_text)])
     # Frameworks treat a repeated id as the same answer, so this one needs a new id.
     response_id = f"{reply.response_id or 'drill'}{serial}"
     return ObservedCall(
-        asked, RequestKind.REPAIR, failure.step, history, text_already_received, response_id
+        asked, RequestKind.REPAIR, failure.step, history, received_text, response_id
     )
 
 

@@ -65,7 +65,7 @@ def check_place(path: Path, replayed: str | None) -> None:
 def write_cases(
     path: Path,
     report: Report,
-    recipe: ReproduceOptions,
+    reproduce: ReproduceOptions,
     stdin: bytes,
     fail_on: Container[str],
     store: Store,
@@ -76,7 +76,7 @@ def write_cases(
     recordings = store.recordings(Filter(tape=tape.name))
     write_tape(tape_file, replace(tape, about=about), recordings, store.marks(tape.name))
     cells = (
-        f"    pytest.param(\n        {recipe.drill_options(cell.fault, cell.call)!r},\n"
+        f"    pytest.param(\n        {reproduce.drill_options(cell.fault, cell.call)!r},\n"
         f"        {_good(cell, fail_on)!r},\n        id={cell.title!r},\n    ),"
         for cell in report.cells
         if cell.verdict != "not_reached"
@@ -84,7 +84,7 @@ def write_cases(
     module = _MODULE.substitute(
         tape=repr(tape_file.name),
         folder=repr(Path(os.path.relpath(Path.cwd(), path.resolve().parent)).as_posix()),
-        command=repr(list(recipe.command)),
+        command=repr(list(reproduce.command)),
         input=repr(stdin),
         cells="\n".join(cells),
     )

@@ -56,7 +56,7 @@ class Drill:
         return self._report_so_far and replace(self._report_so_far, cells=cells, complete=complete)
 
     async def run(self) -> None:
-        # SQLite checkpoints when its last connection closes. This one saves each cell that work.
+        # SQLite checkpoints when its last connection closes. Holding this one spares the cells.
         with Store.open(self.agent.settings.db, write=True) as store:
             baseline = await run_baseline(self.agent, store, self.patience)
             if baseline is None:
@@ -138,8 +138,8 @@ class Drill:
         exit = await agent.run(server, watchdog.overdue)
         tape, calls = server.settings.label.name, source.calls()
         turns = Run(store.turns(Filter(tape=tape))).turns
-        cell = CellRun(calls, exit, self.patience, watchdog.endless)
-        verdict, summary, proof = grade(baseline.clean, cell)
+        run = CellRun(calls, exit, self.patience, watchdog.endless)
+        verdict, summary, proof = grade(baseline.clean, run)
         cause = advice.cause(turns, rule.kind)
         notes = list(advice.notes(turns, calls))
         if verdict == "silent" and not agent.settings.options.intercepting:
@@ -153,7 +153,7 @@ class Drill:
             summary=summary,
             proof=proof,
             notes=tuple(notes),
-            advice=advice.advise(verdict, cause, cell),
+            advice=advice.advise(verdict, cause, run),
             exit_status=exit.status,
             duration_ms=round(exit.seconds * 1000, 1),
             tape=tape if turns else None,

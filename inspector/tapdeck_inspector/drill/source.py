@@ -66,9 +66,7 @@ class CellSource:
         injections = [one for one in exchange.injections if one.rule == self._rule.text]
         if injections:
             # A call that a fault is still holding up may yet be given up on.
-            fine = (
-                fine and exchange.ending is not None and not any(one.spoils for one in injections)
-            )
+            fine &= exchange.ending is not None and not any(one.spoils for one in injections)
             call = replace(call, fault_kind=self._rule.kind, got=exchange.reply())
         call = replace(call, delivered=fine)
         if exchange.ending is not None:
@@ -98,7 +96,5 @@ def _reply_for(call: ObservedCall, step: BaselineStep) -> Reply:
     if call.response_id is None:
         return reply
     calls = tuple(replace(call, id="") for call in message.tool_calls)
-    message = replace(
-        message, text=message.text.removeprefix(call.text_already_received), tool_calls=calls
-    )
+    message = replace(message, text=message.text.removeprefix(call.received_text), tool_calls=calls)
     return replace(reply, message=message, response_id=call.response_id)

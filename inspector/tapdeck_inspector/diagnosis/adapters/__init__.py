@@ -9,11 +9,11 @@ from tapdeck.files import read_text
 from tapdeck.wire.lenient import loads
 from tapdeck_inspector.diagnosis.adapters import crewai, langchain, langsmith, messages, redis_demo
 from tapdeck_inspector.diagnosis.run import TranscribedRun
-from tapdeck_inspector.diagnosis.transcript import AnnotatedTranscript
+from tapdeck_inspector.diagnosis.transcript import Transcript
 
 Adapter = Literal["messages", "langchain", "langsmith", "crewai", "redis_help_demo"]
 
-ADAPTERS: dict[str, tuple[Callable[[Any], bool], Callable[[Any], list[AnnotatedTranscript]]]] = {
+ADAPTERS: dict[str, tuple[Callable[[Any], bool], Callable[[Any], list[Transcript]]]] = {
     "langsmith": (langsmith.fits, langsmith.read),
     "crewai": (crewai.fits, crewai.read),
     "messages": (messages.fits, messages.read),
@@ -61,6 +61,6 @@ def read_log(log: Any, adapter: str | None = None) -> TranscribedRun:
     return TranscribedRun(transcripts)
 
 
-def _has_steps(transcript: AnnotatedTranscript) -> bool:
+def _has_steps(transcript: Transcript) -> bool:
     acted = any(line.message.role in ("assistant", "tool") for line in transcript.lines)
     return acted or transcript.crash is not None

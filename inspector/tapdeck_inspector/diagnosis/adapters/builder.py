@@ -11,7 +11,7 @@ from tapdeck.text import excerpt
 from tapdeck.wire.apis import OPENAI_CHAT
 from tapdeck.wire.lenient import Object, as_json_text, as_object, as_text, dumps, load_object
 from tapdeck.wire.model import Message, Prompt, Reply, ToolCall
-from tapdeck_inspector.diagnosis.transcript import AnnotatedTranscript, Document, Line
+from tapdeck_inspector.diagnosis.transcript import Document, Line, Transcript
 from tapdeck_inspector.diagnosis.verdict import QUOTE_LENGTH, quote
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
@@ -42,7 +42,7 @@ class TranscriptBuilder:
     """Numbers its lines from 1, or continues the `positions` of a file's earlier runs."""
 
     def __init__(self, positions: Iterator[int] | None = None) -> None:
-        self.transcript = AnnotatedTranscript()
+        self.transcript = Transcript()
         self._positions = positions or count(1)
 
     def say(

@@ -11,7 +11,7 @@ from typing import Any
 from tapdeck.errors import TapdeckError
 from tapdeck.wire.lenient import Object, as_object, as_objects, as_text
 from tapdeck_inspector.diagnosis.adapters.builder import TranscriptBuilder
-from tapdeck_inspector.diagnosis.transcript import AnnotatedTranscript
+from tapdeck_inspector.diagnosis.transcript import Transcript
 
 _STATUSES = ("started", "completed", "failed")
 _ENTRY = re.compile(r'^[ \t]*\d{4}-\d\d-\d\d\s\d\d:\d\d:\d\d:\s(?=task(?:_name)?=")', re.MULTILINE)
@@ -38,13 +38,13 @@ def fits(log: Any) -> bool:
     return logged or "tasks_output" in as_object(log)
 
 
-def read(log: Any) -> list[AnnotatedTranscript]:
+def read(log: Any) -> list[Transcript]:
     if "tasks_output" in as_object(log):
         return list(_from_output(as_objects(log["tasks_output"])))
     return list(_from_entries(as_objects(log)))
 
 
-def _from_output(tasks: list[Object]) -> Iterator[AnnotatedTranscript]:
+def _from_output(tasks: list[Object]) -> Iterator[Transcript]:
     positions = count(1)
     for task in tasks:
         builder = TranscriptBuilder(positions)
@@ -57,7 +57,7 @@ def _from_output(tasks: list[Object]) -> Iterator[AnnotatedTranscript]:
         yield builder.transcript
 
 
-def _from_entries(entries: list[Object]) -> Iterator[AnnotatedTranscript]:
+def _from_entries(entries: list[Object]) -> Iterator[Transcript]:
     running: dict[str, list[TranscriptBuilder]] = {}
     positions = count(1)
     for entry in entries:

@@ -5,14 +5,14 @@ from typing import Any
 from tapdeck.wire.lenient import Object, as_json_text, as_object, as_objects, as_text
 from tapdeck.wire.model import Message
 from tapdeck_inspector.diagnosis.adapters.builder import TranscriptBuilder, pick
-from tapdeck_inspector.diagnosis.transcript import AnnotatedTranscript
+from tapdeck_inspector.diagnosis.transcript import Transcript
 
 
 def fits(log: Any) -> bool:
     return "steps" in as_object(log) or {"inputs", "outputs"} <= as_object(log).keys()
 
 
-def read(log: Any) -> list[AnnotatedTranscript]:
+def read(log: Any) -> list[Transcript]:
     run, builder = as_object(log), TranscriptBuilder()
     steps = [step for step in as_objects(run.get("steps")) if _type(step) in _STEPS]
     if not steps:

@@ -11,7 +11,7 @@ from tapdeck.wire.apis import OPENAI_CHAT
 from tapdeck.wire.lenient import Object, as_json_text, as_object, as_objects, as_text
 from tapdeck.wire.model import Message, Reply
 from tapdeck_inspector.diagnosis.adapters.builder import TranscriptBuilder, pick, prompt_with_tools
-from tapdeck_inspector.diagnosis.transcript import AnnotatedTranscript
+from tapdeck_inspector.diagnosis.transcript import Transcript
 
 _ROLES = {"human": "user", "ai": "assistant", "aimessagechunk": "assistant"}
 _QUESTION = ("query", "question", "input")
@@ -26,7 +26,7 @@ def fits(log: Any) -> bool:
     return any("run_type" in run or "child_runs" in run for run in _runs(log))
 
 
-def read(log: Any) -> list[AnnotatedTranscript]:
+def read(log: Any) -> list[Transcript]:
     runs = _runs(log)
     ids = {str(run["id"]) for run in runs if run.get("id")}
     children: defaultdict[str, list[Object]] = defaultdict(list)
@@ -69,7 +69,7 @@ class _Trace:
         self._builder = builder
         self._given: set[str] = set()
 
-    def read(self, root: Object, children: dict[str, list[Object]]) -> AnnotatedTranscript | None:
+    def read(self, root: Object, children: dict[str, list[Object]]) -> Transcript | None:
         builder, steps = self._builder, list(_steps(root, children))
         if not (steps or root.get("error")):
             return None

@@ -4,14 +4,14 @@ from typing import Any
 
 from tapdeck.wire.lenient import as_object, as_text
 from tapdeck_inspector.diagnosis.adapters.builder import TranscriptBuilder, number, pick
-from tapdeck_inspector.diagnosis.transcript import AnnotatedTranscript, CacheHit
+from tapdeck_inspector.diagnosis.transcript import CacheHit, Transcript
 
 
 def fits(log: Any) -> bool:
     return "answer" in as_object(log) and bool({"sources", "from_cache"} & log.keys())
 
 
-def read(log: Any) -> list[AnnotatedTranscript]:
+def read(log: Any) -> list[Transcript]:
     response, builder = as_object(log), TranscriptBuilder()
     if response.get("answer") is None:
         return []

@@ -8,7 +8,7 @@ from tapdeck.wire.lenient import loads
 from tapdeck.wire.model import Prompt, Reply, Stop
 from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun, delivered
 from tapdeck_inspector.diagnosis.schemas import violation
-from tapdeck_inspector.diagnosis.transcript import AnnotatedTranscript, Line
+from tapdeck_inspector.diagnosis.transcript import Line, Transcript
 from tapdeck_inspector.diagnosis.verdict import QUOTE_LENGTH
 
 _BY_STOP = {
@@ -46,7 +46,7 @@ def defective_replies(run: TranscribedRun) -> Iterator[Observation]:
             yield Observation(code, confidence, summary, (evidence,), tuple(about), fatal)
 
 
-def _is_last_reply(transcript: AnnotatedTranscript, line: Line) -> bool:
+def _is_last_reply(transcript: Transcript, line: Line) -> bool:
     """Return whether this is the model's last reply. A defect in an earlier one is not fatal."""
     said = (line for line in reversed(transcript.lines) if line.message.role == "assistant")
     return next(said) is line

@@ -7,7 +7,7 @@ from tapdeck_inspector.diagnosis import language
 from tapdeck_inspector.diagnosis.figures import Figure, NumberIndex, claims, derived, numbers
 from tapdeck_inspector.diagnosis.results import ResultKind
 from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun
-from tapdeck_inspector.diagnosis.transcript import AnnotatedTranscript, Episode, Line
+from tapdeck_inspector.diagnosis.transcript import Episode, Line, Transcript
 from tapdeck_inspector.diagnosis.verdict import QUOTE_LENGTH, Grounding
 
 
@@ -103,7 +103,7 @@ def off_topic_answers(run: TranscribedRun) -> Iterator[Observation]:
         )
 
 
-def _corrected(transcript: AnnotatedTranscript, episode: Episode) -> bool:
+def _corrected(transcript: Transcript, episode: Episode) -> bool:
     if (reaction := episode.reaction) is None:
         return False
     said = reaction.message.text[: language.OPENING]

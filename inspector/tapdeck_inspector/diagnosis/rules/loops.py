@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from tapdeck.wire.threads import HANDOFF
 from tapdeck_inspector.diagnosis.results import ResultKind
 from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun
-from tapdeck_inspector.diagnosis.transcript import AnnotatedTranscript, AssessedToolUse, Episode
+from tapdeck_inspector.diagnosis.transcript import AssessedToolUse, Episode, Transcript
 
 _LOOP = 3
 _RUNAWAY = 10
@@ -63,9 +63,7 @@ def _cycles(uses: Sequence[AssessedToolUse]) -> Iterator[tuple[list[AssessedTool
             yield sorted(cycle, key=order.__getitem__), stuck
 
 
-def _loop(
-    transcript: AnnotatedTranscript, cycle: Sequence[AssessedToolUse], stuck: bool
-) -> Observation:
+def _loop(transcript: Transcript, cycle: Sequence[AssessedToolUse], stuck: bool) -> Observation:
     calls = {use.identity: use.name for use in cycle}
     laps, names = len(cycle) // len(calls), " → ".join(list(calls.values())[:6])
     if len(calls) == 1:
@@ -88,9 +86,7 @@ def _loop(
     )
 
 
-def _ended_without_result(
-    transcript: AnnotatedTranscript, episode: Episode, last: AssessedToolUse
-) -> bool:
+def _ended_without_result(transcript: Transcript, episode: Episode, last: AssessedToolUse) -> bool:
     if episode.answer is None:
         return not transcript.live
     if last.kind is ResultKind.ERROR:

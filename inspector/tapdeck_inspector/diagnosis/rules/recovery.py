@@ -9,7 +9,7 @@ from tapdeck_inspector.diagnosis import language
 from tapdeck_inspector.diagnosis.effects import Effect
 from tapdeck_inspector.diagnosis.results import ResultKind, not_found
 from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun
-from tapdeck_inspector.diagnosis.transcript import AnnotatedTranscript, AssessedToolUse, Episode
+from tapdeck_inspector.diagnosis.transcript import AssessedToolUse, Episode, Transcript
 
 _FAILURES_UNTIL_FATAL = {Effect.WRITE: 2, Effect.READ: 3, Effect.UNKNOWN: 3}
 """How many failures over several turns are fatal. Look-ups often miss, so they get more."""
@@ -52,7 +52,7 @@ def _disclosed(episode: Episode, errors: list[AssessedToolUse]) -> bool:
 
 
 def _never_worked_again(
-    transcript: AnnotatedTranscript, episode: Episode, errors: list[AssessedToolUse]
+    transcript: Transcript, episode: Episode, errors: list[AssessedToolUse]
 ) -> Observation:
     """Judge the errors of a tool that had no later success."""
     last, final = errors[-1], _final(transcript, episode)
@@ -101,7 +101,7 @@ def _lists_tools(use: AssessedToolUse) -> bool:
     return bool(_TOOL_DEFINITION.search(use.gist))
 
 
-def _final(transcript: AnnotatedTranscript, episode: Episode) -> bool:
+def _final(transcript: Transcript, episode: Episode) -> bool:
     return episode.reaction is None and not transcript.live
 
 
@@ -116,7 +116,7 @@ def _opens_with(episode: Episode, defeat: re.Pattern[str]) -> bool:
 
 
 def _recovered_error(
-    transcript: AnnotatedTranscript, episode: Episode, errors: list[AssessedToolUse]
+    transcript: Transcript, episode: Episode, errors: list[AssessedToolUse]
 ) -> Observation:
     summary = f"{errors[0].name} failed, and the run went on."
     about = (episode,) if _gave_up(transcript, episode) else ()
@@ -137,7 +137,7 @@ def _unrecovered(
     )
 
 
-def _gave_up(transcript: AnnotatedTranscript, episode: Episode) -> bool:
+def _gave_up(transcript: Transcript, episode: Episode) -> bool:
     if not (episode.uses and _final(transcript, episode)):
         return False
     no_data = any(use.kind is ResultKind.EMPTY for use in episode.uses)
