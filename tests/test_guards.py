@@ -4,17 +4,15 @@ from contextlib import asynccontextmanager
 
 import openai
 import pytest
+from msgspec.structs import replace
 
-from tapdeck.errors import SettingError
-from tapdeck.faults import parse_rule
 from tapdeck.guards import Guards
+from tapdeck.options import Options
 from tapdeck.pipeline import Answer, Exchange, Tap
 from tapdeck.prices import Prices, Rates
 from tapdeck.server.app import Server
-from tapdeck.server.routing import Router
 from tapdeck.server.settings import Settings
 from tapdeck.store import Store
-from tapdeck.store.tapes import Label
 from tapdeck.wire.codecs.encoding import Encoder
 from tapdeck.wire.http import Ending, Request
 from tapdeck_inspector import diagnose
@@ -27,8 +25,8 @@ DOLLAR_A_CALL = Prices({"m": Rates(input=0, output=0, request=1)})
 
 @asynccontextmanager
 async def guarded(db, *faults, **limits):
-    rules = tuple(map(parse_rule, faults))
-    settings = Settings(db=db, label=Label("t"), router=Router(["mock"]), faults=rules, **limits)
+    options = Options("mock", db=db, tape="t", faults=faults, **limits)
+    settings = replace(Settings.load(options), prices=DOLLAR_A_CALL)
     async with Server(settings) as server:
         async with openai.AsyncOpenAI(api_key="test", base_url=f"{server.url}/v1") as client:
             yield client
@@ -70,7 +68,7 @@ async def test_a_guard_ends_the_runaway_conversation_and_no_other(db, limit, ans
 
 
 async def test_each_conversation_has_its_own_budget(db):
-    async with guarded(db, max_cost=0.5, prices=DOLLAR_A_CALL) as client:
+    async with guarded(db, max_cost=0.5) as client:
         for _ in range(2):
             answers, ending = await agent(client, "search")
             assert answers == 1 and "cost $1, and --max-cost is $0.5" in ending
@@ -171,11 +169,3 @@ async def test_a_cost_that_cannot_be_counted_is_reported_once(prices, usage, cau
     bench = Bench(max_cost=0.01, prices=prices)
     assert await bench.loop(["1", "2", "3"], **usage) == 3
     assert len(bench.warnings) == 1 and cause in bench.warnings[0]
-
-
-@pytest.mark.parametrize(
-    "limit", [{"max_calls": 0}, {"max_repeats": -1}, {"max_cost": float("nan")}]
-)
-def test_a_limit_that_makes_no_sense_is_refused(limit):
-    with pytest.raises(SettingError, match="must be more than 0"):
-        Bench(**limit)

@@ -1,6 +1,5 @@
 """Ends a runaway conversation: one that repeats itself, or takes too many calls or dollars."""
 
-import math
 import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -8,7 +7,6 @@ from itertools import count
 
 from cachetools import LRUCache
 
-from tapdeck.errors import SettingError
 from tapdeck.pipeline import Answer, Exchange, Source
 from tapdeck.prices import Prices, preload
 from tapdeck.wire.history import History
@@ -76,10 +74,6 @@ class Guards:
         prices: Prices,
         warn: Callable[[str], None],
     ) -> None:
-        limits = {"--max-repeats": max_repeats, "--max-calls": max_calls, "--max-cost": max_cost}
-        for flag, limit in limits.items():
-            if limit is not None and not 0 < limit < math.inf:
-                raise SettingError(f"{flag} must be more than 0. Leave it out to have no limit.")
         self._max_repeats, self._max_calls, self._max_cost = max_repeats, max_calls, max_cost
         self._prices, self._warn = prices, warn
         self._tapes: LRUCache[str, _GuardedTape] = LRUCache(_REMEMBERED)
