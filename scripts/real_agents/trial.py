@@ -1,0 +1,110 @@
+"""Records one agent, replays it somewhere else, and checks what came of it."""
+
+import json
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from real_agents.agents import Agent
+from real_agents.install import Installation
+from real_agents.model import Model, serve
+from real_agents.workspace import Workspace, create_workspace
+
+CHECKS = {
+    "recorded": "the recording run exited with 0, and did the work",
+    "replayed": "the replay exited with 0, with no miss and no unused recording",
+    "redated": "the replay's requests held another date",
+    "offline": "the model got nothing from either replay",
+    "done": "the work was done in the new directory",
+    "untouched": "the first directory did not change",
+    "misses": "a changed instruction missed, and none of the work was done",
+}
+
+
+@dataclass(frozen=True)
+class Run:
+    """One `tapdeck run`, and what its exported tape shows."""
+
+    status: int
+    output: str
+    tape: Path
+    endings: list[str]
+    """How each call ended, such as `complete` or `replay_miss`."""
+    date: str | None
+    """Today's date, as the agent's requests gave it."""
+    done: bool
+
+
+@dataclass(frozen=True)
+class Trial:
+    recording: Run
+    replay: Run | None
+    checks: dict[str, bool]
+    """By their names in CHECKS. After a failed recording, the others are not made."""
+    evidence: str
+    """The output of the first run that went wrong."""
+
+
+def run_trial(agent: Agent, installation: Installation, root: Path) -> Trial:
+    """Record, replay, and replay with a changed instruction, each in its own part of `root`."""
+    then, now = agent.clocks()
+    first = create_workspace(root / "first/shop", root / "home/alice", then, installation)
+    second = create_workspace(root / "ci/builds/7/my_shop.v2", root / "users/ci", now, installation)
+    third = create_workspace(root / "fork/of/shop", root / "users/bob", now, installation)
+
+    with serve(agent.script) as model:
+        recording = _run(agent, first, model, agent.instruction, root / "recording.tape")
+        if recording.status != 0 or not recording.done:
+            return Trial(recording, None, {"recorded": False}, recording.output)
+
+        # Back to its broken state, so that a replay which reaches in here would leave a mark.
+        shutil.rmtree(first.directory)
+        first.directory.mkdir()
+        agent.prepare(first)
+        snapshot, requests = first.snapshot(), model.requests
+
+        tape = recording.tape
+        replay = _run(agent, second, model, agent.instruction, root / "replay.tape", tape)
+        changed = _run(agent, third, model, agent.changed_instruction, root / "changed.tape", tape)
+
+    checks = {
+        "recorded": True,
+        "replayed": replay.status == 0
+        and replay.endings == recording.endings
+        and "left unused" not in replay.output,
+        "redated": None not in (recording.date, replay.date) and recording.date != replay.date,
+        "offline": model.requests == requests,
+        "done": replay.done,
+        "untouched": first.snapshot() == snapshot,
+        "misses": changed.status != 0 and "replay_miss" in changed.endings and not changed.done,
+    }
+    failed = [name for name, passed in checks.items() if not passed]
+    evidence = changed.output if failed == ["misses"] else replay.output
+    return Trial(recording, replay, checks, evidence)
+
+
+def _run(
+    agent: Agent,
+    workspace: Workspace,
+    model: Model,
+    instruction: str,
+    export_to: Path,
+    replay: Path | None = None,
+) -> Run:
+    agent.prepare(workspace)
+    options = ["--upstream", f"{model.url}/v1"]
+    for name in ("anthropic", "gemini", "ollama"):
+        options += ["--upstream", f"{name}={model.url}"]
+    if replay:
+        options += ["--replay", str(replay)]
+    run = workspace.tapdeck("run", *options, "--", *agent.command, instruction)
+    export = workspace.tapdeck("export", "--output", export_to)
+    output = run.stdout + run.stderr + export.stderr
+    export_to.with_suffix(".log").write_text(output)
+
+    text = export_to.read_text() if export.returncode == 0 else ""
+    endings = [json.loads(call)["ending"] for call in re.findall(r"(?m)^call \d+ (.+)", text)]
+    date = re.search(agent.date_pattern, text)
+    done = agent.is_done(workspace)
+    return Run(run.returncode, output, export_to, endings, date[1] if date else None, done)
