@@ -65,9 +65,6 @@ class TableColumn(Struct, frozen=True):
     """Which columns to drop when the table is too wide: the highest first, and 0 never."""
 
 
-Column = TableColumn  # TEMP-ALIAS Column -> TableColumn
-
-
 def print_table(
     out: Console, columns: Sequence[TableColumn], rows: Iterable[Sequence[str | Text]]
 ) -> None:

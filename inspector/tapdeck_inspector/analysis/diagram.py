@@ -264,6 +264,3 @@ def _repeats(rounds: Sequence[_Round], start: int, size: int) -> int:
             break
         end += 1
     return (end - start) // size
-
-
-Row = DiagramRow  # TEMP-ALIAS Row -> DiagramRow

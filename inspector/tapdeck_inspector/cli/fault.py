@@ -195,14 +195,14 @@ def _confirm(value: object, sentence: str, as_json: bool) -> None:
 
 
 def _print_rules(rules: "list[RuleStatus]") -> None:
-    from tapdeck_inspector.terminal import Column, console, print_table
+    from tapdeck_inspector.terminal import TableColumn, console, print_table
 
     if not rules:
         click.echo("No rules are set. Add one: tapdeck fault add drop:at=text")
         return
-    counts = [Column(title, "right") for title in ("id", "matched", "fired")]
+    counts = [TableColumn(title, "right") for title in ("id", "matched", "fired")]
     rows = ((str(one.id), str(one.matched), str(one.fired), one.rule) for one in rules)
-    print_table(console(), [*counts, Column("rule", least=20)], rows)
+    print_table(console(), [*counts, TableColumn("rule", least=20)], rows)
 
 
 def _print_keys(keys: "list[KeyReference]") -> None:

@@ -166,6 +166,3 @@ def _matching(fault: Rule, entries: Sequence[IndexedCall]) -> Iterator[IndexedCa
     for entry in entries:
         if everything or selector.matches(RequestView(Exchange("", entry.request(), b""))):
             yield entry
-
-
-Choice = CallSelection  # TEMP-ALIAS Choice -> CallSelection

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from tapdeck.errors import SettingError
 from tapdeck.store import Store
-from tapdeck_inspector.web.reading import AnalysisCache
+from tapdeck_inspector.web.analyses import AnalysisCache
 
 T = TypeVar("T")
 

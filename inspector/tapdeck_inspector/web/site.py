@@ -6,10 +6,10 @@ from urllib.parse import parse_qsl, unquote
 from tapdeck.errors import TapdeckError
 from tapdeck.store import Store, activity
 from tapdeck.store.database import transaction
+from tapdeck_inspector.web.analyses import AnalysisCache
 from tapdeck_inspector.web.context import View, ViewContext
 from tapdeck_inspector.web.markup import environment
 from tapdeck_inspector.web.pages import call, calls, charts, faults, tape, tapes
-from tapdeck_inspector.web.reading import AnalysisCache
 
 _SECTIONS: dict[str, Callable[[ViewContext], View]] = {
     "": tapes.view,

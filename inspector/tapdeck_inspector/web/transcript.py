@@ -121,6 +121,3 @@ def _result(use: ToolUse) -> PositionedMessage | None:
     if use.result and use.result_call and use.result_position:
         return PositionedMessage(use.result, use.result_call, use.result_position)
     return None
-
-
-Placed = PositionedMessage  # TEMP-ALIAS Placed -> PositionedMessage

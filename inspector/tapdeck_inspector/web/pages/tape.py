@@ -18,10 +18,10 @@ from tapdeck_inspector.diagnosis import Evidence
 from tapdeck_inspector.diagnosis.verdict import HINT
 from tapdeck_inspector.views.diagram_svg import svg
 from tapdeck_inspector.web import waterfall
+from tapdeck_inspector.web.analyses import WINDOW, TapeAnalysis
 from tapdeck_inspector.web.context import View, ViewContext, link
 from tapdeck_inspector.web.pages import calls, charts, drill
 from tapdeck_inspector.web.pages.call import link_to_message
-from tapdeck_inspector.web.reading import WINDOW, TapeAnalysis
 from tapdeck_inspector.web.transcript import TURNS_PER_PAGE
 
 _ROWS_PER_PAGE = 150
@@ -45,7 +45,6 @@ def view(ctx: ViewContext) -> View:
         "conversation": ctx.number("conversation"),
     }
     values |= {"window": WINDOW, "analysis": None, **_TABS[tab](ctx, tape)}
-    values["reading"] = values["analysis"]  # TEMP-ALIAS reading -> analysis, in templates
     return View(f"tape_{tab}.html", f"{tape.name} · {tab}", values)
 
 

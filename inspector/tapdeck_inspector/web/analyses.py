@@ -75,7 +75,7 @@ class _CachedAnalysis(Struct, frozen=True):
     state: object
     turns: list[Turn]
     additions: int
-    reading: TapeAnalysis
+    analysis: TapeAnalysis
 
 
 class AnalysisCache:
@@ -95,12 +95,14 @@ class AnalysisCache:
             else:
                 filter = Filter(tape=tape.name, conversation=conversation)
                 turns = _turns(store, filter, kept.turns if kept else [])
-            reading = TapeAnalysis(turns, store.marks(tape.name), conversation)
-            if conversation is not None and not reading.conversations:
+            analysis = TapeAnalysis(turns, store.marks(tape.name), conversation)
+            if conversation is not None and not analysis.conversations:
                 raise TapdeckError(f"the tape {tape.name!r} has no conversation {conversation}.")
-            kept = _CachedAnalysis(origin, state, turns, kept.additions + 1 if kept else 0, reading)
+            kept = _CachedAnalysis(
+                origin, state, turns, kept.additions + 1 if kept else 0, analysis
+            )
             self._kept[tape.name, conversation] = kept
-        return kept.reading
+        return kept.analysis
 
 
 def _turns(store: Store, filter: Filter, known: list[Turn]) -> list[Turn]:
@@ -115,7 +117,3 @@ def _turns(store: Store, filter: Filter, known: list[Turn]) -> list[Turn]:
 def reply_so_far(store: Store, call: Call) -> Reply:
     """Return as much of the answer as a call in flight has received."""
     return reply_of(call, store.response(call.id))
-
-
-Reading = TapeAnalysis  # TEMP-ALIAS Reading -> TapeAnalysis
-Readings = AnalysisCache  # TEMP-ALIAS Readings -> AnalysisCache
