@@ -47,11 +47,12 @@ class Installation:
             sys.exit("npm is needed to install the agents. Install Node.js, and run this again.")
         node, python = self.node_modules.parent, self.folder / "python"
         node.mkdir(parents=True, exist_ok=True)
-        for command in (
+        commands: list[list[str | Path]] = [
             ["npm", "install", "--prefix", node, "--no-audit", "--save-exact", *NPM_PACKAGES],
             [sys.executable, "-m", "venv", python],
             [python / "bin" / "pip", "install", "--quiet", *PYTHON_PACKAGES],
-        ):
+        ]
+        for command in commands:
             if subprocess.run(command).returncode:
                 sys.exit(f"Could not install the agents in {self.folder}. The cause is above.")
         receipt.write_text(wanted)

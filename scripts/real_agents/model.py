@@ -89,7 +89,7 @@ class Model:
         step = Step("") if prompt.warm_up else self._script(conversation)
         calls = []
         if step.tool:
-            call_id = dialect.writer.call_id_prefix + secrets.token_hex(12)
+            call_id = (dialect.writer.call_id_prefix or "") + secrets.token_hex(12)
             calls.append(ToolCall(call_id, step.tool, json.dumps(step.arguments)))
         message = Message("assistant", text=step.text, tool_calls=tuple(calls))
         response_id = dialect.writer.response_id_prefix + secrets.token_hex(12)

@@ -1,6 +1,5 @@
 """Records one agent, replays it somewhere else, and checks what came of it."""
 
-import json
 import re
 import shutil
 from dataclasses import dataclass
@@ -10,6 +9,8 @@ from real_agents.agents import Agent
 from real_agents.install import Installation
 from real_agents.model import Model, serve
 from real_agents.workspace import Workspace, create_workspace
+from tapdeck.tapefile import TapeFile
+from tapdeck.wire.http import Ending
 
 CHECKS = {
     "recorded": "the recording run exited with 0, and did the work",
@@ -29,8 +30,7 @@ class Run:
     status: int
     output: str
     tape: Path
-    endings: list[str]
-    """How each call ended, such as `complete` or `replay_miss`."""
+    endings: list[Ending | None]
     date: str | None
     """Today's date, as the agent's requests gave it."""
     done: bool
@@ -41,9 +41,9 @@ class Trial:
     recording: Run
     replay: Run | None
     checks: dict[str, bool]
-    """By their names in CHECKS. After a failed recording, the others are not made."""
+    """By their names in CHECKS. One that an earlier failure made pointless is left out."""
     evidence: str
-    """The output of the first run that went wrong."""
+    """The output to show if a check failed."""
 
 
 def run_trial(agent: Agent, installation: Installation, root: Path) -> Trial:
@@ -71,14 +71,17 @@ def run_trial(agent: Agent, installation: Installation, root: Path) -> Trial:
     checks = {
         "recorded": True,
         "replayed": replay.status == 0
-        and replay.endings == recording.endings
+        and Ending.REPLAY_MISS not in replay.endings
+        and len(replay.endings) == len(recording.endings)
         and "left unused" not in replay.output,
         "redated": None not in (recording.date, replay.date) and recording.date != replay.date,
         "offline": model.requests == requests,
         "done": replay.done,
         "untouched": first.snapshot() == snapshot,
-        "misses": changed.status != 0 and "replay_miss" in changed.endings and not changed.done,
     }
+    if checks["replayed"]:  # a miss proves nothing if the same instruction missed too
+        missed = Ending.REPLAY_MISS in changed.endings
+        checks["misses"] = missed and changed.status != 0 and not changed.done
     failed = [name for name, passed in checks.items() if not passed]
     evidence = changed.output if failed == ["misses"] else replay.output
     return Trial(recording, replay, checks, evidence)
@@ -103,8 +106,8 @@ def _run(
     output = run.stdout + run.stderr + export.stderr
     export_to.with_suffix(".log").write_text(output)
 
-    text = export_to.read_text() if export.returncode == 0 else ""
-    endings = [json.loads(call)["ending"] for call in re.findall(r"(?m)^call \d+ (.+)", text)]
-    date = re.search(agent.date_pattern, text)
+    calls = list(TapeFile(export_to).recordings()) if export.returncode == 0 else []
+    endings = [call.ending for call in calls]
+    date = re.search(agent.date_pattern, "\n".join(call.request.body.decode() for call in calls))
     done = agent.is_done(workspace)
     return Run(run.returncode, output, export_to, endings, date[1] if date else None, done)
