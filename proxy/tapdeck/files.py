@@ -1,6 +1,8 @@
 """Reads and writes the files that a user names, with errors that say which file and why."""
 
+import os
 import secrets
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -34,13 +36,18 @@ def read_text(path: Path) -> str:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the path's place only once it is written whole."""
+    """Yield a file that takes the path's place, and its mode, only once it is written whole."""
     special = path.exists() and not path.is_file()  # such as /dev/stdout
     draft = path if special else path.with_name(f".{path.name}.{secrets.token_hex(4)}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("wb") as file:
+        kept = stat.S_IMODE(path.stat().st_mode) if path.is_file() else None
+        # The draft is never open to more people than the file that it replaces.
+        mode = 0o666 if kept is None else kept
+        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             yield file
+        if kept is not None:
+            draft.chmod(kept)  # the umask may have narrowed it
         if not special:
             draft.replace(path.resolve())
     except OSError as error:

@@ -168,9 +168,7 @@ def test_redact_patterns_see_through_escapes_and_leave_json_whole(upstream, db, 
 
 
 def test_a_number_in_an_answer_stays_a_number():
-    answer = Redactor((), (re.compile("15"),)).response(
-        recorded().response, answer=True, spelled=False
-    )
+    answer = Redactor((), (re.compile("15"),)).response(recorded().response, answer=True)
     assert json.loads(answer.body)["usage"]["total_tokens"] == 0
 
 
@@ -200,7 +198,7 @@ def test_chunks_still_add_up_to_a_redacted_body(parts, data):
     cuts = sorted({0, len(body), *data.draw(st.lists(st.integers(0, len(body))))})
     timing = tuple((start, end - start) for start, end in itertools.pairwise(cuts))
     redactor = Redactor([KEY], (re.compile(r"pin\d"),))
-    redacted = redactor.response(Response(200, "", (), body, 0, timing), answer=True, spelled=False)
+    redacted = redactor.response(Response(200, "", (), body, 0, timing), answer=True)
     assert redacted.body == body.replace(KEY.encode(), b"[REDACTED:tapdeck]").replace(
         b"pin1", b"[REDACTED:tapdeck]"
     )

@@ -85,6 +85,3 @@ class ReproduceOptions(Struct, frozen=True):
 
     def _seed(self, rule: str) -> tuple[str, ...]:
         return ("--seed", str(self.seed)) if re.search(r"[:,](?:p|jitter)=", rule) else ()
-
-
-Recipe = ReproduceOptions  # TEMP-ALIAS Recipe -> ReproduceOptions

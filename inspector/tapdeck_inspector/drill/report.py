@@ -71,6 +71,3 @@ class Report(Struct, frozen=True, kw_only=True):
     @property
     def tested(self) -> bool:
         return any(cell.verdict != "not_reached" for cell in self.cells)
-
-
-Column = CallColumn  # TEMP-ALIAS Column -> CallColumn

@@ -62,8 +62,8 @@ class StoredBody(Struct, frozen=True):
     """Redacted."""
     known: int
     """How many of its messages this tape has had before."""
-    redacted: bool
-    """Something was taken out of it, which the model may repeat."""
+    credentials: tuple[str, ...]
+    """Those that were taken out of its envelope, such as the token of an MCP server."""
 
 
 class _ChainEnd(NamedTuple):
@@ -71,7 +71,6 @@ class _ChainEnd(NamedTuple):
 
     node: int = 0
     history: History = History()
-    redacted: bool = False
 
 
 def _read_piece(dialect: Dialect, piece: bytes) -> Iterable[Message]:
@@ -115,7 +114,8 @@ class ChainWriter:
             for start, end in pairwise(envelope_cuts(text)):
                 node = self._node(node, text[start:end])
             prompt = read_prompt(dialect, request.target, text)
-            self._envelopes[key] = StoredBody(BodyRef(node, 0, len(head)), prompt, 0, text != sent)
+            found = redactor.credentials_of_body(sent) if text != sent else ()
+            self._envelopes[key] = StoredBody(BodyRef(node, 0, len(head)), prompt, 0, found)
             self._held += 2 * len(text)
         envelope = self._envelopes[key]
         if dialect is None or len(cuts) == 1:
@@ -126,7 +126,7 @@ class ChainWriter:
             replace(envelope.body, history=last.node),
             replace(envelope.prompt, history=last.history),
         )
-        return StoredBody(chains, prompt, known, envelope.redacted or last.redacted)
+        return StoredBody(chains, prompt, known, envelope.credentials)
 
     def _keys(
         self, seed: bytes, start: "Start[HASH] | None", body: bytes, cuts: list[int]
@@ -151,16 +151,15 @@ class ChainWriter:
     ) -> tuple[_ChainEnd, int]:
         count = len(cuts) - 1
         done = next((index for index in reversed(keys) if keys[index] in self._histories), 0)
-        node, history, redacted = self._histories[keys[done]] if done else _ChainEnd()
+        node, history = self._histories[keys[done]] if done else _ChainEnd()
         known = len(history)
         for index in range(done + 1, count + 1):
-            piece = redactor.body(sent := body[cuts[index - 1] : cuts[index]])
-            redacted |= piece is not sent
+            piece = redactor.body(body[cuts[index - 1] : cuts[index]])
             node, history = self._node(node, piece), history.extend(_read_piece(dialect, piece))
             self._held += len(piece) + 300
             if index > count - UNSETTLED_ITEMS:
-                self._histories[keys[index]] = _ChainEnd(node, history, redacted)
-        return _ChainEnd(node, history, redacted), known
+                self._histories[keys[index]] = _ChainEnd(node, history)
+        return _ChainEnd(node, history), known
 
     def _node(self, parent: int, data: bytes) -> int:
         rows, digest = self._rows, sha256(data).digest()[:16]

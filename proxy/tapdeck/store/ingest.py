@@ -27,8 +27,10 @@ from tapdeck.wire.codecs.packing import as_json, pack
 from tapdeck.wire.http import Ending, Request, Response
 from tapdeck.wire.model import Reply
 from tapdeck.wire.outcome import Outcome, outcome_of
-from tapdeck.wire.redaction import Redactor
+from tapdeck.wire.redaction import LEFT_OUT, Redactor
 from tapdeck.wire.threads import has_messages
+
+_BODY_LEFT_OUT = "the body is not kept, as it is binary and has a secret in it"
 
 
 class OpenCall(Struct, frozen=True):
@@ -41,8 +43,7 @@ class OpenCall(Struct, frozen=True):
     model: str | None
     stream: bool
     redactor: Redactor
-    sensitive: bool = False
-    """Its answer may spell out something to redact, which shows only once the answer is whole."""
+    sensitive: bool = False  # TEMP-ALIAS hold= -> call
 
 
 class Ingest:
@@ -143,19 +144,20 @@ class Ingest:
         self._rows.add("requests", id, request.target, request.url, headers, *chains)
         self._messages.asked(id, conversation, prompt, stored.known, retry=retry_of is not None)
         self._begun[tape] += 1
-        sensitive = stored.redacted or bool(redactor.patterns)
+        if stored.credentials:  # the response may quote them
+            redactor = redactor.knowing(stored.credentials)
         return OpenCall(
-            id, label.name, conversation, dialect, prompt.model, prompt.stream, redactor, sensitive
+            id, label.name, conversation, dialect, prompt.model, prompt.stream, redactor
         )
 
     def progress(self, call: OpenCall, recording: Recording, chunks_before: int) -> None:
-        """Store what a call in flight has gained. The response holds only its new chunks."""
+        """Store what a call in flight has gained. The response holds its new chunks, redacted."""
         response = recording.response
         if response is not None:
             # A part with no chunks in it holds the headers, and gives way to the next.
             query = "delete from responses where call_id = ? and not original and part = ?"
             self._db.execute(query, (call.id, chunks_before))
-            self._store(call, response, part=chunks_before)
+            self._store(call, call.redactor.head(response), part=chunks_before)
         self._rows.update_call(
             call.id,
             source=recording.source,
@@ -167,23 +169,23 @@ class Ingest:
     def finish(self, call: OpenCall, recording: Recording, *, replacing: bool = False) -> None:
         """Store a call's end. With `replacing`, its parts so far give way to the whole."""
         response, redactor = recording.response, call.redactor
+        answer, cause = call.dialect is not None, recording.error and redactor.url(recording.error)
         if replacing:
             self._db.execute("delete from responses where call_id = ?", (call.id,))
         if recording.original is not None:
-            self._store(call, recording.original, original=True, spelled=True)
+            self._store(call, redactor.response(recording.original, answer=answer), original=True)
         if recording.forwarded is not None:
             self._store_forwarded(call, replace(recording.request, body=recording.forwarded))
         reply = kept = Reply()
         if response is not None:
             reply = kept = read_reply(call.dialect, response.status, response.body)
-            stored = self._store(
-                call, response, spelled=bool(reply.failure) or redactor.finds(reply.message)
-            )
+            self._store(call, stored := redactor.response(response, answer=answer))
             if stored.body is not response.body:
                 kept = read_reply(call.dialect, response.status, stored.body)
+            if stored.body.startswith(LEFT_OUT):
+                cause = cause or _BODY_LEFT_OUT
         status = response.status if response else None
         outcome = outcome_of(recording.ending, status, reply if call.dialect else None)
-        cause = recording.error and redactor.url(recording.error)
         refetch = self._is_refetch(call, recording, reply)
         usage = reply.usage
         self._rows.update_call(
@@ -216,26 +218,12 @@ class Ingest:
         self._finished.append(call.id)
 
     def _store(
-        self,
-        call: OpenCall,
-        response: Response,
-        *,
-        original: bool = False,
-        part: int = 0,
-        spelled: bool = False,
-    ) -> Response:
-        response = call.redactor.response(
-            response, answer=call.dialect is not None, spelled=spelled
-        )
-        head = (
-            response.status,
-            call.redactor.url(response.reason),
-            as_json(response.headers),
-            response.headers_us,
-        )
+        self, call: OpenCall, response: Response, *, original: bool = False, part: int = 0
+    ) -> None:
+        """Add the row of a response that has been redacted."""
+        head = response.status, response.reason, as_json(response.headers), response.headers_us
         body = response.opaque, as_json(response.timing), pack(response.body)
         self._rows.add("responses", call.id, original, part, *head, *body)
-        return response
 
     def _store_forwarded(self, call: OpenCall, request: Request) -> None:
         # Under another name than the tape's, so that its messages do not count as seen there.

@@ -5,9 +5,10 @@ from msgspec.structs import replace
 from tapdeck.errors import TooLarge
 from tapdeck.pipeline import Exchange, Tap
 from tapdeck.records import Recording
+from tapdeck.store.ingest import OpenCall
 from tapdeck.wire.codecs.encoding import Decoder, Undecodable, codings
 from tapdeck.wire.http import Response, header
-from tapdeck.wire.redaction import Patterns, Redactor
+from tapdeck.wire.redaction import InFlight, Patterns, Redactor
 
 
 class TapReader:
@@ -18,6 +19,7 @@ class TapReader:
         encoding = header(tap.headers, "content-encoding")
         self._decoder = Decoder(encoding, limit) if encoding and codings(encoding) else None
         self._chunks = [] if self._decoder else tap.chunks
+        self._in_flight: InFlight | None = None
         self.trouble: str | None = None
 
     def whole(self) -> Response:
@@ -26,14 +28,15 @@ class TapReader:
         withheld = self.trouble and self._tap.status >= 400
         return self._response([] if withheld else self._chunks)
 
-    def since(self, count: int, redactor: Redactor, *, hold: bool) -> Response:
-        """The chunks after the first `count`, up to a point where no secret can be half told."""
+    def since(self, count: int, redactor: Redactor, *, answer: bool) -> Response:
+        """Return the chunks after the first `count` that are safe to store, redacted."""
         self._catch_up()
-        chunks = [] if hold or self.trouble or self._tap.status >= 400 else self._chunks[count:]
-        if not redactor.settled(b"".join([data for _, data in chunks])):
-            while chunks and not chunks[-1][1].endswith(b"\n"):
-                chunks.pop()
-        return self._response(chunks)
+        if self.trouble:
+            return self._response([])
+        if self._in_flight is None:
+            self._in_flight = redactor.in_flight(self._tap.status, answer=answer)
+        self._in_flight.update(self._chunks)
+        return self._response(self._in_flight.chunks[count:])
 
     def _catch_up(self) -> None:
         if self._decoder is None:
@@ -70,12 +73,13 @@ class Observer:
         exchange = self.exchange
         return Recording(exchange.started_at, exchange.source, exchange.request, None, None)
 
-    def since(self, chunks: int, *, hold: bool) -> Recording:
-        """The call in flight, less the chunks that are stored already, or with `hold` all."""
-        sent = self._reader()
+    def since(self, chunks: int, call: OpenCall | None = None, *, hold: bool = False) -> Recording:
+        """Return the call in flight with its body redacted, less the chunks that are stored."""
+        sent, answer = self._reader(), self.exchange.dialect is not None
+        redactor = call.redactor if call else self.redactor  # TEMP-ALIAS hold= -> call
         return replace(
             self.start(),
-            response=sent.since(chunks, self.redactor, hold=hold) if sent else None,
+            response=sent.since(chunks, redactor, answer=answer) if sent else None,
             injections=tuple(self.exchange.injections),
         )
 

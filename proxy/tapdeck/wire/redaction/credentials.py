@@ -1,57 +1,126 @@
-"""What counts as a credential: by the name that it is sent under, or by its shape."""
+"""What counts as a credential: by the name that it is sent under, and by how its value looks."""
 
 import base64
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from urllib.parse import unquote
 
 from tapdeck.wire.http import Request
 
+PLACEHOLDER = "[REDACTED:tapdeck]"
+"""In a replay it stands for any text, so it must be something that no agent writes itself."""
+URL_PLACEHOLDER = "REDACTED"
+"""For a URL's user and password, where brackets would be read as an IPv6 address."""
+
+USER_INFO = re.compile(r"(?<=://)[^/?#\s]+(?=@)")
+PARAMETER = re.compile(r"(?<=[?&#])([^=&#?\s]+)=([^&#\s]*)")
+
 _SECRET_NAME = re.compile(
     r"\b(?:auth|authorization|jwt|passw(?:or)?d|secret|api ?key)\b"
-    r"|(?:\b(?:authentication|cookie|credentials?|sig|signature|vk)|key|token|secret)(?: \d+)?$"
+    r"|(?:\b(?:assertion|authentication|cookie|credentials?|sig|signature|vk)|key|token|secret)"
+    r"(?: \d+)?$"
 )
 _PUBLIC_NAME = re.compile(r"idempotency|websocket|page ?token|access control|rate ?limit")
 _WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z\d])")
 
-USER_INFO = re.compile(r"(?<=://)[^/?#\s]+(?=@)")
-PARAMETER = re.compile(r"(?<=[?&#])([^=&#?\s]+)=([^&#\s]*)")
-SUBPROTOCOL_KEY = re.compile(r"(?<=api-key\.)[^,\s]+")
-"""How browsers send OpenAI's key on a WebSocket."""
-SECRET_FIELD = re.compile(
-    r'(?:"|^|&)(?:authorization|authorization_token|api[_-]?key|x-api-key|(?:access|refresh|id)_?token|'
-    r'client_?secret)(?:"\s*:\s*"|=)([^"\\&]+)',
-    re.IGNORECASE,
+# These three are matched against a name's letters alone, in lower case.
+_ISSUED = re.compile(
+    r"(?:(?:api|access|private|secret|subscription)key|secret|authorization|assertion|codeverifier"
+    r"|(?:access|actor|api|auth|authorization|bearer|id|refresh|security|session|subject)token)$"
 )
-"""A field of JSON, or of a form, that is named as a credential."""
+"""Names that mean a credential wherever they are."""
+_AMBIGUOUS = re.compile(r"(?:token|jwt|cookie|credentials?|^x.+key)$")
+"""Names that may as well belong to a tool's own data."""
+_NOT_A_CREDENTIAL = re.compile(
+    r"(?:page|next|continuation|progress|resume|sync)token$"
+    r"|(?:affinity|cache|idempotency|partition|routing|shard)key$"
+)
+_PASSWORDS = ("password", "passwd", "passphrase")
+FIELD_ENDINGS = (
+    *("key", "token", "secret", "authorization", "assertion", "verifier"),
+    *("jwt", "cookie", "credential", "pass"),
+)
+"""Every name that `field_test` accepts has one of these words at its end, or nearly."""
+PARAMETER_ENDINGS = (
+    *("key", "token", "secret", "authorization", "assertion", "verifier", "jwt", "credential"),
+    *("credentials", "auth", "sig", "signature", *_PASSWORDS),
+)
 
-KEY_PREFIXES = ("sk-", "gsk_", "xai-", "hf_", "pplx-", "csk-", "ek_", "AIza", "ya29.")
-KEY_SHAPE = re.compile(
-    # Not in the middle of a word or of base64, and with a digit, so that prose is left alone.
-    r"(?:(?<![\w+/-])|(?<=\\[nt]))"
-    rf"(?:{'|'.join(map(re.escape, KEY_PREFIXES))})(?=[\w-]*\d)(?=[\w-]*[^\W_]{{20}})[\w-]+",
-    re.ASCII,
-)
-"""Model providers' own keys."""
+_STAND_IN = re.compile(r"(?:\b|_)your[-_ ]|goes.here|placeholder|x{6}|\*{4}|\.{3}|^[<${%]", re.I)
+_ONE_VALUE = re.compile(r"(?:[\w-]+ )?[\w.~+/=:|%!*-]+|-----BEGIN .*", re.ASCII | re.DOTALL)
+_RUN = re.compile(r"[A-Za-z\d]{8,}")
+_SESSION_COOKIE = re.compile(r"sess|sid$", re.IGNORECASE)
 
 
 @lru_cache(maxsize=1024)
 def is_secret(name: str) -> bool:
-    """Whether a header or a query parameter of this name holds a credential."""
-    words = _WORD_BREAK.sub(" ", name).lower().strip()
-    return bool(_SECRET_NAME.search(words)) and not _PUBLIC_NAME.search(words)
+    """Return whether a header, query parameter or variable of this name holds a credential."""
+    # The second spelling is for a name such as `aPi-kEy`, whose capitals start no words.
+    spellings = [_WORD_BREAK.sub(" ", one).lower().strip() for one in (name, name.lower())]
+    return any(map(_SECRET_NAME.search, spellings)) and not any(map(_PUBLIC_NAME.search, spellings))
 
 
 def looks_real(value: str) -> bool:
-    """A stand-in such as `x`, `ollama` or `not-needed` may be an ordinary word of the text too."""
+    """Return False for a stand-in such as `x` or `not-needed`, which may be an ordinary word too."""
     return len(value) >= 16 or (len(value) >= 8 and bool(re.search(r"\d\D|\D\d", value)))
 
 
+def looks_random(value: str) -> bool:
+    """Return whether a machine made the value up, unlike `claude-sonnet-4-5` or `Europe/Oslo`."""
+    return len(value) >= 16 and any(
+        len(run) >= 24
+        or not (run.isalpha() or run.isdigit())
+        or len(re.findall(r"[a-z][A-Z]", run)) > len(run) / 5
+        for run in _RUN.findall(value)
+    )
+
+
+def looks_issued(value: str) -> bool:
+    """Return whether the value is one random token, perhaps after a scheme such as `Bearer`."""
+    if PLACEHOLDER in value:  # so that a tape redacted by older rules ends up the same
+        return True
+    return looks_random(value) and bool(_ONE_VALUE.fullmatch(value)) and not _STAND_IN.search(value)
+
+
+def looks_filled_in(value: str) -> bool:
+    """Return whether the value is neither a short stand-in, a template nor a sentence."""
+    if looks_issued(value):
+        return True
+    return looks_real(value) and value.count(" ") < 2 and not _STAND_IN.search(value)
+
+
+ValueTest = Callable[[str], bool]
+
+
+@lru_cache(maxsize=4096)
+def field_test(name: str, fields: bool) -> ValueTest | None:
+    """Return the test that makes the value of this JSON field a credential, or None if none does.
+
+    `fields` is true outside a conversation, where a name is better evidence than in one.
+    """
+    letters = _letters(name)
+    if _ISSUED.search(letters):
+        return looks_filled_in if fields else looks_issued
+    if not fields or _NOT_A_CREDENTIAL.search(letters):
+        return None
+    if letters.endswith(_PASSWORDS):
+        return looks_filled_in
+    return looks_random if _AMBIGUOUS.search(letters) else None
+
+
+def parameter_test(name: str, fields: bool) -> ValueTest | None:
+    """Return the same for a parameter of a form, or of a URL inside a body."""
+    if not name.lower().endswith(PARAMETER_ENDINGS) or _NOT_A_CREDENTIAL.search(_letters(name)):
+        return None
+    return field_test(name, fields) or (looks_issued if is_secret(name) else None)
+
+
 def credentials_in(request: Request) -> Iterator[str]:
+    """Yield the values in a request's headers and URL that must not turn up anywhere else."""
     for name, value in request.headers:
-        if is_secret(name):
+        if is_secret(name) and _is_hunted(name, value):
             yield value
     for url in (request.url, request.target):
         if "@" in url:
@@ -59,20 +128,37 @@ def credentials_in(request: Request) -> Iterator[str]:
                 yield from (password := user_info.rpartition(":")[2], unquote(password))
         if "?" in url:
             for name, value in PARAMETER.findall(url):
-                if is_secret(unquote(name)):
+                if is_secret(unquote(name)) and _is_hunted(unquote(name), value):
                     yield from (value, unquote(value))
 
 
+@lru_cache(maxsize=256)
+def _is_hunted(name: str, value: str) -> bool:
+    """Return False for a header such as `X-Routing-Key: gpt-4o-2024`, which an answer may repeat."""
+    letters = _letters(name)
+    if _NOT_A_CREDENTIAL.search(letters):
+        return False
+    some_other_key = letters.endswith("key") and letters != "key" and not _ISSUED.search(letters)
+    return not some_other_key or looks_random(value)
+
+
 def secrets_in(credentials: Iterable[str]) -> set[str]:
-    """The forms in which real ones may be echoed: less the scheme, a cookie at a time, decoded."""
+    """Return the forms in which real ones may be echoed: with no scheme, one cookie, decoded."""
     found = set()
     for credential in credentials:
         scheme, _, token = credential.strip().rpartition(" ")
-        found.add(token)
-        if ";" in credential or re.match(r"[\w.-]+=[^=]", credential):
-            found.update(cookie.partition("=")[2].strip() for cookie in credential.split(";"))
+        if has_pairs := re.search(r"(?:^|; ?)[\w.-]+=[^=]", credential):
+            for pair in credential.split(";"):
+                name, _, value = pair.strip().partition("=")
+                if is_secret(name) or _SESSION_COOKIE.search(name) or looks_random(value):
+                    found.add(value.strip('"'))
+        if not has_pairs or looks_random(token):
+            found.add(token)
         if scheme.lower() == "basic":
             with suppress(ValueError):
                 found.add(base64.b64decode(token).decode().rpartition(":")[2])
-    real = set(filter(looks_real, found))
-    return real | {secret.replace("/", "\\/") for secret in real}  # as some JSON encoders write it
+    return {secret for secret in found if looks_real(secret) and PLACEHOLDER not in secret}
+
+
+def _letters(name: str) -> str:
+    return re.sub("[^a-z]", "", name.lower())

@@ -1,0 +1,124 @@
+"""Redacts a response that is still arriving, and lets go only of chunks that are safe for good.
+
+Whatever is written reaches SQLite's -wal file and cannot be taken back. So a chunk waits while it
+holds an event that is not whole, or the tail of a streamed field that might become a secret.
+"""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
+
+from tapdeck.wire.codecs.framing import Event, Framer, Framing
+from tapdeck.wire.redaction.bodies import BodyEditor, masked
+from tapdeck.wire.redaction.credentials import PLACEHOLDER
+from tapdeck.wire.redaction.finder import Finder
+from tapdeck.wire.redaction.patterns import undecided_start
+from tapdeck.wire.texts.edits import Edit, apply, merged, retime, to_bytes, to_text
+from tapdeck.wire.texts.fields import StreamedField, StreamedFields, with_offsets
+from tapdeck.wire.texts.strings import is_like_json
+
+Chunk = tuple[float, bytes]
+
+_CONTEXT = 256
+"""How much settled text is kept, for a field's name or a lookbehind that comes before a secret."""
+_PATIENCE = 32
+"""How many events may wait behind a field that has gone quiet. Then its tail is redacted unseen,
+which lasts only until the whole response takes the place of its parts."""
+
+
+class InFlight:
+    def __init__(self, finder: Finder) -> None:
+        self.chunks: list[Chunk] = []
+        """The chunks that may be stored, redacted. Each has the place that it had in the input."""
+        self._finder, self._framer, self._fields = finder, Framer(), StreamedFields()
+        self._waiting: list[Chunk] = []
+        self._events: list[tuple[int, Event]] = []
+        """The whole events that end in a waiting chunk, each after its offset in the body."""
+        self._edits: list[Edit] = []
+        self._released = self._framed = 0
+        self._context = b""
+
+    def update(self, chunks: Sequence[Chunk]) -> None:
+        """Take in all the chunks so far, and add to `self.chunks` those that are now safe."""
+        new = chunks[len(self.chunks) + len(self._waiting) :]
+        self._waiting += new
+        if self._framer.framing is not Framing.DOCUMENT:
+            events = self._framer.feed(b"".join([data for _, data in new]))
+            if events:
+                self._release(self._safe_end_of_events(events))
+        if self._framer.framing is Framing.DOCUMENT and new:
+            self._release(self._safe_end_of_document())
+
+    def _safe_end_of_events(self, events: list[Event]) -> int:
+        editor = BodyEditor(self._finder, typed=True)
+        placed, raw = with_offsets(events, self._framed), b"".join([one.raw for one in events])
+        self._framed += len(raw)
+        self._events += placed
+        self._fields.add(placed)
+        end = min([self._follow(field) for field in self._fields], default=self._framed)
+        self._edits = merged(self._edits + editor.of_events(placed, raw))
+        return min(end, self._match_raw(editor)) if self._finder.patterns else end
+
+    def _follow(self, field: StreamedField) -> int:
+        """Note a field's edits, and return the offset from which the body must wait for it."""
+        fragments, text = field.fragments, field.text
+        if fragments[-1].offset + len(fragments[-1].event.raw) <= self._released:
+            return self._framed
+        undecided, starts = self._finder.undecided(text), field.starts()
+        spans = [span for span in self._finder.spans(text) if span[0] < undecided]
+        end = self._framed
+        if undecided < len(text):
+            if len(self._events) > _PATIENCE and fragments[-1].offset < self._events[-_PATIENCE][0]:
+                spans = merged([*spans, (undecided, len(text), PLACEHOLDER)])
+            else:
+                end = fragments[bisect_right(starts, undecided) - 1].offset
+        self._edits += field.edits(spans)
+        del fragments[: max(bisect_right(starts, undecided - _CONTEXT) - 1, 0)]
+        return end
+
+    def _match_raw(self, editor: BodyEditor) -> int:
+        """Do the same for the patterns on the events as they are written."""
+        base, raw = self._events[0][0], b"".join([event.raw for _, event in self._events])
+        edits = [(max(a - base, 0), b - base, new) for a, b, new in self._edits if b > base]
+        text = masked(raw, edits)
+        undecided = min(undecided_start(pattern)(text) for pattern in self._finder.patterns)
+        end = len(to_bytes(text[:undecided]))
+        found = [(a + base, b + base, new) for a, b, new in editor.with_raw_matches(raw, edits)]
+        self._edits = merged(self._edits + [edit for edit in found if edit[0] < base + end])
+        return base + end
+
+    def _safe_end_of_document(self) -> int:
+        """Let plain text or binary data through up to its first secret. JSON waits for its end."""
+        data = self._context + b"".join([data for _, data in self._waiting])
+        # Nothing can be said of a character whose last bytes have not come.
+        text = to_text(data).rstrip("".join(map(chr, range(0xDC80, 0xDD00))))
+        if not self._released and is_like_json(text):
+            return 0
+        end = min([self._finder.undecided(text), *(span[0] for span in self._finder.spans(text))])
+        return self._released - len(self._context) + len(to_bytes(text[:end]))
+
+    def _release(self, safe_end: int) -> None:
+        start = self._released
+        ends = list(accumulate([len(data) for _, data in self._waiting], initial=start))
+        count = max(bisect_right(ends, safe_end) - 1, 0)
+        chunks, end = self._waiting[:count], ends[count]
+        body = b"".join([data for _, data in chunks])
+        edits = [
+            (max(left, start) - start, min(right, end) - start, new if left >= start else b"")
+            for left, right, new in self._edits
+            if max(left, start) < min(right, end)
+        ]
+        self.chunks += _edited(chunks, body, edits) if edits else chunks
+        del self._waiting[:count]
+        self._released, self._context = end, (self._context + body)[-_CONTEXT:]
+        self._edits = [edit for edit in self._edits if edit[1] > end]
+        self._events = [(at, one) for at, one in self._events if at + len(one.raw) > end]
+
+
+def _edited(chunks: list[Chunk], body: bytes, edits: list[Edit]) -> list[Chunk]:
+    body = apply(body, edits)
+    sizes = [size for _, size in retime(tuple((0, len(data)) for _, data in chunks), edits)]
+    ends = accumulate(sizes)
+    return [
+        (at, body[end - size : end]) for (at, _), size, end in zip(chunks, sizes, ends, strict=True)
+    ]
