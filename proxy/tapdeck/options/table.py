@@ -83,6 +83,13 @@ class Options:
         "relay", values.PORT, "The port for that.", explicit_in=("drill", "Proxy", "pytest")
     )
     intercept_host: Many = Option("relay", values.HOST, "Intercept this host too.", repeats=True)
+    offline: One[bool] = Option(
+        "relay",
+        values.SWITCH,
+        "Refuse what neither a tape nor the mock answers, and fail.",
+        default=False,
+        safe=True,
+    )
 
     # In a drill these two replace the default faults, which a file must not do unnoticed.
     faults: Many = Option(
@@ -151,6 +158,14 @@ class Options:
     )
     max_cost: One[float | None] = Option(
         "guards", values.DOLLARS, "End a conversation that has cost this much.", safe=True
+    )
+
+    strict: One[bool] = Option(
+        "run",
+        values.SWITCH,
+        "Fail if a recording is left unused or a fault never fires.",
+        default=False,
+        safe=True,
     )
 
     db: File = Option(

@@ -20,6 +20,7 @@ from tapdeck.pipeline import Source, Stage, compose
 from tapdeck.server import control, fault_routes, sockets
 from tapdeck.server.access import Access, problem
 from tapdeck.server.environment import base_url_variables, bypass_variables, offline_variables
+from tapdeck.server.offline import Refusals
 from tapdeck.server.relay import Relay
 from tapdeck.server.settings import Settings
 from tapdeck.server.websocket import relay_socket
@@ -96,6 +97,7 @@ class Server:
             self.faults.add(rule)
         self.replay: TapeSource | None = None
         self.intercept: Intercept | None = None
+        self.refusals = Refusals()
         self.started_at = time.time()
         self._stack = AsyncExitStack()
 

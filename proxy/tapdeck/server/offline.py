@@ -1,0 +1,47 @@
+"""--offline: notes each connection that is refused, so that the run or the test can fail.
+
+A connection can leave by three ways that tapdeck sees, and each asks `Refusals.refuse`:
+
+1. A call that neither the tape nor the mock answers reaches `Upstreams.connect`.
+2. The agent's proxy variables name tapdeck, so its other requests arrive as `CONNECT host:443` or
+   `GET http://host/`. No request of that form is ever relayed.
+3. With --intercept those variables name the front end, which reports to tapdeck by the second way.
+"""
+
+import logging
+
+from tapdeck.text import escape_controls, excerpt, plural
+
+log = logging.getLogger(__name__)
+
+_KEPT, _LISTED = 1000, 5
+_LONGEST_HOST = 260
+
+
+class Refusals:
+    def __init__(self) -> None:
+        self.count = 0
+        self._hosts: list[str] = []
+
+    def refuse(self, host: str) -> str:
+        """Note a refused connection to `host:port`, and return what to tell the client."""
+        host = escape_controls(excerpt(host, _LONGEST_HOST))
+        message = f"--offline refused a connection to {host}"
+        self.count += 1
+        if host not in self._hosts and len(self._hosts) < _KEPT:
+            self._hosts.append(host)
+            log.warning("%s", message)
+        return message
+
+    @property
+    def problem(self) -> str | None:
+        """Why the run must fail, or None if nothing was refused."""
+        if not self.count:
+            return None
+        hosts = ", ".join(self._hosts[:_LISTED])
+        if more := len(self._hosts[_LISTED:]):
+            hosts += f" and {more} more"
+        return (
+            f"--offline refused {plural(self.count, 'connection')}, to {hosts}. Answer such calls "
+            "from a tape or the mock, or stop the agent from making them."
+        )
