@@ -4,8 +4,9 @@ A field has a default only where leaving it out is safe for any API.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from tapdeck.wire.apis.editor import Editor
 from tapdeck.wire.apis.errors import ErrorFormat
@@ -50,8 +51,7 @@ class HeldHistory(NamedTuple):
     """Given such a turn and a request that continues it, return a request that holds both."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, eq=False, repr=False)
-class Dialect:
+class Dialect(Struct, frozen=True, kw_only=True, eq=False):
     """One API's way of writing requests, replies and errors."""
 
     name: str

@@ -3,11 +3,11 @@
 Agents match on the wording of errors, so each API's folder has the provider's real words.
 """
 
-import html
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from tapdeck.wire.apis.failures import PHRASES
 from tapdeck.wire.http import Headers
@@ -44,8 +44,7 @@ class QuotaReport(NamedTuple):
     """Seconds since the epoch."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class ErrorFormat:
+class ErrorFormat(Struct, frozen=True, kw_only=True):
     kinds: dict[ErrorKind, Wording]
     """Every kind but `html`, which comes from a gateway."""
     statuses: tuple[Wording, ...]
@@ -71,6 +70,8 @@ class ErrorFormat:
 
 
 def gateway_page(status: int, message: str | None) -> bytes:
+    import html  # here, as its table of entities would slow the start of every command
+
     title = html.escape(message or f"{status} {PHRASES.get(status, 'Error')}")
     return _PAGE.format(title).encode(errors="replace")
 

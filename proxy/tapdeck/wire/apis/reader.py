@@ -42,7 +42,7 @@ _decode = msgspec.json.Decoder().decode
 
 
 @dataclass(slots=True)
-class _Call:
+class _PartialToolCall:
     id: str
     name: str
     freeform: bool
@@ -66,7 +66,7 @@ class Reader:
         self._reasoning: list[str] = []
         self._refusal: list[str] = []
         self._attachments: list[str] = []
-        self._calls: dict[Hashable, _Call] = {}
+        self._calls: dict[Hashable, _PartialToolCall] = {}
         self._finish_reason: str | None = None
         self._usage = _NO_USAGE
         self._model = self._id = ""
@@ -184,7 +184,7 @@ class Reader:
             self._carried |= _REASONING
 
     def _start_call(self, key: Hashable, call_id: Any, name: Any, freeform: bool = False) -> None:
-        self._calls[key] = _Call(as_text(call_id), as_text(name), freeform)
+        self._calls[key] = _PartialToolCall(as_text(call_id), as_text(name), freeform)
         self._carried |= _TOOL_CALL
 
     def _add_arguments(self, key: Hashable, text: Any) -> None:

@@ -1,7 +1,8 @@
 """Puts JSON objects into a stream, with each API's own line ends and closing event."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from tapdeck.wire.codecs.events import ARRAY_END, ARRAY_SEPARATOR
 from tapdeck.wire.codecs.framing import DONE, Framing
@@ -15,8 +16,7 @@ CONTENT_TYPES = {
 }
 
 
-@dataclass(frozen=True)
-class StreamFormat:
+class StreamFormat(Struct, frozen=True):
     framing: Framing
     delta_fields: tuple[str, ...]
     """The names of the fields whose text comes a few characters at a time.

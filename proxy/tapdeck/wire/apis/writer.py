@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from hashlib import blake2b
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from tapdeck.wire.lenient import Object, load_object
@@ -22,8 +22,7 @@ EmbeddingsWriter = Callable[[str, Prompt, Embed], Object]
 """Takes a request's path and prompt, and returns the body of the answer."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class ReplyWriter:
+class ReplyWriter(Struct, frozen=True, kw_only=True):
     body: Callable[[Reply], Object]
     """Return the reply as one JSON document."""
     events: Callable[[Reply], Iterable[Object]]

@@ -1,6 +1,6 @@
 """Ollama's own API, `/api/chat` and `/api/generate`, which stream one JSON object on each line."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from tapdeck.wire import providers
 from tapdeck.wire.apis.dialect import Dialect, Endpoint

@@ -1,6 +1,6 @@
 """Where the errors of the Responses API differ from those of Chat Completions."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from tapdeck.wire.apis.errors import Wording
 from tapdeck.wire.apis.openai_chat.errors import ERRORS as CHAT_ERRORS
