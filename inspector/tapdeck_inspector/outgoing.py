@@ -44,8 +44,7 @@ class Outgoing(Struct, frozen=True):
 
 
 def plain_url(url: str) -> str | None:
-    """Return the URL in a form that any HTTP tool accepts, or None if it is not HTTP or
-    WebSocket."""
+    """Return the URL in a form that any HTTP tool accepts, or None if it is not a web URL."""
     if not (parts := _WEB_URL.fullmatch(url)):
         return None
     url = f"http{parts[1].lower()}://{parts[2].lower()}{parts[3]}"
@@ -57,8 +56,7 @@ def plain_url(url: str) -> str | None:
 
 
 def web_url(request: Request) -> str:
-    """Return the URL to which another tool can send the request. For the mock, it is the
-    proxy's."""
+    """Return the URL to which another tool can send the request: for the mock, the proxy's."""
     return plain_url(request.url) or PROXY + _path(request.target)
 
 

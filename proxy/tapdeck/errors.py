@@ -9,5 +9,9 @@ class SettingError(TapdeckError, ValueError):
     """A flag, rule or argument that makes no sense. The CLI exits with 2."""
 
 
+class UnknownArgument(SettingError, TypeError):
+    """A keyword argument that is not an option. It is a TypeError too, as in any Python call."""
+
+
 class TooLarge(TapdeckError):
     """Input past a stated limit."""

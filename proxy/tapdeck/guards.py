@@ -28,12 +28,14 @@ class _Spending:
     calls: int = 0
     cost: float = 0
     repeats: dict[Hashable, tuple[int, int]] = field(default_factory=dict)
-    """For each tool call since the last answer: its latest result, and how often in a row."""
+    """For each tool call since the last final answer: a hash of its latest result, and how many
+    times in a row it has had that result."""
     worst: tuple[int, str] = (0, "")
+    """The highest of those counts so far, and the tool's name."""
     stopped: str | None = None
 
     def count_results(self, asked: Sequence[ToolCall], history: History) -> None:
-        """Counts the results, at the end of a history, of the calls that the model last made."""
+        """Count the repeats among the new results in a history, which answer the calls `asked`."""
         if not asked:
             self.repeats.clear()  # the model has answered, and a user may ask the same again
         echoed, results = latest_turn(history)
@@ -64,7 +66,7 @@ class _GuardedTape:
 
 
 class Guards:
-    """Limits for each conversation. Past one, its calls are refused; the others carry on."""
+    """A stage that refuses a conversation's calls once it passes a limit. Others carry on."""
 
     def __init__(
         self,
@@ -108,7 +110,7 @@ class Guards:
         return None
 
     def _admit(self, exchange: Exchange) -> _Spending:
-        """Finds the call's conversation, and counts the tool results that it brings."""
+        """Count the tool results that a call brings, and return what its conversation has used."""
         tape = self._tapes.get(exchange.tape) or self._tapes.setdefault(
             exchange.tape, _GuardedTape()
         )
@@ -143,7 +145,7 @@ class Guards:
             self._warn(f"--max-cost cannot count calls to {model!r}: {cause}.")
 
     def _read(self, step: _GuardedCall, exchange: Exchange) -> tuple[Reply, bool]:
-        """Takes in a call's reply as far as it has got, and says whether its cost is known."""
+        """Note a call's tool calls and cost so far. Return its reply, and whether it has a price."""
         reply = exchange.reply()
         step.asked = reply.message.tool_calls
         if self._max_cost is None:

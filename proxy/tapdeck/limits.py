@@ -1,4 +1,7 @@
-"""Counts values before they are parsed, as each takes far more room in memory than in a file."""
+"""Refuses input with too many values, before it is parsed.
+
+A limit on bytes is not enough: `{},` takes 3 bytes in a file, and about 70 once it is parsed.
+"""
 
 import re
 
@@ -18,19 +21,21 @@ def check_count(count: int, what: str, limit: int = VALUE_LIMIT) -> None:
 
 
 def marks_in(data: bytes) -> int:
-    """JSON has a comma or an opening bracket before every value, and maybe more in its strings."""
+    """Count the commas and opening brackets, which is a quick upper bound on the JSON values."""
     return sum(map(data.count, _MARKS))
 
 
 def check_json(data: bytes, what: str, limit: int = VALUE_LIMIT) -> None:
-    """What is inside a string does not count."""
+    """Raise `TooLarge` if the JSON has too many values. Commas inside strings are not counted."""
     if marks_in(data) > limit and re.match(b"(?s:%b){%d}+" % (_UP_TO_A_MARK, limit + 1), data):
         check_count(limit + 1, what, limit)
 
 
 def check_bodies(request: Request, *responses: Response | None) -> None:
+    """Raise `TooLarge` if any of a call's bodies has too many values."""
     check_json(request.body, "a request's body", REQUEST_VALUE_LIMIT)
     for response in filter(None, responses):
-        # A stream is parsed a line at a time, so its quotes need not pair up.
+        # A stream is parsed a line at a time, so its quotes need not pair up. Strings cannot be
+        # skipped, then, and the upper bound has to do.
         lines = max(map(response.body.count, b"\r\n"))
         check_count(marks_in(response.body) + lines, "a response's body")

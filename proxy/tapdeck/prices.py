@@ -23,7 +23,7 @@ _LOCAL_NAME = re.compile(r"[^:]+:(?!\d+$)[^:]+")
 """Ollama's `name:tag`, which the table would take for a provider's model of the same name."""
 
 Tariff = Callable[[int, int, int, int], float]
-"""Dollars for so many fresh input, cached input, cache-write and output tokens."""
+"""Takes the counts of fresh input, cached input, cache-write and output tokens. Returns dollars."""
 
 
 class Rates(Struct, frozen=True, forbid_unknown_fields=True):
@@ -77,9 +77,10 @@ class Prices:
     def cost(
         self, model: str | None, url: str, usage: Usage, at: float, answered_by: str | None = None
     ) -> float | None:
-        """Dollars, or None where the price or the usage is unknown.
+        """Return a call's cost in dollars, or None if the price or the usage is unknown.
 
-        The model that answered comes first, as the one asked for may be an alias or a deployment.
+        `answered_by`, the model that the response names, is looked up first, because `model`, the
+        one that the request names, may be an alias or a deployment.
         """
         if usage.input_tokens is None:
             return None
@@ -97,17 +98,17 @@ class Prices:
             globs = (rates for glob, rates in self._own.items() if fnmatchcase(name, glob))
             if rates := self._own.get(name) or next(globs, None):
                 return rates
-        listed = (_listed(name, url, int(at // _QUARTER_HOUR)) for name in names)
-        return next(filter(None, listed), None)
+        bundled = (_bundled_tariff(name, url, int(at // _QUARTER_HOUR)) for name in names)
+        return next(filter(None, bundled), None)
 
 
 def preload() -> None:
-    """Import the table now, which takes half a second, so that the first call does not wait."""
-    _listed("gpt-4o", "", 0)
+    """Load the price table, which takes half a second, so that the first call does not wait."""
+    _bundled_tariff("gpt-4o", "", 0)
 
 
 def context_window(model: str) -> int | None:
-    """The most tokens that the model takes, where the table says."""
+    """Return the most tokens that the model takes, or None if the price table does not say."""
     found = _look_up(model, "")
     return found.model.context_window if found else None
 
@@ -130,7 +131,8 @@ def _look_up(model: str, url: str) -> Any:
 
 
 @lru_cache(maxsize=1024)
-def _listed(model: str, url: str, quarter_hour: int) -> Tariff | None:
+def _bundled_tariff(model: str, url: str, quarter_hour: int) -> Tariff | None:
+    """Return the model's prices in genai-prices' table, at this host and time, or None."""
     import genai_prices
 
     found = _look_up(model, url)
@@ -150,7 +152,8 @@ def _listed(model: str, url: str, quarter_hour: int) -> Tariff | None:
 
     if "TieredPrices" in repr(found.model.get_prices(when)):
         return exact
-    # The library's arithmetic costs as much as relaying a call, so read flat rates off it once.
+    # The library takes as long to price a call as tapdeck does to relay it. So where the prices
+    # have no tiers, ask it once for each rate.
     request = exact(0, 0, 0, 0)
     return Rates(
         input=exact(_MILLION, 0, 0, 0) - request,

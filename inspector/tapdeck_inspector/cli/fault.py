@@ -63,7 +63,7 @@ class _Api:
 
 
 def _root(url: str) -> str:
-    """The proxy's root, from any URL that a client might have for it."""
+    """Return the proxy's root, from any URL that a client might have for it."""
     from urllib.parse import urlsplit
 
     try:
@@ -76,7 +76,7 @@ def _root(url: str) -> str:
 
 
 def _api_options(command: Command) -> Command:
-    """Adds the options that find the proxy. The command gets them as one argument, `api`."""
+    """Add the options that find the proxy. The command gets them as one argument, `api`."""
 
     @wraps(command)
     def with_api(url: str, port: int | None, token: str | None, db: object, **values: Any) -> Any:

@@ -35,7 +35,7 @@ def diagnose(
     adapter: Adapter | None = None,
     db: str | PathLike[str] | None = None,
 ) -> Diagnosis:
-    """Diagnoses a tape by name, a tape file, a log file, a loaded log, or `Proxy.calls`.
+    """Diagnose a tape by name, a tape file, a log file, a loaded log, or `Proxy.calls`.
 
     A log's format is told from its shape unless `adapter` names it. `db` is the store in which
     to look for a tape's name.

@@ -41,7 +41,7 @@ class _Canvas:
         self._open: list[tuple[DiagramRow, int]] = []
 
     def _gaps(self, diagram: Diagram) -> list[int]:
-        """The space to the left of each lifeline: enough for the boxes, and most labels."""
+        """Return the space to the left of each lifeline: enough for the boxes, and most labels."""
         pairs = zip([0, *self._boxes], self._boxes, strict=False)
         gaps = [(left + right) // 2 + _MARGIN for left, right in pairs]
         arrows = (row for row in diagram.rows if row.shape in ARROWS and row.source != row.target)
@@ -147,6 +147,6 @@ def _box(x: int, y: int, width: int, height: int, fill: str, stroke: str) -> str
 
 
 def _label(text: str, x: int, y: int, colour: str) -> str:
-    """Text with an outline of the paper's colour, which keeps it legible across a lifeline."""
+    """Return text outlined in the background's colour, so that it is legible over a lifeline."""
     outline = f'stroke="{_PAPER}" stroke-width="4" paint-order="stroke"'
     return f'<text class="label" x="{x}" y="{y}" fill="{colour}" {outline}>{escape(text)}</text>'

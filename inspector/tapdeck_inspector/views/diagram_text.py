@@ -18,7 +18,7 @@ _NARROWEST, _WIDEST = 6, 40  # cells between lifelines
 
 
 def text_lines(diagram: Diagram, width: int) -> Iterator[tuple[str, str]]:
-    """Each line with its style. Lines are wider than `width` only if the lifelines cannot fit."""
+    """Yield each line and its style. A line exceeds `width` only if the lifelines cannot fit."""
     if not diagram.lifelines:
         return
     gutter = 2 if any(row.shape is Shape.END for row in diagram.rows) else 0
@@ -67,7 +67,7 @@ def _draw(row: DiagramRow, lifelines: str, gap: int) -> list[str]:
 
 
 def _over(line: str, at: int, text: str) -> str:
-    """A line of narrow characters with some text written over it."""
+    """Return a line of narrow characters with some text written over it."""
     text = _clip(text, len(line) - at)
     return line[:at] + text + line[at + cell_len(text) :]
 

@@ -8,7 +8,7 @@ from rich.text import Text
 from tapdeck.records import Call
 from tapdeck.store.words import unescaped
 from tapdeck.text import plural
-from tapdeck.wire.redaction.edits import FRAGMENT
+from tapdeck.wire.texts import FRAGMENT
 from tapdeck_inspector.events import TimedEvent
 from tapdeck_inspector.terminal import TableColumn, millis, one_line, print_table
 from tapdeck_inspector.views.calls import INJECTED, outcome_text, subject

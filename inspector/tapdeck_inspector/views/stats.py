@@ -96,6 +96,6 @@ def _spread_rows(group: Group) -> Iterator[list[str | Text]]:
 
 
 def _plot(values: Sequence[int]) -> str:
-    """Bars from zero. Anything above zero shows, however small."""
+    """Return a bar for each value. Any value above zero is visible, however small."""
     top = max(*values, 1)
     return "".join(_BARS[ceil(value / top * (len(_BARS) - 1))] for value in values)

@@ -6,10 +6,9 @@ from cachetools import LRUCache
 from msgspec import Struct
 
 from tapdeck.errors import TapdeckError
-from tapdeck.records import Call, Mark, Tape, Turn, reply_of
+from tapdeck.records import Call, Mark, Tape, Turn
 from tapdeck.store import Filter, Store
 from tapdeck.store.activity import tape_state
-from tapdeck.wire.model import Reply
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.conversations import Conversation, as_tree, conversations, family
 from tapdeck_inspector.analysis.diagram import Diagram, diagram
@@ -112,8 +111,3 @@ def _turns(store: Store, filter: Filter, known: list[Turn]) -> list[Turn]:
     fresh = store.turns(Filter(ids=tuple(id for id in ids if id not in turns)))
     turns.update((turn.call.id, turn) for turn in fresh)
     return [turns[id] for id in ids]
-
-
-def reply_so_far(store: Store, call: Call) -> Reply:
-    """Return as much of the answer as a call in flight has received."""
-    return reply_of(call, store.response(call.id))

@@ -120,7 +120,7 @@ class WholeBody:
     content: bytes
 
     def answer(self, chunks: AsyncIterator[bytes]) -> Answer:
-        """The same headers, with `raw` delivered in some other way."""
+        """Return an answer with the same headers, whose body `chunks` delivers in its own way."""
         return replace(self.untouched, body=chunks)
 
     def with_content(self, content: bytes) -> Answer:

@@ -38,7 +38,7 @@ _CONDITIONS = {
 
 
 class Filter(Struct, frozen=True, kw_only=True):
-    """Calls that meet every condition given."""
+    """Picks the calls that meet every condition that is set. `Filter()` picks them all."""
 
     ids: tuple[int, ...] | None = None
     after: int | None = None
@@ -46,7 +46,7 @@ class Filter(Struct, frozen=True, kw_only=True):
     tape: str | None = None
     conversation: int | None = None
     model: str | None = None
-    """A name or glob. A name also finds its dated versions."""
+    """A name or a glob. `gpt-4.1` also finds dated versions, such as `gpt-4.1-2025-04-14`."""
     status: int | None = None
     """A status, or its first digit for the whole class."""
     outcome: str | None = None
@@ -58,10 +58,10 @@ class Filter(Struct, frozen=True, kw_only=True):
     tool: str | None = None
     """The name or glob of a tool that the answer called."""
     listed: bool = False
-    """Leave out the tapes that are filed under another."""
+    """Leave out the tapes that have an owner, such as the cells of a drill."""
 
     def sql(self) -> tuple[str, dict[str, Any]]:
-        """A condition on `call_rows c`, and the values of its parameters."""
+        """Return an SQL condition on `call_rows c`, and the values of its parameters."""
         values = {name: value for name in _CONDITIONS if (value := getattr(self, name)) is not None}
         conditions = [_CONDITIONS[name] for name in values]
         if self.ids is not None:

@@ -13,7 +13,7 @@ _READS = {
     sqlite3.SQLITE_RECURSIVE,
     sqlite3.SQLITE_SELECT,
 }
-_DESCRIBING = {
+_READ_ONLY_PRAGMAS = {
     "data_version",
     "index_info",
     "index_list",
@@ -24,11 +24,11 @@ _DESCRIBING = {
 
 
 def query(store: Store, sql: str) -> tuple[list[str], list[tuple[Any, ...]]]:
-    """The column names and the rows. The store cannot be written to afterwards."""
+    """Run a query, and return its column names and rows. The connection stays read-only."""
     from sqlite_utils import Database
 
     database = Database(store.connection, execute_plugins=False)
-    _add_bodies(store)
+    _define_body_functions(store)
     store.connection.execute("pragma query_only = on")
     store.connection.set_authorizer(_authorize)
     # Python sees Ctrl-C only while it runs, so it must run now and then.
@@ -50,7 +50,7 @@ def query(store: Store, sql: str) -> tuple[list[str], list[tuple[Any, ...]]]:
 
 
 def _distinct(names: list[str]) -> list[str]:
-    """A join can give two columns one name, and a JSON object would keep only the second."""
+    """Number repeated column names, as in `id`, `id:2`, so that a JSON object keeps them all."""
     return [
         f"{name}:{names[:i].count(name) + 1}" if name in names[:i] else name
         for i, name in enumerate(names)
@@ -62,14 +62,14 @@ def _authorize(action: int, name: str | None, *_: str | None) -> int:
     allowed = (
         action in _READS
         or (action == sqlite3.SQLITE_UPDATE and name == "sqlite_master")
-        or (action == sqlite3.SQLITE_PRAGMA and name in _DESCRIBING)
+        or (action == sqlite3.SQLITE_PRAGMA and name in _READ_ONLY_PRAGMAS)
         or action == sqlite3.SQLITE_TRANSACTION
     )
     return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
 
 
-def _add_bodies(store: Store) -> None:
-    """Bodies are compressed, so only here can SQL see into them."""
+def _define_body_functions(store: Store) -> None:
+    """Define the SQL functions that return bodies, which plain SQL sees only compressed."""
 
     def text(data: bytes) -> str:
         return data.decode(errors="replace")

@@ -8,10 +8,12 @@ import re
 import unicodedata
 
 from tapdeck.errors import SettingError
+from tapdeck.text import excerpt as cut_to_line
 from tapdeck.wire.lenient import loads
 
 # Thai, Hangul, kana and Han: scripts whose words are not set apart by spaces.
-_UNSPACED = re.compile(
+# Compiling this takes 2 ms, so it is left to the first use.
+_UNSPACED = (
     "[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0002ffff]+"
 )
 _ESCAPES = re.compile(r"(?:\\u(?!00[0-7])[0-9a-fA-F]{4})+")
@@ -21,24 +23,29 @@ _LEAD, _EXCERPT = 30, 150
 
 
 def unescaped(text: str) -> str:
-    """`\\u6771` as 東, since tool results are often JSON that was written in ASCII."""
+    """Turn `\\u6771` into 東, since tool results are often JSON that was written in ASCII."""
     return _ESCAPES.sub(lambda run: loads(f'"{run[0]}"'), text) if "\\u" in text else text
 
 
 def readable(text: str) -> str:
+    """Return the text without JSON's escapes, and with variants such as Ａ for A made equal."""
     if "\\" in text:
         text = _ESCAPED_SPACE.sub(" ", unescaped(text))
     return text if text.isascii() else unicodedata.normalize("NFKC", text)
 
 
 def indexed(text: str) -> str:
-    """Each character of an unspaced script is a word, so a phrase finds a word of any length."""
+    """Return the text as the index takes it.
+
+    In a script without spaces, each character becomes a word: 東京都 is indexed as 東 京 都, so that
+    a search for 東京 finds it as a phrase.
+    """
     text = readable(text)
-    return text if text.isascii() else _UNSPACED.sub(lambda run: f" {' '.join(run[0])} ", text)
+    return text if text.isascii() else re.sub(_UNSPACED, lambda run: f" {' '.join(run[0])} ", text)
 
 
 def terms(query: str) -> list[str]:
-    """The words and "quoted phrases" of a query."""
+    """Return the words and "quoted phrases" of a query."""
     found = [readable(phrase or word) for phrase, word in _TERM.findall(query)]
     found = [term for term in found if any(character.isalnum() for character in term)]
     if not found:
@@ -47,7 +54,10 @@ def terms(query: str) -> list[str]:
 
 
 def match_expression(query: str) -> str:
-    """Every term must occur; one that ends in `*` is a prefix. Nothing else is FTS5 syntax."""
+    """Return the FTS5 expression that requires every term of a query.
+
+    A term that ends in `*` is a prefix. The rest of FTS5's syntax is quoted, and so is plain text.
+    """
     return " ".join(
         '"{}"{}'.format(re.sub('["\0]', " ", indexed(term)), "*" if term.endswith("*") else "")
         for term in terms(query)
@@ -55,12 +65,11 @@ def match_expression(query: str) -> str:
 
 
 def excerpt(text: str, query: str) -> str:
-    """One line of the text, around the first place where a term of the query occurs."""
+    """Return one line of the text, around the first place where a term of the query occurs."""
     text = readable(text)
     found = highlighter(query).search(text)
     start = max(found.start() - _LEAD, 0) if found else 0
-    line = " ".join(text[start : start + _EXCERPT].split())
-    return ("…" if start else "") + line + ("…" if start + _EXCERPT < len(text) else "")
+    return ("…" if start else "") + cut_to_line(text[start:], _EXCERPT)
 
 
 def highlighter(query: str) -> re.Pattern[str]:

@@ -51,7 +51,7 @@ class History:
         text = text.copy()
         text.update("".join(message.text.split()).encode())
         for call in message.tool_calls:
-            calls = _digest(calls + _fact("call", call.name, call.parsed))
+            calls = _digest(calls + _canonical("call", call.name, call.parsed))
         return text, calls
 
     def prefixes(self) -> Iterator[History]:
@@ -105,14 +105,14 @@ class History:
 
 def meaning(message: Message) -> list[bytes]:
     """Return the parts of a message that survive being sent back: its text and each tool call."""
-    facts = [_fact("call", call.name, call.parsed) for call in message.tool_calls]
+    parts = [_canonical("call", call.name, call.parsed) for call in message.tool_calls]
     text = message.text.strip()
     if text or message.attachments or message.role != "assistant":
-        facts.insert(0, _fact(message.role, text, message.attachments))
-    return facts
+        parts.insert(0, _canonical(message.role, text, message.attachments))
+    return parts
 
 
-def _fact(*parts: object) -> bytes:
+def _canonical(*parts: object) -> bytes:
     try:
         return _encode(parts)
     except RecursionError:  # arguments nested almost too deeply to have been parsed

@@ -10,7 +10,7 @@ Headers = tuple[tuple[str, str], ...]
 
 
 def header(headers: Headers, name: str) -> str | None:
-    """The first value of the header with this lower-case name."""
+    """Return the first value of the header with this lower-case name, or None."""
     for key, value in headers:
         if key.lower() == name:
             return value
@@ -18,7 +18,7 @@ def header(headers: Headers, name: str) -> str | None:
 
 
 def without(headers: Headers, *names: str) -> Headers:
-    """The headers, less those with these lower-case names."""
+    """Return the headers without those with these lower-case names."""
     return tuple(pair for pair in headers if pair[0].lower() not in names)
 
 
@@ -65,7 +65,7 @@ class Response(Struct, frozen=True):
     """The body would not decompress, and is kept as it came."""
 
     def chunks(self) -> Iterator[tuple[int, bytes]]:
-        """Each chunk with its time."""
+        """Yield the time and the bytes of each chunk."""
         start = 0
         for at_us, size in self.timing:
             yield at_us, self.body[start : start + size]

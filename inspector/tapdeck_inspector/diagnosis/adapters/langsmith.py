@@ -114,7 +114,7 @@ class _Trace:
             self._builder.say(reply.message, prompt_with_tools({**inputs, **settings}), reply)
 
     def _add_unseen_message(self, message: Message) -> None:
-        """Adds what a prompt has that no step showed: a template's text, or an untraced result."""
+        """Add what a prompt has that no step showed: a template's text, or an untraced result."""
         waiting = {use.call.id for use in self._builder.transcript.waiting}
         if message.role == "tool" and message.tool_call_id in waiting:
             self._builder.say(message)
@@ -139,15 +139,14 @@ def _message(item: Any) -> Message:
     if not role:
         return Message("user", as_json_text(item))
     calls = as_objects(fields.get("tool_calls")) + as_objects(fields.get("invalid_tool_calls"))
-    spelled = [
+    calls = [
         call
         if "function" in call
         else {**call, "function": {**call, "arguments": call.get("args")}}
         for call in calls
     ]
-    return OPENAI_CHAT.read_item({**fields, "role": _ROLES.get(role, role), "tool_calls": spelled})[
-        0
-    ]
+    as_openai = {**fields, "role": _ROLES.get(role, role), "tool_calls": calls}
+    return OPENAI_CHAT.read_item(as_openai)[0]
 
 
 def _messages(items: Any) -> list[Message]:

@@ -48,7 +48,7 @@ _QUOTABLE = re.compile(rf'[^\n"\\]{{{DISTINCTIVE_LENGTH},}}')  # reads the same 
 
 
 def has_messages(prompt: Prompt) -> bool:
-    """Whether a call can be part of a conversation. One that lists models, say, cannot."""
+    """Return whether a call can be part of a conversation. One that lists models, say, cannot."""
     return bool(len(prompt.history) or prompt.previous_response_id)
 
 
@@ -77,13 +77,13 @@ class Threads:
         return new.place
 
     def restore(self, id: int, prompt: Prompt, place: Place, started_at: float) -> None:
-        """Takes in a call whose place is known. Follow it with `answer`, as for a new call."""
+        """Remember a stored call, whose place is known. Call `answer` next, as for a new call."""
         new = describe_call(id, prompt, started_at)
         new.place = place
         self._remember(new, prompt)
 
     def answer(self, id: int, reply: Reply, outcome: Outcome, ended_at: float) -> None:
-        """Notes how a call ended. Even a broken answer may be sent back, so it is kept too."""
+        """Note how a call ended. A broken answer is kept too, as the agent may send it back."""
         if (call := self._calls.get(id)) is None:
             return
         message = reply.message
@@ -141,6 +141,11 @@ class Threads:
         return None
 
     def _by_response(self, new: KnownCall, response_id: str) -> KnownCall | None:
+        """Find the call that gave this response.
+
+        An agent can use a response's id before its stream has ended, when the id is not indexed
+        yet. The parent is then looked for among the calls that are still in flight.
+        """
         calls = self._calls.find(("response", response_id))
         if known := min(calls, key=lambda call: not call.open, default=None):
             return known
@@ -200,6 +205,6 @@ class Threads:
 
 
 def _same_agent(call: KnownCall, prompt: Prompt, summary: str) -> bool:
-    """Whether a prompt has this call's instructions, with at most a summary added to them."""
+    """Return whether a prompt has this call's instructions, with at most a summary added to them."""
     own = prompt.instructions
     return call.instructions == hash(own[: call.instructions_length] if summary in own else own)

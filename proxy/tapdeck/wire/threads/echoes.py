@@ -33,10 +33,11 @@ class _Fit(IntEnum):
 
 
 _Candidate = tuple[_Fit, KnownCall, bool]
-"""The last says that the call's tool calls had other ids than those that came back."""
+"""The flag is true if the call's tool calls had other ids than those in the echo."""
 
 
 def by_history(known: CallIndex, new: KnownCall, prompt: Prompt) -> KnownCall | None:
+    """Return the known call that most likely gave the latest answer in a new call's history."""
     best: tuple[tuple[int, ...], KnownCall] | None = None
     for fit, call, other_ids in _candidates(known, new, prompt):
         late = call.ended_at is not None and call.ended_at > new.started_at
@@ -77,16 +78,15 @@ def _candidates(known: CallIndex, new: KnownCall, prompt: Prompt) -> Iterator[_C
 def _answerers(
     known: CallIndex, new: KnownCall, before: History, echo: list[Message]
 ) -> Iterator[_Candidate]:
-    """Calls that asked what comes before an echoed answer, then calls that gave that answer."""
-    answer_hashes, ids = (
-        hash_answer(echo),
-        {call.id for m in echo for call in m.tool_calls if call.id},
-    )
+    """Yield the calls whose request was the history `before`, then those that gave the answer."""
+    answer_hashes = hash_answer(echo)
+    ids = {call.id for message in echo for call in message.tool_calls if call.id}
     conversations = set()
     for call in known.find(before.key):
         conversations.add(call.place.conversation)
         yield _fit(call, answer_hashes), call, _other_ids(call, ids)
-    # A last message may be for one call only: a reminder, or the first words of the answer.
+    # An agent may drop a request's last message afterwards, if it was a reminder or the first words
+    # of the answer. So calls are also indexed by their history without that message.
     goes_on = len(before) + len(echo) < new.length
     for call in known.find(("prefix_key", before.key)):
         if call.open and call.answered != new.answered and not _other_ids(call, ids):
@@ -105,7 +105,7 @@ def _other_ids(call: KnownCall, ids: set[str]) -> bool:
 
 
 def _fit(call: KnownCall, echo: tuple[int, ...]) -> _Fit:
-    """How a call fits whose request is all that comes before the echoed answer."""
+    """Return how well a call fits, given that its request is the history before the echo."""
     if call.ended_at is None and call.open:
         return _Fit.UNANSWERED
     if call.answer_hashes and echo[: len(call.answer_hashes)] == call.answer_hashes:
@@ -116,11 +116,11 @@ def _fit(call: KnownCall, echo: tuple[int, ...]) -> _Fit:
 def _trimmed(
     call: KnownCall, new: KnownCall, ids: set[str], question: Message | None, echo: list[Message]
 ) -> bool:
-    """Whether an answer that comes back after a different past is the one that this call gave."""
+    """Return whether the echo is this call's answer, although the history before it differs."""
     if ids and call.call_ids:
         return not ids.isdisjoint(call.call_ids)
     if call.answered == new.answered:
-        return False  # it was sent the same answers, as examples are sent to every call of a batch
+        return False  # its own request had the echo too: it is an example that every call is sent
     same_agent = call.instructions == new.instructions
     long = sum(len(message.text) for message in echo) >= DISTINCTIVE_LENGTH
     if call.last == digest(question):

@@ -10,7 +10,7 @@ from tapdeck.wire.model import Message, Prompt
 
 DISTINCTIVE_LENGTH = 32  # characters from which two equal answers are no coincidence
 MAX_CANDIDATES = 512  # calls compared, of those that asked or answered the same thing
-_RETRY_WINDOW = 900  # seconds after which asking again is a call run, and not a retry
+_RETRY_WINDOW = 900  # seconds after which asking again is a new run, and not a retry
 
 
 class Place(NamedTuple):
@@ -32,17 +32,20 @@ class KnownCall:
     instructions: int
     instructions_length: int
     last: int
-    """A digest of the request's last message; `topic` is one of the user's last message."""
+    """A hash of the request's last message."""
     topic: int | None
+    """A hash of the last thing that the user said in the conversation."""
     request: Hashable
-    """The key of its history, with the id of any that the provider holds for it."""
+    """The key of its history, with the id of the earlier history if the provider holds that."""
     answered: bytes | None
     """The key of its history as far as the last answer in it."""
     length: int
     prefilled: bool
     """The request ends with the beginning of its own answer."""
     keys: list[Hashable] = field(default_factory=list)
+    """The keys under which it is indexed."""
     attempt: int | None = None
+    """The retry count that the SDK sent."""
     parent_missing: bool = False
     """It continues a response that is not on this tape."""
     quotes: int | None = None
@@ -55,6 +58,7 @@ class KnownCall:
     answer_hashes: tuple[int, ...] = ()
     call_ids: tuple[str, ...] = ()
     excerpt: str = ""
+    """A line of its answer, by which a later request that quotes the answer is recognised."""
 
     @property
     def open(self) -> bool:
@@ -88,7 +92,7 @@ class CallIndex:
                     self.unindex(oldest, key)
 
     def find(self, key: Hashable) -> Iterator[KnownCall]:
-        """The calls indexed under a key, newest first."""
+        """Return the calls indexed under a key, newest first."""
         calls = self._index.get(key)
         return islice(reversed(calls.values()), MAX_CANDIDATES) if calls else iter(())
 
@@ -125,10 +129,8 @@ def digest(message: Message | None) -> int:
 
 
 def hash_answer(answer: list[Message]) -> tuple[int, ...]:
-    """Digests of an answer's text and of its tool calls, however it is cut into messages."""
+    """Return hashes of an answer's text and of each tool call, however it is cut into messages."""
     text = "".join([word for message in answer for word in message.text.split()])
     calls = tuple([call for message in answer for call in message.tool_calls])
-    answer_hashes = (
-        tuple(map(hash, meaning(Message("assistant", tool_calls=calls)))) if calls else ()
-    )
-    return (hash(text), *answer_hashes) if text else answer_hashes
+    hashes = tuple(map(hash, meaning(Message("assistant", tool_calls=calls)))) if calls else ()
+    return (hash(text), *hashes) if text else hashes
