@@ -136,8 +136,9 @@ async def test_a_call_waits_for_a_writer_that_is_behind(connect, ask, monkeypatc
     assert seen_by_source == [True]
 
 
-async def test_a_writer_that_never_catches_up_does_not_stop_traffic(connect, ask, monkeypatch):
-    monkeypatch.setattr(Writer, "behind", True)
+async def test_a_writer_that_is_stuck_does_not_stop_traffic(connect, ask, monkeypatch):
+    monkeypatch.setattr("tapdeck.store.writer._BEHIND_BYTES", -1)
+    monkeypatch.setattr(Writer, "_stuck", True)
     async with connect(source=streaming(DONE)) as client:
         assert await ask(client) == (200, DONE, False)
 

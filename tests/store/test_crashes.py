@@ -6,7 +6,7 @@ import pytest
 
 from tapdeck import Proxy, TapdeckError
 from tapdeck.store import Store, ingest
-from tapdeck.store.writer import Writer
+from tapdeck.store.batches import Batches
 from tests.support.cli import eventually
 from tests.support.client import chat, send
 
@@ -40,7 +40,7 @@ def test_a_listener_that_raises_does_not_end_recording(proxy, caplog):
 
 
 def test_a_dead_writer_shows_in_health_and_on_the_tape(db, monkeypatch, caplog):
-    monkeypatch.setattr(Writer, "_reopen_if_replaced", broken_function)
+    monkeypatch.setattr(Batches, "write_news", broken_function)
     with Proxy("mock", db=db, tape="t") as proxy:
         assert send(proxy.url).status == 200
         eventually(lambda: health(proxy) == (False, 1))

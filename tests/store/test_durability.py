@@ -4,7 +4,6 @@ import asyncio
 import gc
 import http.client
 import random
-import shutil
 import sqlite3
 import threading
 import time
@@ -17,11 +16,8 @@ from tapdeck import Proxy
 from tapdeck.pipeline import Exchange
 from tapdeck.store import Filter, Store, ingest
 from tapdeck.store import writer as writer_module
-from tapdeck.store.tapes import Label
-from tapdeck.wire.http import Ending
 from tests.support.cli import eventually
 from tests.support.client import begin, chat, finish, leave_after, send
-from tests.support.recordings import recorded
 from tests.support.upstream import chat_event, chat_stream
 
 STREAM = chat_stream(*"abcdefgh")
@@ -88,6 +84,7 @@ def test_a_locked_store_stops_no_traffic_and_what_overflows_is_counted(
     proxy, db, cli, caplog, monkeypatch
 ):
     monkeypatch.setattr(writer_module, "BACKLOG_LIMIT", 50_000)
+    monkeypatch.setattr("tapdeck.store.destination.LOCKED_SECONDS", 0.05)
     with closing(sqlite3.connect(db, isolation_level=None)) as other:
         other.execute("begin immediate")
         assert {send(proxy.url, body=chat(str(n) * 10_000)).status for n in range(10)} == {200}
@@ -102,7 +99,7 @@ def test_a_locked_store_stops_no_traffic_and_what_overflows_is_counted(
 
 
 def test_a_full_disk_stops_no_traffic_and_recording_resumes(proxy, db, caplog):
-    connection = proxy._server.writer._store.connection
+    connection = proxy._server.writer._batches._destination.store.connection
     connection.execute("pragma max_page_count = 1")
     bodies = [chat(random.Random(n).randbytes(20_000).hex()) for n in range(3)]
     assert {send(proxy.url, body=body).status for body in bodies} == {200}
@@ -136,29 +133,6 @@ def test_prune_during_recording_spares_calls_in_flight_and_later_turns(proxy, up
     with Store.open(db) as store:
         assert [one.request.body for one in store.recordings()] == [chat("hang"), later]
         assert (len(store.search("one")), store.tape("test").calls) == (1, 2)
-
-
-def test_recording_goes_on_in_a_new_store_when_the_old_is_deleted(proxy, db, caplog):
-    send(proxy.url, body=chat("before"))
-    assert len(proxy.calls) == 1
-    shutil.rmtree(db.parent)
-    send(proxy.url, body=chat("after"))
-    assert [turn.prompt.history.last.text for turn in proxy.calls] == ["after"]
-    assert "deleted or replaced" in caplog.text
-
-
-def test_a_writer_is_behind_only_while_a_working_store_has_much_to_take(db):
-    writer, request = writer_module.Writer(db, Label("t")), recorded(b"x" * 2**23).request
-    with closing(sqlite3.connect(db, isolation_level=None)) as other:
-        other.execute("begin immediate")
-        writer.record(exchange := Exchange("t", request, request.body))
-        assert writer.behind
-        eventually(lambda: writer.failing)
-        assert not writer.behind
-    exchange.end(Ending.CLIENT_LEFT)
-    eventually(lambda: not writer.failing)
-    assert not writer.behind
-    writer.close()
 
 
 def test_two_proxies_share_one_store(proxy, upstream, db):

@@ -39,7 +39,7 @@ from tapdeck.wire.http import Ending, Request, header, without
 
 log = logging.getLogger(__name__)
 
-_WRITER_WAIT_SECONDS = 0.05
+_WRITER_POLL_SECONDS = 0.005
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
 
@@ -49,6 +49,7 @@ class Relay:
         self.body_limit = settings.options.max_body
         self._in_flight: dict[Exchange, asyncio.Task[object] | None] = {}
         self._stopping = False
+        self._queue = asyncio.Lock()
         self.seen = 0
         """How many calls have arrived."""
 
@@ -166,16 +167,22 @@ class Relay:
 
     async def record(self, exchange: Exchange) -> None:
         """Hand an exchange to the writer, and wait if the writer is behind with earlier ones."""
-        behind = self.writer.behind  # asked first, so that a large call does not wait for itself
+        # Asked first, so that a large call does not wait for itself.
+        must_wait = self.writer.behind or self._queue.locked()
         self.writer.record(exchange)
-        if behind:
+        if must_wait:
             await self.wait_for_writer()
 
     async def wait_for_writer(self) -> None:
-        """Pause briefly while the writer is behind, or on a busy machine it would never catch up."""
-        deadline = time.monotonic() + _WRITER_WAIT_SECONDS
-        while self.writer.behind and time.monotonic() < deadline:
-            await asyncio.sleep(_WRITER_WAIT_SECONDS / 5)
+        """Wait, in order of arrival, until the writer has caught up or its store has failed."""
+        async with self._queue:
+            while self.writer.behind:
+                await asyncio.sleep(_WRITER_POLL_SECONDS)
+
+    def turned_away(self) -> None:
+        """Count a connection that could not be accepted as a lost call on the default tape."""
+        self.seen += 1
+        self.writer.count_lost(self.settings.label.name)
 
     async def settle(self, seconds: float = 0.25) -> None:
         """Wait up to `seconds` for calls to end. A client can have its answer just before that."""

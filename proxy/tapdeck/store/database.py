@@ -1,27 +1,33 @@
-"""Opens the store's file, and refuses one that is not ours to write to."""
+"""Opens a store's file: creates it, upgrades it, reads it where it is read-only, or refuses it."""
 
 import os
+import shutil
 import sqlite3
+import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+from tapdeck import descriptors
 from tapdeck.errors import TapdeckError
+from tapdeck.store.location import Location, inode
 from tapdeck.store.schema import APPLICATION_ID, VERSION, migrate
+
+READ_ONLY = "it is read-only, or its folder is"
 
 _LOCK_WAIT_SECONDS = 10.0
 _OLDEST_SQLITE = (3, 33)
 """The first version that has `update ... from`, with which a tape's totals are kept."""
 _CHECKED_UP_TO = 16 * 1024 * 1024
 """A store up to this size is read through before it is written to. A larger one takes too long."""
-_checked: set[Path] = set()
-"""Once for each process is enough: a drill opens the store again for every cell."""
+_checked: set[tuple[Path, int]] = set()
+"""The files that this process has checked, with their inodes. A drill opens one for every cell."""
 
 
 def default_path() -> Path:
-    """`TAPDECK_DB`, or else a file in the user's data folder."""
+    """Return the path in `TAPDECK_DB`, or else a file in the user's data folder."""
     import platformdirs
 
     named = os.environ.get("TAPDECK_DB")
@@ -31,7 +37,7 @@ def default_path() -> Path:
 
 
 def timestamp(seconds: float) -> str:
-    """The form in which times are stored. It sorts as text, and SQLite's functions read it."""
+    """Return a time as it is stored: as text that sorts, and that SQLite's functions read."""
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds")
 
 
@@ -39,7 +45,36 @@ def seconds(timestamp: str) -> float:
     return datetime.fromisoformat(timestamp).timestamp()
 
 
-def connect(path: Path | None, *, write: bool = False) -> sqlite3.Connection:
+class Connection(sqlite3.Connection):
+    """A connection that knows which file it opened, since the path may come to name another."""
+
+    path: Path | None = None
+    location: Location | None = None
+    inode: int | None = None
+    read_only = False
+
+    @property
+    def moved(self) -> bool:
+        """Whether the path now names another file than the one that was opened, or none."""
+        return self.path is not None and inode(self.path) != self.inode
+
+    def close(self) -> None:
+        location, self.location = self.location, None
+        if location is None or self.read_only:
+            super().close()
+            return
+        with suppress(OSError, sqlite3.Error):
+            if self.moved:
+                # The file may live on under another name, and its log did not go with it.
+                self.rollback()
+                self.set_authorizer(None)
+                self.execute("pragma wal_checkpoint(passive)").fetchall()
+        super().close()
+        with suppress(OSError), location.locked():
+            location.tidy()
+
+
+def connect(path: Path | None, *, write: bool = False) -> Connection:
     """Open the store, or an empty one in memory. Only `write` creates a file that is missing."""
     if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
         raise TapdeckError(
@@ -48,38 +83,105 @@ def connect(path: Path | None, *, write: bool = False) -> sqlite3.Connection:
             )
             + "Use a newer build of Python, such as one from `uv python install`."
         )
-    if path is None or not (write or path.exists()):
-        return _prepare(_connect(":memory:"), ":memory:")
+    if path is None:
+        return _upgrade(_connect(":memory:"))
     try:
-        if not path.exists():
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            path.touch(mode=0o600)
-        connection = _connect(path)
-        try:
-            check = write and path not in _checked and path.stat().st_size < _CHECKED_UP_TO
-            _prepare(connection, path, check=check)
-            _checked.update([path] if check else ())
-            return connection
-        except BaseException:
-            connection.close()
-            raise
+        location, exists = Location(path), path.exists()
+        if not exists and not write:
+            connection = connect(None)
+        elif not exists or location.writable:
+            connection = _open_writable(path, location, write=write)
+        elif write:
+            raise unusable(path, READ_ONLY)
+        else:
+            connection = _open_read_only(path, location)
     except (OSError, sqlite3.Error) as error:
         raise unusable(path, error) from error
+    connection.path = path.absolute()
+    return connection
 
 
 def unusable(path: Path | str, error: Exception | str) -> TapdeckError:
+    if descriptors.exhausted():
+        return TapdeckError(f"cannot open {path}: {descriptors.ADVICE}.")
     return TapdeckError(f"cannot use {path} as a store: {error}. Name another file with --db.")
 
 
-def _connect(path: Path | str) -> sqlite3.Connection:
+def is_busy(error: Exception) -> bool:
+    """Return whether the error only means that another connection holds a lock."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+
+
+def _connect(name: Path | str, *, uri: bool = False) -> Connection:
     return sqlite3.connect(
-        path, timeout=_LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
+        name,
+        timeout=_LOCK_WAIT_SECONDS,
+        isolation_level=None,
+        check_same_thread=False,
+        factory=Connection,
+        uri=uri,
     )
 
 
-def _prepare(
-    connection: sqlite3.Connection, path: Path | str, *, check: bool = False
-) -> sqlite3.Connection:
+def _open_writable(path: Path, location: Location, *, write: bool) -> Connection:
+    file = location.file
+    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with location.locked(), ExitStack() as on_error:
+        location.tidy()
+        if not file.exists():
+            file.touch(mode=0o600)
+        status, connection = file.stat(), _connect(file)
+        on_error.callback(connection.close)
+        version = _read_version(connection, path)
+        if write and status.st_size < _CHECKED_UP_TO and (file, status.st_ino) not in _checked:
+            if (verdict := connection.execute("pragma quick_check(1)").fetchone()[0]) != "ok":
+                raise unusable(path, f"it is damaged ({verdict.splitlines()[-1]})")
+            _checked.add((file, status.st_ino))
+        if version == 0:
+            file.chmod(0o600)
+            # A message can waste up to half a page, and with the usual size many do.
+            connection.execute("pragma page_size = 1024")
+            connection.execute("pragma auto_vacuum = incremental")
+        if version == 0 or write:  # a copy made by `vacuum into` has lost the mode
+            _enable_wal(connection)
+        _upgrade(connection)
+        connection.execute("pragma synchronous = normal")
+        connection.execute("pragma wal_autocheckpoint = 4096")
+        connection.execute("pragma journal_size_limit = 16777216")
+        location.claim_logs(status.st_ino)
+        on_error.pop_all()
+    connection.location, connection.inode = location, status.st_ino
+    return connection
+
+
+def _open_read_only(path: Path, location: Location) -> Connection:
+    """Open a store without writing to it or beside it. An old one is upgraded in a private copy."""
+    opened = inode(location.file)
+    logs = {log for log in (location.log, location.index) if log.exists()}
+    logs -= set(location.stale_logs())
+    with ExitStack() as stack:
+        if copied := logs == {location.log}:
+            # SQLite reads a log only through an index, which it cannot make here.
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            shutil.copyfile(location.log, folder / "store-wal")
+            connection = _connect(shutil.copyfile(location.file, folder / "store"))
+        else:
+            # Unless it is told that the file is immutable, SQLite tries to create a missing log.
+            mode = "mode=ro" if location.log in logs else "immutable=1"
+            connection = _connect(f"{location.file.as_uri()}?{mode}", uri=True)
+        stack.callback(connection.close)
+        if _read_version(connection, path) < VERSION or copied:
+            private = _connect("")  # a temporary file, which SQLite deletes
+            connection.backup(private)
+            connection = _upgrade(private)
+        else:
+            stack.pop_all()
+    connection.location, connection.inode, connection.read_only = location, opened, True
+    return connection
+
+
+def _read_version(connection: Connection, path: Path) -> int:
+    """Return the store's version, which is 0 for an empty file. Raise if we cannot read it."""
     application, version, tables = connection.execute(
         "select *, (select count(*) from sqlite_master) "
         "from pragma_application_id, pragma_user_version"
@@ -91,21 +193,13 @@ def _prepare(
             f"{path} was written by a newer tapdeck (store version {version}; this one reads up "
             f"to {VERSION}). Upgrade tapdeck, or name another file with --db."
         )
-    if check and (verdict := connection.execute("pragma quick_check(1)").fetchone()[0]) != "ok":
-        raise unusable(path, f"it is damaged ({verdict.splitlines()[-1]})")
-    if version == 0:
-        if isinstance(path, Path):
-            path.chmod(0o600)
-        # A message can waste up to half a page, and with the usual size many do.
-        connection.execute("pragma page_size = 1024")
-        connection.execute("pragma auto_vacuum = incremental")
-        _enable_wal(connection)
-    if version < VERSION:
+    return int(version)
+
+
+def _upgrade(connection: Connection) -> Connection:
+    if connection.execute("pragma user_version").fetchone()[0] < VERSION:
         with transaction(connection):
             migrate(connection)
-    connection.execute("pragma synchronous = normal")
-    connection.execute("pragma wal_autocheckpoint = 4096")
-    connection.execute("pragma journal_size_limit = 16777216")
     return connection
 
 
@@ -116,7 +210,7 @@ def _enable_wal(connection: sqlite3.Connection) -> None:
         try:
             connection.execute("pragma journal_mode = wal")
         except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+            if not is_busy(error) or time.monotonic() > deadline:
                 raise
             time.sleep(0.01)
         else:
@@ -125,7 +219,10 @@ def _enable_wal(connection: sqlite3.Connection) -> None:
 
 @contextmanager
 def transaction(connection: sqlite3.Connection, mode: str = "immediate") -> Iterator[None]:
-    """All or nothing. `immediate` takes the write lock at once; `deferred` is a snapshot to read."""
+    """Run the block in a transaction, or as part of the one that is already open.
+
+    `immediate` takes the write lock at once. `deferred` gives a snapshot to read.
+    """
     if connection.in_transaction:
         yield
         return

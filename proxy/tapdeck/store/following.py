@@ -1,5 +1,7 @@
 """Follows a store that other processes write to, and reports each call as it starts and ends."""
 
+import time
+
 from msgspec.structs import replace
 
 from tapdeck.records import Call
@@ -11,8 +13,8 @@ from tapdeck.wire.outcome import Outcome
 
 class Follower:
     def __init__(self, store: Store, filter: Filter, backlog: int = 0) -> None:
-        """The first news includes the latest `backlog` calls."""
-        self._store, self._filter = store, filter
+        """Start from now. The first `news` also returns the latest `backlog` earlier calls."""
+        self._store, self._filter, self._started_at = store, filter, time.time()
         with transaction(store.connection, "deferred"):
             self._last = next((call.id for call in store.calls(limit=1)), 0)
             query = "select id from call_rows where recorder is not null"
@@ -20,8 +22,11 @@ class Follower:
             self._due = {call.id for call in store.calls(filter, backlog)} if backlog else set()
 
     def news(self, *, in_flight: bool = True) -> list[Call]:
-        """Calls that have ended since the last look and, if asked for, those that have begun."""
+        """Return the calls that ended since the last look, and with `in_flight` those that began."""
         store = self._store
+        if store.reopen_if_replaced():
+            earlier = store.calls(Filter(until=self._started_at), limit=1)
+            self._last, self._open, self._due = earlier[0].id if earlier else 0, set(), set()
         if self._open:
             store.recover()
         with transaction(store.connection, "deferred"):

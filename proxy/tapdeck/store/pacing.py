@@ -1,4 +1,4 @@
-"""When the writer works: gently while streams pass, and on housekeeping once nothing does."""
+"""Keeps the writer out of the traffic's way: it pauses for streams, and tidies up when idle."""
 
 import ctypes
 import sqlite3
@@ -8,7 +8,7 @@ from contextlib import suppress
 
 _SLICE, _PAUSE = 0.0004, 0.001
 _GENTLE_SECONDS = 0.15
-"""After this long the writer stops giving way, so that nothing waits long to be committed."""
+"""After this long the writer stops pausing, so that nothing waits long to be committed."""
 
 
 class Pace:
@@ -19,6 +19,7 @@ class Pace:
         self._until = self._resumed + _GENTLE_SECONDS if gentle else 0
 
     def yield_gil(self) -> None:
+        """Let the event loop run for a moment, if the writer has had its slice of time."""
         if self._resumed + _SLICE < time.monotonic() < self._until:
             time.sleep(_PAUSE)
             self._resumed = time.monotonic()

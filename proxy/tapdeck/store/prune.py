@@ -2,13 +2,15 @@
 
 from msgspec import Struct
 
+from tapdeck.errors import TapdeckError
 from tapdeck.store import tapes
-from tapdeck.store.database import transaction
+from tapdeck.store.database import READ_ONLY, transaction
 from tapdeck.store.filter import Filter
-from tapdeck.store.messages import MessageWriter, index_entry
-from tapdeck.store.rows import Rows
+from tapdeck.store.inheritance import pass_on
+from tapdeck.store.messages import index_entry
 from tapdeck.store.store import Store
 
+_COLUMNS = "id, tape_id, conversation, retry_of"
 _SELECTED = "(select id from temp.selected)"
 _SWEEP = """
 with recursive used (id) as (
@@ -26,13 +28,18 @@ class Pruned(Struct, frozen=True):
 
 
 def count(store: Store, filter: Filter) -> int:
-    """How many calls `prune` would delete."""
+    """Return how many calls `prune` would delete."""
     query, values = _selection(filter)
     return int(store.connection.execute(f"select count(*) from ({query})", values).fetchone()[0])
 
 
 def prune(store: Store, filter: Filter) -> Pruned:
-    """Calls in flight stay. A tape goes with its last call, and takes those filed under it."""
+    """Delete the calls that the filter picks, except those in flight.
+
+    A tape is deleted with its last call. Pruning a whole tape also prunes those filed under it.
+    """
+    if store.connection.read_only:
+        raise TapdeckError(f"cannot prune {store.path}: {READ_ONLY}")
     db, before = store.connection, _size(store)
     db.execute("pragma secure_delete = on")
     query, values = _selection(filter)
@@ -40,11 +47,11 @@ def prune(store: Store, filter: Filter) -> Pruned:
         db.execute(f"create temp table selected as {query}", values)
         calls = db.execute("select count(*) from temp.selected").fetchone()[0]
         touched = [tape for (tape,) in db.execute("select distinct tape_id from temp.selected")]
-        for table in ("mentions", "requests", "forwarded", "responses", "tool_results"):
+        for table in ("requests", "forwarded", "responses", "tool_results"):
             db.execute(f"delete from {table} where call_id in {_SELECTED}")
-        db.execute(f"delete from tool_results where result_call in {_SELECTED}")
         db.execute(f"delete from call_rows where id in {_SELECTED}")
-        _reindex_children(store)
+        pass_on(store)
+        db.execute(f"delete from mentions where call_id in {_SELECTED}")
         db.execute(_SWEEP)
         db.execute("delete from pieces where id not in (select piece from nodes)")
         _sweep_messages(store)
@@ -64,26 +71,13 @@ def prune(store: Store, filter: Filter) -> Pruned:
 
 def _selection(filter: Filter) -> tuple[str, dict[str, object]]:
     condition, values = filter.sql()
-    query = f"select id, tape_id from call_rows c where recorder is null and ({condition})"
+    query = f"select {_COLUMNS} from call_rows c where recorder is null and ({condition})"
     if filter.tape is not None and filter == Filter(tape=filter.tape):
         query += (
-            " union all select id, tape_id from call_rows where recorder is null "
+            f" union all select {_COLUMNS} from call_rows where recorder is null "
             "and tape_id in (select id from tapes where owner = :tape)"
         )
     return query, values
-
-
-def _reindex_children(store: Store) -> None:
-    """Give a call whose parent was deleted its whole history, so that search and SQL still find it."""
-    db = store.connection
-    lost = f"parent in {_SELECTED} or retry_of in {_SELECTED}"
-    messages = MessageWriter(rows := Rows(db))
-    for (id,) in db.execute(f"select id from call_rows where {lost}").fetchall():
-        db.execute("delete from mentions where call_id = ? and side = 'request'", (id,))
-        messages.asked(id, None, store.turn(id).prompt, 0, retry=False)
-    rows.flush()
-    for link in ("parent", "retry_of"):
-        db.execute(f"update call_rows set {link} = null where {link} in {_SELECTED}")
 
 
 def _sweep_messages(store: Store) -> None:

@@ -1,4 +1,4 @@
-"""Tells a dead proxy's calls from a live one's.
+"""Closes the calls that a dead proxy left in flight, and leaves those of live proxies alone.
 
 Each recorder holds a lock on a small file beside the store, which the system releases however the
 process ends. Process ids would not do: they are reused, and containers share a store but not them.
@@ -31,6 +31,7 @@ def _prefix(store: Queries) -> str:
 
 @contextmanager
 def _holding(store: Queries, recorder: str) -> Iterator[None]:
+    """Hold a recorder's lock, and then delete its file. Raise `Timeout` if it is held already."""
     path = Path(_prefix(store) + recorder)
     with FileLock(path, blocking=False, mode=0o600, thread_local=False):
         yield
@@ -39,7 +40,7 @@ def _holding(store: Queries, recorder: str) -> Iterator[None]:
 
 @contextmanager
 def alive(store: Queries) -> Iterator[str]:
-    """A name for a new recorder, which counts as alive until the block ends."""
+    """Yield a name for a new recorder, which counts as alive until the block ends."""
     prefix = _prefix(store)
     for path in Path(prefix).parent.glob(f"{glob.escape(Path(prefix).name)}*"):
         # Left by a proxy that was killed, unless it is so new that it may not be locked yet.
@@ -53,13 +54,14 @@ def alive(store: Queries) -> Iterator[str]:
 
 
 def recover(store: Queries) -> None:
+    """Mark as interrupted the open calls of every recorder whose lock is free."""
     query = "select distinct recorder from call_rows where recorder is not null"
     for (recorder,) in store.connection.execute(query).fetchall():
         try:
             with suppress(Timeout), _holding(store, recorder):
                 _interrupt(store, recorder)
         except (OSError, sqlite3.OperationalError) as error:
-            # A store that is read-only or full can still be read.
+            # A store on a full disk can still be read.
             log.warning("cannot close the calls that a stopped proxy left in flight: %s", error)
 
 

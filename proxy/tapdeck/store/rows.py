@@ -1,6 +1,6 @@
-"""New rows, held back and inserted many to a statement.
+"""Buffers new rows, and inserts many with one statement.
 
-Every statement lets go of the interpreter and has to win it back from the event loop, which costs
+Every statement releases the GIL and must then wait for the event loop to give it back, which costs
 more than the insert does.
 """
 
@@ -15,7 +15,7 @@ _SIZES = (64, 16, 4, 1)
 
 
 class Rows:
-    """For use inside one write transaction, which is what makes it safe to choose ids here."""
+    """The rows of one write transaction. It holds the write lock, so ids can be chosen here."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self.connection = connection
@@ -29,7 +29,7 @@ class Rows:
             state.clear()
 
     def new_id(self, table: str) -> int:
-        """The id of a call that has been pruned is not used again."""
+        """Return the id for a table's next row. That of a pruned call is never used again."""
         if table not in self._last_ids:
             query = (
                 f"select max((select coalesce(max(id), 0) from {table}), "
@@ -40,7 +40,7 @@ class Rows:
         return self._last_ids[table]
 
     def add(self, into: str, *row: Any) -> None:
-        """`into` is a table, with its columns in brackets unless the row has them all."""
+        """Buffer a row. `into` is a table, such as `nodes` or `message_index (rowid, words)`."""
         held = self._held[into]
         held.append(row)
         if len(held) == _SIZES[0]:
@@ -52,7 +52,7 @@ class Rows:
         self._calls[columns["id"]] = columns
 
     def update_call(self, id: int, **columns: Any) -> None:
-        """A call that begins and ends in one batch is written once."""
+        """Change a call's row. One that is still buffered is changed there, and so written once."""
         if id in self._calls:
             self._calls[id] |= columns
         else:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 import msgspec
 
 from tapdeck.records import Mark, Recording
-from tapdeck.store.database import connect
+from tapdeck.store.database import Connection, connect
 from tapdeck.store.queries import Queries
 from tapdeck.store.tapes import Label, check_name
 from tapdeck.wire.http import Ending
@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 
 
 class Store(Queries):
-    """The code that writes is imported only when it is needed, so that a query starts quickly."""
+    """An open store. The code that writes is imported on first use, so that queries start quickly."""
+
+    connection: Connection
 
     @classmethod
     def open(cls, path: Path | str, *, write: bool = False) -> Self:
@@ -33,6 +35,21 @@ class Store(Queries):
     def in_memory(cls) -> Self:
         return cls(connect(None))
 
+    @property
+    def path(self) -> Path | None:
+        """The store's file, even if a private copy of it is being read. None for one in memory."""
+        location = self.connection.location
+        return location.file if location else None
+
+    def reopen_if_replaced(self) -> bool:
+        """Switch to the file that has taken this store's path, and return whether there was one."""
+        old = self.connection
+        if not (old.path and old.moved and old.path.exists()):
+            return False
+        self.connection = connect(old.path)
+        old.close()
+        return True
+
     def close(self) -> None:
         self.connection.close()
 
@@ -44,6 +61,8 @@ class Store(Queries):
 
     def recover(self) -> None:
         """Close as `interrupted` the calls that a proxy left in flight when it died."""
+        if self.connection.read_only:
+            return
         if self.connection.execute("select 1 from call_rows where recorder is not null").fetchone():
             from tapdeck.store.recovery import recover
 
