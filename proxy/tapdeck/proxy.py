@@ -22,7 +22,7 @@ from tapdeck.records import Turn
 from tapdeck.server.app import Server, new_event_loop
 from tapdeck.server.settings import Settings
 from tapdeck.store import Filter, Store
-from tapdeck.tapefile import write_tape
+from tapdeck.store.saving import Saved, save_tape
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -144,13 +144,25 @@ class Proxy:
         self._on_loop(self._started.faults.clear)
 
     def export(self, path: str | PathLike[str]) -> None:
-        """Write the calls so far as a tape file. It refuses if any could not be recorded."""
+        """Write the calls so far as a tape file. It refuses if any could not be recorded.
+
+        A file that already holds the same run is left as it is.
+        """
+        self._save(Path(path), {})
+
+    def _save(self, path: Path, notes: dict[str, Any]) -> Saved:
         with self._store() as store:
             if problem := self._started.recording_problem:
                 raise TapdeckError(f"{path} was not written, as it would be incomplete: {problem}")
             store.add(self.tape, ())
-            recordings = store.recordings(Filter(tape=self.tape))
-            write_tape(Path(path), store.tape(self.tape), recordings, store.marks(self.tape))
+            tape = store.tape(self.tape)
+            return save_tape(
+                path,
+                replace(tape, about=tape.about | notes),
+                lambda: store.recordings(Filter(tape=self.tape)),
+                store.marks(self.tape),
+                self._settings.redact,
+            )
 
     @property
     def _started(self) -> Server:

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from tapdeck import TapdeckError
 from tapdeck.pipeline import Exchange
@@ -137,3 +138,20 @@ def test_references_cannot_inflate_a_body_past_the_limit(tmp_path):
     )
     with pytest.raises(TapdeckError, match="over the limit of 256 MB"):
         TapeFile(path)
+
+
+def test_headers_that_name_an_account_stay_out(tmp_path):
+    private = (
+        "OpenAI-Organization openai-project anthropic-organization-id anthropic-workspace-id "
+        "anthropic-user-profile-id x-goog-user-project ChatGPT-Account-ID x-databricks-org-id "
+        "X-HF-Bill-To x-gemini-api-privileged-user-id llm_provider-openai-organization"
+    )
+    public = "content-type User-Agent x-amz-user-agent origin retry-after x-ratelimit-limit-tokens"
+    kept = tuple((name, "1") for name in public.split())
+    headers = kept + tuple((name, "acme") for name in private.split())
+    made = recorded()
+    response = replace(made.response, headers=headers)
+    request = replace(made.request, headers=headers)
+    made = replace(made, request=request, response=response, original=response)
+    (read,) = TapeFile(exported(tmp_path / "a.tape", [made])).recordings()
+    assert read.request.headers == read.response.headers == read.original.headers == kept

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from textwrap import dedent
 
 import pytest
 
@@ -84,6 +85,7 @@ def test_teardown_is_on_the_tape_and_a_failing_unittest_writes_none(suite):
     )
     assert [path.name for path in suite.path.glob("*.tape")] == ["bye.tape"]
     assert "Bye" in (suite.path / "bye.tape").read_text()
+    suite.runpytest(*PLUGIN, "test_other.py", "-k", "bye").assert_outcomes(passed=1, warnings=0)
 
 
 def test_the_fixture_alone_is_the_mock_with_faults_and_calls(suite, upstream):
@@ -149,3 +151,143 @@ def test_the_plugin_is_registered_and_loads_nothing_else(pytestconfig):
         if name.partition(".")[0].lstrip("_") not in {*sys.stdlib_module_names, "blake2"}
     }
     assert ours == {"tapdeck", "tapdeck.testing", "tapdeck.testing.plugin"}
+
+
+def write_suite(suite, source):
+    suite.makepyfile(
+        test_other="import os, pytest, unittest\nfrom test_agent import ask\n" + dedent(source)
+    )
+    return lambda *options: suite.runpytest(*PLUGIN, "test_other.py", *options)
+
+
+def test_missing_records_only_the_tests_that_have_no_tape(suite, upstream, monkeypatch):
+    suite.runpytest(*PLUGIN, "--tapdeck-record", "-k", "ann")
+    monkeypatch.setenv("WORD", "Yo")
+    result = suite.runpytest(*PLUGIN, "--tapdeck-mode=missing")
+    result.assert_outcomes(passed=2, failed=1)
+    result.stdout.fnmatch_lines(["*= tapes: 2 written =*", "written *test_greets-a-b-*.tape*"])
+    assert len(upstream.requests) == 3
+
+
+def test_failed_runs_a_test_afresh_only_if_its_replay_fails(suite, upstream, monkeypatch):
+    run = write_suite(
+        suite,
+        """
+        pytestmark = pytest.mark.tapdeck
+
+        @pytest.fixture
+        def basket(request):
+            print(request.node.name, file=open("runs", "a"), flush=True)
+            return []
+
+        def test_steady(basket):
+            ask("Hi")
+
+        class TestChanging:
+            def test_method(self, basket):
+                assert (basket, vars(self)) == ([], {})
+                self.used = basket.append(ask(os.environ["WORD"]))
+
+        class Old(unittest.TestCase):
+            def test_case(self):
+                ask(os.environ["WORD"])
+
+        def test_parts(subtests):
+            for word in ("Hi", os.environ["WORD"]):
+                with subtests.test():
+                    ask(word)
+        """,
+    )
+    monkeypatch.setenv("WORD", "One")
+    run("--tapdeck-mode=failed").assert_outcomes(passed=4)
+    monkeypatch.setenv("WORD", "Two")
+    result = run("--tapdeck-mode=failed")
+    assert (result.ret, result.parseoutcomes()["passed"], len(upstream.requests)) == (0, 4, 5 + 4)
+    runs = (suite.path / "runs").read_text().split()
+    assert (runs.count("test_steady"), runs.count("test_method")) == (2, 3)
+    result.stdout.fnmatch_lines(["*= tapes: 3 written =*"])
+    run().assert_outcomes(passed=4)
+
+
+@pytest.mark.parametrize("where", ["body", "subtest", "teardown"])
+def test_a_test_that_fails_anywhere_never_replaces_its_tape(suite, monkeypatch, where):
+    run = write_suite(
+        suite,
+        """
+        @pytest.fixture
+        def checked():
+            yield
+            assert os.environ["FAIL"] != "teardown"
+
+        @pytest.mark.tapdeck("one.tape")
+        def test_it(checked, subtests):
+            ask(os.environ["FAIL"])
+            with subtests.test():
+                assert os.environ["FAIL"] != "subtest"
+            assert os.environ["FAIL"] != "body"
+        """,
+    )
+    monkeypatch.setenv("FAIL", "nowhere")
+    run("--tapdeck-record")
+    before = (suite.path / "one.tape").read_bytes()
+    monkeypatch.setenv("FAIL", where)
+    result = run("--tapdeck-mode=failed")
+    assert (result.ret, (suite.path / "one.tape").read_bytes()) == (1, before)
+    result.stdout.fnmatch_lines(["not saved  one.tape (the test did not pass)"])
+
+
+def test_a_test_whose_calls_go_past_the_proxy_fails_and_keeps_its_tape(suite, monkeypatch):
+    run = write_suite(
+        suite,
+        """
+        EARLY = os.environ["OPENAI_BASE_URL"]
+
+        @pytest.mark.tapdeck("one.tape")
+        def test_it():
+            if os.environ.get("EARLY"):
+                os.environ["OPENAI_BASE_URL"] = EARLY
+            ask("Hi")
+        """,
+    )
+    run("--tapdeck-record").assert_outcomes(passed=1)
+    before = (suite.path / "one.tape").read_bytes()
+    monkeypatch.setenv("EARLY", "1")
+    for options in ([], ["--tapdeck-record"]):
+        result = run(*options)
+        result.assert_outcomes(failed=1)
+        result.stdout.fnmatch_lines(["no calls arrived*at import*"])
+    assert (suite.path / "one.tape").read_bytes() == before
+
+
+def test_what_was_not_used_is_a_warning_unless_strict(suite, monkeypatch):
+    run = write_suite(
+        suite,
+        """
+        @pytest.mark.tapdeck("one.tape", strict=bool(os.environ.get("STRICT")))
+        def test_unused():
+            for word in os.environ["WORDS"].split():
+                ask(word)
+
+        def test_unfired(tapdeck):
+            tapdeck.add_fault("error:call=9")
+            ask("Hi")
+        """,
+    )
+    monkeypatch.setenv("WORDS", "One Two")
+    run("--tapdeck-record")
+    monkeypatch.setenv("WORDS", "One")
+    result = run("-W", "error::UserWarning")
+    result.assert_outcomes(passed=2, warnings=2)
+    result.stdout.fnmatch_lines(["*1 recording left unused:", "*error:call=9 never fired*"])
+    monkeypatch.setenv("STRICT", "1")
+    run().assert_outcomes(passed=1, failed=1)
+    monkeypatch.delenv("TAPDECK_CONFIG")
+    suite.makefile(".toml", tapdeck="strict = true")
+    assert run("-k", "unfired").ret == 1
+
+
+def test_a_miss_is_not_excused_by_xfail(suite):
+    source = '@pytest.mark.tapdeck("one.tape")\ndef test_it():\n    assert ask("Hi")'
+    write_suite(suite, source)("--tapdeck-record")
+    changed = "@pytest.mark.xfail\n" + source.replace('"Hi")', '"Other") == 1')
+    assert write_suite(suite, changed)().ret == 1

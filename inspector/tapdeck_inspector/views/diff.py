@@ -91,6 +91,3 @@ def _title(change: Change) -> str:
         return "tools reordered"
     part = "" if change.part == "answer" and change.name else change.part.replace("_", " ")
     return one_line(f"{part} {change.name} {change.change}", 200)
-
-
-_show_changes = show_changes  # TEMP-ALIAS _show_changes -> show_changes

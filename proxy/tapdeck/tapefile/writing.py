@@ -24,6 +24,14 @@ from tapdeck.wire.pieces import pieces
 
 _EVENT = re.compile(rb"[^\n]*\n+|[^\n]+")
 _WORTH_A_REFERENCE = 24
+_ACCOUNT_HEADER = re.compile(
+    r"(?<![a-z])(?:organi[sz]ation|org|project|workspace|tenant|team|account|subscription|customer"
+    r"|user(?!.?agent)|username|email|installation|billing|bill.to|plan.type|credits|spend|budget)"
+    r"(?:id|uuid|name)?(?![a-z])",
+    re.IGNORECASE,
+)
+"""By the words in the name, since every provider and gateway has its own: `openai-organization`,
+`anthropic-workspace-id`, `x-goog-user-project`, `chatgpt-account-id`, `x-databricks-org-id`."""
 
 
 def write_tape(
@@ -49,8 +57,13 @@ def tape_lines(tape: Tape, recordings: Iterable[Recording], marks: Iterable[Mark
     yield f"end {count}"
 
 
+def is_account_header(name: str) -> bool:
+    """Return whether a header says whose account made the call, or what that account pays."""
+    return bool(_ACCOUNT_HEADER.search(name))
+
+
 def _headers(headers: Headers) -> str:
-    return f"headers {as_json(headers)}"
+    return f"headers {as_json([pair for pair in headers if not is_account_header(pair[0])])}"
 
 
 def _response(tag: str, response: Response | None) -> Iterator[str]:

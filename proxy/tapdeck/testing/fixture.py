@@ -12,28 +12,34 @@ from tapdeck.options import OPTIONS, PROXY_OPTIONS, Assignment, Options, from_ar
 from tapdeck.proxy import Proxy
 from tapdeck.server.environment import offline_variables, upstreams_in
 from tapdeck.server.settings import Settings
+from tapdeck.store.saving import Saved, existing_tape
+from tapdeck.testing.problems import Problem, find_problems
+
+_TEARDOWN_CALLS = "teardown_calls"
 
 
 class FixtureProxy(Proxy):
     def __init__(self, test: pytest.Item, *, record: bool) -> None:
         """A marked test replays its tape file, or records it. Any other gets the mock model."""
-        self.record_to: Path | None = None
+        self.tape_file = path = tape_file(test)
+        self.record_to = path if record else None
         inherited = []
-        if markers := list(test.iter_markers("tapdeck"))[::-1]:  # the module's comes first
-            file, given = _read_markers(markers)
-            path = test.path.parent / (file or Path("tapes", test.path.stem, _file_name(test)))
-            given = from_arguments({"tape": path.stem}) + given
+        if path:
+            given = from_arguments({"tape": path.stem}) + _read_markers(test)[1]
             inherited = upstreams_in(os.environ)
-            if record:
-                self.record_to = path
-            elif path.exists():
-                given += from_arguments({"replay": path})
-            else:
+            if not (record or path.exists()):
                 raise TapdeckError(
-                    f"there is no tape at {path}. Record it: pytest --tapdeck-record"
+                    f"there is no tape at {path}. Record it: pytest --tapdeck-mode=missing "
+                    "(or --tapdeck-record, which records every test)"
                 )
+            if not record:
+                given += from_arguments({"replay": path})
         else:
             given = from_arguments({"upstream": "mock"})
+        # Read before the test runs, so that no call is paid for if the file cannot be replaced.
+        earlier = existing_tape(path) if path else None
+        self.expects_calls = bool(earlier and len(earlier))
+        self.done_before_teardown = bool(earlier and earlier.about.get(_TEARDOWN_CALLS) == 0)
         # From where pytest was started, so that a fixture which changes folder changes nothing.
         start = test.config.invocation_params.dir
         resolved = resolve(given, PROXY_OPTIONS.values(), "pytest", start)
@@ -47,11 +53,32 @@ class FixtureProxy(Proxy):
             variables |= offline_variables(os.environ, keys=True)
         return variables
 
+    @property
+    def calls_seen(self) -> int:
+        return self._started.relay.seen
 
-def _read_markers(markers: list[pytest.Mark]) -> tuple[Path | None, list[Assignment]]:
-    """Return the last tape file that the markers name, and all their options in order."""
+    def problems(self) -> list[Problem]:
+        """Return the problems so far. A test may well make no call, unless its tape says so."""
+        found = find_problems(self._started, calls_expected=self.expects_calls)
+        return [one for one in found if one.kind != "no_calls" or one.fails or self.record_to]
+
+    def save(self, teardown_calls: int) -> Saved:
+        assert self.record_to
+        return self._save(self.record_to, {_TEARDOWN_CALLS: teardown_calls})
+
+
+def tape_file(test: pytest.Item) -> Path | None:
+    """Return the path of a test's tape file, or None if the test has no marker."""
+    if not test.get_closest_marker("tapdeck"):
+        return None
+    named = _read_markers(test)[0]
+    return test.path.parent / (named or Path("tapes", test.path.stem, _file_name(test)))
+
+
+def _read_markers(test: pytest.Item) -> tuple[Path | None, list[Assignment]]:
+    """Return the last tape file that a test's markers name, and all their options in order."""
     file, given = None, []
-    for marker in markers:
+    for marker in reversed(list(test.iter_markers("tapdeck"))):  # the module's comes first
         options = dict(marker.kwargs)
         files = [one for one in (*marker.args, options.pop("file", None)) if one]
         if len(files) > 1:

@@ -3,24 +3,33 @@
 pytest loads this module into every suite, so it imports the proxy only when a test asks for it.
 """
 
+from collections import Counter
 from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import pytest
 
 if TYPE_CHECKING:
     from tapdeck.testing.fixture import FixtureProxy
 
-_RUNNING = pytest.StashKey["FixtureProxy"]()
-_PASSED = pytest.StashKey[bool]()
-_REPORTED = pytest.StashKey[int]()
+_ATTEMPT = pytest.StashKey["Attempt"]()
+_TRIAL = pytest.StashKey[Literal["starting", "replaying", "failed", "recording"]]()
+"""With `--tapdeck-mode=failed`, how far a marked test has got."""
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("tapdeck").addoption(
+    group = parser.getgroup("tapdeck")
+    group.addoption(
         "--tapdeck-record",
         action="store_true",
-        help="Call the real upstream in tests marked `tapdeck`, and rewrite their tape files.",
+        help="Call the real upstream in tests marked `tapdeck`, and update their tape files.",
+    )
+    group.addoption(
+        "--tapdeck-mode",
+        choices=("missing", "failed"),
+        type=str.lower,
+        help="Record only some of those tests, and replay the rest. missing: those that have no "
+        "tape. failed: also those whose replay fails, which are then run a second time.",
     )
 
 
@@ -50,54 +59,94 @@ def tapdeck(
     With the `tapdeck` marker it replays the test's tape. Without one, the mock model answers.
     """
     from tapdeck.errors import TapdeckError
+    from tapdeck.testing.attempt import Attempt
     from tapdeck.testing.fixture import FixtureProxy
 
-    node = request.node
+    test = request.node
     try:
-        proxy = FixtureProxy(node, record=request.config.getoption("tapdeck_record"))
-        with proxy:
+        record = _should_record(test)
+        if not record and _TRIAL in test.stash:
+            test.stash[_TRIAL] = "replaying"
+        with FixtureProxy(test, record=record) as proxy:
             for name, value in proxy.test_variables().items():
                 monkeypatch.setenv(name, value)
-            node.stash[_RUNNING] = proxy
+            test.stash[_ATTEMPT] = Attempt(test, proxy)
             yield proxy
-        # Other fixtures have been torn down by now, and they may have made calls too.
-        if misses := _new_misses(node):
-            pytest.fail(misses, pytrace=False)
-        if proxy.record_to and node.stash.get(_PASSED, False):
-            proxy.export(proxy.record_to)
     except TapdeckError as error:
         raise pytest.fail.Exception(str(error), pytrace=False) from None
 
 
+def _should_record(test: pytest.Item) -> bool:
+    from tapdeck.testing.fixture import tape_file
+
+    if (path := tape_file(test)) is None:
+        return False
+    if not test.config.getoption("tapdeck_mode"):
+        return bool(test.config.getoption("tapdeck_record"))
+    return not path.exists() or test.stash.get(_TRIAL, None) == "recording"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
+    """With `--tapdeck-mode=failed`, run a test again to record it if its replay fails."""
+    if item.config.getoption("tapdeck_mode") != "failed" or not item.get_closest_marker("tapdeck"):
+        return None
+    from tapdeck.testing.rerun import run_once_or_twice
+
+    def again() -> bool:
+        failed = item.stash.get(_TRIAL, None) == "failed"
+        item.stash[_TRIAL] = "recording"
+        return failed
+
+    item.stash[_TRIAL] = "starting"
+    run_once_or_twice(item, nextitem, again)
+    return True
+
+
 @pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    try:
+        return (yield)
+    finally:
+        if attempt := item.stash.get(_ATTEMPT, None):
+            attempt.function_returned()
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)  # outermost, so that it sees the final outcome
 def pytest_runtest_makereport(
     item: pytest.Item,
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-    """A miss fails the test even if the agent swallowed the error, and is shown as the cause."""
     report = yield
-    if _RUNNING in item.stash and report.when == "call":
-        if misses := _new_misses(item):
-            report.outcome, report.longrepr = "failed", misses
-        item.stash[_PASSED] = report.passed
-        # On the report, since that is what xdist's workers send back.
-        vars(report)["tapdeck_warnings"] = item.stash[_RUNNING].warnings
+    if attempt := item.stash.get(_ATTEMPT, None):
+        attempt.review(report)
+        if report.when == "teardown":
+            del item.stash[_ATTEMPT]  # and with it the proxy's temporary store
+    if report.failed and item.stash.get(_TRIAL, None) in ("replaying", "failed"):
+        item.stash[_TRIAL] = "failed"
+        if report.when == "call":
+            # A subtest's report cannot be held back, and would count against the second run.
+            report.outcome = "skipped"
+            report.longrepr = str(item.path), item.location[1] or 0, "its replay failed"
     return report
 
 
 def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter") -> None:
-    """Name the config keys that were skipped, once. As warnings, `-W error` would fail on them."""
-    reports = (report for group in terminalreporter.stats.values() for report in group)
-    lines = (line for report in reports for line in getattr(report, "tapdeck_warnings", ()))
-    for line in dict.fromkeys(lines):
+    """Say what became of each tape. That travels on the reports, which xdist's workers send back."""
+    reports = [report for group in terminalreporter.stats.values() for report in group]
+    # These are no warnings of pytest's, or there would be one for each test.
+    notices = (line for report in reports for line in getattr(report, "tapdeck_warnings", ()))
+    for line in dict.fromkeys(notices):
         terminalreporter.line(f"tapdeck: {line}", yellow=True)
-
-
-def _new_misses(item: pytest.Item) -> str:
-    misses = item.stash[_RUNNING].misses
-    new = misses[item.stash.get(_REPORTED, 0) :]
-    item.stash[_REPORTED] = len(misses)
-    advice = (
-        "In a test, options go on the marker, as in tapdeck(mask='uuid', ignore='user'), "
-        "and `pytest --tapdeck-record` records again."
-    )
-    return "\n".join([*new[:3], advice]) if new else ""
+    option = terminalreporter.config.getoption
+    if not (option("tapdeck_record") or option("tapdeck_mode")):
+        return
+    tapes = sorted(report.tapdeck_tape for report in reports if hasattr(report, "tapdeck_tape"))
+    counts = Counter(state for state, _, _ in tapes)
+    totals = ", ".join(f"{count} {state}" for state, count in counts.items())
+    terminalreporter.section(f"tapes: {totals or 'none recorded'}")
+    for state, path, reason in tapes:
+        terminalreporter.line(f"{state:<10} {path}" + (f" ({reason})" if reason else ""))
+    for path, count in Counter(path for state, path, _ in tapes if state == "written").items():
+        if count > 1:
+            line = f"{count} tests wrote {path}, and it holds only the last one's calls."
+            terminalreporter.line(line, yellow=True)

@@ -1,0 +1,107 @@
+"""One run of one test: turns the proxy's problems into pytest's results, and saves the tape.
+
+pytest reports on a test three times: after its setup, its call and its teardown. A problem is best
+shown on the call, where it makes the test fail. But a fixture may still call the model during
+teardown, and until then a recording is not really unused. So a tape notes how many calls came
+that late. If none did, the test is judged when its function returns, and otherwise after teardown.
+The tape is saved last of all, once every report has passed.
+"""
+
+import os.path
+import warnings
+
+import pytest
+
+from tapdeck.errors import TapdeckError
+from tapdeck.testing.fixture import FixtureProxy
+from tapdeck.testing.problems import Problem
+
+_MISSES_SHOWN = 3
+_AFTER_A_MISS = (
+    "In a test, options go on the marker, as in tapdeck(mask='uuid', ignore='user'), "
+    "and `pytest --tapdeck-mode=failed` records again."
+)
+_NO_CALLS = (
+    "The likely cause is a client that was made before the test began, at import or in a wider "
+    "fixture, or one with a base URL of its own. Such a client calls the real provider. Make it "
+    "inside the test, or give it `tapdeck.base_url`."
+)
+
+
+class Attempt:
+    def __init__(self, test: pytest.Item, proxy: FixtureProxy) -> None:
+        self._test, self._proxy = test, proxy
+        self._passed = True
+        self._misses_shown = 0
+        self._calls_before_teardown: int | None = None
+
+    def function_returned(self) -> None:
+        self._calls_before_teardown = self._proxy.calls_seen
+
+    def review(self, report: pytest.TestReport) -> None:
+        """Amend a report. Subtests have one each, which comes before the function has returned."""
+        proxy = self._proxy
+        misses = proxy.misses[self._misses_shown :]
+        self._misses_shown += len(misses)
+        if misses:
+            # Even if the agent swallowed the error. If it did not, the miss is still the cause.
+            _fail(report, "\n".join([*misses[:_MISSES_SHOWN], _AFTER_A_MISS]))
+        returned = self._calls_before_teardown is not None
+        if report.when == "call" and returned:
+            if report.failed and proxy.expects_calls and not proxy.calls_seen:
+                report.sections.append(("tapdeck", self._explain(proxy.problems()[0])))
+            elif report.passed and self._passed and proxy.done_before_teardown:
+                self._judge(report)
+        self._passed &= report.passed
+        if report.when == "teardown":
+            if returned and self._passed:
+                self._judge(report)
+            vars(report)["tapdeck_warnings"] = proxy.warnings
+            if proxy.record_to:
+                state, reason = self._save(report)
+                path = os.path.relpath(proxy.record_to, self._test.config.invocation_params.dir)
+                vars(report)["tapdeck_tape"] = state, path, reason
+
+    def _judge(self, report: pytest.TestReport) -> None:
+        problems = self._proxy.problems()
+        if failures := [problem for problem in problems if problem.fails]:
+            _fail(report, "\n".join(map(self._explain, failures)))
+        elif report.when == "teardown":
+            for problem in problems:
+                self._warn(self._explain(problem))
+
+    def _save(self, report: pytest.TestReport) -> tuple[str, str]:
+        """Save the tape if the test passed. Return what became of the file, and why."""
+        if self._calls_before_teardown is None or not (self._passed and report.passed):
+            return "not saved", "the test did not pass"
+        try:
+            saved = self._proxy.save(self._proxy.calls_seen - self._calls_before_teardown)
+        except TapdeckError as error:
+            _fail(report, str(error))
+            return "not saved", "see the test's error"
+        return "written" if saved.written else "unchanged", saved.reason
+
+    def _explain(self, problem: Problem) -> str:
+        if problem.kind == "no_calls":
+            if not self._proxy.expects_calls:
+                return f"{problem.message}, so the tape is empty. {_NO_CALLS}"
+            return (
+                f"{problem.message}, but the test's tape has some. {_NO_CALLS} If the test no "
+                f"longer calls a model, remove its marker and {self._proxy.tape_file}."
+            )
+        if problem.kind == "unused":
+            return f"{problem.message}\nIf that is right, record again: pytest --tapdeck-record"
+        return problem.message
+
+    def _warn(self, message: str) -> None:
+        line = (self._test.location[1] or 0) + 1
+        warning = f"tapdeck: {message}", UserWarning, str(self._test.path), line
+        try:
+            warnings.warn_explicit(*warning)
+        except UserWarning:  # `-W error` must not do what `strict` is for
+            warnings.showwarning(*warning)
+
+
+def _fail(report: pytest.TestReport, message: str) -> None:
+    report.outcome, report.longrepr = "failed", message
+    vars(report).pop("wasxfail", None)  # or pytest would print the failure and exit with 0
