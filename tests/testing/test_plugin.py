@@ -291,3 +291,8 @@ def test_a_miss_is_not_excused_by_xfail(suite):
     write_suite(suite, source)("--tapdeck-record")
     changed = "@pytest.mark.xfail\n" + source.replace('"Hi")', '"Other") == 1')
     assert write_suite(suite, changed)().ret == 1
+
+
+def test_offline_cannot_be_combined_with_recording(suite):
+    result = suite.runpytest(*PLUGIN, "--tapdeck-offline", "--tapdeck-mode=missing")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR

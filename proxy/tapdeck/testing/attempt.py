@@ -48,27 +48,36 @@ class Attempt:
             _fail(report, "\n".join([*misses[:_MISSES_SHOWN], _AFTER_A_MISS]))
         returned = self._calls_before_teardown is not None
         if report.when == "call" and returned:
-            if report.failed and proxy.expects_calls and not proxy.calls_seen:
-                report.sections.append(("tapdeck", self._explain(proxy.problems()[0])))
-            elif report.passed and self._passed and proxy.done_before_teardown:
-                self._judge(report)
+            self._review_call(report)
         self._passed &= report.passed
         if report.when == "teardown":
             if returned and self._passed:
-                self._judge(report)
+                self._review_teardown(report)
             vars(report)["tapdeck_warnings"] = proxy.warnings
             if proxy.record_to:
                 state, reason = self._save(report)
                 path = os.path.relpath(proxy.record_to, self._test.config.invocation_params.dir)
                 vars(report)["tapdeck_tape"] = state, path, reason
 
-    def _judge(self, report: pytest.TestReport) -> None:
+    def _review_call(self, report: pytest.TestReport) -> None:
+        failures = [problem for problem in self._proxy.problems() if problem.fails]
+        if report.failed:
+            # The test has its own error, which one of these may have caused.
+            causes = [one for one in failures if one.kind in ("no_calls", "refused")]
+            report.sections += (("tapdeck", self._explain(one)) for one in causes)
+        elif report.passed and self._passed:
+            certain = self._proxy.done_before_teardown
+            self._fail_for(report, [one for one in failures if certain or one.kind == "refused"])
+
+    def _review_teardown(self, report: pytest.TestReport) -> None:
         problems = self._proxy.problems()
-        if failures := [problem for problem in problems if problem.fails]:
-            _fail(report, "\n".join(map(self._explain, failures)))
-        elif report.when == "teardown":
-            for problem in problems:
-                self._warn(self._explain(problem))
+        self._fail_for(report, [problem for problem in problems if problem.fails])
+        for problem in problems if report.passed else ():
+            self._warn(self._explain(problem))
+
+    def _fail_for(self, report: pytest.TestReport, problems: list[Problem]) -> None:
+        if problems:
+            _fail(report, "\n".join(map(self._explain, problems)))
 
     def _save(self, report: pytest.TestReport) -> tuple[str, str]:
         """Save the tape if the test passed. Return what became of the file, and why."""

@@ -36,6 +36,9 @@ class FixtureProxy(Proxy):
                 given += from_arguments({"replay": path})
         else:
             given = from_arguments({"upstream": "mock"})
+        if record or test.config.getoption("tapdeck_offline"):
+            # Over the markers and the config file, or an offline test could never be recorded.
+            given += from_arguments({"offline": not record})
         # Read before the test runs, so that no call is paid for if the file cannot be replaced.
         earlier = existing_tape(path) if path else None
         self.expects_calls = bool(earlier and len(earlier))
@@ -58,9 +61,12 @@ class FixtureProxy(Proxy):
         return self._started.relay.seen
 
     def problems(self) -> list[Problem]:
-        """Return the problems so far. A test may well make no call, unless its tape says so."""
+        """Return the problems that bear on the test."""
+        ignored = ["incomplete"]  # `save` and `calls` refuse, and nothing else needs the store
+        if not (self.expects_calls or self.record_to):
+            ignored.append("no_calls")
         found = find_problems(self._started, calls_expected=self.expects_calls)
-        return [one for one in found if one.kind != "no_calls" or one.fails or self.record_to]
+        return [problem for problem in found if problem.kind not in ignored]
 
     def save(self, teardown_calls: int) -> Saved:
         assert self.record_to

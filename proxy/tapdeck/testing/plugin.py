@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Literal
 import pytest
 
 if TYPE_CHECKING:
+    from tapdeck.testing.attempt import Attempt
     from tapdeck.testing.fixture import FixtureProxy
 
-_ATTEMPT = pytest.StashKey["Attempt"]()
+_ATTEMPT: "pytest.StashKey[Attempt]" = pytest.StashKey()
 _TRIAL = pytest.StashKey[Literal["starting", "replaying", "failed", "recording"]]()
 """With `--tapdeck-mode=failed`, how far a marked test has got."""
 
@@ -31,9 +32,23 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="Record only some of those tests, and replay the rest. missing: those that have no "
         "tape. failed: also those whose replay fails, which are then run a second time.",
     )
+    group.addoption(
+        "--tapdeck-offline",
+        action="store_true",
+        help="Set `offline` in every test that uses tapdeck, so that a call which would leave "
+        "the machine is refused and fails the test.",
+    )
+
+
+def _may_record(config: pytest.Config) -> bool:
+    return bool(config.getoption("tapdeck_record") or config.getoption("tapdeck_mode"))
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    if config.getoption("tapdeck_offline") and _may_record(config):
+        raise pytest.UsageError(
+            "recording calls the real upstream, which --tapdeck-offline forbids: leave one out"
+        )
     config.addinivalue_line(
         "markers",
         "tapdeck(file=None, **options): answer this test's model calls from a tape file, by "
@@ -137,8 +152,7 @@ def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter") -> None
     notices = (line for report in reports for line in getattr(report, "tapdeck_warnings", ()))
     for line in dict.fromkeys(notices):
         terminalreporter.line(f"tapdeck: {line}", yellow=True)
-    option = terminalreporter.config.getoption
-    if not (option("tapdeck_record") or option("tapdeck_mode")):
+    if not _may_record(terminalreporter.config):
         return
     tapes = sorted(report.tapdeck_tape for report in reports if hasattr(report, "tapdeck_tape"))
     counts = Counter(state for state, _, _ in tapes)

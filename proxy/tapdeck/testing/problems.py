@@ -12,7 +12,7 @@ _LISTED = 5
 
 
 class Problem(Struct, frozen=True):
-    kind: Literal["no_calls", "miss", "unfired", "unused", "incomplete"]
+    kind: Literal["no_calls", "refused", "miss", "unfired", "unused", "incomplete"]
     message: str
     """It may have several lines."""
     fails: bool
@@ -28,6 +28,8 @@ def find_problems(server: Server, *, calls_expected: bool = False) -> list[Probl
     problems = []
     if not server.relay.seen:
         problems.append(Problem("no_calls", "no calls arrived", calls_expected))
+    if refused := server.refusals.problem:
+        problems.append(Problem("refused", refused, fails=True))
     if replay and replay.misses:
         message = f"{plural(len(replay.misses), 'request')} could not be replayed"
         problems.append(Problem("miss", message, fails=True))
