@@ -5,6 +5,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from tapdeck.records import Tape
+from tapdeck.store.saving import Saved, save_tape
 from tapdeck.tapefile import TapeFile
 from tapdeck.tapefile.writing import tape_lines
 from tapdeck.wire.redaction import Redactor
@@ -18,8 +20,17 @@ def read(path: Path) -> Capture:
 
 
 def write(selection: Selection) -> Iterator[bytes]:
-    tape = selection.tape()
-    about = {key: note for key, note in tape.about.items() if key != IMPORTED}
-    tape = replace(tape, about=Redactor((), ()).notes(about))
+    tape = _shareable(selection.tape())
     for line in tape_lines(tape, selection.recordings(), selection.store.marks(tape.name)):
         yield f"{line}\n".encode()
+
+
+def save(selection: Selection, path: Path) -> Saved:
+    """Write the calls to a file, unless it already holds the same run."""
+    tape = _shareable(selection.tape())
+    return save_tape(path, tape, selection.recordings, selection.store.marks(tape.name))
+
+
+def _shareable(tape: Tape) -> Tape:
+    about = {key: note for key, note in tape.about.items() if key != IMPORTED}
+    return replace(tape, about=Redactor((), ()).notes(about))
