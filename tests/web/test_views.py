@@ -14,7 +14,7 @@ from tapdeck.store.tapes import Label
 from tapdeck.wire.http import Ending
 from tapdeck_inspector.drill.report import CallColumn, Cell, Report
 from tapdeck_inspector.events import timed_events
-from tapdeck_inspector.web import reading, standalone
+from tapdeck_inspector.web import analyses, standalone
 from tapdeck_inspector.web.site import Site
 from tapdeck_inspector.web.stream_plot import stream_plot
 from tapdeck_inspector.web.texts import compared, fold, language
@@ -26,7 +26,7 @@ SITE = Site(proxied=True)
 
 @pytest.fixture
 def store():
-    SITE._analyses = reading.AnalysisCache()
+    SITE._analyses = analyses.AnalysisCache()
     with Store.in_memory() as store:
         yield store
 
@@ -155,6 +155,7 @@ def test_the_waterfall_has_a_bar_for_model_tool_and_waiting_time(store):
     store.add("errand", errand().recordings)
     text = read(store, "/tape/errand/waterfall")
     assert "model 4.0s tools 3.0s waiting to retry 2.0s waiting for the user 5.0s" in text
+    assert re.search(r"\bStep Took\b", text)
     assert re.search(r'wait to retry 2.0s .* weather {"city": "Oslo"} 3.0s .* Thanks 5.0s', text)
 
 
@@ -204,7 +205,7 @@ def test_a_huge_message_is_folded_and_all_of_it_can_be_paged_through(store):
 def test_a_tape_too_long_to_analyse_whole_says_so_and_its_start_is_still_reached(
     store, monkeypatch
 ):
-    monkeypatch.setattr(reading, "WINDOW", 4)
+    monkeypatch.setattr(analyses, "WINDOW", 4)
     stage = errand()
     for number in range(4):
         stage.agent().hears(f"Later {number}").says("Yes.")
@@ -243,12 +244,12 @@ def test_a_response_that_came_whole_is_not_plotted(store):
 def test_a_tape_is_read_again_only_when_it_has_changed(store):
     first, *later = errand().recordings
     store.add("errand", [first])
-    analyses = reading.AnalysisCache()
-    before = analyses.of(store, store.tape("errand"))
+    cache = analyses.AnalysisCache()
+    before = cache.of(store, store.tape("errand"))
     store.add("another", [first])
-    assert analyses.of(store, store.tape("errand")) is before
+    assert cache.of(store, store.tape("errand")) is before
     store.add("errand", later)
-    after = analyses.of(store, store.tape("errand"))
+    after = cache.of(store, store.tape("errand"))
     assert after.turns == store.turns(Filter(tape="errand"))
     assert after.turns[0] is before.turns[0]
 
