@@ -8,7 +8,11 @@ import threading
 from types import SimpleNamespace
 
 import pytest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+import requests
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTraceServiceRequest,
+    ExportTraceServiceResponse,
+)
 
 from tapdeck import Proxy
 from tapdeck.store import Filter, Store
@@ -221,6 +225,92 @@ def test_a_collector_that_refuses_fails_the_export_with_the_cause(cli, db, colle
     collector.script = lambda peer: peer.reply(b"", 403)
     assert "403" in cli("export", "--otlp", collector.url, status=1).stderr
     assert "http://" in cli("export", "--otlp", "localhost:4318", status=2).stderr
+
+
+def rejecting(count, message="", *, as_json=False):
+    """A collector's script that answers with a partial success."""
+    if as_json:
+        partial = {"rejectedSpans": str(count), "errorMessage": message, "newField": 1}
+        body, kind = json.dumps({"partialSuccess": partial}).encode(), "json; charset=utf-8"
+    else:
+        partial = {"rejected_spans": count, "error_message": message}
+        body = ExportTraceServiceResponse(partial_success=partial).SerializeToString()
+        kind = "x-protobuf"
+    return lambda peer: peer.reply(body, headers={"Content-Type": f"application/{kind}"})
+
+
+@pytest.mark.parametrize("as_json", [False, True])
+def test_rejected_spans_are_not_sent_and_the_reason_stays_text(cli, db, collector, as_json):
+    weather_run(db)
+    collector.script = rejecting(2, "too\x1b[2J\nold" + "!" * 999, as_json=as_json)
+    errors = cli("export", "--otlp", collector.url, status=1).stderr
+    assert "rejected 2 of 5 spans (too\ufffd[2J old!" in errors
+    assert ("Sent" in errors, len(errors) < 400, len(collector.requests)) == (False, True, 1)
+
+
+def test_batches_after_a_rejection_still_go(cli, db, collector, monkeypatch):
+    monkeypatch.setattr("tapdeck_inspector.otel.collector._BATCH_SPANS", 2)
+    weather_run(db)
+    scripts = iter([rejecting(99), rejecting(-1), rejecting(0)])
+    collector.script = lambda peer: next(scripts)(peer)
+    errors = cli("export", "--otlp", collector.url, status=1).stderr
+    assert "rejected 2 of 5 spans (no reason given)" in errors
+
+
+def test_a_warning_without_a_rejection_is_shown_and_is_no_failure(cli, db, collector):
+    weather_run(db)
+    collector.script = rejecting(0, "old schema")
+    errors = cli("export", "--otlp", collector.url).stderr
+    assert "with a warning (old schema)" in errors
+    assert "Sent 5 spans" in errors
+
+
+@pytest.mark.parametrize("kind", ["text/plain", "application/json"])
+@pytest.mark.parametrize("body", [b"OK", b"", b"[]", b"null", b"\xff"])
+def test_an_answer_that_is_not_otlp_counts_by_its_status(cli, db, collector, kind, body):
+    weather_run(db)
+    collector.script = lambda peer: peer.reply(body, headers={"Content-Type": kind})
+    assert "Sent 5 spans" in cli("export", "--otlp", collector.url).stderr
+
+
+def test_live_rejections_are_reported_at_once_and_in_total(db, collector, hurried, caplog):
+    weather_run(db)
+    collector.script = rejecting(1, "over quota")
+    first, *others = calls_in(db)
+    with LiveExporter(db, collector.url) as exporter:
+        exporter.finished([first])
+        eventually(lambda: "rejected 1 of 1 span (over quota)" in caplog.text)
+        exporter.finished(others)
+    assert f"rejected {len(collector.requests)} of 5 spans" in caplog.text
+    assert "not every trace reached" in caplog.text
+
+
+@pytest.mark.parametrize("path", ["", "/ingest/", "/v1/traces/", "/in?team=blue"])
+def test_a_traces_endpoint_is_used_as_it_is(cli, db, collector, path):
+    weather_run(db)
+    environ = {"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": collector.url + path}
+    cli("export", "--format", "otlp", env=environ)
+    assert [request.target for request in collector.requests] == [path or "/"]
+
+
+def signed_session():
+    session = requests.Session()
+    session.headers["x-signed"] = "yes"
+    return session
+
+
+def test_a_credential_provider_supplies_the_session(cli, db, collector, tmp_path, monkeypatch):
+    weather_run(db)
+    export = "export", "--otlp", collector.url
+    environ = {"OTEL_PYTHON_EXPORTER_OTLP_HTTP_CREDENTIAL_PROVIDER": "signer"}
+    assert "'signer' is not installed" in cli(*export, env=environ, status=2).stderr
+    (package := tmp_path / "signer-1.dist-info").mkdir()
+    (package / "entry_points.txt").write_text(
+        f"[opentelemetry_otlp_credential_provider]\nsigner = {__name__}:signed_session"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    cli(*export, env=environ)
+    assert collector.requests[0].header("x-signed") == "yes"
 
 
 def test_live_spans_come_as_calls_end_and_add_up_to_the_later_export(

@@ -124,6 +124,10 @@ def _send_traces(selection: Selection, url: str | None) -> bool:
         return False
     with closing(collector):
         collector.send(otel.spans_of(selection.store, selection.turns(), selection.content))
+    if collector.rejected:
+        raise TapdeckError(collector.complaint)
+    if collector.complaint:
+        click.echo(f"Warning: {collector.complaint}.", err=True)
     click.echo(
         escape_controls(f"Sent {plural(collector.delivered, 'span')} to {collector}."), err=True
     )

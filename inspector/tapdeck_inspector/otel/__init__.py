@@ -7,7 +7,7 @@ try:
     from tapdeck_inspector.otel.live import LiveExporter
     from tapdeck_inspector.otel.spans import spans_of
 except ModuleNotFoundError as error:
-    if not (error.name or "").startswith("opentelemetry"):
+    if not (error.name or "").startswith(("opentelemetry", "google", "requests")):
         raise
     raise TapdeckError(
         "traces need OpenTelemetry's packages. In tapdeck's source folder, run: "

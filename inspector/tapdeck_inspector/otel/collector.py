@@ -4,21 +4,34 @@ import logging
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from importlib.metadata import entry_points
+from typing import cast
 
-from msgspec.structs import replace
+import requests
+from google.protobuf import json_format  # type: ignore[import-untyped]
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTracePartialSuccess,
+    ExportTraceServiceResponse,
+)
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExportResult
 
 from tapdeck.errors import SettingError, TapdeckError
 from tapdeck.options.upstream import Upstream
 from tapdeck.sources import MOCK
-from tapdeck.text import excerpt
+from tapdeck.text import excerpt, plural
 from tapdeck.wire.redaction import Redactor
 
 _PATH = "/v1/traces"
 _BATCH_SPANS = 512
 _BATCH_CHARACTERS = 1_000_000
+_CREDENTIAL_VARIABLES = (
+    "OTEL_PYTHON_EXPORTER_OTLP_HTTP_CREDENTIAL_PROVIDER",
+    "OTEL_PYTHON_EXPORTER_OTLP_HTTP_TRACES_CREDENTIAL_PROVIDER",
+)
 
 
 class Undelivered(TapdeckError):
@@ -51,14 +64,19 @@ class Collector:
             address = None
         if address is None or address.origin == MOCK:
             raise SettingError("the collector's URL must be like http://localhost:4318")
-        if not (exact or address.path.endswith(_PATH)):
-            address = replace(address, path=address.path + _PATH)
-        self._address = address
+        self._url = (
+            url.strip() if exact else address.url("" if address.path.endswith(_PATH) else _PATH)
+        )
+        # The exporter ignores what a collector answers, so the answer is taken from its session.
+        session = _session()
+        session.hooks["response"].append(self._keep_answer)
         try:
-            self._exporter = OTLPSpanExporter(address.url(""))
+            self._exporter = OTLPSpanExporter(self._url, session=session)
         except (ValueError, OSError) as error:
             raise SettingError(f"an OTEL_EXPORTER_OTLP_* variable is not valid: {error}") from None
-        self.delivered = 0
+        self._answer = ExportTracePartialSuccess()
+        self.delivered = self.rejected = 0
+        self._remark = ""
 
     @classmethod
     def named(cls, url: str | None) -> "Collector | None":
@@ -72,9 +90,10 @@ class Collector:
         self._exporter.shutdown()  # type: ignore[no-untyped-call]
 
     def __str__(self) -> str:
-        return str(self._address)
+        return Redactor((), ()).url(self._url)
 
     def send(self, spans: Iterable[ReadableSpan]) -> None:
+        """Send the spans, or raise `Undelivered`. Those that are rejected are only counted."""
         for batch in batches(spans):
             _exporter_errors.first = ""
             try:
@@ -82,9 +101,48 @@ class Collector:
             except OSError as error:  # older exporters let a refused connection through
                 taken, _exporter_errors.first = False, str(error)
             if not taken:
-                cause = excerpt(Redactor((), ()).url(_exporter_errors.first), 300).rstrip(".")
+                cause = _as_cause(_exporter_errors.first)
                 raise Undelivered(f"{self} did not take the traces ({cause or 'no answer'})")
-            self.delivered += len(batch)
+            rejected = min(max(self._answer.rejected_spans, 0), len(batch))
+            if not self.rejected and (rejected or self._answer.error_message):
+                self._remark = _as_cause(self._answer.error_message)
+            self.rejected += rejected
+            self.delivered += len(batch) - rejected
+
+    @property
+    def complaint(self) -> str | None:
+        """What the collector has rejected so far and why, or else any warning that it gave."""
+        if not self.rejected:
+            return (
+                f"{self} took the spans, with a warning ({self._remark})" if self._remark else None
+            )
+        total = plural(self.rejected + self.delivered, "span")
+        return f"{self} rejected {self.rejected:,} of {total} ({self._remark or 'no reason given'})"
+
+    def _keep_answer(self, response: requests.Response, **options: object) -> None:
+        answer = ExportTraceServiceResponse()
+        # Some collectors answer with a plain "OK". Only the status counts then.
+        with suppress(DecodeError, json_format.ParseError):
+            if "json" in response.headers.get("content-type", "").lower():
+                json_format.Parse(response.text, answer, ignore_unknown_fields=True)
+            else:
+                answer.ParseFromString(response.content)
+        self._answer = answer.partial_success
+
+
+def _session() -> requests.Session:
+    """Return the session that the exporter would use: a plain one, or a credential provider's."""
+    name = next(filter(None, map(os.environ.get, _CREDENTIAL_VARIABLES)), None)
+    if name is None:
+        return requests.Session()
+    for provider in entry_points(group="opentelemetry_otlp_credential_provider", name=name):
+        return cast(requests.Session, provider.load()())
+    raise SettingError(f"the OTLP credential provider {name!r} is not installed")
+
+
+def _as_cause(message: str) -> str:
+    """Return a collector's or the exporter's words as one short line of plain text."""
+    return excerpt(Redactor((), ()).url(message), 300).rstrip(".")
 
 
 def batches(spans: Iterable[ReadableSpan]) -> Iterator[list[ReadableSpan]]:

@@ -58,6 +58,7 @@ class LiveExporter:
         self._stopping, self._abandoned = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._work, name="tapdeck-otlp", daemon=True)
         self._failing = self._incomplete = False
+        self._reported: str | None = None
 
     def __enter__(self) -> Self:
         self._thread.start()
@@ -66,11 +67,12 @@ class LiveExporter:
     def __exit__(self, *exception: object) -> None:
         self._stopping.set()
         for _ in range(_EXIT_WAITS):
-            delivered = self._collector.delivered
+            answered = self._collector.delivered, self._collector.rejected
             self._thread.join(EXIT_WAIT_SECONDS)
-            if self._collector.delivered == delivered:
+            if (self._collector.delivered, self._collector.rejected) == answered:
                 break
-        if self._thread.is_alive() or self._incomplete:
+        self._report_complaint()
+        if self._thread.is_alive() or self._incomplete or self._collector.rejected:
             log.warning("not every trace reached %s. %s", self._collector, _EXPORT_HINT)
         self._abandoned.set()
         self._collector.close()
@@ -79,6 +81,11 @@ class LiveExporter:
         room = QUEUE_LIMIT - len(self._queue)
         self._queue.extend(calls[:room])
         self._incomplete = self._incomplete or len(calls) > room
+
+    def _report_complaint(self) -> None:
+        if (complaint := self._collector.complaint) != self._reported:
+            self._reported = complaint
+            log.warning("%s", complaint)
 
     def _work(self) -> None:
         last = False
@@ -106,6 +113,8 @@ class LiveExporter:
                 over = self._finished_conversations(last=last and not self._queue)
                 self._collector.send([*fresh, *self._close(store, spans, over)])
                 self._failing = False
+                if self._reported is None:  # once now, and the total at exit
+                    self._report_complaint()
                 if not (self._queue or (last and self._open)):
                     break
 

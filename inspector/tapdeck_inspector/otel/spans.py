@@ -197,6 +197,3 @@ def _caller(turn: Turn) -> SpanContext | None:
 def _under(parent: SpanContext | None) -> Context:
     span = trace.NonRecordingSpan(parent) if parent else trace.INVALID_SPAN
     return trace.set_span_in_context(span, Context())
-
-
-Step = SpanKey  # TEMP-ALIAS Step -> SpanKey
