@@ -10,32 +10,33 @@ from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from tapdeck import prices
 from tapdeck.server.app import Server, new_event_loop
 from tapdeck.server.settings import Settings
-from tapdeck.store import Store
+from tapdeck.store import Filter, Store
 from tapdeck.store.database import seconds
 from tapdeck.text import plural
-from tapdeck_inspector.child import on_signal
+from tapdeck.wire.apis import DIALECTS
+from tapdeck.wire.outcome import Outcome
+from tapdeck.wire.usage_advice import usage_advice
+from tapdeck_inspector.child import on_signal, prepare_process
 from tapdeck_inspector.views.calls import tape_summary
 from tapdeck_inspector.web.serving import routes
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 _LISTED = 5
+_CHECKED_FOR_USAGE = 1000
+"""How many of the latest calls are checked for missing tokens, which keeps the summary quick."""
 
 
 def run_loop(main: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine to its end, after tuning the whole process for relaying many streams."""
     # The longest that the writer's thread can hold the GIL while the event loop waits for it.
     sys.setswitchinterval(0.0005)
-    if sys.platform != "win32":
-        import resource
-
-        # Each stream takes two descriptors, and the usual allowance is 1,024 or 256.
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = 10_240 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+    prepare_process()
     with asyncio.Runner(loop_factory=new_event_loop) as runner:
         return runner.run(main)
 
@@ -88,6 +89,7 @@ def summary_lines(server: Server) -> list[str]:
         for tape in tapes:
             earlier = seconds(tape.created_at) < server.started_at
             lines.append(("with earlier runs, " if earlier else "") + tape_summary(tape))
+        lines += _missing_usage_lines(store, server)
     statuses = server.faults.list()
     if statuses:
         fired = plural(sum(status.fired for status in statuses), "fault")
@@ -115,10 +117,35 @@ def summary_lines(server: Server) -> list[str]:
     return lines
 
 
+def _missing_usage_lines(store: Store, server: Server) -> list[str]:
+    """Return a line for each kind of client whose streams had no tokens because it did not ask."""
+    # A replay is left out, as a request that followed the advice would no longer match its tape.
+    recent = Filter(since=server.started_at, outcome=Outcome.OK, replayed=False)
+    samples = {
+        (call.dialect, call.model): call
+        for tape in list(server.writer.tapes)[:_LISTED]
+        for call in store.calls(replace(recent, tape=tape), _CHECKED_FOR_USAGE)
+        if call.stream and call.input_tokens is None
+    }
+    advice = (
+        usage_advice(
+            DIALECTS.get(turn.call.dialect or ""),
+            turn.prompt,
+            turn.request_headers,
+            intercepted=server.settings.options.intercepting,
+        )
+        for turn in (store.turn(call.id) for call in list(samples.values())[:_LISTED])
+    )
+    return [
+        f"tokens are missing, as streamed calls did not ask for their usage. {one}"
+        for one in dict.fromkeys(filter(None, advice))
+    ]
+
+
 def stop_signal() -> asyncio.Event:
     """Return an event that is set by Ctrl-C, by SIGTERM, and by SIGHUP except under `nohup`."""
-    hangup = sys.platform != "win32" and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN
     event = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM, *([signal.SIGHUP] if hangup else [])):
-        on_signal(number, event.set)
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+        if number := getattr(signal, name, None):
+            on_signal(number, event.set)
     return event

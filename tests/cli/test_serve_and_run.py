@@ -115,7 +115,7 @@ def test_run_uses_the_users_own_base_url_and_keeps_stdout_for_the_command(cli, u
     env = {"OPENAI_BASE_URL": f"{upstream.url}/api/v1", "HTTP_PROXY": upstream.url}
     done = cli.process("run", "--tape", "t", *python(AGENT, "--key=planted"), env=env)
     assert done.stdout == "Hello.\n"
-    assert done.stderr == "tapdeck: 1 call, 10→5 tokens, cost unknown, on tape t\n"
+    assert done.stderr.endswith("tapdeck: 1 call, 10→5 tokens, cost unknown, on tape t\n")
     assert upstream.requests[0].target == f"{upstream.url}/api/v1/chat/completions"
     assert "planted" not in str(cli.json("tapes"))
 

@@ -1,20 +1,18 @@
-"""Runs the command once, in a process group of its own, and leaves nothing of it running."""
+"""Runs the command once, in a session of its own, and leaves nothing of it running."""
 
 import asyncio
 import os
-import signal
 import subprocess
-import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import IO
 
 from msgspec import Struct
 
-from tapdeck_inspector.child import CannotStart
+from tapdeck_inspector import child
+from tapdeck_inspector.drill.descendants import Descendants
 
 _OUTPUT_LIMIT = 4 * 2**20
 """Of each stream, this many of the last bytes are kept."""
@@ -35,35 +33,36 @@ async def run_command(
     command: Sequence[str], variables: Mapping[str, str], stdin: bytes, overdue: Callable[[], bool]
 ) -> Exit:
     """Run the command to its end, or stop it once `overdue()` is true or this task is cancelled."""
-    began, pipe = time.perf_counter(), subprocess.PIPE
-    try:
-        # Not the event loop's own: uvloop gives a child sockets, on which /dev/stdout cannot open.
-        process = subprocess.Popen(
-            command, env=variables, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
-        )
-    except OSError as error:
-        raise CannotStart(command, error) from None
+    began, pipe, descendants = time.perf_counter(), subprocess.PIPE, Descendants()
+    # Not the event loop's own: uvloop gives a child sockets, on which /dev/stdout cannot open.
+    process = child.start(
+        command,
+        {**variables, **descendants.marker},
+        stdin=pipe,
+        stdout=pipe,
+        stderr=pipe,
+        start_new_session=True,
+    )
+    descendants.add(process.pid)
     assert process.stdin and process.stdout and process.stderr
-    stdout, stderr, groups = bytearray(), bytearray(), {process.pid}
+    stdout, stderr = bytearray(), bytearray()
     _in_thread(_feed, process.stdin, stdin)
     drained = _in_thread(_read, process.stdout, stdout), _in_thread(_read, process.stderr, stderr)
     exited = _in_thread(process.wait)
     try:
         while not (await _within(_LOOK_EVERY, exited) or overdue()):
-            # Descendants can be found only while the command runs. Dead ids go, as they get reused.
-            groups = {process.pid, *filter(_alive, groups), *_groups_under(process.pid)}
-        status, seconds = process.returncode, time.perf_counter() - began
+            descendants.look()
+        returncode, seconds = process.returncode, time.perf_counter() - began
     finally:
         try:
             if process.returncode is None:
-                groups.update(_groups_under(process.pid))
-                _signal(groups, signal.SIGTERM)
+                descendants.terminate()
                 await _within(_GRACE, exited)
         finally:
-            _signal(groups, getattr(signal, "SIGKILL", signal.SIGTERM))
+            descendants.kill()
             for done in (exited, *drained):
                 await _within(_GRACE, done)
-    status = 128 - status if status and status < 0 else status
+    status = None if returncode is None else child.shell_status(returncode)
     return Exit(status, stdout.decode(errors="replace"), stderr.decode(errors="replace"), seconds)
 
 
@@ -97,30 +96,3 @@ async def _within(seconds: float, event: asyncio.Event) -> bool:
         async with asyncio.timeout(seconds):
             await event.wait()
     return event.is_set()
-
-
-def _groups_under(pid: int) -> Iterator[int]:
-    """Yield the process groups of a process's descendants, such as MCP servers. Linux only."""
-    with suppress(OSError):
-        for file in Path(f"/proc/{pid}/task").glob("*/children"):
-            for child in map(int, file.read_text().split()):
-                with suppress(ProcessLookupError):
-                    yield os.getpgid(child)
-                yield from _groups_under(child)
-
-
-def _alive(group: int) -> bool:
-    if sys.platform != "win32":
-        with suppress(OSError):
-            os.killpg(group, 0)
-            return True
-    return False
-
-
-def _signal(groups: set[int], number: int) -> None:
-    for group in groups:
-        if sys.platform == "win32":
-            subprocess.run(["taskkill", "/F", "/T", "/PID", str(group)], capture_output=True)
-        else:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(group, number)
