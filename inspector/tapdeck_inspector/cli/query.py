@@ -181,7 +181,7 @@ def chunks(which: str, original: bool, file: Path | None, as_json: bool, db: Pat
 @db_option
 def tail(filter: Filter, limit: int, as_json: bool, db: Path) -> None:
     """Print calls as they happen, until Ctrl-C."""
-    with Store.open(db, write=True) as store, suppress(KeyboardInterrupt):
+    with Store.open(db) as store, suppress(KeyboardInterrupt):
         tape = None if filter.tape is None else tape_to_follow(store, filter.tape)
         follower = Follower(store, replace(filter, tape=tape, listed=tape is None), limit)
         click.echo("Waiting for calls. Ctrl-C stops.", err=True)
