@@ -1,6 +1,7 @@
 """The manual's generated page is current, and its links lead somewhere."""
 
 import re
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -33,3 +34,21 @@ def test_links_lead_to_pages_and_headings_that_exist(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text(encoding="utf-8")
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+ARCHITECTURE = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+
+
+def test_the_architecture_page_names_only_code_that_exists():
+    folders = [ROOT, ROOT / "scripts", ROOT / "proxy/tapdeck", ROOT / "inspector/tapdeck_inspector"]
+    paths = re.findall(r"`(\w+/[\w/.]+|\w+\.py)`", ARCHITECTURE)
+    assert paths
+    assert [path for path in paths if not any((one / path).exists() for one in folders)] == []
+
+
+def test_the_architecture_page_gives_each_dependency_its_licence():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    extras = project["optional-dependencies"]
+    table = ARCHITECTURE.partition("## Dependencies")[2].lower()
+    for requirement in (*project["dependencies"], *extras["mitm"], *extras["otel"]):
+        assert re.match(r"[\w.-]+", requirement)[0] in table
