@@ -9,7 +9,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from tapdeck.records import Call, Turn
+from tapdeck.records import Call, SourceName, Turn
 from tapdeck.sources import describe
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.run import Run, ToolUse
@@ -48,7 +48,7 @@ class Group(Struct, frozen=True):
     """None for the calls that name no model."""
     totals: Totals
     outcomes: dict[str, int]
-    sources: dict[str, int]
+    sources: dict[SourceName, int]
     ttft_ms: Spread | None
     duration_ms: Spread | None
     tokens_per_second: Spread | None
@@ -128,7 +128,7 @@ def _group(
         name,
         total(calls),
         dict(Counter(call.outcome.value for call in calls).most_common()),
-        dict(Counter[str](call.source for call in calls).most_common()),
+        dict(Counter(call.source for call in calls).most_common()),
         spread(call.ttft_ms for call in answered),
         spread(call.duration_ms for call in answered),
         spread(map(_speed, answered)),

@@ -9,6 +9,7 @@ from rich.text import Text
 from tapdeck.text import plural
 from tapdeck_inspector.analysis.stats import Group, Spread
 from tapdeck_inspector.terminal import UNKNOWN, TableColumn, millis, one_line, print_table, tokens
+from tapdeck_inspector.views.calls import source_label
 from tapdeck_inspector.views.totals import cost, in_words
 
 _BARS = " ▁▂▃▄▅▆▇█"
@@ -67,7 +68,7 @@ def _show_group(out: Console, group: Group) -> None:
         out.print(f"{', '.join(uses)}, {tool.unanswered:,} with no result. The calls that asked:")
     out.print(in_words(group.totals))
     counts = [f"{count:,} {outcome}" for outcome, count in group.outcomes.items()]
-    sources = [f"{n:,} from {name}" for name, n in group.sources.items() if name != "upstream"]
+    sources = [f"{n:,} from {name}" for name, n in group.sources.items() if source_label(name)]
     out.print("; ".join(filter(None, [", ".join(counts), ", ".join(sources)])))
     if rows := list(_spread_rows(group)):
         print_table(out, _SPREAD_COLUMNS, rows)
