@@ -16,6 +16,7 @@ from tapdeck.wire.outcome import Outcome, outcome_of
 from tapdeck.wire.sameness.tool_calls import identity
 from tapdeck.wire.threads import Threads, has_messages
 from tapdeck.wire.threads.pairing import latest_turn, pair
+from tapdeck.wire.usage_advice import usage_advice
 
 _REMEMBERED = 4096
 """How many tapes, and how many calls on each, are remembered."""
@@ -137,12 +138,9 @@ class Guards:
         model = exchange.prompt.model or reply.model
         if outcome is Outcome.OK and not priced and model not in self._unpriced:
             self._unpriced.add(model)
-            cause = (
-                "its responses report no usage. On a stream, ask for stream_options.include_usage"
-                if reply.usage.input_tokens is None
-                else "its price is unknown. Give it one with --prices"
+            self._warn(
+                f"--max-cost cannot count calls to {model!r}: {_why_unpriced(exchange, reply)}"
             )
-            self._warn(f"--max-cost cannot count calls to {model!r}: {cause}.")
 
     def _read(self, step: _GuardedCall, exchange: Exchange) -> tuple[Reply, bool]:
         """Note a call's tool calls and cost so far. Return its reply, and whether it has a price."""
@@ -159,3 +157,11 @@ class Guards:
             step.spending.cost += cost - step.cost
             step.cost = cost
         return reply, cost is not None or bool(exchange.injections)
+
+
+def _why_unpriced(exchange: Exchange, reply: Reply) -> str:
+    if reply.usage.input_tokens is not None:
+        return "its price is unknown. Give it one with --prices."
+    dialect, headers = exchange.dialect, exchange.request.headers
+    advice = usage_advice(dialect, exchange.prompt, headers, intercepted=exchange.intercepted)
+    return f"its responses report no usage. {advice or ''}".rstrip()

@@ -258,7 +258,7 @@ def test_nothing_is_left_running_after_a_time_out(drill, agent):
     assert_nothing_is_left()
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lists a process's children")
+@posix
 def test_nothing_is_left_running_by_an_agent_that_exits(drill, agent):
     command = agent(HOLDS_LOCKS.replace('"w")\n        time.sleep(100)', '"w"); time.sleep(0.3)'))
     assert drill("--fault=error", *command, status=1)["cells"][0]["exit_status"] == 0
