@@ -1,9 +1,11 @@
 """The `tapdeck` command. Each command's module is imported only when it runs."""
 
+import gc
 import io
 import sqlite3
 import sys
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import click
@@ -37,7 +39,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
-        members = vars(import_module(f"{__name__}.{_MODULES[cmd_name]}")).values()
+        members = vars(_import_command(f"{__name__}.{_MODULES[cmd_name]}")).values()
         return next(
             one for one in members if isinstance(one, click.Command) and one.name == cmd_name
         )
@@ -59,6 +61,21 @@ class _Commands(click.Group):
             raise _failure(
                 f"an argument is not valid text: {error.object!a}", misuse=True
             ) from error
+
+
+def _import_command(name: str) -> ModuleType:
+    """Import a command's module, and keep the garbage collector from scanning what that creates.
+
+    Modules live as long as the process, and scanning them takes over a tenth of a short command.
+    """
+    if name not in sys.modules:
+        gc.disable()
+        try:
+            import_module(name)
+            gc.freeze()
+        finally:
+            gc.enable()
+    return sys.modules[name]
 
 
 def _failure(message: str, *, misuse: bool = False) -> click.ClickException:
