@@ -86,7 +86,7 @@ def drill(command: tuple[str, ...], options: CommandOptions, as_json: bool) -> N
     _check(options, label.name)
     about = {name: value for name, value in label.about.items() if name != "faults"}
     settings = replace(settings, faults=(), label=replace(label, about=about))
-    secrets = Secrets(os.environ, settings.redact)
+    secrets = Secrets(os.environ, settings.redact, command)
     agent = DrilledAgent(command, _read(options.input), settings, secrets)
     reproduce = _reproduce_options(command, options, settings, secrets)
 

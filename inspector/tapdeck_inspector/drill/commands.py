@@ -7,17 +7,26 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec import Struct
 
 from tapdeck.wire.http import Request
-from tapdeck.wire.redaction import PLACEHOLDER, Redactor, is_secret
+from tapdeck.wire.redaction import (
+    PLACEHOLDER,
+    Patterns,
+    Redactor,
+    credentials_in_command,
+    is_secret,
+)
 from tapdeck_inspector.drill.planning import PlannedCell
 
 _ASSIGNMENT = re.compile(r"(?<![\w-])([\w-]+)=([^\s&]+)")
 
 
 class Secrets:
-    """Redacts what the agent was given and what it prints: the keys in its environment and calls."""
+    """Redacts a command and what it prints: the keys in its environment, arguments and calls."""
 
-    def __init__(self, environ: Mapping[str, str], patterns: tuple[re.Pattern[str], ...]) -> None:
+    def __init__(
+        self, environ: Mapping[str, str], patterns: Patterns, command: Sequence[str] = ()
+    ) -> None:
         self._known = {value for name, value in environ.items() if is_secret(name)}
+        self._known.update(credentials_in_command(command))
         self._patterns = patterns
         self._redactor = Redactor(self._known, patterns)
 

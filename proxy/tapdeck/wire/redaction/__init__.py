@@ -37,6 +37,7 @@ from tapdeck.wire.redaction.credentials import (
     URL_PLACEHOLDER,
     USER_INFO,
     credentials_in,
+    credentials_in_command,
     is_secret,
     secrets_in,
 )
@@ -53,6 +54,7 @@ __all__ = [
     "Patterns",
     "Redactor",
     "compile_patterns",
+    "credentials_in_command",
     "is_secret",
 ]
 

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from urllib.parse import unquote
@@ -48,9 +48,16 @@ PARAMETER_ENDINGS = (
     *("credentials", "auth", "sig", "signature", *_PASSWORDS),
 )
 
-_STAND_IN = re.compile(r"(?:\b|_)your[-_ ]|goes.here|placeholder|x{6}|\*{4}|\.{3}|^[<${%]", re.I)
+_STAND_IN = re.compile(
+    r"(?i:(?:\b|_)your[-_ ]|goes.here|placeholder)|x{8}|X{8}|\*{4}|\.{3}|^(?:<|\$?\{|\$[A-Z_]+$)"
+)
 _ONE_VALUE = re.compile(r"(?:[\w-]+ )?[\w.~+/=:|%!*-]+|-----BEGIN .*", re.ASCII | re.DOTALL)
 _RUN = re.compile(r"[A-Za-z\d]{8,}")
+_IN_A_COMMAND = re.compile(
+    r"""(?<![\w-])(?:(-[\w-]++)\s++|([\w-]++)(?:=|["']?:\s*+))"""
+    r"""(?=["']?(?i:bearer |basic |token )?([^\s"'&-][^\s"'&]{0,16384}))"""
+)
+"""`--name value`, `name=value` or `Name: value`. The value may have more of these inside it."""
 _SESSION_COOKIE = re.compile(r"sess|sid$", re.IGNORECASE)
 
 
@@ -119,10 +126,21 @@ def parameter_test(name: str, fields: bool) -> ValueTest | None:
 
 def credentials_in(request: Request) -> Iterator[str]:
     """Yield the values in a request's headers and URL that must not turn up anywhere else."""
-    for name, value in request.headers:
+    return _credentials(request.headers, (request.url, request.target))
+
+
+def credentials_in_command(words: Sequence[str]) -> Iterator[str]:
+    """Yield the same for a command line, also from a script inside it, as in `sh -c "..."`."""
+    found = _IN_A_COMMAND.findall(" ".join(words))
+    named = [(flag or name, value) for flag, name, value in found if not flag.startswith("--no-")]
+    return _credentials(named, words)
+
+
+def _credentials(named: Iterable[tuple[str, str]], urls: Iterable[str]) -> Iterator[str]:
+    for name, value in named:
         if is_secret(name) and _is_hunted(name, value):
             yield value
-    for url in (request.url, request.target):
+    for url in urls:
         if "@" in url:
             for user_info in USER_INFO.findall(url):
                 yield from (password := user_info.rpartition(":")[2], unquote(password))
