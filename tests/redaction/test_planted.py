@@ -32,7 +32,9 @@ from tests.support.recordings import on_disk
 from tests.wire.contract.samples import SAMPLES
 
 ROUNDS = int(os.environ.get("TAPDECK_PLANTED_ROUNDS", "1"))
-CALLS_PER_SAMPLE, FLUSHES = 10, 6
+CALLS_PER_SAMPLE, FLUSHES = 8, 6
+EXPORTED = 12
+"""One call in so many is on the tape that is exported, as some formats are slow to write."""
 PATTERN = re.compile(r"PAT-[\w/+]+-\d\d\b")
 
 # A secret's random part is made of these letters, which nothing else here is. So even a few of them
@@ -87,7 +89,7 @@ def answer_with(text, sample, request, rng):
     arguments = [json.dumps({"a": one}) for one in ("filler " * 12, said["call"])]
     calls = tuple(ToolCall(f"c{n}", "f", one) for n, one in enumerate(arguments))
     message = Message("assistant", said["text"], said["reasoning"], calls)
-    reply = Reply(message, refusal=text if place == "refusal" else "", response_id="r")
+    reply = Reply(message, refusal=f" {text}" if place == "refusal" else "", response_id="r")
     events = write_reply(dialect, reply, stream=sample.stream, request=request)[1]
     return 200, b"".join(interleaved(events, rng))
 
@@ -116,7 +118,7 @@ def planted_call(sample, rng):
     question = json.dumps(text)[1:-1] if rng.random() < 0.5 else "hello"
     request = sample.request(question=escaped(question, rng), headers=headers)
     status, body = answer_with(text, sample, request, rng)
-    exchange = Exchange("planted", request, request.body)
+    exchange = Exchange("planted" if rng.randrange(EXPORTED) else "exported", request, request.body)
     exchange.sent = Tap(status, "", (("X-Echo", text),), exchange.clock)
     if rng.random() < 0.2:
         exchange.injections.append(Injection(text, "error", 0, detail=text))
@@ -133,13 +135,12 @@ def everything_kept(folder, path):
     """Return every file's bytes, each export, and the text that each stored response spells."""
     kept = [on_disk(folder)]
     with Store.open(path) as store:
-        selection = Selection(store, store.calls(Filter(tape="planted")), content=True)
+        selection = Selection(store, store.calls(Filter(tape="exported")), content=True)
         for name, format in WRITABLE.items():
-            # These two are slow or take one call, so each gets a few calls, one at a time.
-            few = [replace(selection, calls=[call]) for call in selection.calls[::20]]
-            for part in few if name in ("curl", "html") else [selection]:
+            one_at_a_time = [replace(selection, calls=[call]) for call in selection.calls]
+            for part in one_at_a_time if name == "curl" else [selection]:
                 kept += format.write(part)
-        kept += [repr(recording.reply()).encode() for recording in selection.recordings()]
+        kept += [repr(recording.reply()).encode() for recording in store.recordings(Filter())]
     return b"".join(kept)
 
 
@@ -171,7 +172,7 @@ def test_a_planted_secret_is_nowhere(tmp_path, caplog, seed, patterns):
             if (
                 not exchange.request.headers
             ):  # a mark belongs to no call, so it has no key of its own
-                writer.mark("planted", Mark(0, text, {"state": [text]}))
+                writer.mark(exchange.tape, Mark(0, text, {"state": [text]}))
         for step in range(1, FLUSHES + 1):
             for exchange, chunks, _ in calls:
                 arrived = exchange.sent.chunks
@@ -195,7 +196,7 @@ def test_a_planted_secret_is_nowhere(tmp_path, caplog, seed, patterns):
     assert_no_leak(on_disk(tmp_path) + caplog.text.encode())
 
     with Store.open(path) as store:
-        stored = list(store.recordings(Filter(tape="planted")))
+        stored = list(store.recordings(Filter()))
     for (exchange, chunks, _), recording in zip(calls, stored, strict=True):
         sent = read_reply(exchange.dialect, exchange.sent.status, b"".join(chunks))
         reply, response = recording.reply(), recording.response

@@ -172,6 +172,8 @@ def _replay_flags(options: CommandOptions) -> Iterator[str]:
                 yield from (f"--{option.key}", str(one))
     if options.intercept:
         yield "--intercept"
+    if options.offline:
+        yield "--offline"
 
 
 async def _until_signalled(job: "Drill") -> int:

@@ -55,6 +55,8 @@ class DrilledAgent(Struct, frozen=True):
             variables = {"PYTHONUNBUFFERED": "1", **child.environment(server, os.environ)}
             exit = await run_command(self.command, variables, self.stdin, overdue)
             await server.relay.settle(0.05)
+        if problem := server.refusals.problem:
+            raise TapdeckError(f"the drill stopped: {problem}")
         if problem := server.recording_problem:
             raise TapdeckError(
                 f"the drill stopped, as it cannot grade an incomplete tape: {problem}. "

@@ -43,7 +43,6 @@ class OpenCall(Struct, frozen=True):
     model: str | None
     stream: bool
     redactor: Redactor
-    sensitive: bool = False  # TEMP-ALIAS hold= -> call
 
 
 class Ingest:

@@ -73,13 +73,12 @@ class Observer:
         exchange = self.exchange
         return Recording(exchange.started_at, exchange.source, exchange.request, None, None)
 
-    def since(self, chunks: int, call: OpenCall | None = None, *, hold: bool = False) -> Recording:
+    def since(self, chunks: int, call: OpenCall) -> Recording:
         """Return the call in flight with its body redacted, less the chunks that are stored."""
-        sent, answer = self._reader(), self.exchange.dialect is not None
-        redactor = call.redactor if call else self.redactor  # TEMP-ALIAS hold= -> call
+        sent, answer = self._reader(), call.dialect is not None
         return replace(
             self.start(),
-            response=sent.since(chunks, redactor, answer=answer) if sent else None,
+            response=sent.since(chunks, call.redactor, answer=answer) if sent else None,
             injections=tuple(self.exchange.injections),
         )
 

@@ -11,7 +11,7 @@ from tapdeck.wire.redaction.finder import Finder
 from tapdeck.wire.redaction.patterns import matches
 from tapdeck.wire.texts.edits import Edit, Span, apply, in_bytes, merged, to_text
 from tapdeck.wire.texts.fields import StreamedFields, with_offsets
-from tapdeck.wire.texts.strings import String, is_like_json, strings_in
+from tapdeck.wire.texts.strings import String, strings_in
 
 LEFT_OUT = f"{PLACEHOLDER} Binary data with a secret in it was left out.".encode()
 """How the note starts that takes the place of such data."""
@@ -23,9 +23,10 @@ _BASE64_FIELDS = ("base64", "bytes")
 """A WebSocket's binary frame as tapdeck records it, and a chunk from Amazon Bedrock."""
 _BASE64_FIELD = re.compile(rb'"(?:base64|bytes)"\s*:\s*"')
 _VECTOR = re.compile(
-    rb"\[(?=(?:\s*+-?\d(?:\.\d++)?(?:[eE][-+]?\d++)?\s*+,){32})(?P<numbers>[-+\d.eE,\s]++)"
-    rb'|"embedding"\s*:\s*"(?P<base64>[A-Za-z\d+/=]{128,}+)'
+    rb"\[(?=(?:\s*+-?\d(?:\.\d++)?(?:[eE][-+]?\d++)?\s*+,){32})(?P<numbers>[^]]++)"
+    rb'|"embedding"\s*:\s*(?P<base64>"[A-Za-z\d+/]{128}[^"]*+")'
 )
+"""An embedding. Only its start is checked closely, as it may be megabytes long."""
 _SMALL = 4096
 
 
@@ -48,7 +49,9 @@ class BodyEditor:
 
     def of_events(self, events: Iterable[tuple[int, Event]], raw: bytes) -> list[Edit]:
         """Return the edits that each event needs by itself. `raw` is all of their bytes."""
-        if not self._worth_reading(raw):
+        # Events repeat most of their fields, and each need be looked at only once. The commas are
+        # for the rules that count the characters on either side of one.
+        if not self._worth_reading(b",,,,,,,,".join(set(raw.split(b",")))):
             return []
         return [
             edit
@@ -59,10 +62,12 @@ class BodyEditor:
 
     def of_document(self, data: bytes) -> list[Edit]:
         """Return the edits of a body that is not a stream, or of one piece of a request."""
+        if self._typed and len(data) > _SMALL and (vectors := list(_vectors(data))):
+            return self._around(vectors, data)
         if not self._worth_reading(data) and _PLACEHOLDER not in data:
             return []
         edits: list[Edit] = []
-        for start, end, binary in _sections(data, vectors=self._typed):
+        for start, end, binary in _sections(data):
             part = data[start:end]
             found = self._of_binary(part) if binary else self._of_text(part)
             edits += [(start + left, start + right, new) for left, right, new in found]
@@ -76,6 +81,19 @@ class BodyEditor:
             spans = [(a, b, PLACEHOLDER) for a, b in matches(pattern, text) if text[a:b].strip()]
             edits = merged(edits + in_bytes(text, spans))
         return edits
+
+    def _around(self, vectors: list[tuple[int, int]], data: bytes) -> list[Edit]:
+        """Return the edits of what lies between embeddings, which hold no text."""
+        starts, ends = (
+            [0, *(end for _, end in vectors)],
+            [*(start for start, _ in vectors), len(data)],
+        )
+        return [
+            (start + left, start + right, new)
+            for start, end in zip(starts, ends, strict=True)
+            if self._worth_reading(part := data[start:end])
+            for left, right, new in self._of_text(part)
+        ]
 
     def _worth_reading(self, data: bytes) -> bool:
         finder = self._finder
@@ -140,18 +158,17 @@ def _is_binary(data: bytes) -> bool:
     return bool(_CONTROL.search(data)) and not data.lstrip().startswith((b'{"', b",", b"]"))
 
 
-def _sections(data: bytes, *, vectors: bool) -> Iterator[tuple[int, int, bool]]:
-    """Yield the start and end of each stretch to search, and whether it is binary.
-
-    The files of a multipart form are sections of their own. With `vectors`, embeddings are in none.
-    """
-    done = 0
-    if vectors and len(data) > _SMALL and is_like_json(to_text(data[:16])):
+def _vectors(data: bytes) -> Iterator[tuple[int, int]]:
+    if data.startswith((b"{", b"[")):
         for vector in _VECTOR.finditer(data):
-            # Each section must start between two tokens, so a string's closing quote is skipped.
-            yield done, vector.start(vector.lastgroup or 0), False
-            done = vector.end() + (vector.lastgroup == "base64")
-    elif boundary := _BOUNDARY.match(data):
+            if vector.lastgroup == "base64" or b'"' not in vector["numbers"]:
+                yield vector.span(vector.lastgroup or 0)
+
+
+def _sections(data: bytes) -> Iterator[tuple[int, int, bool]]:
+    """Yield the start and end of the body, or of each stretch of a form, and whether it is binary."""
+    done = 0
+    if boundary := _BOUNDARY.match(data):
         part = re.compile(rb"\r\n\r\n(.*?)(?=\r\n%b|\Z)" % re.escape(boundary[0]), re.DOTALL)
         for content in part.finditer(data):
             if _is_binary(content[1]):

@@ -9,6 +9,8 @@ from tapdeck.errors import SettingError
 Patterns = tuple[re.Pattern[str], ...]
 
 _UNICODE_ESCAPE = re.compile(r"\\u[0-9a-fA-F]{4}")
+_MAY_CROSS_LINES = re.compile(r"\\[^\WwdbBSAZ]|\[\^|\(\?[a-z]*s|[\x00-\n]")
+"""A pattern with none of these cannot match a line end."""
 
 
 def compile_patterns(patterns: Iterable[str], flag: str = "--redact") -> Patterns:
@@ -48,4 +50,11 @@ def undecided_start(pattern: re.Pattern[str]) -> Callable[[str], int]:
         search = regex.compile(rf"(?>{source})[^\s\S]", flags).search
     except regex.error:
         return lambda text: 0
-    return lambda text: found.start() if (found := search(text, partial=True)) else len(text)
+    crosses_lines = pattern.flags & re.DOTALL or _MAY_CROSS_LINES.search(pattern.pattern)
+
+    def find(text: str) -> int:
+        # Partial matching is slow, so it is spared the lines that cannot matter.
+        found = search(text, 0 if crosses_lines else text.rfind("\n") + 1, partial=True)
+        return found.start() if found else len(text)
+
+    return find

@@ -40,11 +40,13 @@ _USER_INFO = re.compile(r"""://(?:[^/?#\s"\\:]*+:)?([^/?#\s"\\]+)(?=@)""")
 _START_OF_USER_INFO = re.compile(r"""://([^/?#\s"\\]++)\Z""")
 
 _PARAMETER_TAILS = "|".join(sorted({ending[-3:] for ending in PARAMETER_ENDINGS}))
+_SPACE = r"(?:\s|\\+[nrt])*+"
+_THEN_A_STRING = rf'(?<!cache_key)[a-z]{{0,6}}+[\d_.-]*+\\*+"(?:\r|\\+r|{_SPACE}:{_SPACE}\\*+")'
 _HINTS = [
     (word.encode(), re.compile(pattern.encode()).search)
     for word, pattern in (
         *((one.lower(), re.escape(one.lower()) + r"[\w\\-]{20}") for one in _KEY_PREFIXES),
-        *((one, one + r'[a-z]{0,6}[\d_.-]*\\*"(?:\s|\\+[nrt])*[:\r]') for one in FIELD_ENDINGS),
+        *((one, one + _THEN_A_STRING) for one in FIELD_ENDINGS),
         ("=", rf"=(?<=(?:{_PARAMETER_TAILS})=)[^\s&]{{8}}"),
         ("@", r"@(?<=[^\s/]{8}@)"),
     )

@@ -9,12 +9,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
 from tapdeck.wire.apis import DELTA_FIELDS
-from tapdeck.wire.codecs.framing import Event, Framing
+from tapdeck.wire.codecs.framing import DONE, Event, Framing
 from tapdeck.wire.lenient import loads_verbatim
 from tapdeck.wire.texts.edits import Edit, Span, in_bytes, to_text
 from tapdeck.wire.texts.strings import strings_in
@@ -28,7 +28,7 @@ _Found = list[tuple[str, str, str]]
 """The fragments in one event: the path, the name and the text of each."""
 
 
-class Fragment(NamedTuple):
+class Fragment(msgspec.Struct, frozen=True, gc=False):
     text: str
     offset: int
     """Where its event starts in the body."""
@@ -100,17 +100,19 @@ class StreamedFields:
         fields = self._fields
         for offset, event in events:
             seen: dict[tuple[str, str], int] = {}
-            for path, name, text in self._fragments(event):
+            for path, name, text in (found := self._fragments(event)):
                 if path not in fields:
                     fields[path] = StreamedField(name, path.startswith("frame"))
-                twins = seen[name, text] = seen.get((name, text), -1) + 1
+                twins = 0
+                if len(found) > 1:
+                    twins = seen[name, text] = seen.get((name, text), -1) + 1
                 fields[path].fragments.append(Fragment(text, offset, event, twins))
 
     def _fragments(self, event: Event) -> _Found:
         data = event.data
-        if not data or event.done:
+        if not data or data == DONE:
             return []
-        if event.framing is Framing.SSE and data[0] not in b'{["' and data in event.raw:
+        if data[0] not in b'{["' and event.framing is Framing.SSE and data in event.raw:
             return [("plain", "", to_text(data))]
         found: _Found = []
         try:
