@@ -10,6 +10,7 @@ import random
 import re
 import sqlite3
 from contextlib import closing
+from itertools import pairwise
 from urllib.parse import quote
 
 import pytest
@@ -109,7 +110,7 @@ def chunked(body, rng):
     if rng.random() < 0.5:
         return [event.raw for event in frame(body)]
     cuts = sorted({0, len(body), *(rng.randrange(len(body)) for _ in range(rng.randrange(60)))})
-    return [body[start:end] for start, end in zip(cuts, cuts[1:], strict=False)]
+    return [body[start:end] for start, end in pairwise(cuts)]
 
 
 def planted_call(sample, rng):

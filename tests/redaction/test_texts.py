@@ -80,6 +80,16 @@ def test_interleaved_fields_are_joined_separately():
     assert joined == ["a1", "X", "c"]
 
 
+def test_a_long_run_of_one_field_does_not_swallow_the_next():
+    def event(index, **delta):
+        return {"id": "c", "choices": [{"index": index, "delta": delta}]}
+
+    run = [event(0, content="a\n", refusal="")] * 20
+    others = [event(1, content="b", refusal=""), event(0, content="c", refusal="no")]
+    found = [pair for pair in texts_of(*sse(*run, *others)) if pair[0] in ("content", "refusal")]
+    assert found == [("content", "a\n" * 20 + "c"), ("content", "b"), ("refusal", "no")]
+
+
 def test_each_chunk_keeps_its_time_and_its_share_of_the_text():
     edited = edit_response(response_of(b"an o", b"l", b"d one"), replacing("old", "newer"))
     assert list(edited.chunks()) == [(0, b"an newer"), (1, b""), (2, b" one")]

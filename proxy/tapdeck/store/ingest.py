@@ -27,7 +27,7 @@ from tapdeck.wire.codecs.packing import as_json, pack
 from tapdeck.wire.http import Ending, Request, Response
 from tapdeck.wire.model import Reply
 from tapdeck.wire.outcome import Outcome, outcome_of
-from tapdeck.wire.redaction import LEFT_OUT, Redactor
+from tapdeck.wire.redaction import LEFT_OUT, InFlight, Redactor
 from tapdeck.wire.threads import has_messages
 
 _BODY_LEFT_OUT = "the body is not kept, as it is binary and has a secret in it"
@@ -43,6 +43,8 @@ class OpenCall(Struct, frozen=True):
     model: str | None
     stream: bool
     redactor: Redactor
+    in_flight: InFlight | None = None
+    """Redacts its response as it arrives."""
 
 
 class Ingest:
@@ -145,8 +147,9 @@ class Ingest:
         self._begun[tape] += 1
         if stored.credentials:  # the response may quote them
             redactor = redactor.knowing(stored.credentials)
+        in_flight = redactor.in_flight(answer=dialect is not None) if recorder else None
         return OpenCall(
-            id, label.name, conversation, dialect, prompt.model, prompt.stream, redactor
+            id, label.name, conversation, dialect, prompt.model, prompt.stream, redactor, in_flight
         )
 
     def progress(self, call: OpenCall, recording: Recording, chunks_before: int) -> None:
@@ -178,7 +181,8 @@ class Ingest:
         reply = kept = Reply()
         if response is not None:
             reply = kept = read_reply(call.dialect, response.status, response.body)
-            self._store(call, stored := redactor.response(response, answer=answer))
+            stored = redactor.response(response, answer=answer, followed=call.in_flight)
+            self._store(call, stored)
             if stored.body is not response.body:
                 kept = read_reply(call.dialect, response.status, stored.body)
             if stored.body.startswith(LEFT_OUT):

@@ -19,7 +19,6 @@ class TapReader:
         encoding = header(tap.headers, "content-encoding")
         self._decoder = Decoder(encoding, limit) if encoding and codings(encoding) else None
         self._chunks = [] if self._decoder else tap.chunks
-        self._in_flight: InFlight | None = None
         self.trouble: str | None = None
 
     def whole(self) -> Response:
@@ -28,15 +27,13 @@ class TapReader:
         withheld = self.trouble and self._tap.status >= 400
         return self._response([] if withheld else self._chunks)
 
-    def since(self, count: int, redactor: Redactor, *, answer: bool) -> Response:
+    def since(self, count: int, in_flight: InFlight | None) -> Response:
         """Return the chunks after the first `count` that are safe to store, redacted."""
         self._catch_up()
-        if self.trouble:
+        if in_flight is None or self.trouble or self._tap.status >= 400:
             return self._response([])
-        if self._in_flight is None:
-            self._in_flight = redactor.in_flight(self._tap.status, answer=answer)
-        self._in_flight.update(self._chunks)
-        return self._response(self._in_flight.chunks[count:])
+        in_flight.update(self._chunks)
+        return self._response(in_flight.chunks[count:])
 
     def _catch_up(self) -> None:
         if self._decoder is None:
@@ -75,10 +72,10 @@ class Observer:
 
     def since(self, chunks: int, call: OpenCall) -> Recording:
         """Return the call in flight with its body redacted, less the chunks that are stored."""
-        sent, answer = self._reader(), call.dialect is not None
+        sent = self._reader()
         return replace(
             self.start(),
-            response=sent.since(chunks, call.redactor, answer=answer) if sent else None,
+            response=sent.since(chunks, call.in_flight) if sent else None,
             injections=tuple(self.exchange.injections),
         )
 

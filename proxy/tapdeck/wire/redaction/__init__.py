@@ -39,6 +39,7 @@ from tapdeck.wire.redaction.credentials import (
     credentials_in,
     credentials_in_command,
     is_secret,
+    looks_random,
     secrets_in,
 )
 from tapdeck.wire.redaction.finder import Finder
@@ -90,7 +91,8 @@ class Redactor:
     def credentials_of_body(data: bytes) -> tuple[str, ...]:
         """Return the credentials that a request has outside its messages, as they are written."""
         edits = BodyEditor(Finder((), (), fields=True), typed=False).of_document(data)
-        return tuple(to_text(data[a:b]) for a, b, new in edits if not new.startswith(LEFT_OUT))
+        found = (to_text(data[a:b]) for a, b, new in edits if not new.startswith(LEFT_OUT))
+        return tuple(filter(looks_random, found))
 
     def request(self, request: Request) -> Request:
         """Redact everything but the body, which the store redacts a piece at a time."""
@@ -126,12 +128,20 @@ class Redactor:
         finder = self._elsewhere if fields else self._in_conversation
         return apply(data, BodyEditor(finder, typed=False).of_document(data))
 
-    def response(self, response: Response, *, answer: bool) -> Response:
+    def response(
+        self, response: Response, *, answer: bool, followed: InFlight | None = None
+    ) -> Response:
         """Redact a whole response. Each chunk still ends where it did in the text.
 
-        A model's `answer` is part of a conversation, unless it is an error.
+        A model's `answer` is part of a conversation, unless it is an error. `followed` is what
+        redacted the start of this body while it arrived.
         """
-        editor = BodyEditor(self._finder_for(response.status, answer), typed=True)
+        if followed and not response.opaque and followed.clears(response.body):
+            return self.head(response)
+        in_conversation = answer and response.status < 400
+        editor = BodyEditor(
+            self._in_conversation if in_conversation else self._elsewhere, typed=True
+        )
         return edited(self.head(response), editor.of_response(response.body))
 
     def head(self, response: Response) -> Response:
@@ -139,9 +149,9 @@ class Redactor:
         reason = self._header(("", response.reason))[1]
         return replace(response, reason=reason, headers=self.headers(response.headers))
 
-    def in_flight(self, status: int, *, answer: bool) -> InFlight:
-        """Return what redacts a response's body while it arrives."""
-        return InFlight(self._finder_for(status, answer))
+    def in_flight(self, *, answer: bool) -> InFlight:
+        """Return what redacts a response's body while it arrives. It is not for an error's."""
+        return InFlight(self._in_conversation if answer else self._elsewhere)
 
     def notes(self, about: dict[str, Any]) -> dict[str, Any]:
         """Redact a tape's notes. They may hold URLs, and those from a file may hold anything."""
@@ -153,9 +163,6 @@ class Redactor:
             for span in string.in_source([(0, len(string.text), url)])
         ]
         return load_object(self.body(apply(source, spans).encode(), fields=True))
-
-    def _finder_for(self, status: int, answer: bool) -> Finder:
-        return self._in_conversation if answer and status < 400 else self._elsewhere
 
     def _redact_header(self, header: tuple[str, str]) -> tuple[str, str]:
         name, value = header

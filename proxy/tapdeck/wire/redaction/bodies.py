@@ -18,6 +18,8 @@ LEFT_OUT = f"{PLACEHOLDER} Binary data with a secret in it was left out.".encode
 
 _PLACEHOLDER = PLACEHOLDER.encode()
 _CONTROL = re.compile(rb"[\x00-\x06\x0e-\x1a]")
+_STARTS_OF_TEXT = (b'{"', b"[{", b",{", b"],", b"data:", b"event:")
+"""What starts like this is JSON or a stream, even if a fault has put stray bytes into it."""
 _BOUNDARY = re.compile(rb"--[ -~]{1,70}(?=\r\n)")
 _BASE64_FIELDS = ("base64", "bytes")
 """A WebSocket's binary frame as tapdeck records it, and a chunk from Amazon Bedrock."""
@@ -39,8 +41,9 @@ class BodyEditor:
 
     def of_response(self, body: bytes) -> list[Edit]:
         """Return the edits of a whole response, which may be a stream."""
-        events = frame(body) if b"\n" in body and not _is_one_object(body) else []
-        if len(events) < 2:
+        events = [] if _is_one_object(body) or _is_binary(body[:_SMALL]) else frame(body)
+        payloads = sum(event.data is not None for event in events)
+        if payloads < 2 and not (events and events[0].framing is Framing.SSE):
             return self.of_document(body)
         fields = StreamedFields()
         fields.add(placed := with_offsets(events))
@@ -155,11 +158,11 @@ def _is_one_object(body: bytes) -> bool:
 
 
 def _is_binary(data: bytes) -> bool:
-    return bool(_CONTROL.search(data)) and not data.lstrip().startswith((b'{"', b",", b"]"))
+    return bool(_CONTROL.search(data)) and not data.lstrip().startswith(_STARTS_OF_TEXT)
 
 
 def _vectors(data: bytes) -> Iterator[tuple[int, int]]:
-    if data.startswith((b"{", b"[")):
+    if data[:_SMALL].lstrip().startswith((b"{", b"[")):
         for vector in _VECTOR.finditer(data):
             if vector.lastgroup == "base64" or b'"' not in vector["numbers"]:
                 yield vector.span(vector.lastgroup or 0)

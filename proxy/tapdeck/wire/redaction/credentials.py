@@ -170,7 +170,7 @@ def secrets_in(credentials: Iterable[str]) -> set[str]:
                 name, _, value = pair.strip().partition("=")
                 if is_secret(name) or _SESSION_COOKIE.search(name) or looks_random(value):
                     found.add(value.strip('"'))
-        if not has_pairs or looks_random(token):
+        if not has_pairs or (";" not in credential and looks_random(token)):
             found.add(token)
         if scheme.lower() == "basic":
             with suppress(ValueError):

@@ -19,6 +19,8 @@ from tapdeck.wire.texts.strings import is_like_json
 
 Chunk = tuple[float, bytes]
 
+_UNDECODED = "".join(map(chr, range(0xDC80, 0xDD00)))
+"""What `to_text` makes of bytes that are not UTF-8."""
 _CONTEXT = 256
 """How much settled text is kept, for a field's name or a lookbehind that comes before a secret."""
 _PATIENCE = 32
@@ -37,6 +39,7 @@ class InFlight:
         self._edits: list[Edit] = []
         self._released = self._framed = 0
         self._context = b""
+        self._untouched, self._cleared = True, False
 
     def update(self, chunks: Sequence[Chunk]) -> None:
         """Take in all the chunks so far, and add to `self.chunks` those that are now safe."""
@@ -49,6 +52,20 @@ class InFlight:
         if self._framer.framing is Framing.DOCUMENT and new:
             self._release(self._safe_end_of_document())
 
+    def clears(self, body: bytes) -> bool:
+        """Return True if the whole body, of which this has seen the start, has nothing to redact.
+
+        That saves reading a long stream twice. False says nothing. It ends this object's use.
+        """
+        # A user's pattern may look any distance ahead or behind, so it always gets the whole body.
+        if self._framed and self._untouched and not self._finder.patterns:
+            self._untouched, framer = False, self._framer
+            seen = self._released + sum(len(data) for _, data in self._waiting)
+            self._safe_end_of_events(framer.feed(body[seen:]) + framer.close())
+            in_tails = any(self._finder.spans(field.text) for field in self._fields)
+            self._cleared = not self._edits and not in_tails
+        return self._cleared
+
     def _safe_end_of_events(self, events: list[Event]) -> int:
         editor = BodyEditor(self._finder, typed=True)
         placed, raw = with_offsets(events, self._framed), b"".join([one.raw for one in events])
@@ -57,7 +74,7 @@ class InFlight:
         self._fields.add(placed)
         end = min([self._follow(field) for field in self._fields], default=self._framed)
         self._edits = merged(self._edits + editor.of_events(placed, raw))
-        return min(end, self._match_raw(editor)) if self._finder.patterns else end
+        return self._match_raw(editor, end) if self._finder.patterns else end
 
     def _follow(self, field: StreamedField) -> int:
         """Note a field's edits, and return the offset from which the body must wait for it."""
@@ -76,22 +93,22 @@ class InFlight:
         del fragments[: max(bisect_right(starts, undecided - _CONTEXT) - 1, 0)]
         return end
 
-    def _match_raw(self, editor: BodyEditor) -> int:
-        """Do the same for the patterns on the events as they are written."""
+    def _match_raw(self, editor: BodyEditor, end: int) -> int:
+        """Do the same for the patterns on the events as they are written, up to `end`."""
         base, raw = self._events[0][0], b"".join([event.raw for _, event in self._events])
         edits = [(max(a - base, 0), b - base, new) for a, b, new in self._edits if b > base]
         text = masked(raw, edits)
         undecided = min(undecided_start(pattern)(text) for pattern in self._finder.patterns)
-        end = len(to_bytes(text[:undecided]))
+        end = min(end, base + len(to_bytes(text[:undecided])))
         found = [(a + base, b + base, new) for a, b, new in editor.with_raw_matches(raw, edits)]
-        self._edits = merged(self._edits + [edit for edit in found if edit[0] < base + end])
-        return base + end
+        self._edits = merged(self._edits + [edit for edit in found if edit[0] < end])
+        return end
 
     def _safe_end_of_document(self) -> int:
         """Let plain text or binary data through up to its first secret. JSON waits for its end."""
         data = self._context + b"".join([data for _, data in self._waiting])
         # Nothing can be said of a character whose last bytes have not come.
-        text = to_text(data).rstrip("".join(map(chr, range(0xDC80, 0xDD00))))
+        text = to_text(data).rstrip(_UNDECODED)
         if not self._released and is_like_json(text):
             return 0
         end = min([self._finder.undecided(text), *(span[0] for span in self._finder.spans(text))])
@@ -108,6 +125,7 @@ class InFlight:
             for left, right, new in self._edits
             if max(left, start) < min(right, end)
         ]
+        self._untouched &= not edits
         self.chunks += _edited(chunks, body, edits) if edits else chunks
         del self._waiting[:count]
         self._released, self._context = end, (self._context + body)[-_CONTEXT:]

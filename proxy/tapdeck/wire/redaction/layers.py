@@ -50,5 +50,7 @@ def layers(text: str) -> Iterator[Layer]:
 
 def without_unfinished_escape(text: str) -> str:
     r"""Return the text without an ending such as `\u00` or `%2`, whose meaning is still to come."""
+    if "\\" not in (tail := text[-_LONGEST_ESCAPE:]) and "%" not in tail:
+        return text
     unfinished = _UNFINISHED_ESCAPE.search(text, max(len(text) - _LONGEST_ESCAPE, 0))
     return text[: unfinished.start()] if unfinished else text

@@ -34,8 +34,7 @@ _START_OF_KEY = re.compile(rf"{_KEY_START}(?:(?:{_PREFIX})[\w-]*+|{_PART_OF_PREF
 
 _JSON_FIELD = re.compile(r'"([\w.-]{3,64})"\s*:\s*"((?:[^"\\]++|\\.)++)')
 _FORM_PART = re.compile(r'; name="([\w.-]{3,64})"\r\n\r\n([^\r\n]+)')
-# The value is in a lookahead, as it may be a URL with parameters of its own.
-_PARAMETER = re.compile(r"""(?:^|[?&#;])([\w.-]{3,64})=(?=([^&#\s"'<>\\)`]{1,16384}))""")
+_PARAMETER = re.compile(r"""(?:^|[?&#;])([\w.-]{3,64})=([^?&#;\s"'<>\\)`]+)""")
 _USER_INFO = re.compile(r"""://(?:[^/?#\s"\\:]*+:)?([^/?#\s"\\]+)(?=@)""")
 _START_OF_USER_INFO = re.compile(r"""://([^/?#\s"\\]++)\Z""")
 
@@ -93,14 +92,15 @@ def credential_spans(text: str, secrets: Sequence[str], fields: bool) -> Iterato
 
 def undecided_starts(text: str, secrets: Sequence[str], fields: bool) -> Iterator[int]:
     """Yield each place from which the rest of the text may be the start of a credential."""
-    if url := _START_OF_USER_INFO.search(text):
+    last_word = text.rfind(" ") + 1
+    if url := _START_OF_USER_INFO.search(text, last_word):
         yield url.start(1)
     for secret in secrets:
         start = max(len(text) - len(secret), -1)
         while (start := text.find(secret[0], start + 1)) >= 0:
             if secret.startswith(text[start:]):
                 yield start
-    if key := _START_OF_KEY.search(text):
+    if key := _START_OF_KEY.search(text, last_word):
         yield key.start()
     for named, _ in _named_values(text, fields):
         if named.end(2) == len(text):

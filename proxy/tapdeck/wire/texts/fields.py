@@ -4,6 +4,7 @@ Two fragments belong together if they have the same path in their events, where 
 whatever tells siblings apart, such as a choice's and a tool call's `index`.
 """
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -17,11 +18,17 @@ from tapdeck.wire.apis import DELTA_FIELDS
 from tapdeck.wire.codecs.framing import DONE, Event, Framing
 from tapdeck.wire.lenient import loads_verbatim
 from tapdeck.wire.texts.edits import Edit, Span, in_bytes, to_text
-from tapdeck.wire.texts.strings import strings_in
+from tapdeck.wire.texts.strings import decoded, strings_in
+from tapdeck.wire.texts.templates import template_of
 
 _STREAMED = frozenset(DELTA_FIELDS)
 _SENT_WHOLE = frozenset(("args", "arguments", "input", "logprobs", "usage"))
 """An object under one of these names has no fragments in it, whatever its fields are called."""
+_DECIDE_THE_PATH = _STREAMED | {
+    *("type", "index", "output_index", "content_index", "summary_index", "thought", "jsonPath")
+}
+_RUN_FOR_TEMPLATE, _MAX_TEMPLATES, _MAX_TEMPLATE_BYTES = 6, 8, 1000
+"""Compiling a template is slow, so it is done only for a field that goes on for a while."""
 _decode = msgspec.json.Decoder().decode
 
 _Found = list[tuple[str, str, str]]
@@ -92,21 +99,39 @@ class StreamedFields:
 
     def __init__(self) -> None:
         self._fields: dict[str, StreamedField] = {}
+        self._template: tuple[re.Pattern[bytes], StreamedField] | None = None
+        self._last_path, self._run, self._templates_made = "", 0, 0
 
     def __iter__(self) -> Iterator[StreamedField]:
         return iter(self._fields.values())
 
     def add(self, events: Iterable[tuple[int, Event]]) -> None:
-        fields = self._fields
         for offset, event in events:
-            seen: dict[tuple[str, str], int] = {}
-            for path, name, text in (found := self._fragments(event)):
-                if path not in fields:
-                    fields[path] = StreamedField(name, path.startswith("frame"))
-                twins = 0
-                if len(found) > 1:
-                    twins = seen[name, text] = seen.get((name, text), -1) + 1
-                fields[path].fragments.append(Fragment(text, offset, event, twins))
+            if self._template and (match := self._template[0].fullmatch(event.data or b"")):
+                text = decoded(to_text(match[1]))
+                self._template[1].fragments.append(Fragment(text, offset, event, 0))
+            else:
+                self._add_parsed(offset, event)
+
+    def _add_parsed(self, offset: int, event: Event) -> None:
+        seen: dict[tuple[str, str], int] = {}
+        for path, name, text in (found := self._fragments(event)):
+            if path not in self._fields:
+                self._fields[path] = StreamedField(name, path.startswith("frame"))
+            twins = seen[name, text] = seen.get((name, text), -1) + 1
+            self._fields[path].fragments.append(Fragment(text, offset, event, twins))
+        if len(found) == 1:
+            self._learn_template(found[0][0], event.data or b"")
+
+    def _learn_template(self, path: str, data: bytes) -> None:
+        self._last_path, self._run = path, self._run + 1 if path == self._last_path else 1
+        if self._run < _RUN_FOR_TEMPLATE or self._templates_made == _MAX_TEMPLATES:
+            return
+        self._run, field = 0, self._fields[path]
+        if field.name and len(data) <= _MAX_TEMPLATE_BYTES and b'"from"' not in data:
+            self._templates_made += 1
+            template = template_of(data, field.name, _DECIDE_THE_PATH)
+            self._template = template and (template, field)
 
     def _fragments(self, event: Event) -> _Found:
         data = event.data

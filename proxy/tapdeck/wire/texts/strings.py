@@ -65,11 +65,11 @@ def strings_in(source: str, framing: Framing = Framing.DOCUMENT) -> Iterator[Str
     for token in _TOKEN.finditer(source):
         match token.lastgroup:
             case "key":
-                name = _decoded(token["quoted"])
+                name = decoded(token["quoted"])
                 yield String(name, "", token.start() + 1, token["quoted"], "quoted")
             case "quoted":
                 written = token["quoted"]
-                yield String(_decoded(written), name, token.start() + 1, written, "quoted")
+                yield String(decoded(written), name, token.start() + 1, written, "quoted")
             case "number":
                 yield String(token[0], name, token.start(), token[0], "number")
             case "plain":
@@ -78,7 +78,8 @@ def strings_in(source: str, framing: Framing = Framing.DOCUMENT) -> Iterator[Str
                 name = ""
 
 
-def _decoded(written: str) -> str:
+def decoded(written: str) -> str:
+    """Return what stands between the quotes of a JSON string, without its escapes."""
     if "\\" not in written:
         return written
     try:
