@@ -3,6 +3,7 @@
 import inspect
 import json
 import os
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -11,7 +12,7 @@ from tapdeck import Proxy, TapdeckError
 from tapdeck.options import OPTIONS, PROXY_OPTIONS, values
 from tapdeck.server.settings import Settings
 from tapdeck.testing.fixture import FixtureProxy
-from tests.support.client import send
+from tests.support.client import chat, send
 
 CANDIDATES = (True, "live", 7, "drop", "slow-model", "http://127.0.0.1:1")
 OWN_EXAMPLES = {"fail_on": "failed", "calls": "7"}
@@ -51,12 +52,17 @@ def example(option, project):
 
 
 def marked(project, **keywords):
+    mark = pytest.mark.tapdeck("a.tape", **keywords).mark
     test = SimpleNamespace(
-        iter_markers=lambda name: [pytest.mark.tapdeck("a.tape", **keywords).mark],
+        iter_markers=lambda name: [mark],
+        get_closest_marker=lambda name: mark,
         path=project / "test_a.py",
-        config=SimpleNamespace(invocation_params=SimpleNamespace(dir=project)),
+        config=SimpleNamespace(
+            invocation_params=SimpleNamespace(dir=project), getoption=lambda name: False
+        ),
     )
-    return FixtureProxy(test, record=True)
+    (project / "a.tape").touch()  # for the options that recording would override
+    return FixtureProxy(test, record=keywords.keys().isdisjoint(["offline", "config"]))
 
 
 def command_for(option):
@@ -108,8 +114,17 @@ def test_a_number_out_of_range_is_refused_alike(cli, name, value):
 
 
 def test_a_misspelt_argument_gets_the_nearest():
-    with pytest.raises(TapdeckError, match="Did you mean max_calls"):
+    with pytest.raises(TapdeckError, match="Did you mean max_calls") as raised:
         Proxy("mock", max_call=1)
+    assert isinstance(raised.value, TypeError)
+
+
+def test_a_compiled_pattern_keeps_its_flags(tmp_path):
+    pattern, tape = re.compile(r"hunter\d", re.IGNORECASE), tmp_path / "a.tape"
+    with Proxy("mock", redact=[pattern]) as proxy:
+        send(proxy.url, body=chat("HUNTER2 at STEP1"))
+    proxy.export(tape)
+    assert "HUNTER2" not in tape.read_text()
 
 
 def test_keys_that_a_command_has_no_use_for_are_left_out(cli, project, options_of):

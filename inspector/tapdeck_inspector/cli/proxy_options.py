@@ -9,6 +9,7 @@ import click
 from tapdeck.errors import SettingError
 from tapdeck.options import OPTIONS, Assignment, CommandOptions, Option, Resolved, resolve
 from tapdeck.options.declaration import Reader, blaming
+from tapdeck.options.upstream import address
 from tapdeck.options.values import FILE, SWITCH
 from tapdeck.text import escape_controls
 
@@ -85,6 +86,12 @@ def proxy_options(
             for one in given:
                 if one.option.group == "playback" and options.replay is None:
                     raise SettingError(f"{one.origin} needs a tape: add --replay TAPE")
+            if options.offline and options.otlp:
+                collector, origin = address(options.otlp), resolved.assignments["otlp"][0].origin
+                raise SettingError(
+                    f"--offline refuses to send traces to {collector} ({origin}). Leave one of the "
+                    "two out. You can send the tape later, with `tapdeck export --otlp`."
+                )
             return command(options=options, **values)
 
         decorated: Command = with_options

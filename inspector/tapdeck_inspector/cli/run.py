@@ -24,10 +24,6 @@ _NO_CALLS = {
     True: "no calls arrived. If the command did call a model, it ignores HTTPS_PROXY, as Node "
     "before 22.21 does, or its host is not a known one: add --intercept-host HOST.",
 }
-_NOT_REDIRECTED = (
-    "with --intercept, calls go where the command sends them. --upstream only adds its host to "
-    "those that are intercepted."
-)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -38,14 +34,20 @@ def run(command: tuple[str, ...], options: CommandOptions) -> None:
 
     The exit status is the command's. If that is 0, it is 1 all the same after a replay miss, if a
     call could not be recorded, or if faults, --replay or --check were asked for and no call arrived.
+    So it is if --offline refused a connection, or with --strict if a recording was left unused or a
+    fault never fired.
     """
+    from tapdeck_inspector import child
+
+    # First, so that it sees a Ctrl-C during the slow imports too.
+    foreground = click.get_current_context().with_resource(child.Foreground())
     from contextlib import AsyncExitStack
 
     from tapdeck.server.environment import LOCAL_OLLAMA, upstreams_in
     from tapdeck.server.settings import Settings
-    from tapdeck_inspector import child
     from tapdeck_inspector.session import run_loop, session, summary_lines
     from tapdeck_inspector.views.printer import Printer
+    from tapdeck_inspector.views.routes import route_lines, route_warnings
 
     inherited = upstreams_in(os.environ)
     if not options.intercepting:
@@ -66,13 +68,13 @@ def run(command: tuple[str, ...], options: CommandOptions) -> None:
                 session(settings, options.otlp, options.otlp_content)
             )
             server.writer.listeners += listeners
-            status = await child.run_foreground(command, child.environment(server, os.environ))
+            status = await foreground.run(command, child.environment(server, os.environ))
             await server.relay.settle()
             return server, status
 
     with Printer(stderr=True, debug=options.debug) as printer:
-        if options.intercepting and options.upstream and not settings.offline:
-            printer.say(_NOT_REDIRECTED)
+        for line in (*route_lines(settings), *route_warnings(settings)):
+            printer.say(line)
         try:
             server, status = run_loop(run_behind_proxy(printer))
         except child.CannotStart as error:
@@ -80,7 +82,7 @@ def run(command: tuple[str, ...], options: CommandOptions) -> None:
             sys.exit(error.status)
         for line in summary_lines(server):
             printer.say(line)
-        if not server.relay.seen:
+        if not (server.relay.seen or server.refusals.count):
             printer.say(_NO_CALLS[options.intercepting])
     failed = _failed(server, options)
     sys.exit(status or int(failed))
@@ -88,16 +90,16 @@ def run(command: tuple[str, ...], options: CommandOptions) -> None:
 
 def _failed(server: "Server", options: CommandOptions) -> bool:
     """Return whether the run failed whatever the command's status. Prints any diagnosis."""
+    from tapdeck.testing.problems import find_problems
+
     settings = server.settings
-    if server.recording_problem:
-        return True  # and a diagnosis of part of the run would mislead
-    if not server.relay.seen:
-        return bool(settings.faults or settings.replay) or options.check
-    if options.diagnose or options.check:
-        failed = _diagnosis_failed(settings.db, list(server.writer.tapes), server.started_at)
-        if failed and options.check:
-            return True
-    return bool(server.replay and server.replay.misses)
+    expected = bool(settings.faults or settings.replay) or options.check
+    failed = any(problem.fails for problem in find_problems(server, calls_expected=expected))
+    # A diagnosis of part of the run would mislead.
+    if (options.diagnose or options.check) and server.relay.seen and not server.recording_problem:
+        tapes = list(server.writer.tapes)
+        failed |= _diagnosis_failed(settings.db, tapes, server.started_at) and options.check
+    return failed
 
 
 def _diagnosis_failed(db: Path, tapes: list[str], since: float) -> bool:

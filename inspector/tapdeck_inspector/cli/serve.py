@@ -1,6 +1,7 @@
 """`tapdeck serve`, and `tapdeck ca` for its intercept mode."""
 
 import shlex
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
@@ -22,6 +23,7 @@ def serve(options: CommandOptions) -> None:
     from tapdeck.server.settings import Settings
     from tapdeck_inspector.session import run_loop, session, stop_signal, summary_lines
     from tapdeck_inspector.views.printer import Printer
+    from tapdeck_inspector.views.routes import route_warnings
 
     settings = Settings.load(options)
 
@@ -29,6 +31,8 @@ def serve(options: CommandOptions) -> None:
         stop = stop_signal()
         async with session(settings, options.otlp, options.otlp_content) as server:
             click.echo(_banner(server))
+            for line in route_warnings(settings):
+                printer.say(line)
             if not options.quiet:
                 server.writer.listeners.append(printer.calls)
             await stop.wait()
@@ -38,17 +42,22 @@ def serve(options: CommandOptions) -> None:
         server = run_loop(until_stopped(printer))
         for line in summary_lines(server):
             printer.say(line)
+    sys.exit(1 if server.refusals.count else 0)
 
 
 def _banner(server: "Server") -> str:
+    from tapdeck_inspector.views.routes import destination, route_lines
+
     settings, url = server.settings, server.url
     replay = settings.replay
     rows = []
     for name, upstream in settings.router.upstreams.items():
-        goes_to = f"tape {replay.index.name}" if replay and settings.offline else upstream
+        goes_to = destination(settings, upstream)
         rows.append(
-            (name or "base_url", f"{url}/{name or 'v1'}".ljust(len(url) + 11) + f"→ {goes_to}")
+            (name or "base_url", f"{url}/{name or 'v1'}".ljust(len(url) + 10) + f" → {goes_to}")
         )
+    if server.intercept:
+        rows += (("intercept", line) for line in route_lines(settings))
     if replay:
         rows.append(("replaying", f"{len(replay.index.entries)} calls of {replay.index.name}"))
     rows += (("fault", str(rule)) for rule in settings.faults)
@@ -60,6 +69,9 @@ def _banner(server: "Server") -> str:
     if server.intercept:
         lines.append("To intercept a client without changing its base URL, set:")
         lines += (f"  export {k}={shlex.quote(v)}" for k, v in server.intercept.variables.items())
+    elif settings.options.offline:
+        lines.append("To have a client's other connections refused too, set:")
+        lines += (f"  export {k}={shlex.quote(v)}" for k, v in server.refusing_variables.items())
     return "\n".join([click.style("tapdeck is recording. Ctrl-C stops it.", bold=True), *lines])
 
 

@@ -85,7 +85,8 @@ class Assignment(Struct, frozen=True):
         """Whether it replaces the option's earlier values, and does not add to them."""
         if not self.option.repeats:
             return True
-        return any(one.strip().lower() == self.option.overriding for one in self.value)
+        word = self.option.overriding
+        return word is not None and any(one.strip().lower() == word for one in self.value)
 
 
 @contextmanager

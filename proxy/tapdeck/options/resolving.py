@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from tapdeck.errors import SettingError
+from tapdeck.errors import UnknownArgument
 from tapdeck.options.config import ConfigFile, find_config, read_config, suggestion
 from tapdeck.options.declaration import Assignment, Option, Reader, blaming
 from tapdeck.options.table import OPTIONS, Options
@@ -58,11 +58,11 @@ def from_arguments(arguments: Mapping[str, object]) -> list[Assignment]:
     """Check the keyword arguments of `Proxy` or of a marker. None is the same as no argument."""
     for name in arguments:
         if name in OPTIONS and name not in PROXY_OPTIONS:
-            raise SettingError(
+            raise UnknownArgument(
                 f"{name} works only on the command line, as --{OPTIONS[name].key}. Leave it out."
             )
         if name not in OPTIONS:
-            raise SettingError(f"there is no option {name!r}. {suggestion(name, PROXY_OPTIONS)}")
+            raise UnknownArgument(f"there is no option {name!r}. {suggestion(name, PROXY_OPTIONS)}")
     return [OPTIONS[name].assign(one, name) for name, one in arguments.items() if one is not None]
 
 

@@ -70,7 +70,11 @@ class Options:
         explicit_in=("Proxy", "pytest"),
     )
     redact: Many = Option(
-        "relay", values.REGEX, "Keep text that matches off the disk.", repeats=True, safe=True
+        "relay",
+        values.REGEX_OR_COMPILED,
+        "Keep text that matches off the disk.",
+        repeats=True,
+        safe=True,
     )
     max_body: Option[str | float, int] = Option(
         "relay", values.SIZE, "Refuse larger bodies.", default=values.Size(BODY_LIMIT), safe=True

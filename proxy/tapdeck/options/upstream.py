@@ -12,7 +12,7 @@ from tapdeck.wire.redaction import Redactor
 DEFAULT = ""
 """The name of the upstream that was given without one."""
 _NAMED = re.compile(r"([\w-]+)=(.*)", re.ASCII | re.DOTALL)
-_RESERVED = re.compile(r"t|_tapdeck|v\d\w*")
+_RESERVED = re.compile(r"t|_tapdeck|_follow|v\d\w*")
 
 
 class Upstream(Struct, frozen=True):
@@ -44,6 +44,14 @@ class Upstream(Struct, frozen=True):
 
     def __str__(self) -> str:
         return "mock" if self.origin == MOCK else Redactor((), ()).url(self.url(""))
+
+
+def address(url: str) -> str:
+    """Return a URL's `host:port`, in lower case and with the scheme's port if it names none."""
+    parts = urlsplit(url)
+    host = parts.hostname or ""
+    port = parts.port or (443 if parts.scheme in ("https", "wss") else 80)
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def split_name(text: str) -> tuple[str, str]:

@@ -192,6 +192,13 @@ def host_name(text: str) -> str:
     return name
 
 
+def _regex(value: object) -> str | re.Pattern[str]:
+    """Return the pattern as it was given, so that a compiled one keeps its flags."""
+    pattern = value if isinstance(value, re.Pattern) else _text(value)
+    compile_patterns([pattern], "the pattern")  # type: ignore[list-item]
+    return pattern
+
+
 SWITCH = ValueType("", _switch)
 PORT = whole(0, 65535)
 INTEGER = _number("N", int, lambda number: True, "a whole number")
@@ -205,7 +212,8 @@ SECRET = text("TEXT", show=lambda secret: PLACEHOLDER)
 URL = text("URL", Upstream.parse, show=lambda url: Redactor((), ()).url(url))
 UPSTREAM = text("[NAME=]URL", lambda one: Upstream.parse(split_name(one)[1]), show=_show_upstream)
 HOST = text("HOST", host_name, show=host_name)
-REGEX = text("REGEX", lambda pattern: compile_patterns([pattern], "the pattern"))
+REGEX = text("REGEX", _regex)
+REGEX_OR_COMPILED = ValueType("REGEX", _regex)
 FIELD = text("PATH", _check_field)
 RULE = text("RULE", _check_rule)
 RULE_FILE = ValueType("FILE", _rule_file, _in_folder_if_file(".toml"))

@@ -2,25 +2,25 @@
 
 import asyncio
 import logging
+import os
 import secrets
 import socket
 import sys
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Self
 
 from aiohttp import web
-from aiohttp.typedefs import Handler
 from msgspec.structs import replace
 
 from tapdeck.errors import SettingError
 from tapdeck.faults import Faults
 from tapdeck.pipeline import Source, Stage, compose
-from tapdeck.server import control, fault_routes, sockets
+from tapdeck.server import control, environment, fault_routes, follow_ups, sockets
+from tapdeck.server.accepting import accept
 from tapdeck.server.access import Access, problem
-from tapdeck.server.environment import base_url_variables, bypass_variables, offline_variables
-from tapdeck.server.offline import Refusals
+from tapdeck.server.offline import Refusals, refuse_forwarding
 from tapdeck.server.relay import Relay
 from tapdeck.server.settings import Settings
 from tapdeck.server.websocket import relay_socket
@@ -50,10 +50,18 @@ def new_event_loop() -> asyncio.AbstractEventLoop:
 
 
 async def serve(
-    stack: AsyncExitStack, listener: socket.socket, routes: Iterable[web.RouteDef]
+    stack: AsyncExitStack,
+    listener: socket.socket,
+    routes: Iterable[web.RouteDef],
+    turned_away: Callable[[], None] = lambda: None,
+    refusals: Refusals | None = None,
 ) -> None:
-    """Answer on the listener until the stack unwinds, with none of aiohttp's limits or rewriting."""
-    app = web.Application(middlewares=[_refuse_tunnels])
+    """Answer on the listener until the stack unwinds, with none of aiohttp's limits or rewriting.
+
+    A request that takes the listener for a forward proxy is refused, and noted in any `refusals`.
+    """
+    app = web.Application(middlewares=[refuse_forwarding(refusals)])
+    app.on_response_prepare.append(follow_ups.rewrite_headers)
     app.add_routes(routes)
     runner = web.AppRunner(
         app,
@@ -68,7 +76,7 @@ async def serve(
     )
     await runner.setup()
     stack.push_async_callback(runner.cleanup)
-    await web.SockSite(runner, listener, backlog=sockets.BACKLOG).start()
+    await accept(stack, runner, listener, turned_away)
 
 
 def control_token(listener: socket.socket, chosen: str | None) -> str | None:
@@ -113,20 +121,32 @@ class Server:
     @property
     def variables(self) -> dict[str, str]:
         """The environment variables that point a client at this proxy."""
+        router, variables = self.settings.router, {"TAPDECK_URL": self.url}
         if self.intercept:
             # Base URLs stay as they are, since some clients change their behaviour once one is set.
-            variables = {"TAPDECK_URL": self.url, **self.intercept.variables}
+            variables |= environment.local_model_variables(self.url, router)
+            variables |= self.intercept.variables
         else:
-            variables = base_url_variables(self.url, self.settings.router)
+            variables |= environment.base_url_variables(self.url, router)
+            if self.settings.options.offline:
+                variables |= self.refusing_variables
         return variables | ({"TAPDECK_TOKEN": self.token} if self.token else {})
+
+    @property
+    def refusing_variables(self) -> dict[str, str]:
+        """The variables that bring a client's other connections here, for --offline to refuse."""
+        direct = environment.direct_hosts(self.url)
+        return environment.refusing_variables(self.url, direct, os.environ)
 
     def agent_variables(self, environ: Mapping[str, str]) -> dict[str, str]:
         """Return all that an agent which runs behind this proxy needs added to `environ`."""
         settings, variables = self.settings, self.variables
-        if not self.intercept:
-            variables |= bypass_variables(environ)
+        if not (self.intercept or settings.options.offline):
+            # Python ignores the system's proxies once any proxy variable is set, even NO_PROXY.
+            variables |= environment.in_both_cases(self.upstreams.outbound.system_variables)
+            variables |= environment.bypass_variables(environ)
         if settings.replay or settings.offline:
-            variables |= offline_variables(environ, keys=settings.offline)
+            variables |= environment.offline_variables(environ, keys=settings.offline)
         return variables
 
     @property
@@ -153,7 +173,9 @@ class Server:
         label = replace(settings.label, about={**settings.label.about, "seed": settings.seed})
         self.writer = Writer(settings.db, label, settings.prices, settings.redact, options.max_body)
         stack.callback(self.writer.close)
-        self.upstreams = Upstreams()
+        refusals = self.refusals if options.offline else None
+        self.upstreams = Upstreams(refusals.refuse if refusals else None)
+        self._follow_ups = follow_ups.FollowUps(settings)
         stack.push_async_callback(self.upstreams.close)
         self.relay = Relay(settings, self._pipeline(), self.writer)
 
@@ -161,20 +183,31 @@ class Server:
         own = [*control.routes(self.writer), *fault_routes.routes(self.faults), *self._pages]
         own += (web.route("*", path + _ANY, _not_found) for path in _OWN_PATHS)
         relayed = web.route("*", f"/{_ANY}", self._by_base_url)
-        await serve(stack, listener, [*map(self._access.guard, own), relayed])
+        await serve(
+            stack,
+            listener,
+            [*map(self._access.guard, own), relayed],
+            self.relay.turned_away,
+            refusals,
+        )
         if options.intercepting:
-            await self._start_intercept(stack, listener.getsockname()[1])
+            await self._start_intercept(stack, refusals)
         stack.push_async_callback(self.relay.stop)
         log.debug("listening on %s, recording tape %s in %s", self.url, label.name, settings.db)
 
-    async def _start_intercept(self, stack: AsyncExitStack, port: int) -> None:
+    async def _start_intercept(self, stack: AsyncExitStack, refusals: Refusals | None) -> None:
         from tapdeck.server.intercept.handover import Intercept
 
         internal = stack.enter_context(sockets.listen("127.0.0.1", 0))
         self.intercept = Intercept(
-            self.settings, port, internal.getsockname()[1], self.upstreams.proxies, self._relayed
+            self.settings,
+            self.url,
+            internal.getsockname()[1],
+            self.upstreams.outbound,
+            self._relayed,
         )
-        await serve(stack, internal, [web.route("*", f"/{_ANY}", self.intercept.handed_over)])
+        handed_over = web.route("*", f"/{_ANY}", self.intercept.handed_over)
+        await serve(stack, internal, [handed_over], self.relay.turned_away, refusals)
         await stack.enter_async_context(self.intercept.front_end())
 
     def _pipeline(self) -> Source:
@@ -201,24 +234,14 @@ class Server:
     async def _relayed(self, request: web.Request, origin: str | None) -> web.StreamResponse:
         try:
             exchange = self.relay.exchange(request, origin)
+            if origin is None:
+                exchange = self._follow_ups.receive(request, exchange, self.relay)
         except SettingError as error:
             return problem(400, f"tapdeck: {error}")
         if "Sec-WebSocket-Key" not in request.headers:
             return await self.relay.answer(request, exchange)
         link = Link(self.upstreams, self.settings.options.max_body)
         return await relay_socket(request, exchange, self.relay, link)
-
-
-@web.middleware
-async def _refuse_tunnels(request: web.Request, handler: Handler) -> web.StreamResponse:
-    if request.method != "CONNECT" and request.raw_path.startswith("/"):
-        return await handler(request)
-    message = (
-        "this port takes requests by base URL. To use tapdeck as HTTPS_PROXY, start it with "
-        "--intercept and use the address that it prints."
-    )
-    log.warning("%s", message)  # clients do not show the answer to a CONNECT
-    return problem(400, f"tapdeck: {message}")
 
 
 async def _not_found(request: web.Request) -> web.Response:

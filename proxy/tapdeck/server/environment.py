@@ -1,18 +1,21 @@
 """The environment variables by which SDKs and agents are pointed at the proxy."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from urllib.parse import urlsplit
 
 from tapdeck.errors import SettingError
 from tapdeck.options.upstream import Upstream
 from tapdeck.server.routing import Router
+from tapdeck.sources.outbound import LOOPBACK
 from tapdeck.wire.providers import BUILT_IN, BY_ROUTE, OLLAMA
 
 log = logging.getLogger(__name__)
 
 LOCAL_OLLAMA = "ollama=http://127.0.0.1:11434"
 """Where Ollama's clients go when OLLAMA_HOST is not set."""
-_LOOPBACK = ("127.0.0.1", "localhost")
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
+_RARE_PROXY_VARIABLES = ("ws_proxy", "wss_proxy", "socks_proxy", "grpc_proxy", "ftp_proxy")
 
 
 def upstreams_in(environ: Mapping[str, str]) -> list[str]:
@@ -25,6 +28,8 @@ def upstreams_in(environ: Mapping[str, str]) -> list[str]:
         url = environ[variable].strip()
         if provider is OLLAMA:
             url = _ollama_url(url)
+        elif url.startswith(("ws://", "wss://")):
+            url = "http" + url.removeprefix("ws")
         try:
             Upstream.parse(url)
         except SettingError as error:
@@ -46,11 +51,37 @@ def _ollama_url(host: str) -> str:
 
 def base_url_variables(url: str, router: Router) -> dict[str, str]:
     """Return the variables that point each routed provider's SDKs at the proxy at `url`."""
-    variables = {"TAPDECK_URL": url}
+    variables: dict[str, str] = {}
     for route, provider in BY_ROUTE.items():
-        if route in router.upstreams:
+        if route in router.routes:
             variables |= dict.fromkeys(provider.base_url_variables, f"{url}/{route or 'v1'}")
     return variables
+
+
+def local_model_variables(url: str, router: Router) -> dict[str, str]:
+    """Return the variables that give the mock a local Ollama's calls, which no proxy would see."""
+    if not router.mock_by_default or OLLAMA.route in router.upstreams:
+        return {}
+    return dict.fromkeys(OLLAMA.base_url_variables, f"{url}/{OLLAMA.route}")
+
+
+def direct_hosts(url: str) -> tuple[str, ...]:
+    """Return the hosts that an agent may reach under --offline: loopback, and the proxy at `url`."""
+    return tuple(dict.fromkeys([*LOOPBACK, urlsplit(url).hostname or ""]))
+
+
+def refusing_variables(
+    proxy: str, direct: Iterable[str], environ: Mapping[str, str]
+) -> dict[str, str]:
+    """Return the variables that send every connection to `proxy`, but for the `direct` hosts."""
+    rare = [name for name in environ if name.lower() in _RARE_PROXY_VARIABLES]
+    variables = dict.fromkeys(_PROXY_VARIABLES, proxy) | {"no_proxy": ",".join(direct)}
+    return in_both_cases(variables) | dict.fromkeys(rare, proxy) | {"NODE_USE_ENV_PROXY": "1"}
+
+
+def in_both_cases(variables: Mapping[str, str]) -> dict[str, str]:
+    """Return proxy variables in upper and lower case, as programs differ in which they read."""
+    return {cased: value for name, value in variables.items() for cased in (name.upper(), name)}
 
 
 def bypass_variables(environ: Mapping[str, str]) -> dict[str, str]:
@@ -58,8 +89,8 @@ def bypass_variables(environ: Mapping[str, str]) -> dict[str, str]:
     listed = environ.get("no_proxy") or environ.get("NO_PROXY") or ""
     if listed.strip() == "*":
         return {}
-    hosts = ",".join(dict.fromkeys([*listed.replace(",", " ").split(), *_LOOPBACK]))
-    return {"NO_PROXY": hosts, "no_proxy": hosts}
+    hosts = ",".join(dict.fromkeys([*listed.replace(",", " ").split(), "127.0.0.1", "localhost"]))
+    return in_both_cases({"no_proxy": hosts})
 
 
 def offline_variables(environ: Mapping[str, str], *, keys: bool) -> dict[str, str]:

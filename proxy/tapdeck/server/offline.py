@@ -10,12 +10,21 @@ A connection can leave by three ways that tapdeck sees, and each asks `Refusals.
 
 import logging
 
-from tapdeck.text import escape_controls, excerpt, plural
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
+
+from tapdeck.options.upstream import address
+from tapdeck.server.access import problem
+from tapdeck.text import excerpt, plural
 
 log = logging.getLogger(__name__)
 
 _KEPT, _LISTED = 1000, 5
 _LONGEST_HOST = 260
+_NOT_A_FORWARD_PROXY = (
+    "this port takes requests by base URL. To use tapdeck as HTTPS_PROXY, start it with "
+    "--intercept and use the address that it prints."
+)
 
 
 class Refusals:
@@ -25,7 +34,7 @@ class Refusals:
 
     def refuse(self, host: str) -> str:
         """Note a refused connection to `host:port`, and return what to tell the client."""
-        host = escape_controls(excerpt(host, _LONGEST_HOST))
+        host = excerpt(host, _LONGEST_HOST)
         message = f"--offline refused a connection to {host}"
         self.count += 1
         if host not in self._hosts and len(self._hosts) < _KEPT:
@@ -45,3 +54,29 @@ class Refusals:
             f"--offline refused {plural(self.count, 'connection')}, to {hosts}. Answer such calls "
             "from a tape or the mock, or stop the agent from making them."
         )
+
+
+def refuse_forwarding(refusals: Refusals | None) -> Middleware:
+    """Return a middleware that refuses requests which name their own destination."""
+
+    @web.middleware
+    async def middleware(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.method != "CONNECT" and request.raw_path.startswith("/"):
+            return await handler(request)
+        if refusals is None:
+            log.warning("%s", _NOT_A_FORWARD_PROXY)  # clients do not show the answer to a CONNECT
+            return problem(400, f"tapdeck: {_NOT_A_FORWARD_PROXY}")
+        response = problem(403, f"tapdeck: {refusals.refuse(_destination(request))}")
+        response.force_close()
+        return response
+
+    return middleware
+
+
+def _destination(request: web.Request) -> str:
+    """Return only the host and port, as the rest of a URL may hold a key."""
+    target = request.raw_path
+    try:
+        return address(f"//{target}" if request.method == "CONNECT" else target)
+    except ValueError:
+        return "an address that is not valid"

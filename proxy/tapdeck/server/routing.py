@@ -1,42 +1,103 @@
-"""Works out a request's tape and its upstream from its path."""
+"""Works out a request's tape and its upstream from its path, or from its host if intercepted."""
 
 import re
 from collections.abc import Iterable
-from urllib.parse import unquote
+from fnmatch import fnmatchcase
+from urllib.parse import unquote, urlsplit
 
-from tapdeck.options.upstream import DEFAULT, Upstream, split_name
-from tapdeck.sources import MOCK
+from tapdeck.options.upstream import DEFAULT, Upstream, address, split_name
 from tapdeck.store.tapes import check_name
-from tapdeck.wire.providers import ANTHROPIC, BUILT_IN
+from tapdeck.wire.providers import ANTHROPIC, BUILT_IN, BY_ROUTE, GEMINI
 
 _FIRST_SEGMENT = re.compile(r"/([^/?]*)(.*)", re.DOTALL)
+_GEMINI_RESOURCES = ("/models", "/tunedModels", "/cachedContents")
+_MOCK = Upstream.parse("mock")
 
 
 class Router:
     def __init__(self, upstreams: Iterable[str] = (), inherited: Iterable[str] = ()) -> None:
         """Each is `URL` or `NAME=URL`. `upstreams` win over those `inherited` from variables."""
-        given = dict(map(split_name, upstreams))
-        defaults = {route: str(provider.base_url) for route, provider in BUILT_IN.items()}
-        defaults.update(map(split_name, inherited))
+        self.named = _parse(upstreams)
+        self._inherited = _parse(inherited)
+        built_in = {name: Upstream.parse(str(one.base_url)) for name, one in BUILT_IN.items()}
+        self._agents_own = built_in | self._inherited
         # Whoever asks for the mock wants nothing to leave the machine, in any dialect.
-        if given.get(DEFAULT, "").strip().lower() == "mock":
-            defaults = dict.fromkeys(defaults, "mock")
-        self.upstreams = {name: Upstream.parse(url) for name, url in (defaults | given).items()}
+        self.mock_by_default = self.named.get(DEFAULT) == _MOCK
+        unnamed, spare = self._agents_own, []
+        if self.mock_by_default:
+            unnamed = dict.fromkeys(unnamed, _MOCK)
+            spare = [name for name, provider in BY_ROUTE.items() if provider.mocked_unasked]
+        self.upstreams = unnamed | self.named
+        """The routes that are built in, named or inherited."""
+        self.routes = dict.fromkeys(spare, _MOCK) | self.upstreams
+        """Those, and the ones on which the mock stands in for a provider that nobody mentioned."""
         # The client is given PROXY/v1 in place of its inherited base URL, so that /v1 must come
         # off again even if the inherited URL has no path. A given URL with no path keeps it.
-        self._replaces_v1 = DEFAULT not in given or bool(self.upstreams[DEFAULT].path)
-        self.mock = all(upstream.origin == MOCK for upstream in self.upstreams.values())
+        self._replaces_v1 = DEFAULT not in self.named or bool(self.upstreams[DEFAULT].path)
+        self.mock = all(upstream == _MOCK for upstream in self.upstreams.values())
+
+    def route_of(self, target: str) -> str:
+        first = _split(target)[0]
+        return first if first in self.routes else DEFAULT
 
     def url(self, target: str) -> str:
         """Return the upstream's URL for a path and query, neither of which is re-encoded."""
         first, rest = _split(target)
-        if first and first in self.upstreams:
-            upstream = self.upstreams[first]
-            # The Vercel AI SDK adds /v1 to Anthropic's own URL, and not to one that stands for it.
-            if rest.startswith("/messages") and upstream.url("") == ANTHROPIC.base_url:
+        if first and first in self.routes:
+            return self.url_on(first, rest)
+        return self.url_on(DEFAULT, target)
+
+    def url_on(self, route: str, rest: str) -> str:
+        """Return the URL for what a client has put after its base URL for this route."""
+        upstream = self.routes[route]
+        if route == DEFAULT:
+            first, after = _split(rest)
+            return upstream.url(after if self._replaces_v1 and first == "v1" else rest)
+        # These clients add the version to the provider's own URL, and not to one that stands for it.
+        if rest.startswith("/messages"):  # the Vercel AI SDK
+            is_mock = upstream == _MOCK and route == ANTHROPIC.route
+            if is_mock or upstream.url("") == ANTHROPIC.base_url:
                 rest = f"/v1{rest}"
-            return upstream.url(rest)
-        return self.upstreams[DEFAULT].url(rest if self._replaces_v1 and first == "v1" else target)
+        elif route == GEMINI.route and not upstream.path and rest.startswith(_GEMINI_RESOURCES):
+            rest = f"/v1beta{rest}"  # LiteLLM
+        return upstream.url(rest)
+
+    @property
+    def origins(self) -> list[str]:
+        """The origins that the user named or had set, even where the mock now stands in."""
+        known = (*self.named.values(), *self._inherited.values())
+        return list(dict.fromkeys(one.origin for one in known if one != _MOCK))
+
+    def is_mocked(self, origin: str, target: str) -> bool:
+        """Return whether the mock answers an intercepted request. If not, it goes to `origin`."""
+        if any(_is_under(one, origin, target) for one in self.named.values() if one != _MOCK):
+            return False
+        mocked = [route for route, upstream in self.named.items() if upstream == _MOCK]
+        return self.mock_by_default or any(self._serves(one, origin, target) for one in mocked)
+
+    def intercepted_upstream(self, route: str) -> Upstream:
+        """Return where a route's calls end up when the agent keeps its own base URL."""
+        own = self._agents_own.get(route)
+        if own is None:
+            return self.routes[route]
+        return _MOCK if self.is_mocked(own.origin, f"{own.path}/v1/") else own
+
+    def _serves(self, route: str, origin: str, target: str) -> bool:
+        """Return whether a request is for this route's provider, at its own host or the user's."""
+        if route in self._inherited and _is_under(self._inherited[route], origin, target):
+            return True
+        provider, host = BY_ROUTE.get(route), (urlsplit(origin).hostname or "").rstrip(".")
+        globs = (*provider.hosts, *provider.login_hosts) if provider else ()
+        return any(fnmatchcase(host, glob) for glob in globs)
+
+
+def _parse(upstreams: Iterable[str]) -> dict[str, Upstream]:
+    return {name: Upstream.parse(url) for name, url in dict(map(split_name, upstreams)).items()}
+
+
+def _is_under(upstream: Upstream, origin: str, target: str) -> bool:
+    path = target.partition("?")[0] + "/"
+    return address(upstream.origin) == address(origin) and path.startswith(upstream.path + "/")
 
 
 def take_tape(target: str) -> tuple[str | None, str]:

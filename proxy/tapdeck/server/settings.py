@@ -75,7 +75,10 @@ class Settings(Struct, frozen=True, kw_only=True):
     @property
     def offline(self) -> bool:
         """Whether it is certain that no call can reach a provider."""
+        return self.options.offline or self.router.mock or not self.may_leave_tape
+
+    @property
+    def may_leave_tape(self) -> bool:
+        """Whether a call can get as far as an upstream or the mock."""
         replay = self.replay
-        return self.router.mock or bool(
-            replay and not replay.live_on_miss and replay.fork_at is None
-        )
+        return replay is None or replay.live_on_miss or replay.fork_at is not None

@@ -5,20 +5,21 @@ import io
 import os
 import socket
 import ssl
-import urllib.request
 from collections.abc import AsyncIterator, Awaitable, Callable
-from functools import cached_property, lru_cache
 from typing import TypedDict
 
 import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
+from tapdeck import descriptors
 from tapdeck.aiohttp_private import disable_retries, unbuffered_connector, unread_bytes
+from tapdeck.errors import SettingError
 from tapdeck.pipeline import Answer, Cut, Exchange
 from tapdeck.sources import MOCK, UPSTREAM
 from tapdeck.sources.headers import decoded, end_to_end, for_upstream
 from tapdeck.sources.mock import mock_model
+from tapdeck.sources.outbound import Outbound
 from tapdeck.wire.http import Ending, header
 
 HEADER_LIMIT = 1024 * 1024
@@ -42,16 +43,12 @@ Attempt = Callable[[URL, CIMultiDict[str], Route], Awaitable[Answer]]
 class Upstreams:
     """The source that sends each call to its URL. Create it and close it on the event loop."""
 
-    def __init__(self) -> None:
+    def __init__(self, refuse: Callable[[str], str] | None = None) -> None:
+        """With `refuse` no connection is made. It is told the `host:port`, and returns a message."""
         self._connector = unbuffered_connector(_IDLE_SECONDS)
         self._session = self.new_session()
-        # Not `trust_env`, which also adds credentials from ~/.netrc, in a thread, to every call.
-        self.proxies = {
-            scheme: value if scheme == "no" or "://" in value else f"http://{value}"
-            for scheme, value in urllib.request.getproxies_environment().items()
-        }
-        self._ca_file = os.environ.get("SSL_CERT_FILE") or None
-        self._proxy_for = lru_cache(maxsize=256)(self._find_proxy)
+        self._refuse = refuse
+        self.outbound = Outbound()
 
     def new_session(self, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
         session = aiohttp.ClientSession(
@@ -99,6 +96,9 @@ class Upstreams:
         """Call `attempt` once. Return a 502 if there is no connection, and raise `Cut` if it breaks."""
         request = exchange.forwarded or exchange.request
         url, headers = URL(request.url, encoded=True), for_upstream(request.headers)
+        if self._refuse:
+            message = self._refuse(f"{url.host_subcomponent}:{url.port}")
+            return exchange.refuse(Ending.REFUSED, 403, message)
         if exchange.intercepted and (host := header(request.headers, "host")):
             headers["Host"] = host
         if authorization := headers.get("authorization"):
@@ -106,28 +106,20 @@ class Upstreams:
                 return exchange.refuse(Ending.REFUSED, 400, _SIGV4)
             url = url.with_user(None) if "@" in url.raw_authority else url
         try:
-            tls = self._tls if url.scheme == "https" else True
-        except OSError as error:
-            return exchange.refuse(Ending.UNREACHABLE, 502, f"cannot read SSL_CERT_FILE: {error}")
-        proxy = self._proxy_for(url.scheme, url.host_port_subcomponent) if self.proxies else None
+            route = self._route(url)
+        except SettingError as error:
+            return exchange.refuse(Ending.UNREACHABLE, 502, str(error))
         try:
-            return await attempt(url, headers, {"proxy": proxy, "ssl": tls})
+            return await attempt(url, headers, route)
         except _UNREACHABLE as error:
-            return exchange.refuse(Ending.UNREACHABLE, 502, _unreachable(url, error))
+            return exchange.refuse(Ending.UNREACHABLE, 502, _unreachable(url, error, self.outbound))
         except (aiohttp.ClientError, OSError) as error:
             raise _cut(error, "before it answered") from error
 
-    @cached_property
-    def _tls(self) -> ssl.SSLContext:
-        context = ssl.create_default_context(cafile=self._ca_file)
-        context.set_alpn_protocols(["http/1.1"])
-        return context
-
-    def _find_proxy(self, scheme: str, host: str) -> str | None:
-        proxy = self.proxies.get(scheme)
-        if not proxy or urllib.request.proxy_bypass_environment(host, self.proxies):  # type: ignore[attr-defined]
-            return None
-        return proxy
+    def _route(self, url: URL) -> Route:
+        proxy = self.outbound.proxy_for(url.scheme, url.host_port_subcomponent)
+        secure = url.scheme == "https" or (proxy is not None and proxy.startswith("https:"))
+        return {"proxy": proxy, "ssl": self.outbound.tls if secure else True}
 
 
 _SIGV4 = (
@@ -163,16 +155,18 @@ def _cut(error: Exception, when: str) -> Cut:
     return Cut(Ending.CLOSED, f"the upstream closed the connection {when}")
 
 
-def _unreachable(url: URL, error: Exception) -> str:
+def _unreachable(url: URL, error: Exception, outbound: Outbound) -> str:
     """Say why the connection failed. aiohttp's own message quotes the URL, which may hold a key."""
     cause = getattr(error, "os_error", None) or error
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         problem = getattr(error.certificate_error, "verify_message", "it is not valid")
         why = f"its TLS certificate was refused ({problem}). Set SSL_CERT_FILE to trust its CA"
     elif isinstance(error, aiohttp.ClientHttpProxyError):
-        why = f"the proxy in HTTPS_PROXY answered {error.status}"
+        why = f"the proxy in {outbound.origin(url.scheme)} answered {error.status}"
     elif isinstance(cause, ssl.SSLError):
         why = f"the TLS handshake failed ({cause.reason})"
+    elif descriptors.caused(cause) or descriptors.exhausted():
+        why = descriptors.ADVICE
     elif isinstance(cause, socket.gaierror):
         why = "the name does not resolve"
     elif isinstance(cause, OSError) and cause.errno:

@@ -4,7 +4,7 @@
 """
 
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Provider(NamedTuple):
@@ -27,6 +27,10 @@ class Provider(NamedTuple):
     """The variables that point its SDKs elsewhere. If several are set, the first one counts."""
     base_url: str | None = None
     """Where its route leads by default. Without one, the route exists only if the user sets it."""
+    mocked_unasked: bool = False
+    """`--upstream mock` sets its variables even if the user had not. Some SDKs would object."""
+    paths: str | None = None
+    """A regular expression for the start of every path that its API serves, where that is known."""
 
 
 OPENAI = Provider(
@@ -46,6 +50,7 @@ ANTHROPIC = Provider(
     route="anthropic",
     base_url_variables=("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"),
     base_url="https://api.anthropic.com",
+    paths=r"/v1/",
 )
 GEMINI = Provider(
     "gcp.gemini",
@@ -57,17 +62,29 @@ GEMINI = Provider(
     route="gemini",
     base_url_variables=("GOOGLE_GEMINI_BASE_URL", "GEMINI_API_BASE"),
     base_url="https://generativelanguage.googleapis.com",
+    paths=r"(/upload|/download)?/v\d\w*/",
 )
 VERTEX = Provider(
     "gcp.vertex_ai",
-    ("aiplatform.googleapis.com", "*-aiplatform.googleapis.com"),
+    (
+        "aiplatform.googleapis.com",
+        "*-aiplatform.googleapis.com",
+        "aiplatform.*.rep.googleapis.com",
+    ),
     ("GOOGLE_ACCESS_TOKEN",),
     route="vertex",
     base_url_variables=("GOOGLE_VERTEX_BASE_URL",),
+    mocked_unasked=True,
 )
 AZURE = Provider(
     "azure.ai.openai",
-    ("*.openai.azure.com", "*.cognitiveservices.azure.com", "*.services.ai.azure.com"),
+    (
+        "*.openai.azure.com",
+        "*.openai.azure.us",
+        "*.cognitiveservices.azure.com",
+        "*.services.ai.azure.com",
+        "*.api.cognitive.microsoft.com",
+    ),
     ("AZURE_OPENAI_API_KEY", "AZURE_API_KEY"),
     "api-key",
     rented=True,
@@ -80,14 +97,37 @@ OLLAMA = Provider(
     ("OLLAMA_API_KEY",),
     route="ollama",
     base_url_variables=("OLLAMA_HOST", "OLLAMA_API_BASE"),
+    mocked_unasked=True,
+)
+BEDROCK = Provider(
+    "aws.bedrock",
+    (
+        "bedrock-runtime.*.amazonaws.com",
+        "bedrock-runtime-fips.*.amazonaws.com",
+        "bedrock-mantle.*.api.aws",
+    ),
+    ("AWS_BEARER_TOKEN_BEDROCK",),
+    rented=True,
+    route="bedrock",
+    base_url_variables=("AWS_ENDPOINT_URL_BEDROCK_RUNTIME",),
+    mocked_unasked=True,
 )
 PROVIDERS = (
-    *(OPENAI, ANTHROPIC, GEMINI, VERTEX, AZURE, OLLAMA),
+    *(OPENAI, ANTHROPIC, GEMINI, VERTEX, AZURE, OLLAMA, BEDROCK),
     Provider(
-        "aws.bedrock",
-        ("bedrock-runtime.*.amazonaws.com",),
-        ("AWS_BEARER_TOKEN_BEDROCK",),
-        rented=True,
+        "anthropic",
+        ("aws-external-anthropic.*.api.aws",),
+        ("ANTHROPIC_AWS_API_KEY",),
+        "x-api-key",
+        route="anthropic-aws",
+        base_url_variables=("ANTHROPIC_AWS_BASE_URL",),
+    ),
+    Provider(
+        "anthropic",
+        ("claude.googleapis.com",),
+        VERTEX.keys,
+        route="anthropic-google-cloud",
+        base_url_variables=("ANTHROPIC_GOOGLE_CLOUD_BASE_URL",),
     ),
     Provider("cerebras", ("api.cerebras.ai",), ("CEREBRAS_API_KEY",)),
     Provider("cohere", ("api.cohere.com", "api.cohere.ai"), ("CO_API_KEY", "COHERE_API_KEY")),
@@ -101,7 +141,27 @@ PROVIDERS = (
     Provider("together", ("api.together.xyz", "api.together.ai"), ("TOGETHER_API_KEY",)),
     Provider("x_ai", ("api.x.ai",), ("XAI_API_KEY",)),
 )
-BY_ROUTE = {provider.route: provider for provider in PROVIDERS if provider.route is not None}
+
+
+def _second_route(provider: Provider, route: str, variable: str, **changes: Any) -> Provider:
+    """Return a provider as another SDK reaches it, whose base URL has a path of its own."""
+    return provider._replace(route=route, base_url_variables=(variable,), base_url=None, **changes)
+
+
+_SECOND_ROUTES = (
+    _second_route(OPENAI, "openai-websocket", "OPENAI_WEBSOCKET_BASE_URL"),
+    _second_route(BEDROCK, "openai-bedrock", "AWS_BEDROCK_BASE_URL"),
+    _second_route(VERTEX, "anthropic-vertex", "ANTHROPIC_VERTEX_BASE_URL"),
+    _second_route(BEDROCK, "anthropic-bedrock", "ANTHROPIC_BEDROCK_BASE_URL"),
+    _second_route(BEDROCK, "anthropic-mantle", "ANTHROPIC_BEDROCK_MANTLE_BASE_URL"),
+    _second_route(
+        AZURE,
+        "anthropic-foundry",
+        "ANTHROPIC_FOUNDRY_BASE_URL",
+        keys=("ANTHROPIC_FOUNDRY_API_KEY",),
+    ),
+)
+BY_ROUTE = {one.route: one for one in (*PROVIDERS, *_SECOND_ROUTES) if one.route is not None}
 BUILT_IN = {route: provider for route, provider in BY_ROUTE.items() if provider.base_url}
 """The providers to which every proxy has a route."""
 

@@ -38,13 +38,14 @@ def certificate() -> Path:
     return path
 
 
-def bundle(roots: str | None) -> Path:
-    """Return a file that holds the certificates in `roots`, or the usual ones, and then the CA's."""
+def bundle(roots: str | None, *added: str) -> Path:
+    """Return a file of the certificates in `roots` or the usual ones, the `added` and the CA's."""
     import certifi
 
     ordinary = filter(None, (ssl.get_default_verify_paths().cafile, certifi.where()))
     files = [roots] if roots and Path(roots).is_file() else ordinary
-    content = b"\n".join(read_bytes(Path(file)) for file in (*files, certificate()))
+    readable = (file for file in added if Path(file).is_file())
+    content = b"\n".join(read_bytes(Path(file)) for file in (*files, *readable, certificate()))
     path = folder() / f"bundle-{hashlib.sha256(content).hexdigest()[:12]}.pem"
     if not path.exists():
         with replacing(path) as file:

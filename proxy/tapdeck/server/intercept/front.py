@@ -4,7 +4,8 @@ import asyncio
 import logging
 import re
 import sys
-from urllib.parse import unquote, urlsplit
+from contextlib import closing, suppress
+from urllib.parse import quote, unquote, urlsplit
 
 import msgspec
 from mitmproxy import http, master, options, tcp
@@ -19,7 +20,7 @@ from mitmproxy.addons import (
 )
 from mitmproxy.connection import Server
 from mitmproxy.net.http.url import hostport
-from mitmproxy.proxy import server
+from mitmproxy.proxy import server, server_hooks
 
 from tapdeck.server.intercept.front_config import HANDOVER, FrontEndConfig
 
@@ -60,6 +61,43 @@ class Handover:
         del flow.messages[:-1]  # a WebSocket passes as plain bytes, and nothing here keeps them
 
 
+class Offline:
+    """Refuses every connection that does not end at the relay, and reports it there."""
+
+    def __init__(self, config: FrontEndConfig, refuser: tuple[str, int]) -> None:
+        self._config, self._refuser = config, refuser
+
+    async def http_connect(self, flow: http.HTTPFlow) -> None:
+        host, port = flow.request.host, flow.request.port
+        if not re.match(self._config.hosts, f"{host}:{port}"):
+            await self.requestheaders(flow)
+
+    async def requestheaders(self, flow: http.HTTPFlow) -> None:
+        """Runs after `Handover`, which has pointed the intercepted requests at loopback."""
+        if message := await self._refusal(flow.request.host, flow.request.port):
+            flow.request.stream = False
+            flow.response = http.Response.make(403, message, {"Content-Type": "application/json"})
+
+    async def server_connect(self, data: server_hooks.ServerConnectionHookData) -> None:
+        """Every connection passes here, even one to an intercepted host that carries no HTTP."""
+        if data.server.address and await self._refusal(*data.server.address):
+            data.server.error = "offline"
+
+    async def _refusal(self, host: str, port: int) -> bytes | None:
+        """Return the body of the refusal once tapdeck has noted it, or None for a direct host."""
+        if host.lower() in self._config.direct:
+            return None
+        target = f"[{host}]:{port}" if ":" in host else f"{quote(host)}:{port}"
+        answer = b""
+        # mitmproxy carries on after an error in a hook, which would let the connection through.
+        with suppress(OSError, EOFError):
+            reader, writer = await asyncio.open_connection(*self._refuser)
+            with closing(writer):
+                writer.write(f"CONNECT {target} HTTP/1.0\r\n\r\n".encode())
+                answer = await reader.readuntil(b"}")
+        return answer.partition(b"\r\n\r\n")[2] or b"{}"
+
+
 async def main(config: FrontEndConfig) -> None:
     proxy = master.Master(options.Options())
     listener = proxyserver.Proxyserver()
@@ -73,6 +111,8 @@ async def main(config: FrontEndConfig) -> None:
     proxy.addons.add(
         *(part() for part in parts), listener, upstream_auth.UpstreamAuth(), Handover(config)
     )
+    if config.refuser:
+        proxy.addons.add(Offline(config, config.refuser))
     proxy.options.update(
         listen_host=config.host,
         listen_port=config.port,
@@ -86,7 +126,9 @@ async def main(config: FrontEndConfig) -> None:
         outer = urlsplit(config.outer_proxy)
         user, _, address = outer.netloc.rpartition("@")
         proxy.options.update(
-            mode=[f"upstream:{outer.scheme}://{address}"], upstream_auth=unquote(user) or None
+            mode=[f"upstream:{outer.scheme}://{address}"],
+            upstream_auth=unquote(user) or None,
+            ssl_verify_upstream_trusted_ca=config.trusted,
         )
     # It would end a silent connection after ten minutes, and the client's timeout must come first.
     if "tcp_timeout" in proxy.options:

@@ -17,3 +17,9 @@ class FrontEndConfig(Struct, frozen=True):
     ca_folder: str
     outer_proxy: str | None
     """The user's own HTTPS_PROXY, which tunnelled traffic must still go through."""
+    trusted: str | None
+    """A file of the certificates that may have signed that proxy's own."""
+    refuser: tuple[str, int] | None
+    """With --offline, the address at which tapdeck is told of each refused connection."""
+    direct: tuple[str, ...]
+    """The hosts that can be reached even then."""

@@ -8,8 +8,10 @@ import secrets
 import subprocess
 import sys
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from itertools import filterfalse
+from urllib.parse import urlsplit
 
 import msgspec
 from aiohttp import web
@@ -18,48 +20,43 @@ from tapdeck.errors import SettingError, TapdeckError
 from tapdeck.options import Options
 from tapdeck.server import sockets
 from tapdeck.server.access import problem
+from tapdeck.server.environment import direct_hosts, in_both_cases, refusing_variables
 from tapdeck.server.intercept import authority, hosts
 from tapdeck.server.intercept.front_config import HANDOVER, FrontEndConfig
 from tapdeck.server.settings import Settings
 from tapdeck.sources import MOCK
+from tapdeck.sources.outbound import TRUST_VARIABLES, Outbound
 
 log = logging.getLogger(__name__)
-
-_TRUST_VARIABLES = (
-    "SSL_CERT_FILE",
-    "REQUESTS_CA_BUNDLE",
-    "CURL_CA_BUNDLE",
-    "AWS_CA_BUNDLE",
-    "NODE_EXTRA_CA_CERTS",
-    "CODEX_CA_CERTIFICATE",
-)
 
 
 class Intercept:
     def __init__(
         self,
         settings: Settings,
-        own_port: int,
+        own_url: str,
         internal_port: int,
-        proxies: Mapping[str, str],
+        outbound: Outbound,
         relay: Callable[[web.Request, str], Awaitable[web.StreamResponse]],
     ) -> None:
-        """The front end sends requests to `internal_port`. `proxies` are the user's own."""
-        self._settings, self._relay, options = settings, relay, settings.options
-        origins = [one.origin for one in settings.router.upstreams.values() if one.origin != MOCK]
-        self._hosts = hosts.Hosts(options.intercept_host, origins, own_port)
+        """The front end sends requests to `internal_port`. `own_url` is the proxy's."""
+        self._settings, self._outbound, self._relay = settings, outbound, relay
+        options, origins, own = settings.options, settings.router.origins, urlsplit(own_url)
+        self._hosts = hosts.Hosts(options.intercept_host, origins, own.port or 0)
         self._also_http = bool(options.intercept_host) or any(
             o.startswith("http:") for o in origins
         )
-        self._bypass = proxies.get("no", "")
-        outer = proxies.get("https")
+        outer = None if options.offline else outbound.proxy("https")
         authority.certificate()
         with sockets.listen(options.host, _front_end_port(options), "--intercept-port") as trial:
             if outer and sockets.leads_to(outer, trial):
                 raise SettingError(
-                    "HTTPS_PROXY names this proxy itself. Set it for the agent only."
+                    f"{outbound.origin('https')} names this proxy itself. Set it for the agent only."
                 )
             self.url, (host, port) = sockets.url_of(trial), trial.getsockname()[:2]
+        trusted = None
+        if outer and outer.startswith("https:"):
+            trusted = str(authority.bundle(None, *outbound.ca_files.values()))
         self._config = FrontEndConfig(
             host=host,
             port=port,
@@ -68,25 +65,35 @@ class Intercept:
             hosts=self._hosts.pattern,
             ca_folder=str(authority.folder()),
             outer_proxy=outer,
+            trusted=trusted,
+            refuser=("127.0.0.1", internal_port) if options.offline else None,
+            direct=direct_hosts(own_url),
         )
 
     @property
     def variables(self) -> dict[str, str]:
         """What a client must have in its environment."""
-        names = ("HTTPS_PROXY", "HTTP_PROXY") if self._also_http else ("HTTPS_PROXY",)
-        variables = {cased: self.url for name in names for cased in (name, name.lower())}
-        if self._bypass:
-            entries = self._bypass.replace(",", " ").split()
-            kept = ",".join(entry for entry in entries if not self._hosts.hidden_by(entry))
-            variables |= dict.fromkeys(("NO_PROXY", "no_proxy"), kept)
-        trust = {name: str(authority.bundle(os.environ.get(name))) for name in _TRUST_VARIABLES}
-        return {**variables, **trust, "NODE_USE_ENV_PROXY": "1"}
+        outbound = self._outbound
+        if self._settings.options.offline:
+            direct = filterfalse(self._hosts.hidden_by, self._config.direct)
+            variables = refusing_variables(self.url, direct, os.environ)
+        else:
+            names = ("https_proxy", "http_proxy") if self._also_http else ("https_proxy",)
+            variables = outbound.system_variables | dict.fromkeys(names, self.url)
+            if entries := outbound.no_proxy.replace(",", " ").split():
+                variables["no_proxy"] = ",".join(filterfalse(self._hosts.hidden_by, entries))
+            variables = in_both_cases(variables)
+        trust = {
+            name: str(authority.bundle(outbound.ca_files.get(name))) for name in TRUST_VARIABLES
+        }
+        return {**trust, **variables, "NODE_USE_ENV_PROXY": "1"}
 
     async def handed_over(self, request: web.Request) -> web.StreamResponse:
         secret, _, origin = request.headers.get(HANDOVER, "").partition(" ")
         if not hmac.compare_digest(secret.encode(errors="replace"), self._config.secret.encode()):
             return problem(403, "this port is for tapdeck's own use")
-        return await self._relay(request, MOCK if self._settings.router.mock else origin)
+        mocked = self._settings.router.is_mocked(origin, request.raw_path)
+        return await self._relay(request, MOCK if mocked else origin)
 
     @asynccontextmanager
     async def front_end(self) -> AsyncIterator[None]:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from tapdeck.pipeline import Answer, Exchange
 from tapdeck.sources import MOCK_MODEL
 from tapdeck.sources.mock.agent import respond
+from tapdeck.sources.mock.paths import wrong_path
 from tapdeck.sources.mock.words import stems
 from tapdeck.sources.synthetic import synthesize_answer
 from tapdeck.wire.apis import Dialect, ReplyWriter, read_prompt, write_error
@@ -28,6 +29,8 @@ async def mock_model(exchange: Exchange) -> Answer:
     """Answer as a very small model would. The same request always gets the same bytes."""
     exchange.source = MOCK_MODEL.name
     request, dialect = exchange.forwarded or exchange.request, exchange.dialect
+    if reason := wrong_path(exchange):
+        return _error(dialect, 404, f"does not serve {request.method} {request.path}, as {reason}")
     if request.method == "GET" and request.path.rstrip("/").endswith("/models"):
         return _json(_models())
     if dialect is None or request.method == "GET":

@@ -1,0 +1,89 @@
+"""Says, before any call is made, where each provider's calls will go."""
+
+from difflib import get_close_matches
+
+from tapdeck.options.upstream import DEFAULT, Upstream, address
+from tapdeck.server.settings import Settings
+from tapdeck.sources import MOCK
+from tapdeck.wire.providers import BY_ROUTE, PROVIDERS
+
+_OPENAI = "openai"
+
+
+def route_lines(settings: Settings, lead: str = "") -> list[str]:
+    """Return one line that starts with `lead`, such as `openai, gemini → mock; anthropic → URL`."""
+    router, groups = settings.router, dict[str, list[str]]()
+    for route, upstream in router.upstreams.items():
+        if settings.options.intercepting:
+            # The agent keeps its own base URL, so only that can say where a call is going.
+            upstream = router.intercepted_upstream(route)
+        provider = BY_ROUTE.get(route)
+        at_home = provider and str(upstream) == provider.base_url
+        place = _live_place(settings, upstream, "the provider" if at_home else str(upstream))
+        groups.setdefault(place, []).append(_name(route))
+    if settings.options.intercepting:
+        groups.setdefault(_other_hosts(settings), []).append("other intercepted hosts")
+    live = "; ".join(f"{', '.join(names)} → {place}" for place, names in groups.items())
+    if len(groups) == 1 and router.mock:
+        live = "model calls → mock"
+    if replay := settings.replay:
+        tape = f"model calls → tape {replay.index.name}"
+        live = f"{tape}, and those that go live: {live}" if settings.may_leave_tape else tape
+    refusing = "; other connections are refused" if settings.options.offline else ""
+    return [lead + live + refusing]
+
+
+def destination(settings: Settings, upstream: Upstream) -> str:
+    """Return where a call by base URL for this upstream will go."""
+    live, replay = _live_place(settings, upstream, str(upstream)), settings.replay
+    if replay is None:
+        return live
+    return f"tape {replay.index.name}" + (f", then {live}" if settings.may_leave_tape else "")
+
+
+def route_warnings(settings: Settings) -> list[str]:
+    """Return a warning for each upstream that was named, but will not get the calls meant for it."""
+    router, warnings = settings.router, []
+    if not settings.may_leave_tape:
+        return []
+    for route, upstream in router.named.items():
+        if route not in BY_ROUTE:
+            warnings += _misnamed(route, settings)
+        elif settings.options.intercepting and not _gets_calls(
+            upstream, router.intercepted_upstream(route)
+        ):
+            variable = BY_ROUTE[route].base_url_variables[0]
+            warnings.append(
+                f"warning: with --intercept, {upstream} gets only the calls that the agent itself "
+                f"sends there. To send it all {_name(route)} calls, set {variable} to it."
+            )
+    return warnings
+
+
+def _gets_calls(named: Upstream, actual: Upstream) -> bool:
+    return address(named.origin) == address(actual.origin)
+
+
+def _misnamed(route: str, settings: Settings) -> list[str]:
+    """Warn of a name that looks like a provider's, but for which no variable is set."""
+    start = f"warning: the upstream {route} gets only the calls sent to $TAPDECK_URL/{route}."
+    if close := get_close_matches(route.lower(), [_OPENAI, *BY_ROUTE], 1, 0.8):
+        flag = "URL" if close[0] == _OPENAI else f"{close[0]}=URL"
+        return [f"{start} For all {close[0]} calls, write --upstream {flag}."]
+    if not settings.options.intercepting and any(route == one.name for one in PROVIDERS):
+        return [f"{start} Give its client that base URL."]
+    return []
+
+
+def _name(route: str) -> str:
+    return _OPENAI if route == DEFAULT else route
+
+
+def _live_place(settings: Settings, upstream: Upstream, shown: str) -> str:
+    return "refused" if settings.options.offline and upstream.origin != MOCK else shown
+
+
+def _other_hosts(settings: Settings) -> str:
+    if settings.router.mock_by_default:
+        return "mock"
+    return "refused" if settings.options.offline else "the provider"

@@ -1,0 +1,136 @@
+"""Keeps a client on the proxy when a response header tells it where to go next.
+
+Gemini answers the start of an upload with the URL to which the file is to be sent. Left alone, that
+URL takes the client past tapdeck, even in a replay. So the client is given another:
+
+    X-Goog-Upload-URL: https://generativelanguage.googleapis.com/upload/v1beta/files?upload_id=1
+    X-Goog-Upload-URL: PROXY/_follow/gemini/generativelanguage.googleapis.com/upload/v1beta/files?...
+
+All that matters is in the path, as Google's SDK may swap the host for that of its base URL. The
+route (`gemini`) alone decides the destination, which is the upstream that gave the answer. The host
+after it is never connected to: it only tells whether the path starts at that upstream's root.
+
+The header is changed after it has been recorded, and the follow-up is recorded without the prefix,
+here as `/gemini/upload/v1beta/files`. So a tape holds nothing of this, and replays on any port.
+"""
+
+import re
+from functools import cached_property
+from urllib.parse import quote, urljoin, urlsplit
+
+from aiohttp import web
+from msgspec.structs import replace
+from multidict import CIMultiDict
+
+from tapdeck.errors import SettingError
+from tapdeck.options.upstream import DEFAULT, address
+from tapdeck.pipeline import Exchange
+from tapdeck.server.relay import Relay
+from tapdeck.server.settings import Settings
+from tapdeck.sources import MOCK, describe
+from tapdeck.wire.http import Request
+
+PREFIX = "/_follow/"
+HEADERS = (
+    "Location",
+    "X-Goog-Upload-URL",
+    "X-Goog-Upload-Control-URL",
+    "Operation-Location",
+    "Azure-AsyncOperation",
+)
+_DEFAULT_ROUTE = "v1"
+_TARGET = re.compile(rf"{PREFIX}([^/?]+)/([^/?]+)(/.*)", re.DOTALL)
+
+
+class FollowUps:
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._router = settings, settings.router
+
+    def receive(self, request: web.Request, exchange: Exchange, relay: Relay) -> Exchange:
+        """Return the exchange to serve for a request, and arrange for its answer to be rewritten."""
+        if exchange.request.target.startswith(PREFIX):
+            route, head = self._resolve(exchange.request)
+            exchange = relay.new_exchange(exchange.tape, head, intercepted=False)
+        else:
+            route = self._router.route_of(exchange.request.target)
+        request[_CALL] = self, exchange, route
+        return exchange
+
+    def _resolve(self, request: Request) -> tuple[str, Request]:
+        """Return the route that a target under `PREFIX` names, and the request that it stands for."""
+        found = _TARGET.fullmatch(request.target)
+        route = found and (DEFAULT if found[1] == _DEFAULT_ROUTE else found[1])
+        if found is None or route is None or route not in self._router.routes:
+            raise SettingError("this follow-up URL names no upstream of this proxy")
+        upstream, host, rest = self._router.routes[route], found[2], found[3]
+        # Another host is the provider behind a gateway, for which the gateway's whole URL stands.
+        at_root = host == _host(upstream.origin)
+        url = upstream.origin + rest if at_root else self._router.url_on(route, rest)
+        return route, replace(request, target=f"/{route}{rest}" if route else rest, url=url)
+
+    def rewrite(self, headers: CIMultiDict[str], exchange: Exchange, route: str, base: str) -> None:
+        """Point the follow-up URLs in an answer's headers at the proxy, whose URL is `base`."""
+        if exchange.tape != self._settings.label.name:
+            base += f"/t/{quote(exchange.tape, safe='')}"
+        for name in filter(headers.__contains__, HEADERS):
+            try:
+                target = self._target(name, headers[name], exchange, route)
+            except ValueError:
+                continue  # not a URL, so no client can follow it
+            if target:
+                headers[name] = base + target
+
+    def _target(self, name: str, value: str, exchange: Exchange, route: str) -> str | None:
+        """Return the target on the proxy that stands for a header's URL, or None to leave it."""
+        asked = exchange.request.url.replace(MOCK, "http://model", 1)
+        url, given = urljoin(asked, value), urlsplit(value)
+        if not url.startswith(("http://", "https://")):
+            return None
+        if not given.netloc:
+            if self._arrives_unaided(value, url, exchange, route):
+                return None
+        elif name == "Location" and not self._is_upstream(url, exchange):
+            # Such as a signed download. Clients drop their key when a redirect leaves the host,
+            # and would not if it seemed to stay on the proxy.
+            return None
+        parts = urlsplit(url)
+        rest = parts._replace(scheme="", netloc="", path="").geturl()
+        return f"{PREFIX}{route or _DEFAULT_ROUTE}/{_host(url)}{parts.path or '/'}{rest}"
+
+    def _arrives_unaided(self, value: str, url: str, exchange: Exchange, route: str) -> bool:
+        """Return whether a relative URL leads to `url` even when the client joins it to the proxy's."""
+        if not value.startswith("/"):
+            return ".." not in value
+        return (
+            exchange.tape == self._settings.label.name
+            and not value.startswith(("/t/", "/_"))
+            and self._router.route_of(value) == route == DEFAULT
+            and self._router.url(value).replace(MOCK, "http://model", 1) == url
+        )
+
+    def _is_upstream(self, url: str, exchange: Exchange) -> bool:
+        if describe(exchange.source).replayed:
+            return address(url) in self._recorded_addresses
+        return address(url) == address(exchange.request.url)
+
+    @cached_property
+    def _recorded_addresses(self) -> set[str]:
+        """The upstreams from which the replayed tape was made. Today's may be others, or the mock."""
+        entries = replay.index.entries if (replay := self._settings.replay) else ()
+        return {address(entry.request().url) for entry in entries}
+
+
+_CALL = web.RequestKey[tuple[FollowUps, Exchange, str]]("call")
+
+
+async def rewrite_headers(request: web.Request, response: web.StreamResponse) -> None:
+    """Rewrite an answer's follow-up URLs. aiohttp calls this just before it sends the headers."""
+    headers = response.headers
+    if any(map(headers.__contains__, HEADERS)) and _CALL in request:
+        follow_ups, exchange, route = request[_CALL]
+        follow_ups.rewrite(headers, exchange, route, f"http://{request.host}")
+
+
+def _host(url: str) -> str:
+    """Return a URL's host and port as one segment of a path."""
+    return quote(address(url).removesuffix(":443"), safe=":")
