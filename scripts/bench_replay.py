@@ -8,10 +8,9 @@ import time
 
 from tapdeck.pipeline import Answer, Exchange
 from tapdeck.records import Recording
-from tapdeck.sources.tape.index import RecordingIndex
+from tapdeck.sources.tape.index import RecordedTape, RecordingIndex
 from tapdeck.sources.tape.source import Replay, TapeSource
 from tapdeck.wire.http import Ending, Request, Response
-from tapdeck.wire.sameness import Normalizer
 
 
 def recording(text: str) -> Recording:
@@ -29,7 +28,7 @@ async def never(exchange: Exchange) -> Answer:
 
 
 async def median_us(tape: list[Recording]) -> float:
-    source, times = TapeSource(Replay(RecordingIndex("bench", tape, Normalizer())), never), []
+    source, times = TapeSource(Replay(RecordingIndex([RecordedTape("bench", tape)])), never), []
     for one in random.Random(1).sample(tape, len(tape)):
         exchange, start = Exchange("bench", one.request, b""), time.perf_counter()
         answer = await source(exchange)

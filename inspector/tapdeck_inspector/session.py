@@ -102,9 +102,7 @@ def summary_lines(server: Server) -> list[str]:
     if replay := server.replay:
         if replay.played:
             lines.append(f"replayed {plural(replay.played, 'recording')} of {replay.name}")
-        if replay.through_redaction:
-            loose = plural(replay.through_redaction, "request")
-            lines.append(f"{loose} had text where the tape is redacted, which was not compared")
+        lines += replay.report.lines()
         if replay.misses:
             lines.append(f"{plural(len(replay.misses), 'request')} could not be replayed")
         if unused := replay.unused:

@@ -29,7 +29,7 @@ class Answer:
 
     @classmethod
     def of(cls, status: int, headers: Headers, body: bytes) -> "Answer":
-        """An answer that is all there already."""
+        """Return an answer whose whole body is known already."""
 
         async def whole() -> AsyncIterator[bytes]:
             if body:
@@ -84,6 +84,8 @@ class Exchange:
     delivered: bool = False
     """All of the answer has gone out, so a client that hangs up now has missed nothing."""
     error: str | None = None
+    recorded_cost_usd: float | None = None
+    """What the answer cost when it was recorded, if it comes from a tape."""
     ended_at: float = 0
     ending: Ending | None = None
     """Set last: once it is, nothing else changes."""
@@ -126,7 +128,7 @@ class Exchange:
         return Tap(answer.status, answer.reason, answer.headers, time.perf_counter())
 
     def refuse(self, verdict: Ending, status: int, message: str) -> Answer:
-        """tapdeck's own error, in the shape that the caller's SDK expects of its provider."""
+        """Return tapdeck's own error, in the shape that the caller's SDK expects of its provider."""
         self.verdict, self.error = verdict, message
         headers, body = write_error(
             self.dialect, status, f"tapdeck: {message}", code=f"tapdeck_{verdict}"

@@ -49,6 +49,8 @@ class Recording(Struct, frozen=True):
     """The cost as it was worked out at the time, since prices change."""
     forwarded: bytes | None = None
     """The body that the source was sent in place of the request's, where a fault changed it."""
+    recorded_cost_usd: float | None = None
+    """For a replayed call, what its answer cost when it was recorded."""
 
     @property
     def dialect(self) -> Dialect | None:
@@ -98,6 +100,8 @@ class Call(Struct, frozen=True):
     injections: tuple[Injection, ...]
     kind: CallKind = "other"
     """What was called: a model, an embedding model, a tool, or anything else."""
+    recorded_cost_usd: float | None = None
+    """For a replayed call, what its answer cost when it was recorded. Otherwise `cost_usd`."""
 
 
 def kind_of(dialect: Dialect | None) -> CallKind:
@@ -110,7 +114,7 @@ def reply_of(call: Call, response: Response | None) -> Reply:
 
 
 class Turn(Struct, frozen=True):
-    """A call together with what it asked and what it was told."""
+    """A call together with its prompt and its reply."""
 
     call: Call
     prompt: Prompt
@@ -149,6 +153,6 @@ class Tape(Struct, frozen=True):
     mock: bool
     """Some of the calls were answered by the mock model."""
     owner: str | None
-    """The tape that this one is filed under, such as a drill's. It is then not listed by default."""
+    """The tape that this one belongs to, such as a drill's. It is then not listed by default."""
     about: dict[str, Any]
     """How the tape was made: `seed`, `faults`, `command` and the like."""

@@ -168,13 +168,18 @@ def test_output_that_varies_is_left_out_of_the_verdict(drill, agent):
     assert "only the requests and the exit status" in report["notes"][0]
 
 
+def test_an_agent_with_fresh_ids_is_drilled_with_no_flag(drill, agent):
+    command = agent("import uuid\nask(f'Ticket {uuid.uuid4()} in {os.getcwd()}')")
+    assert drill("--upstream=mock", "--fault=split", *command)["cells"][0]["verdict"] == "recovered"
+
+
 def test_an_agent_that_does_not_replay_gets_the_field_and_the_mask(cli, drill, agent):
-    command = agent("import uuid\nask(f'Ticket {uuid.uuid4()}')")
+    command = agent("ask(f'Ticket {os.getpid()}')")
     result = cli("drill", "--upstream=mock", "--tape=first", *command, status=1)
     assert "messages[0].content" in result.stderr
     assert not result.stdout
     advice = shlex.split(result.stderr.partition("Drill again with:")[2])
-    assert advice == ["--replay", "first", "--mask", "uuid"]
+    assert advice == ["--replay", "first", "--mask", r"(?<=Ticket )\d+"]
     assert drill(*advice, "--fault=split", *command)["cells"][0]["verdict"] == "recovered"
 
 

@@ -7,11 +7,10 @@ import pytest
 from tapdeck.errors import SettingError
 from tapdeck.faults import parse_rule
 from tapdeck.records import Recording
-from tapdeck.sources.tape.index import RecordingIndex
+from tapdeck.sources.tape.index import RecordedTape, RecordingIndex
 from tapdeck.wire.apis import DIALECTS, write_reply
 from tapdeck.wire.http import Ending, Request, Response
 from tapdeck.wire.model import Message, Reply, ToolCall
-from tapdeck.wire.sameness import Normalizer
 from tapdeck_inspector.drill.planning import CallSelection, pick, plan
 from tapdeck_inspector.drill.steps import read_steps
 
@@ -28,7 +27,7 @@ def call(said=TOOL, model="large", status=200):
 
 
 def planned(calls, *faults, choice=None):
-    index = RecordingIndex("tape", calls, Normalizer())
+    index = RecordingIndex([RecordedTape("tape", calls)])
     steps = pick(read_steps(index), choice and CallSelection.parse(choice))
     planned_cells = plan(list(map(parse_rule, faults)), steps, index.entries)
     return [(planned.call, planned.rule.text) for planned in planned_cells]

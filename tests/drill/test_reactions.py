@@ -14,10 +14,10 @@ from tapdeck.faults import parse_rule
 from tapdeck.server.app import Server
 from tapdeck.server.routing import Router
 from tapdeck.server.settings import Settings
-from tapdeck.sources.tape.index import RecordingIndex
+from tapdeck.sources.tape.index import RecordedTape, RecordingIndex
+from tapdeck.sources.tape.notes import MatchSettings
 from tapdeck.store import Filter, Store
 from tapdeck.store.tapes import Label
-from tapdeck.wire.sameness import Normalizer
 from tapdeck_inspector import diagnose
 from tapdeck_inspector.drill.grading import CellRun, CleanRun, grade
 from tapdeck_inspector.drill.process import Exit
@@ -66,7 +66,8 @@ def cell(db, sdk, upstream):
         assert clean.status == 0
         with Store.open(db) as store:
             index = RecordingIndex(
-                "clean", store.recordings(Filter(tape="clean")), Normalizer((), masks)
+                [RecordedTape("clean", store.recordings(Filter(tape="clean")))],
+                MatchSettings(mask=tuple(masks)),
             )
         steps = read_steps(index)
         source = CellSource(index, steps, parse_rule(rule), seed=1)

@@ -5,9 +5,9 @@ import pytest
 from tapdeck.faults import parse_rule
 from tapdeck.pipeline import Exchange
 from tapdeck.sources.mock import mock_model
-from tapdeck.sources.tape.index import RecordingIndex
+from tapdeck.sources.tape.index import RecordedTape, RecordingIndex
 from tapdeck.sources.tape.source import Replay, TapeSource
-from tapdeck.wire.sameness import IGNORED, Normalizer
+from tapdeck.wire.sameness import IGNORED
 from tapdeck_inspector.analysis.divergence import diff_tapes
 from tapdeck_inspector.drill.following import RequestKind
 from tapdeck_inspector.drill.source import CellSource
@@ -33,7 +33,10 @@ from tests.support.runs import Reel, offer, says, user
 )
 async def test_a_change_counts_for_all_of_them_or_for_none(field, recorded, asked, same):
     old, new = (Reel().add([user("Hi")], says("Hello"), **{field: v}) for v in (recorded, asked))
-    index, request = RecordingIndex("old", old.recordings, Normalizer()), new.recordings[0].request
+    index, request = (
+        RecordingIndex([RecordedTape("old", old.recordings)]),
+        new.recordings[0].request,
+    )
 
     replay = TapeSource(Replay(index), mock_model)
     await replay(Exchange("new", request, request.body))

@@ -96,7 +96,7 @@ def test_a_name_stays_a_name_and_a_file_is_beside_the_config(cli, project):
     (project / "mine").write_text('[[fault]]\nkind = "drop"')
     (file := project / "a.toml").write_text('faults = ["mine", "slow-model"]\nreplay = "last"')
     found = values(cli, "--config", file)
-    assert (found["faults"], found["replay"]) == ([str(project / "mine"), "slow-model"], "last")
+    assert (found["faults"], found["replay"]) == ([str(project / "mine"), "slow-model"], ["last"])
 
 
 def test_arguments_win_and_lists_add(project):

@@ -15,7 +15,7 @@ from tapdeck.testing.fixture import FixtureProxy
 from tests.support.client import chat, send
 
 CANDIDATES = (True, "live", 7, "drop", "slow-model", "http://127.0.0.1:1")
-OWN_EXAMPLES = {"fail_on": "failed", "calls": "7"}
+OWN_EXAMPLES = {"fail_on": "failed", "calls": "7", "match": "turns"}
 KEYS = [option for option in OPTIONS.values() if option.name != "config"]
 
 
@@ -131,7 +131,7 @@ def test_keys_that_a_command_has_no_use_for_are_left_out(cli, project, options_o
     (project / "tapdeck.toml").write_text(
         'speed = 2\nfault = "drop"\ntape = "mine"\nport = 4141\nmask = "uuid"\njobs = 2'
     )
-    assert options_of(cli, "serve").replay is None
+    assert options_of(cli, "serve").replay == ()
     drill = options_of(cli, "drill", "--mask=timestamp", "--", "agent")
     assert (drill.faults, drill.tape, drill.port, drill.jobs) == ((), None, 0, 2)
     assert drill.mask == ("uuid", "timestamp")

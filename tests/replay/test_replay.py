@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import shlex
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,11 +9,10 @@ import pytest
 
 from tapdeck import Proxy
 from tapdeck.pipeline import Exchange
-from tapdeck.sources.tape.index import RecordingIndex
+from tapdeck.sources.tape.index import RecordedTape, RecordingIndex
 from tapdeck.sources.tape.source import Replay, TapeSource
 from tapdeck.store import Store
 from tapdeck.wire.http import Ending
-from tapdeck.wire.sameness import Normalizer
 from tests.support.client import CHAT, chat, send
 from tests.support.recordings import conversation, recorded
 from tests.support.upstream import chat_body, chat_stream
@@ -106,43 +104,6 @@ def test_a_form_matches_whatever_its_boundary(replaying):
         assert send(proxy.url, "/v1/audio", *form("bbb222")).status == 200
 
 
-UUIDS = "123e4567-e89b-12d3-a456-426614174000", "00000000-0000-4000-8000-0000000000ff"
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "field", "flags"),
-    [
-        (
-            chat("Today is 2026-01-01."),
-            chat("Today is 2026-01-02."),
-            "messages[0].content",
-            "--mask timestamp",
-        ),
-        (chat(f"run {UUIDS[0]}"), chat(f"run {UUIDS[1]}"), "messages[0].content", "--mask uuid"),
-        (
-            chat("worker pid 31"),
-            chat("worker pid 472"),
-            "messages[0].content",
-            "--mask 'pid [\\d.]+'",
-        ),
-        (chat(user="a"), chat(), "user", "--ignore user"),
-        (chat(stream=True), chat(stream=1), "stream", "--ignore stream"),
-        (chat(tools=[{"n": 1}]), chat(tools=[{"n": 2}]), "tools[0].n", "--ignore 'tools[0].n'"),
-    ],
-)
-def test_a_miss_names_the_nearest_recording_the_field_and_a_flag_that_works(
-    replaying, db, upstream, old, new, field, flags
-):
-    with replaying(recorded(chat("something else", "and", "more")), recorded(old)) as proxy:
-        message = send(proxy.url, body=new).json()["error"]["message"]
-    assert f"call 2 of made, differs in {field}\n" in message
-    assert message.endswith(flags)
-    flag, value = shlex.split(flags)
-    with Proxy(upstream.url, db=db, replay="made", **{flag[2:]: value}) as proxy:
-        assert send(proxy.url, body=new).status == 200
-    assert upstream.requests == []
-
-
 def test_a_miss_shows_both_values_where_they_part(replaying):
     lead = "filler " * 100
     with replaying(recorded(chat(f"{lead}apples"))) as proxy:
@@ -225,9 +186,9 @@ async def test_chunks_keep_their_boundaries_and_speed_scales_their_times(speed, 
     async def sleep(seconds):
         waits.append(seconds)
 
-    monkeypatch.setattr("tapdeck.sources.tape.source.asyncio.sleep", sleep)
-    monkeypatch.setattr("tapdeck.sources.tape.source.monotonic", lambda: 0)
-    source = TapeSource(Replay(RecordingIndex("t", [made], Normalizer()), speed), live=None)
+    monkeypatch.setattr("tapdeck.sources.tape.playback.asyncio.sleep", sleep)
+    monkeypatch.setattr("tapdeck.sources.tape.playback.monotonic", lambda: 0)
+    source = TapeSource(Replay(RecordingIndex([RecordedTape("t", [made])]), speed), live=None)
     answer = await source(Exchange("t", made.request, b""))
     assert [chunk async for chunk in answer.body] == chunks
     assert waits == pytest.approx([ms / 1000 * scale for ms in (1, 2, 3, 4, 5) if speed])

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from tapdeck import TapdeckError
 from tapdeck.pipeline import Exchange
 from tapdeck.records import Injection, Mark
+from tapdeck.sources.tape.notes import MatchSettings
 from tapdeck.sources.tape.source import Replay, TapeSource
 from tapdeck.store import Store
 from tapdeck.store.opening import load_index, store_of_file
@@ -17,7 +18,7 @@ from tapdeck.store.tapes import Label
 from tapdeck.tapefile import TapeFile, write_tape
 from tapdeck.tapefile.lines import VERSION
 from tapdeck.wire.http import Ending
-from tapdeck.wire.sameness import Normalizer
+from tapdeck.wire.sameness.surroundings import Surroundings
 from tests.support.recordings import START, conversation, recorded
 from tests.support.upstream import chat_stream
 
@@ -65,7 +66,10 @@ def test_any_bytes_survive_recording_export_import_and_replay(tmp_path, request_
     assert list(TapeFile(path).recordings()) == [made]
 
     async def replayed():
-        source = TapeSource(Replay(load_index(tmp_path / "no.db", path, Normalizer())), live=None)
+        source = TapeSource(
+            Replay(load_index(tmp_path / "no.db", [path], MatchSettings(), (), Surroundings())),
+            live=None,
+        )
         answer = await source(Exchange("t", made.request, b""))
         return [chunk async for chunk in answer.body]
 

@@ -83,7 +83,7 @@ def drill(command: tuple[str, ...], options: CommandOptions, as_json: bool) -> N
     settings = Settings.load(options, upstreams_in(os.environ), command=child.title(command))
     faults, label = settings.faults, settings.label
     check_faults(faults)
-    _check(options, label.name)
+    _check(options, settings)
     about = {name: value for name, value in label.about.items() if name != "faults"}
     settings = replace(settings, faults=(), label=replace(label, about=about))
     secrets = Secrets(os.environ, settings.redact, command)
@@ -118,7 +118,8 @@ def drill(command: tuple[str, ...], options: CommandOptions, as_json: bool) -> N
     sys.exit(interruption or int(failed))
 
 
-def _check(options: CommandOptions, tape: str) -> None:
+def _check(options: CommandOptions, settings: "Settings") -> None:
+    tape = settings.label.name
     if options.jobs > 1 and (options.port or options.intercept_port):
         raise SettingError(
             "cells that run at once cannot share a port: leave out --jobs or the port"
@@ -126,7 +127,7 @@ def _check(options: CommandOptions, tape: str) -> None:
     if options.pytest:
         from tapdeck_inspector.drill.pytest_file import check_place
 
-        check_place(options.pytest, str(options.replay) if options.replay else None)
+        check_place(options.pytest, settings.options.replay)
     with Store.open(options.store) as store:
         if store.find_tape(tape):
             raise SettingError(
@@ -148,14 +149,17 @@ def _reproduce_options(
 ) -> "ReproduceOptions":
     from tapdeck_inspector.drill.commands import ReproduceOptions
 
-    tape = str(options.replay or settings.label.name)
-    if tape == "last" and settings.replay:
-        tape = settings.replay.index.name
+    tapes = [str(tape) for tape in settings.options.replay] or [settings.label.name]
+    if settings.replay and (
+        stored := [one.name for one in settings.replay.index.tapes if not one.file]
+    ):
+        tapes = [tape for tape in tapes if tape != "last" and tape not in stored] + stored
+    replays = (word for tape in tapes for word in ("--replay", tape))
     # A config file may name another store, even where this drill's is the default one.
     name_store = settings.db != default_path() or options.config is not None
     usual_patience = options.patience == OPTIONS["patience"].default
     return ReproduceOptions(
-        store=(*(("--db", str(settings.db)) if name_store else ()), "--replay", tape),
+        store=(*(("--db", str(settings.db)) if name_store else ()), *replays),
         options=tuple(secrets.words(list(_replay_flags(options)))),
         patience=() if usual_patience else ("--patience", f"{options.patience:g}"),
         input=options.input,

@@ -84,7 +84,7 @@ def proxy_options(
             options = CommandOptions(**{**defaults, **resolved.values})
             # In the config file these may wait for a run that has a tape.
             for one in given:
-                if one.option.group == "playback" and options.replay is None:
+                if one.option.group == "playback" and not options.replay:
                     raise SettingError(f"{one.origin} needs a tape: add --replay TAPE")
             if options.offline and options.otlp:
                 collector, origin = address(options.otlp), resolved.assignments["otlp"][0].origin

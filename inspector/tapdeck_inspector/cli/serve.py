@@ -25,7 +25,7 @@ def serve(options: CommandOptions) -> None:
     from tapdeck_inspector.views.printer import Printer
     from tapdeck_inspector.views.routes import route_warnings
 
-    settings = Settings.load(options)
+    settings = Settings.load(options, beside_agent=False)
 
     async def until_stopped(printer: Printer) -> "Server":
         stop = stop_signal()

@@ -16,8 +16,10 @@ from tapdeck.server.app import Server
 from tapdeck.server.settings import Settings
 from tapdeck.sources.mock import mock_model
 from tapdeck.sources.tape.index import RecordingIndex
+from tapdeck.sources.tape.notes import current_surroundings
 from tapdeck.sources.tape.source import Replay, TapeSource
 from tapdeck.store import Filter, Store
+from tapdeck.store.opening import recorded_tape
 from tapdeck.store.tapes import Label
 from tapdeck_inspector import child
 from tapdeck_inspector.analysis.run import time_span
@@ -103,7 +105,9 @@ async def _run_twice(agent: DrilledAgent, store: Store, patience: float) -> Base
         raise TapdeckError(_failure("fails even without a fault", first, agent))
     if not server.relay.seen:
         return None
-    index = RecordingIndex(name, store.recordings(Filter(tape=name)), agent.settings.normalizer)
+    settings = agent.settings
+    tapes = [recorded_tape(store, name)]
+    index = RecordingIndex(tapes, settings.matching, settings.redact, current_surroundings())
     if not (steps := read_steps(index)):
         raise TapdeckError(
             "no call of the clean run got an answer, so there is nothing to inject a fault into. "
@@ -137,8 +141,8 @@ def _check_misses(tape: TapeSource | None, agent: DrilledAgent) -> None:
         return
     miss, settings = tape.misses[0], agent.settings
     lines = [f"the command does not replay cleanly, at {miss.request}:", f"  {miss.reason}"]
-    if miss.field is not None:
-        lines += (f"  recorded: {miss.recorded}", f"  asked:    {miss.asked}")
+    if miss.changes:
+        lines += miss.changes[0].lines()
     if miss.flags:
         again = () if settings.replay else ("--replay", settings.label.name)
         lines.append(f"Drill again with: {shlex.join([*again, *miss.flags])}")

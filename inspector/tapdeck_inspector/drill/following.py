@@ -25,19 +25,18 @@ import re
 from collections.abc import Sequence
 from difflib import SequenceMatcher
 from enum import Enum, auto
-from functools import cached_property
 
 from msgspec import Struct
 
-from tapdeck.sources.tape.index import fingerprint
-from tapdeck.wire.apis import Dialect
+from tapdeck.pipeline import Exchange
+from tapdeck.sources.tape.index import IndexedCall
+from tapdeck.sources.tape.matching import Matcher
+from tapdeck.sources.tape.misses import nearest
 from tapdeck.wire.history import History
-from tapdeck.wire.http import Request
 from tapdeck.wire.model import Message, Prompt, Reply
-from tapdeck.wire.sameness import NormalizedRequest
 from tapdeck_inspector.analysis.additions import continuation
 from tapdeck_inspector.diagnosis.results import ResultKind, assess
-from tapdeck_inspector.drill.steps import BaselineStep, masked_prompt, new_texts
+from tapdeck_inspector.drill.steps import BaselineStep
 
 _COMPLAINT = re.compile(
     r"error|exception|invalid|not (?:a )?valid|malformed|unknown (?:tool|function)|no such tool|"
@@ -62,16 +61,19 @@ class RequestKind(Enum):
 
 
 class CellRequest:
-    """A request in a cell. It is parsed only if the fault fires on it or it is not on the tape."""
+    """A request in a cell, as replay sees it: without what is ignored or masked."""
 
-    def __init__(
-        self, dialect: Dialect | None, request: Request, normalized: NormalizedRequest
-    ) -> None:
-        self.dialect, self.request, self.normalized = dialect, request, normalized
+    def __init__(self, exchange: Exchange, matcher: Matcher) -> None:
+        self.request, self._at, self._matcher = exchange.request, exchange.started_at, matcher
+        self.prompt = matcher.index.reader.read(exchange.request).prompt()
 
-    @cached_property
-    def prompt(self) -> Prompt:
-        return masked_prompt(self.dialect, self.request, self.normalized)
+    def restates(self, step: BaselineStep, history: History) -> bool:
+        return self._matcher.has_messages_of(step.entry, history, self._at)
+
+    def nearest(self, steps: Sequence[BaselineStep]) -> BaselineStep | None:
+        by_entry: dict[IndexedCall | None, BaselineStep] = {step.entry: step for step in steps}
+        entries = [step.entry for step in steps]
+        return by_entry.get(nearest(self._matcher.index, self.request, entries))
 
 
 class ObservedCall(Struct, frozen=True, eq=False):
@@ -142,12 +144,16 @@ def follow(
     if failure and (added := failure.continued_by(prompt)):
         if _is_repair(failure, added, others):
             return _repair(asked, failure, added, len(past))
-        return ObservedCall(asked, RequestKind.MOVED_ON, _nearest(asked, others))
-    place = history.key, _recorded_id(prompt.previous_response_id, past)
-    same = [s for s in steps if history and (s.history_key, s.previous_response_id) == place]
-    if step := _nearest(asked, [step for step in same if step not in answered] or same):
+        return ObservedCall(asked, RequestKind.MOVED_ON, asked.nearest(others))
+    previous = _recorded_id(prompt.previous_response_id, past)
+    same = [
+        s
+        for s in steps
+        if history and s.previous_response_id == previous and asked.restates(s, history)
+    ]
+    if step := asked.nearest([step for step in same if step not in answered] or same):
         return ObservedCall(asked, RequestKind.RESTATED, step, history)
-    step = _nearest(asked, left)
+    step = asked.nearest(left)
     if failure and step is failure.step:
         return _repair(asked, failure, [], len(past))
     return ObservedCall(asked, RequestKind.MOVED_ON, step)
@@ -220,20 +226,6 @@ def _can_answer(step: BaselineStep, asked: CellRequest) -> bool:
     if step.history_key and asked.prompt.history:
         return True
     return step.entry.title == f"{asked.request.method} {asked.request.path}"
-
-
-def _nearest(asked: CellRequest, steps: Sequence[BaselineStep]) -> BaselineStep | None:
-    if len(steps) < 2:
-        return steps[0] if steps else None
-    own = fingerprint(asked.normalized, asked.request.path)
-    least = min(len(step.entry.fingerprint ^ own) for step in steps)
-    said, instructions = "\n".join(new_texts(asked.prompt)), asked.prompt.instructions
-    return max(
-        (step for step in steps if len(step.entry.fingerprint ^ own) == least),
-        key=lambda s: (
-            _similarity(said, "\n".join(s.new_texts)) + _similarity(instructions, s.instructions)
-        ),
-    )
 
 
 def _similarity(one: str, other: str) -> float:

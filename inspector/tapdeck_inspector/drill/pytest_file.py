@@ -1,7 +1,7 @@
 """Writes cells as pytest cases, with the tape beside them, so that they run offline anywhere."""
 
 import os.path
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from pathlib import Path
 from string import Template
 
@@ -48,7 +48,7 @@ def test_the_agent_copes(options, good, tmp_path):
 ''')
 
 
-def check_place(path: Path, replayed: str | None) -> None:
+def check_place(path: Path, replayed: Iterable[str | Path]) -> None:
     """Refuse to overwrite any file but an earlier drill's cases and the tape being drilled."""
     if path.suffix != ".py":
         raise SettingError("--pytest writes a Python file: name one such as tests/test_drill.py")
@@ -56,7 +56,7 @@ def check_place(path: Path, replayed: str | None) -> None:
     if path.is_file():
         taken = None if _OPENING in read_bytes(path) else path
     else:
-        drilled = replayed and Path(replayed).resolve() == tape_file.resolve()
+        drilled = any(Path(tape).resolve() == tape_file.resolve() for tape in replayed)
         taken = tape_file if tape_file.exists() and not drilled else None
     if taken:
         raise SettingError(f"--pytest would write over {taken}. Move it, or choose another name.")

@@ -8,8 +8,10 @@ from tapdeck.faults import Faults, Rule
 from tapdeck.pipeline import Answer, Exchange
 from tapdeck.sources import REPLAY
 from tapdeck.sources.synthetic import answer_from_chunks, synthesize_answer
+from tapdeck.sources.tape.adapting import UnboundDirectory
 from tapdeck.sources.tape.index import RecordingIndex
 from tapdeck.sources.tape.source import MISS_STATUS, Replay, TapeSource
+from tapdeck.wire.apis import read_response
 from tapdeck.wire.codecs.framing import frame
 from tapdeck.wire.http import Ending, header
 from tapdeck.wire.model import Reply
@@ -49,10 +51,9 @@ class CellSource:
         self._ended: dict[Exchange, ObservedCall] = {}
 
     async def __call__(self, exchange: Exchange) -> Answer:
-        request = exchange.request
-        asked = CellRequest(exchange.dialect, request, self._index.normalizer.normalize(request))
-        entries = next((found for found, _ in self._index.matches(request, asked.normalized)), None)
-        matches = None if entries is None else list(filter(None, map(self._by_entry.get, entries)))
+        asked = CellRequest(exchange, self._tape.matcher)
+        entries = self._tape.matcher.fitting(exchange.request, exchange.started_at)
+        matches = list(filter(None, map(self._by_entry.get, entries))) if entries else None
         self._followed[exchange] = follow(asked, matches, self._steps, self.calls())
         exchange.source = REPLAY.name
         return await self._faults.serve(exchange, self._tape)
@@ -81,18 +82,23 @@ class CellSource:
         stream = call.asked.prompt.stream
         same_form = (exchange.dialect, stream) == (step.dialect, step.stream)
         rewrite = call.kind is RequestKind.REPAIR or not same_form
-        if rewrite and (answer := synthesize_answer(exchange, _reply_for(call, step))):
-            return answer
-        response = step.entry.recording().response
+        match = self._tape.matcher.force(step.entry, exchange.request, exchange.started_at)
+        try:
+            response = self._tape.adapt(match, exchange.request).response
+        except UnboundDirectory as error:
+            return exchange.refuse(Ending.REPLAY_MISS, MISS_STATUS, f"the answer names {error}")
         assert response is not None  # only an answered call is a step
+        reply = _reply_for(call, read_response(step.dialect, response))
+        if rewrite and (answer := synthesize_answer(exchange, reply)):
+            return answer
         content_type = header(response.headers, "content-type") or "application/json"
         chunks = [event.raw for event in frame(response.body)]
         return answer_from_chunks(content_type, chunks, stream=stream)
 
 
-def _reply_for(call: ObservedCall, step: BaselineStep) -> Reply:
+def _reply_for(call: ObservedCall, reply: Reply) -> Reply:
     """Return the step's reply, adapted to a repair: with new ids, and without text already sent."""
-    reply, message = step.reply, step.reply.message
+    message = reply.message
     if call.response_id is None:
         return reply
     calls = tuple(replace(call, id="") for call in message.tool_calls)

@@ -8,6 +8,7 @@ from tapdeck.faults.selection import RequestView, Selector
 from tapdeck.faults.values import Span
 from tapdeck.pipeline import Exchange
 from tapdeck.sources.tape.index import RecordingIndex
+from tapdeck.sources.tape.matching import Matcher
 from tapdeck_inspector.drill.steps import BaselineStep
 
 
@@ -35,10 +36,10 @@ def failed_attempts(
     step: BaselineStep, steps: Sequence[BaselineStep], index: RecordingIndex
 ) -> int:
     """Count the attempts at this step that failed in the clean run itself."""
-    request, answered = step.entry.request(), {one.entry for one in steps}
-    matches, _ = next(index.matches(request, index.normalizer.normalize(request)), ([], True))
-    count = 0
-    for entry in matches:
+    answered, count = {one.entry for one in steps}, 0
+    for entry in Matcher(index, step.entry.tape.began_at).fitting(
+        step.entry.request(), step.entry.started_at
+    ):
         if entry.number < step.number:
             count = 0 if entry in answered else count + 1
     return count

@@ -119,8 +119,19 @@ class Options:
     )
 
     # Not safe: a tape dictates the model's answers, and so which commands an agent runs.
-    replay: Option[PathText | None, str | Path | None] = Option(
-        "matching", values.TAPE, "Answer from this tape or tape file.", explicit_in=("pytest",)
+    replay: Option[PathText | Iterable[PathText] | None, tuple[str | Path, ...]] = Option(
+        "matching",
+        values.TAPE,
+        "Answer from this tape or tape file.",
+        repeats=True,
+        explicit_in=("pytest",),
+    )
+    match: One[Literal["exact", "auto", "turns", "order"] | None] = Option(
+        "matching",
+        values.choice("exact", "auto", "turns", "order"),
+        "How closely a request must match its recording.",
+        default_help="the tape's own, or auto",
+        safe=True,
     )
     ignore: Many = Option(
         "matching", values.FIELD, "Replay without comparing this field.", repeats=True, safe=True
@@ -149,6 +160,12 @@ class Options:
     )
     fork_at: One[int | None] = Option(
         "playback", values.whole(0), "Replay the first N calls, then go live."
+    )
+    learn: One[bool] = Option(
+        "playback",
+        values.SWITCH,
+        "Go on past differences, list them, and save masks for numbers and ids on the tape.",
+        default=False,
     )
 
     max_repeats: One[int | None] = Option(

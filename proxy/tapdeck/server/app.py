@@ -27,6 +27,7 @@ from tapdeck.server.websocket import relay_socket
 from tapdeck.server.websocket.link import Link
 from tapdeck.sources.tape.source import TapeSource
 from tapdeck.sources.upstream import HEADER_COUNT_LIMIT, HEADER_LIMIT, Upstreams
+from tapdeck.store.opening import save_settings
 from tapdeck.store.writer import Writer
 from tapdeck.text import plural
 
@@ -117,6 +118,8 @@ class Server:
 
     async def __aexit__(self, *exception: object) -> None:
         await self._stack.aclose()
+        if self.replay:
+            save_settings(self.settings.options.store, self.replay.report.learned())
 
     @property
     def variables(self) -> dict[str, str]:
@@ -215,7 +218,10 @@ class Server:
         settings, source = self.settings, self._source or self.upstreams
         if settings.replay is not None and self._source is None:
             source = self.replay = TapeSource(
-                settings.replay, source, lambda: (status.rule for status in self.faults.list())
+                settings.replay,
+                source,
+                lambda: (status.rule for status in self.faults.list()),
+                lambda: any(status.fired for status in self.faults.list()),
             )
         stages, options = list(self._stages), settings.options
         limits = options.max_repeats, options.max_calls, options.max_cost

@@ -12,6 +12,7 @@ from tapdeck.faults import Rule, load_rules, parse_rule
 from tapdeck.options import Options
 from tapdeck.prices import Prices
 from tapdeck.server.routing import Router
+from tapdeck.sources.tape.notes import MatchSettings, current_surroundings, replay_notes
 from tapdeck.sources.tape.source import Replay
 from tapdeck.store.opening import load_index
 from tapdeck.store.tapes import Label, fresh_name
@@ -33,6 +34,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     """The tape for calls that name none."""
     router: Router = field(default_factory=Router)
     redact: tuple[re.Pattern[str], ...] = ()
+    matching: MatchSettings = field(default_factory=MatchSettings)
+    """The options' own match settings, with those of the tapes being replayed."""
     normalizer: Normalizer = field(default_factory=Normalizer)
     prices: Prices = field(default_factory=Prices)
     faults: tuple[Rule, ...] = ()
@@ -40,32 +43,47 @@ class Settings(Struct, frozen=True, kw_only=True):
     replay: Replay | None = None
 
     @classmethod
-    def load(cls, options: Options, inherited: Iterable[str] = (), **about: str) -> Self:
+    def load(
+        cls,
+        options: Options,
+        inherited: Iterable[str] = (),
+        *,
+        beside_agent: bool = True,
+        **about: str,
+    ) -> Self:
         """Read the files and the tape that the options name.
 
         `inherited` are upstreams from the environment, over which the options' own win. `about` is
-        noted on the tape.
+        noted on the tape. `beside_agent` says that the agent runs in this process's directories.
         """
         redact = compile_patterns(options.redact)
-        normalizer = Normalizer(options.ignore, options.mask, redact)
         rules = [rule for file in options.fault_files for rule in load_rules(file)]
         rules += map(parse_rule, options.faults)
         clean = Redactor((), redact).url
         notes: dict[str, Any] = {name: clean(text) for name, text in about.items()}
         if rules:
             notes["faults"] = [clean(str(rule)) for rule in rules]
+        matching, here = (
+            MatchSettings(options.match, options.ignore, options.mask),
+            current_surroundings(),
+        )
         replay = None
-        if options.replay is not None:
-            index = load_index(options.store, options.replay, normalizer)
-            replay = Replay(index, options.speed, options.on_miss == "live", options.fork_at)
-            notes["replay"] = index.name
+        if options.replay:
+            index = load_index(options.store, options.replay, matching, redact, here)
+            live = options.on_miss == "live"
+            replay = Replay(
+                index, options.speed, live, options.fork_at, options.learn, beside_agent
+            )
+            matching, notes["replay"] = index.settings, index.name
+        notes |= Redactor((), redact).notes(replay_notes(matching, here))
         return cls(
             options=options,
             db=options.store,
             label=Label(options.tape or fresh_name(), notes),
             router=Router(options.upstream, inherited),
             redact=redact,
-            normalizer=normalizer,
+            matching=matching,
+            normalizer=Normalizer(matching.ignore, matching.mask, redact),
             prices=Prices.load(options.prices) if options.prices else Prices(),
             faults=tuple(rules),
             seed=_fresh_seed() if options.seed is None else options.seed,

@@ -205,6 +205,7 @@ class Ingest:
             cached_tokens=usage.cached_tokens,
             reasoning_tokens=usage.reasoning_tokens,
             cost_usd=0.0 if refetch else self._cost(call, recording, reply),
+            recorded_cost_usd=recording.recorded_cost_usd,
             refetch=refetch,
             finish_reason=kept.finish_reason,
             error=cause or (kept.failure and kept.failure.message),

@@ -93,6 +93,7 @@ class Observer:
             exchange.error or (sent.trouble if sent else None),
             tuple(exchange.injections),
             original.whole() if original else None,
+            recorded_cost_usd=exchange.recorded_cost_usd,
             forwarded=exchange.forwarded.body if exchange.forwarded else None,
         )
 

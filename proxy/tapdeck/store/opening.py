@@ -1,17 +1,19 @@
 """Finds the tape that a user means by a name or by a file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from tapdeck.errors import SettingError
 from tapdeck.records import Tape
-from tapdeck.sources.tape.index import RecordingIndex
+from tapdeck.sources.tape.index import RecordedTape, RecordingIndex
+from tapdeck.sources.tape.notes import MatchSettings, read_notes, replay_notes
 from tapdeck.store import Filter, Store
-from tapdeck.store.tapes import Label
+from tapdeck.store.tapes import Label, add_notes
 from tapdeck.tapefile import TapeFile
-from tapdeck.wire.redaction import Redactor
-from tapdeck.wire.sameness import Normalizer
+from tapdeck.tapefile.notes import update_notes
+from tapdeck.wire.redaction import Patterns, Redactor
+from tapdeck.wire.sameness.surroundings import Surroundings
 
 
 def is_file(store: Store, tape: str | Path) -> bool:
@@ -52,14 +54,43 @@ def tape_to_follow(store: Store, tape: str) -> str:
     return store.tape(tape).name if tape == "last" else tape
 
 
-def load_index(db: Path, tape: str | Path, normalizer: Normalizer) -> RecordingIndex:
-    """Index a tape for replay. A file is read directly, which is quicker than storing it."""
+def load_index(
+    db: Path,
+    tapes: Sequence[str | Path],
+    settings: MatchSettings,
+    redact: Patterns,
+    here: Surroundings,
+) -> RecordingIndex:
+    """Index tapes for replay, each once however often it is named."""
     with Store.open(db) as store:
-        if is_file(store, tape):
-            return RecordingIndex(Path(tape).name, TapeFile(Path(tape)).recordings(), normalizer)
-        name = _last_recorded(store) if tape == "last" else store.tape(str(tape)).name
-        ids = [call.id for call in store.calls(Filter(tape=name))]
-        return RecordingIndex(name, store.recordings(Filter(ids=tuple(ids))), normalizer, ids)
+        found = [recorded_tape(store, tape) for tape in tapes]
+        distinct = {tape.file.resolve() if tape.file else tape.name: tape for tape in found}
+        return RecordingIndex(list(distinct.values()), settings, redact, here)
+
+
+def recorded_tape(store: Store, tape: str | Path) -> RecordedTape:
+    """Return a tape to replay. A file is read directly, which is quicker than storing it."""
+    if is_file(store, tape):
+        path = Path(tape).absolute()
+        file = TapeFile(Path(tape))
+        return RecordedTape(
+            path.name, file.recordings(), *read_notes(file.about, str(tape)), file=path
+        )
+    found = store.tape(_last_recorded(store) if tape == "last" else str(tape))
+    ids = [call.id for call in store.calls(Filter(tape=found.name))]
+    recordings = store.recordings(Filter(ids=tuple(ids)))
+    return RecordedTape(found.name, recordings, *read_notes(found.about, found.name), ids)
+
+
+def save_settings(db: Path, settings: Mapping[RecordedTape, MatchSettings]) -> None:
+    """Write match settings into the notes of their tapes, in the store or in their files."""
+    for tape, own in settings.items():
+        notes = replay_notes(own, Surroundings())
+        if tape.file:
+            update_notes(tape.file, notes)
+        else:
+            with Store.open(db) as store:
+                add_notes(store.connection, tape.name, notes)
 
 
 def _last_recorded(store: Store) -> str:

@@ -11,10 +11,11 @@ from msgspec import Struct
 
 from tapdeck.errors import TapdeckError
 from tapdeck.records import Call, Injection, Mark, Recording, Tape, Turn, reply_of
+from tapdeck.sources import describe
 from tapdeck.store import words
 from tapdeck.store.chains import BodyRef, ChainReader
 from tapdeck.store.database import seconds, transaction
-from tapdeck.store.filter import Filter
+from tapdeck.store.filter import Filter, source_is
 from tapdeck.wire.apis import DIALECTS
 from tapdeck.wire.codecs.packing import unpack
 from tapdeck.wire.http import Ending, Headers, Request, Response
@@ -22,9 +23,12 @@ from tapdeck.wire.outcome import Outcome
 
 EVERYTHING = Filter()
 
-_CALL_COLUMNS = ", ".join(
-    {"tape": "t.name", "faults": "null"}.get(name, f"c.{name}") for name in Call.__struct_fields__
-)
+_COMPUTED = {
+    "tape": "t.name",
+    "faults": "null",
+    "recorded_cost_usd": f"iif({source_is(lambda one: one.replayed)}, recorded_cost_usd, c.cost_usd)",
+}
+_CALL_COLUMNS = ", ".join(_COMPUTED.get(name, f"c.{name}") for name in Call.__struct_fields__)
 _TAPE_COLUMNS = ", ".join(Tape.__struct_fields__)
 _STREAM, _OUTCOME, _REFETCH, _FAULTS, _INJECTIONS = map(
     Call.__struct_fields__.index, ("stream", "outcome", "refetch", "faults", "injections")
@@ -66,7 +70,7 @@ class Queries:
         return Path(file) if file else None
 
     def tapes(self, limit: int = 0, *, owner: str | None = None, all: bool = False) -> list[Tape]:
-        """The latest tapes, oldest first. Those filed under another need `owner` or `all`."""
+        """Return the latest tapes, oldest first. Those that have an owner need `owner` or `all`."""
         rows = self.connection.execute(
             f"select {_TAPE_COLUMNS} from tapes where ? or owner is ? "
             "order by touched_at desc limit ?",
@@ -83,7 +87,7 @@ class Queries:
         return next(map(_tape, found), None)
 
     def tape(self, name: str) -> Tape:
-        """The tape with this name; `last` is the one that was recorded on most recently."""
+        """Return the tape with this name, or raise. `last` is the one recorded on most recently."""
         if tape := self.find_tape(name):
             return tape
         names = [tape.name for tape in self.tapes(1000)]
@@ -94,7 +98,7 @@ class Queries:
         raise TapdeckError(f"there is no tape named {name!r}. {hint}")
 
     def calls(self, filter: Filter = EVERYTHING, limit: int = 0) -> list[Call]:
-        """The latest calls that the filter picks, oldest first. A limit of 0 is none."""
+        """Return the latest `limit` calls that the filter picks, oldest first. 0 means all."""
         condition, values = filter.sql()
         rows = self.connection.execute(
             f"select {_CALL_COLUMNS} from call_rows c cross join tapes t on t.id = c.tape_id "
@@ -109,7 +113,7 @@ class Queries:
         raise TapdeckError(f"there is no call {id}. `tapdeck calls` lists them.")
 
     def turns(self, filter: Filter = EVERYTHING, limit: int = 0) -> list[Turn]:
-        """Like `calls`, with what each asked and was told. Their histories share their past."""
+        """Return the same calls as `calls`, each with its prompt and its reply."""
         with transaction(self.connection, "deferred"):
             chains = ChainReader(self.connection)
             return [self._turn(call, chains) for call in self.calls(filter, limit)]
@@ -119,7 +123,7 @@ class Queries:
             return self._turn(self.call(id), ChainReader(self.connection))
 
     def recordings(self, filter: Filter = EVERYTHING, limit: int = 0) -> Iterator[Recording]:
-        """The exact bytes of each call, one at a time, as together they can be very large."""
+        """Yield each call's exact bytes, one at a time, as together they can be very large."""
         with transaction(self.connection, "deferred"):
             chains = ChainReader(self.connection)
             for call in self.calls(filter, limit):
@@ -130,7 +134,7 @@ class Queries:
             return self._recording(self.call(id), ChainReader(self.connection))
 
     def response(self, id: int, *, original: bool = False) -> Response | None:
-        """A response alone, which spares rebuilding a long request."""
+        """Return only a call's response, which saves rebuilding a long request."""
         parts = self.connection.execute(
             "select status, reason, headers, headers_us, opaque, timing, body from responses "
             "where call_id = ? and original = ? order by part",
@@ -153,7 +157,7 @@ class Queries:
         return [Mark(seconds(at), name, msgspec.json.decode(data)) for at, name, data in rows]
 
     def search(self, query: str, filter: Filter = EVERYTHING, limit: int = 0) -> list[Hit]:
-        """The latest messages that have every word of the query, each once, oldest first."""
+        """Return the latest messages that have every word of the query, each once, oldest first."""
         condition, values = filter.sql()
         rows = self.connection.execute(
             f"""
@@ -210,6 +214,7 @@ class Queries:
             injections=call.injections,
             original=self.response(call.id, original=True),
             cost_usd=call.cost_usd,
+            recorded_cost_usd=call.recorded_cost_usd if describe(call.source).replayed else None,
             forwarded=chains.body(forwarded) if forwarded else None,
         )
 

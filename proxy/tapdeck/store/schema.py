@@ -171,6 +171,8 @@ alter table call_rows add column kind text not null default 'model';
 update call_rows set kind = iif(dialect is null, 'other', 'embedding')
 where dialect is null or dialect = 'embeddings';
 
+alter table call_rows add column recorded_cost_usd real;
+
 create table forwarded (
     call_id integer primary key references call_rows,
     envelope integer not null,
@@ -230,7 +232,7 @@ select c.id, t.name as tape, conversation, parent, retry_of, started_at, method,
     c.input_tokens, c.output_tokens, cached_tokens, reasoning_tokens, c.cost_usd, refetch,
     finish_reason, error,
     (select json_group_array(json_extract(value, '$.rule')) from json_each(injections)) as faults,
-    injections, kind
+    injections, kind, iif(source = 'replay', recorded_cost_usd, c.cost_usd) as recorded_cost_usd
 from call_rows c join tapes t on t.id = c.tape_id
 """
 

@@ -39,7 +39,7 @@ from (
 
 
 class Label(Struct, frozen=True):
-    """What is written on a tape when its first call is recorded."""
+    """The name, notes and owner that a tape gets when its first call is recorded."""
 
     name: str
     about: dict[str, Any] = {}
@@ -58,13 +58,13 @@ def check_name(name: str) -> str:
 
 
 def fresh_name() -> str:
-    """Such as `1225-1430-kqzp`: the date and time, and enough to tell two proxies apart."""
+    """Return a name such as `1225-1430-kqzp`. The letters tell apart two proxies of one minute."""
     letters = random.SystemRandom().choices(string.ascii_lowercase, k=4)
     return time.strftime("%m%d-%H%M-") + "".join(letters)
 
 
 def touch(connection: sqlite3.Connection, label: Label, created_at: float) -> int:
-    """The id of the tape, which is made if need be and becomes the latest."""
+    """Return the tape's id. Create the tape if need be, and make it the latest."""
     connection.execute(
         "insert into tapes (name, created_at, touched_at, owner, about) values (?, ?, ?, ?, ?) "
         "on conflict (name) do update "
@@ -81,11 +81,19 @@ def touch(connection: sqlite3.Connection, label: Label, created_at: float) -> in
     return int(found.fetchone()[0])
 
 
+def add_notes(connection: sqlite3.Connection, tape: str, notes: dict[str, Any]) -> None:
+    """Change a tape's notes, without making it the latest tape."""
+    query = "update tapes set about = json_patch(about, ?) where name = ?"
+    connection.execute(query, (as_json(notes), tape))
+
+
 def tally(connection: sqlite3.Connection, finished_calls: Iterable[int]) -> None:
+    """Add calls that have just ended to their tapes' totals."""
     connection.execute(_TALLY.format("id"), (as_json(list(finished_calls)),))
 
 
 def recount(connection: sqlite3.Connection, tapes: Iterable[int]) -> None:
+    """Work out these tapes' totals afresh, as after a prune."""
     ids = (as_json(list(tapes)),)
     connection.execute(
         "update tapes set calls = (select count(*) from call_rows where tape_id = tapes.id), "

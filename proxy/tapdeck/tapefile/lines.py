@@ -38,6 +38,7 @@ class CallLine(Struct, omit_defaults=True):
     cost_usd: float | None = None
     error: str | None = None
     injections: tuple[Injection, ...] = ()
+    recorded_cost_usd: float | None = None
 
 
 class RequestLine(Struct, omit_defaults=True):
@@ -64,7 +65,7 @@ class MarkLine(Struct, omit_defaults=True):
 
 
 def to_line(data: bytes) -> str:
-    """Text, with a picture such as ␊ for each control character; anything else in base64."""
+    """Return bytes as one line: text with a symbol such as ␊ for each control, or else base64."""
     try:
         text = data.decode()
     except UnicodeDecodeError:

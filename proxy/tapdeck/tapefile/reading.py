@@ -67,14 +67,14 @@ class _Section:
 
 
 class TapeFile:
-    """Everything is checked on construction. Bodies are put together one at a time, later."""
+    """A tape file, checked whole when it is opened. `recordings` builds one call at a time."""
 
     def __init__(self, path: Path) -> None:
         self.marks: list[Mark] = []
         self._calls: list[tuple[CallLine, dict[str, _Section]]] = []
         self._part: _Section | None = None
         self._pieces, self._ended = 0, False
-        _measure((text := read_text(path)).encode(), str(path))
+        _check_value_count((text := read_text(path)).encode(), str(path))
         lines = enumerate((line.strip(" \t\r") for line in text.split("\n")), 1)
         filled = ((number, line) for number, line in lines if line)
         number, first = next(filled, (1, ""))
@@ -134,12 +134,12 @@ class TapeFile:
             mark = msgspec.json.decode(text, type=MarkLine)
             self.marks.append(Mark(mark.at, mark.name, mark.data))
             return
-        number, _, facts = text.partition(" ")
+        number, _, fields = text.partition(" ")
         expected = len(self._calls) + (tag == "call")
         if number != str(expected):
             raise ValueError(f"expected `{tag} {expected}`, so a call is missing or repeated")
         if tag == "call":
-            self._calls.append((msgspec.json.decode(facts, type=CallLine), {}))
+            self._calls.append((msgspec.json.decode(fields, type=CallLine), {}))
         self._ended = tag == "end"
 
     def _fill(self, part: _Section, tag: str, text: str) -> None:
@@ -176,7 +176,7 @@ class TapeFile:
             _check_size(part, part.line.size, "the request's `size`")
 
 
-def _measure(data: bytes, what: str) -> None:
+def _check_value_count(data: bytes, what: str) -> None:
     check_count(values := data.count(b"\n"), what)
     check_count(values + sum(marks_in(line[0]) for line in _NOT_A_BODY.finditer(data)), what)
 

@@ -46,7 +46,7 @@ def tape_lines(tape: Tape, recordings: Iterable[Recording], marks: Iterable[Mark
     requests, count = _Requests(), 0
     for count, one in enumerate(recordings, 1):
         ending = one.ending or Ending.INTERRUPTED
-        facts = one.duration_us, one.cost_usd, one.error, one.injections
+        facts = one.duration_us, one.cost_usd, one.error, one.injections, one.recorded_cost_usd
         yield ""
         yield f"call {count} {as_json(CallLine(one.started_at, one.source, ending, *facts))}"
         yield from requests.lines(one)

@@ -1,139 +1,232 @@
-"""A tape's recordings, indexed by what their requests mean. It never changes, so runs can share it."""
+"""The recordings of the tapes being replayed, indexed by their requests' skeletons.
+
+The index holds no state of a run, so the cells of a drill share one.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
 
 import msgspec
-from msgspec import Struct
+from cachetools import LRUCache
 from msgspec.structs import replace
 
 from tapdeck.records import Recording
 from tapdeck.sources import describe
+from tapdeck.sources.tape.notes import MatchSettings
+from tapdeck.sources.tape.tree import SkeletonTree
+from tapdeck.wire.apis import read_response
 from tapdeck.wire.codecs.packing import pack, unpack
 from tapdeck.wire.http import Ending, Request
-from tapdeck.wire.pieces import pieces
-from tapdeck.wire.redaction import PLACEHOLDER
-from tapdeck.wire.sameness import Difference, NormalizedRequest, Normalizer, differences, digest
+from tapdeck.wire.outcome import outcome_of
+from tapdeck.wire.redaction import Patterns
+from tapdeck.wire.sameness import Normalizer
+from tapdeck.wire.sameness.ids import LONG_WORD, UUID, ids_in
+from tapdeck.wire.sameness.parts import Part
+from tapdeck.wire.sameness.requests import Link, ReadRequest, RequestReader
+from tapdeck.wire.sameness.skeleton import Scanner
+from tapdeck.wire.sameness.surroundings import Surroundings
+from tapdeck.wire.threads import Threads, has_messages
 
 _NOT_ANSWERS = (Ending.REPLAY_MISS, Ending.REFUSED)
-Key = tuple[bytes, str]
+_REMEMBERED_LINKS = 4096
+_SEARCHED_BYTES = 64 * 1024
+"""How much of an answer in no known dialect is searched for the ids that it hands out."""
 
 
-class IndexedCall(Struct, frozen=True, eq=False):
-    """One recording, kept small: the request in shared pieces, and the rest compressed."""
+@dataclass(eq=False)
+class RecordedTape:
+    """A tape to replay."""
+
+    name: str
+    recordings: Iterable[Recording]
+    """They are read once."""
+    settings: MatchSettings = field(default_factory=MatchSettings)
+    surroundings: Surroundings = field(default_factory=Surroundings)
+    ids: Sequence[int] = ()
+    """The calls' ids in the store. In a file, a call's id is its number."""
+    file: Path | None = None
+    began_at: float = 0
+
+
+@dataclass(eq=False, slots=True)
+class IndexedCall:
+    """One recording, kept small: the request in shared parts, and the rest compressed."""
 
     number: int
-    """Its place on the tape, from 1."""
+    """Its place among the recordings being replayed, from 1."""
     call: int
     """The id under which `show` finds it."""
+    tape: RecordedTape
     title: str
-    fingerprint: frozenset[int]
+    read: ReadRequest
+    routes: list[Part]
+    started_at: float
+    ended_at: float
+    failed: bool
     spoiled_by: frozenset[str]
     """The rules of the faults that changed its answer."""
-    _pieces: tuple[bytes, ...]
+    parent: "IndexedCall | None"
     _rest: bytes
 
     def recording(self) -> Recording:
-        """Without the request's body."""
+        """Return it without the request's body."""
         return msgspec.msgpack.decode(unpack(self._rest), type=Recording)
 
     def request(self) -> Request:
-        return replace(self.recording().request, body=b"".join(self._pieces))
+        return replace(self.recording().request, body=self.read.body())
+
+
+@dataclass(eq=False, slots=True)
+class Repeats:
+    """The recordings of one request, in order. They may differ in text that is masked."""
+
+    route: Part
+    calls: list[IndexedCall] = field(default_factory=list)
+    by_masked_text: dict[bytes, list[IndexedCall]] = field(default_factory=dict)
+
+
+Candidates = dict[tuple[bytes, str], Repeats]
+"""The requests that share a skeleton, by their digest and their path."""
 
 
 class RecordingIndex:
     def __init__(
         self,
-        name: str,
-        recordings: Iterable[Recording],
-        normalizer: Normalizer,
-        ids: Sequence[int] = (),
+        tapes: Sequence[RecordedTape],
+        settings: MatchSettings = MatchSettings(),  # noqa: B008
+        redact: Patterns = (),
+        current: Surroundings = Surroundings(),  # noqa: B008
     ) -> None:
-        self.name, self.normalizer = name, normalizer
+        """`settings` go on top of the tapes' own. `current` is where the replay takes place."""
+        self.tapes, self.current = tapes, current
+        self.name = ", ".join(tape.name for tape in tapes)
+        self.settings = settings.merged(tape.settings for tape in tapes)
+        self.mode = self.settings.match or "auto"
+        self.normalizer = Normalizer(self.settings.ignore, self.settings.mask, redact)
+        places = [current, *(tape.surroundings for tape in tapes)]
+        self.scanner = Scanner(
+            {path for one in places for path in one.directories.values()},
+            {one.host for one in places},
+        )
+        self.reader = RequestReader(self.normalizer, None if self.mode == "exact" else self.scanner)
         self.entries: list[IndexedCall] = []
-        self._exact: dict[Key, list[IndexedCall]] = {}
-        self._redacted: dict[Key, list[IndexedCall]] = {}
-        shared: dict[bytes, bytes] = {}
-        for number, recording in enumerate(recordings, 1):
-            # The frames of an unknown socket answer one another, in a way that cannot be known.
-            response = recording.response
-            if recording.ending in _NOT_ANSWERS or (response and response.status == 101):
-                continue
-            request = recording.request
-            normalized = normalizer.normalize(request)
-            dialect = recording.dialect
-            parts = pieces(request.body, dialect.history_field if dialect else None)
-            rest = replace(recording, request=replace(request, body=b""), original=None)
-            entry = IndexedCall(
-                number,
-                ids[number - 1] if ids else number,
-                f"{request.method} {request.path}",
-                fingerprint(normalized, request.path),
-                frozenset(one.rule for one in recording.injections if one.spoils),
-                tuple(shared.setdefault(part, part) for part in parts),
-                pack(msgspec.msgpack.encode(rest)),
-            )
-            self.entries.append(entry)
-            whole, shape = digest(normalized), digest(_shape(normalized))
-            for route in self._routes(request, imported=describe(recording.source).imported):
-                self._exact.setdefault((whole, route), []).append(entry)
-                if PLACEHOLDER.encode() in request.body:
-                    self._redacted.setdefault((shape, route), []).append(entry)
+        self.on_tape: set[str] = set()
+        self.from_model: set[str] = set()
+        self._tree: SkeletonTree[Candidates] = SkeletonTree(loose_results=self.mode == "turns")
+        self._walked: LRUCache[Link, list[SkeletonTree[Candidates]]] = LRUCache(_REMEMBERED_LINKS)
+        numbers = count(1)
+        for tape in tapes:
+            self._add_tape(tape, numbers)
 
-    def matches(
-        self, request: Request, normalized: NormalizedRequest
-    ) -> Iterator[tuple[list[IndexedCall], bool]]:
-        """Lists of the recordings that fit, each in recorded order, and whether they fit exactly."""
-        whole, routes = digest(normalized), self._routes(request, imported=True)
-        for route in routes:
-            if entries := self._exact.get((whole, route)):
-                yield entries, True
-        if self._redacted:
-            shape = digest(_shape(normalized))
-            for route in routes:
-                for entry in self._redacted.get((shape, route), ()):
-                    recorded = self.normalizer.normalize(entry.request())
-                    if next(differences(recorded, normalized), None) is None:
-                        yield self._exact[digest(recorded), route], False
+    def candidates(self, read: ReadRequest, request: Request) -> Iterator[tuple[Candidates, Part]]:
+        """Yield the recorded requests that have this one's skeleton, with its route to them."""
+        links = []
+        for link in read.chain.links():
+            if link in self._walked:
+                branches = self._walked[link]
+                break
+            links.append(link)
+        else:
+            branches = [self._tree]
+        for link in reversed(links):
+            for part, _ in link.parts:
+                branches = [found for branch in branches for found in branch.follow(part)]
+            self._walked[link] = branches
+        branches = [found for branch in branches for found in branch.follow(read.envelope.part)]
+        for route in self.routes(request, imported=True) if branches else ():
+            for branch in branches:
+                yield from ((found.leaf, route) for found in branch.follow(route) if found.leaf)
 
     def has(self, request: Request) -> bool:
-        return any(self.matches(request, self.normalizer.normalize(request)))
+        """Whether the tape has a request that is like this one, apart from its values."""
+        return any(self.candidates(self.reader.read(request), request))
 
-    def compare(
-        self, entry: IndexedCall, request: Request, normalized: NormalizedRequest
-    ) -> list[Difference]:
-        recorded = entry.request()
-        found = list(differences(self.normalizer.normalize(recorded), normalized))
-        routes = self._routes(recorded, imported=describe(entry.recording().source).imported)
-        if set(routes).isdisjoint(self._routes(request, imported=True)):
-            found.insert(0, Difference(("@path",), recorded.path, request.path))
-        return found
+    def routes(self, request: Request, *, imported: bool) -> list[Part]:
+        """Return the ways in which a request's destination can be named.
 
-    def _routes(self, request: Request, *, imported: bool) -> list[str]:
-        """The path at the proxy; the upstream's URL, which holds across the two proxy modes; and,
-        as an import never came through the proxy and its host is arbitrary, that URL's path."""
+        One is its path at the proxy. Another is the upstream's URL, which is the same with and without
+        interception. An imported call's host is arbitrary, so it also goes by that URL's path alone.
+        """
         authority, _, path = request.url.partition("?")[0].partition("://")[2].partition("/")
-        routes = [f"proxy {request.path}", f"url {authority.rpartition('@')[2]}/{path}"]
+        routes = [("proxy", request.path), (f"url {authority.rpartition('@')[2]}", f"/{path}")]
         if imported:
-            routes.append(f"path /{path}")
-        return list(dict.fromkeys(map(self.normalizer.path, routes)))
+            routes.append(("path", f"/{path}"))
+        return list(dict.fromkeys(self.reader.route(*route) for route in routes))
 
+    def _add_tape(self, tape: RecordedTape, numbers: Iterator[int]) -> None:
+        threads, by_id = Threads(), dict[int | None, IndexedCall]()
+        grown: dict[Link, SkeletonTree[Candidates]] = {}
+        for position, recording in enumerate(tape.recordings):
+            number, request, response = next(numbers), recording.request, recording.response
+            tape.began_at = tape.began_at or recording.started_at
+            # The frames of an unknown socket answer one another, in a way that cannot be known.
+            if recording.ending in _NOT_ANSWERS or (response and response.status == 101):
+                continue
+            read = self.reader.read(request)
+            reply = read_response(read.dialect, response)
+            outcome = outcome_of(
+                recording.ending,
+                response.status if response else None,
+                reply if read.dialect else None,
+            )
+            ended_at = recording.started_at + (recording.duration_us or 0) / 1e6
+            prompt, parent = read.prompt(), None
+            if has_messages(prompt):
+                parent = threads.place(number, prompt, recording.started_at, request.headers).parent
+                threads.answer(number, reply, outcome, ended_at)
+            rest = replace(recording, request=replace(request, body=b""), original=None)
+            entry = by_id[number] = IndexedCall(
+                number,
+                tape.ids[position] if tape.ids else position + 1,
+                tape,
+                f"{request.method} {request.path}",
+                read,
+                self.routes(request, imported=describe(recording.source).imported),
+                recording.started_at,
+                ended_at,
+                outcome.failed,
+                frozenset(one.rule for one in recording.injections if one.spoils),
+                by_id.get(parent),
+                pack(msgspec.msgpack.encode(rest)),
+            )
+            self._add(entry, grown)
+            calls = reply.message.tool_calls
+            said = [reply.message.text, *(call.arguments for call in calls)]
+            if read.dialect is None and response:
+                said.append(response.body[:_SEARCHED_BYTES].decode(errors="replace"))
+            self._note_answer(
+                " ".join(said), [reply.response_id or "", *(call.id for call in calls)]
+            )
 
-def fingerprint(normalized: NormalizedRequest, path: str) -> frozenset[int]:
-    """A rough likeness of a request: its fields, and of each list its length and both ends."""
-    found = {hash(path)}
-    for name, value in normalized.items():
-        if isinstance(value, list):
-            ends = {*range(len(value))[:2], *range(len(value))[-3:]}
-            found.add(hash((name, len(value))))
-            found.update(hash((name, index, digest(value[index]))) for index in ends)
-        else:
-            found.add(hash((name, digest(value))))
-    return frozenset(found)
+    def _add(self, entry: IndexedCall, grown: dict[Link, SkeletonTree[Candidates]]) -> None:
+        self.entries.append(entry)
+        read, links, branch = entry.read, [], self._tree
+        for link in read.chain.links():
+            if link in grown:
+                branch = grown[link]
+                break
+            links.append(link)
+        for link in reversed(links):
+            for part, _ in link.parts:
+                branch = branch.grow(part)
+                self.on_tape |= part.ids
+            grown[link] = branch
+        branch = branch.grow(read.envelope.part)
+        self.on_tape |= read.envelope.part.ids
+        for route in entry.routes:
+            self.on_tape |= route.ids
+            end = branch.grow(route)
+            end.leaf = end.leaf or {}
+            repeats = end.leaf.setdefault((read.digest, route.text), Repeats(route))
+            repeats.calls.append(entry)
+            repeats.by_masked_text.setdefault(read.masked_digest, []).append(entry)
 
-
-def _shape(normalized: NormalizedRequest) -> dict[str, Any]:
-    """What redaction leaves alone: the names of the fields, and the length of each list."""
-    return {
-        name: len(value) if isinstance(value, list) else 0 for name, value in normalized.items()
-    }
+    def _note_answer(self, text: str, own_ids: list[str]) -> None:
+        """Note the ids in an answer that no request had held, since the model made those up."""
+        text = " ".join([text, *own_ids])
+        words = (part for word in LONG_WORD.findall(UUID.sub(" ", text)) for part in ids_in(word))
+        made_up = {*words, *UUID.findall(text)} - self.on_tape
+        self.from_model |= {*made_up, *own_ids}
+        self.on_tape |= made_up

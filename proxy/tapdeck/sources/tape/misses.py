@@ -1,132 +1,183 @@
-"""Explains a request that is not on the tape: what is nearest, how it differs, and what to add."""
+"""Explains a request that is not on the tape: what is nearest, how it differs, and what to do."""
 
-import heapq
 import os.path
-import re
 import shlex
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from tapdeck.sources.tape.index import IndexedCall, RecordingIndex, fingerprint
+from tapdeck.sources.tape.cures import Cure, cures_for
+from tapdeck.sources.tape.index import IndexedCall, RecordingIndex
+from tapdeck.sources.tape.matching import Match, Matcher
+from tapdeck.sources.tape.notes import MatchMode
+from tapdeck.text import excerpt
 from tapdeck.wire.http import Request
-from tapdeck.wire.sameness import ABSENT, MASKS, Difference, NormalizedRequest
+from tapdeck.wire.sameness import ABSENT, Difference
+from tapdeck.wire.sameness.aligning import align, distance, part_distance, real_differences
+from tapdeck.wire.sameness.parts import PartRole
 
-_CANDIDATES = 12
-_SHOWN, _LEAD = 90, 30
+_SHOWN = 90
+_MOST_FLAGS = 4
+"""A request that needs more is better served by `--learn`."""
+
+GO_LIVE = "--on-miss live"
+REALLY_CHANGED = (
+    f"The request has really changed. Record the tape again, or go upstream for it: {GO_LIVE}"
+)
+AFTER_A_FAULT = (
+    f"A fault changed the run, so the tape has no answer to this. Go upstream for it: {GO_LIVE}"
+)
+AFTER_AN_EDIT = (
+    "An earlier answer is not the one after which this call was recorded. If you edited the tape, go "
+    f"upstream from here: {GO_LIVE}. Otherwise record it again."
+)
+_RECORD_AGAIN = f"Record the tape again, or go upstream for it: {GO_LIVE}"
+
+
+class Change(Struct, frozen=True):
+    """A difference from a recording that no binding explains."""
+
+    field: str
+    recorded: str
+    asked: str
+    """Both are short excerpts, around the place where they part."""
+    role: PartRole
+    cures: tuple[Cure, ...] | None
+    """None if it is a real change, such as another word."""
+
+    def lines(self) -> list[str]:
+        return [f"  recorded: {self.recorded}", f"  asked:    {self.asked}"]
 
 
 class Miss(Struct, frozen=True):
     request: str
     reason: str
-    nearest: int | None = None
-    """The id of the nearest recording."""
-    field: str | None = None
-    recorded: str | None = None
-    asked: str | None = None
+    advice: str = _RECORD_AGAIN
+    changes: tuple[Change, ...] = ()
     flags: tuple[str, ...] = ()
     """Options with which the request would have matched."""
 
     def __str__(self) -> str:
-        lines = [f"replay miss for {self.request}: {self.reason}"]
-        if self.field is not None:
-            lines += (f"  recorded: {self.recorded}", f"  asked:    {self.asked}")
-        if self.flags:
-            lines.append(f"  To match it anyway: {shlex.join(self.flags)}")
-        else:
-            lines.append("  Record the tape again, or go upstream for it: --on-miss live")
-        return "\n".join(lines)
+        shown = self.changes[0].lines() if self.changes else []
+        return "\n".join(
+            [f"replay miss for {self.request}: {self.reason}", *shown, f"  {self.advice}"]
+        )
+
+
+def nearest(
+    index: RecordingIndex,
+    request: Request,
+    entries: Sequence[IndexedCall],
+    used: Container[IndexedCall] = (),
+) -> IndexedCall | None:
+    """Return the recording most like the request. Of two that are alike, an unused one is nearer."""
+    read, routes = index.reader.read(request), index.routes(request, imported=True)
+
+    def rank(entry: IndexedCall) -> float:
+        route = min(part_distance(old, new) for old in entry.routes for new in routes)
+        return distance(entry.read, read) + 2 * route + 0.02 * (entry in used)
+
+    return min(entries, key=rank, default=None)
+
+
+def compare(
+    matcher: Matcher, entry: IndexedCall, request: Request, at: float
+) -> tuple[Match, list[Change]]:
+    """Return a request's real differences from a recording, and the bindings that explain the rest."""
+    index, match = matcher.index, matcher.begin(entry, at)
+    pairs = align(entry.read, index.reader.read(request))
+    found = [(one, part.role) for one, part in real_differences(match.bindings, pairs)]
+    if index.mode == "turns":
+        found = [
+            pair
+            for pair in found
+            if pair[1] != "result" or ABSENT in (pair[0].recorded, pair[0].asked)
+        ]
+    routes = [(old, new) for old in entry.routes for new in index.routes(request, imported=True)]
+    if not any(
+        old.key == new.key and match.bindings.child().fit([(old, new)]) for old, new in routes
+    ):
+        found.insert(
+            0, (Difference(("@path",), entry.title.partition(" ")[2], request.path), "route")
+        )
+    return match, [describe_change(*pair) for pair in found]
+
+
+def describe_change(difference: Difference, role: PartRole) -> Change:
+    old, new = _text(difference.recorded), _text(difference.asked)
+    parting = len(os.path.commonprefix([old, new])) if max(len(old), len(new)) > _SHOWN else 0
+    cures = cures_for(difference, role)
+    excerpts = excerpt(old, _SHOWN, parting), excerpt(new, _SHOWN, parting)
+    return Change(difference.field, *excerpts, role, None if cures is None else tuple(cures))
 
 
 def explain(
-    tape: RecordingIndex,
-    request: Request,
-    normalized: NormalizedRequest,
-    used: Container[IndexedCall],
+    title: str, entry: IndexedCall, changes: list[Change], *, used: bool, faulted: bool
 ) -> Miss:
-    title = f"{request.method} {request.path}"
-    if not tape.entries:
+    """`used` says that the recording has been served, and `faulted` that a fault has fired."""
+    where = f"call {entry.call} of {entry.tape.name}"
+    if not changes:
+        problem = (
+            "has now been sent more often than it was recorded"
+            if used
+            else "its ids do not pair up with those that came before it"
+        )
         return Miss(
             title,
-            f"the tape {tape.name} has nothing to replay (misses and plain WebSockets do not)",
+            f"it is the same as {where}, but {problem}",
+            AFTER_A_FAULT if faulted else _RECORD_AGAIN,
         )
-    likeness = fingerprint(normalized, request.path)
-    candidates = heapq.nsmallest(
-        _CANDIDATES,
-        tape.entries,
-        key=lambda entry: (len(entry.fingerprint ^ likeness), entry in used),
+    real = [change for change in changes if change.cures is None]
+    changes = [*real, *(change for change in changes if change.cures is not None)]
+    others = f" and in {len(changes) - 1} more" if len(changes) > 1 else ""
+    reason = f"the nearest recording, {where}, differs in {changes[0].field}{others}"
+    cures = dict.fromkeys(cure[:2] for change in changes for cure in change.cures or ())
+    flags = tuple(word for option, value in cures for word in (f"--{option}", value))
+    if any(change.role == "answer" for change in real) and not faulted:
+        advice, flags = AFTER_AN_EDIT, ()
+    elif real:
+        advice, flags = AFTER_A_FAULT if faulted else REALLY_CHANGED, ()
+    elif len(cures) > _MOST_FLAGS:
+        advice, flags = (
+            "If these numbers and ids change on every run, save masks for them: --learn",
+            (),
+        )
+    else:
+        lead = "If that changes on every run, add --learn to save this, or match it anyway"
+        advice = f"{lead}: {shlex.join(flags)}"
+    return Miss(title, reason, advice, tuple(changes), flags)
+
+
+def ambiguous(title: str, entries: list[IndexedCall]) -> Miss:
+    calls = ", ".join(str(entry.call) for entry in entries[:5]) + (
+        " and more" if entries[5:] else ""
     )
-    compared = [(entry, tape.compare(entry, request, normalized)) for entry in candidates]
-    entry, found = min(compared, key=lambda pair: (_distance(pair[1]), pair[0] in used))
-    where = f"call {entry.call} of {tape.name}"
-    if not found:
-        reason = f"it is the same as {where}, but has now been sent more often than it was recorded"
-        return Miss(title, reason, entry.call)
-    first = found[0]
-    others = f" and in {len(found) - 1} more" if len(found) > 1 else ""
-    reason = f"the nearest recording, {where}, differs in {first.field}{others}"
-    return Miss(title, reason, entry.call, first.field, *_excerpts(first), _flags(found))
-
-
-def _distance(found: list[Difference]) -> float:
-    """Each difference counts for up to 1, and less the more of a text's two ends are alike."""
-    distance = 0.0
-    for difference in found:
-        old, new = difference.recorded, difference.asked
-        distance += 1
-        if isinstance(old, str) and isinstance(new, str):
-            alike = _common(old, new) + _common(old[::-1], new[::-1])
-            distance -= alike / (len(old) + len(new))
-    return distance
-
-
-def _common(one: str, other: str) -> int:
-    return len(os.path.commonprefix([one, other]))
-
-
-def _excerpts(difference: Difference) -> tuple[str, str]:
-    """Both values as JSON, which is inert in a terminal, from a little before they part."""
-    old, new = _text(difference.recorded), _text(difference.asked)
-    start = max(_common(old, new) - _LEAD, 0) if max(len(old), len(new)) > _SHOWN else 0
-
-    def excerpt(text: str) -> str:
-        cut = text[start : start + _SHOWN]
-        return ("…" if start else "") + cut + ("…" if len(text) > start + _SHOWN else "")
-
-    return excerpt(old), excerpt(new)
+    reason = (
+        f"it fits calls {calls} of {entries[0].tape.name}, which differ only in values that "
+        "change from run to run, and their answers differ"
+    )
+    advice = (
+        "Put something that stays the same in each request, such as its number, and record again."
+    )
+    return Miss(title, reason, advice)
 
 
 def _text(value: Any) -> str:
     return "(absent)" if value is ABSENT else msgspec.json.encode(value).decode()
 
 
-def _flags(found: list[Difference]) -> tuple[str, ...]:
-    """Nothing where the lengths of two lists differ, or much does: that is another request."""
-    flags: dict[tuple[str, str], None] = {}
-    for difference in found:
-        old, new = difference.recorded, difference.asked
-        if isinstance(difference.path[-1], int) and ABSENT in (old, new):
-            return ()
-        masks = _masks(old, new) if isinstance(old, str) and isinstance(new, str) else []
-        flags.update(
-            {("--mask", mask): None for mask in masks} or {("--ignore", difference.field): None}
-        )
-    return tuple(word for flag in flags for word in flag) if len(flags) <= 4 else ()
-
-
-def _masks(old: str, new: str) -> list[str]:
-    """The ready masks that make two texts equal, or else one for the number that differs."""
-    for names in (*([name] for name in MASKS), list(MASKS)):
-        pair = [old, new]
-        for name in names:
-            pair = [re.sub(MASKS[name], "", text) for text in pair]
-        if pair[0] == pair[1]:
-            return names
-    lead = re.search(r"[^\W\d]+[^\w\n]*(?=[\d.]*$)", old[: _common(old, new)][-30:])
-    if lead:
-        pattern = re.escape(lead[0]).replace("\\ ", " ") + r"[\d.]+"
-        if re.sub(pattern, "", old) == re.sub(pattern, "", new):
-            return [pattern]
-    return []
+def unbound(title: str, directory: str, mode: MatchMode) -> Miss:
+    reason = (
+        f"the recorded answer names a path under {excerpt(directory, 200)}, and nothing tells which "
+        "directory stands for that now. Serving it could change the files there"
+    )
+    cure = (
+        "leave out --match exact"
+        if mode == "exact"
+        else "use `tapdeck run` in the agent's directory"
+    )
+    return Miss(
+        title, reason, f"Stop ignoring or masking the text that names it, {cure}, or record again."
+    )

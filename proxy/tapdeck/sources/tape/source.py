@@ -1,25 +1,27 @@
-"""A tape as a source: each request gets the answer that was recorded for it."""
+"""A tape as a source: each request gets the answer that was recorded for it, once."""
 
-import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Iterable
+import time
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from time import monotonic
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tapdeck.pipeline import Answer, Cut, Exchange, Source
-from tapdeck.records import Injection, Recording
-from tapdeck.sources import REPLAY
+from tapdeck.pipeline import Answer, Exchange, Source
+from tapdeck.records import Injection, Recording, kind_of
+from tapdeck.sources import REPLAY, describe
+from tapdeck.sources.synthetic import synthesize_answer
+from tapdeck.sources.tape import misses
+from tapdeck.sources.tape.adapting import AnswerAdapter, UnboundDirectory
 from tapdeck.sources.tape.index import IndexedCall, RecordingIndex
-from tapdeck.sources.tape.misses import Miss, explain
-from tapdeck.wire.apis import read_reply
-from tapdeck.wire.codecs.encoding import Encoder, codings
-from tapdeck.wire.http import Ending, Headers, Request, Response, header, without
-from tapdeck.wire.outcome import Outcome, outcome_of
-from tapdeck.wire.redaction import PLACEHOLDER, Redactor
-from tapdeck.wire.sameness import NormalizedRequest
+from tapdeck.sources.tape.matching import Ambiguous, Match, Matcher
+from tapdeck.sources.tape.misses import Miss
+from tapdeck.sources.tape.playback import play
+from tapdeck.sources.tape.report import ReplayReport
+from tapdeck.wire.apis import read_response
+from tapdeck.wire.http import Ending, Request
+from tapdeck.wire.redaction import Redactor
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +35,10 @@ class Replay(Struct, frozen=True):
     """1 is the recorded pace, 2 twice as fast, and 0 no waiting at all."""
     live_on_miss: bool = False
     fork_at: int | None = None
+    learn: bool = False
+    """Serve the nearest recording to a request that misses, and note how they differ."""
+    beside_agent: bool = True
+    """The agent runs in this process's own directories, which under `serve` is not known."""
 
 
 class _InUse(Struct):
@@ -51,11 +57,19 @@ class _InUse(Struct):
 
 class TapeSource:
     def __init__(
-        self, replay: Replay, live: Source, active_rules: Callable[[], Iterable[str]] = tuple
+        self,
+        replay: Replay,
+        live: Source,
+        active_rules: Callable[[], Iterable[str]] = tuple,
+        has_fired: Callable[[], bool] = bool,
+        began_at: float | None = None,
     ) -> None:
-        self._active_rules = active_rules
+        """`active_rules` gives the fault rules that are set. `has_fired` says if one has done harm."""
+        self._active_rules, self._has_fired = active_rules, has_fired
         self._replay, self._index, self._live = replay, replay.index, live
         self.name = replay.index.name
+        self.matcher = Matcher(replay.index, began_at or time.time())
+        self._adapter = AnswerAdapter(replay.index, beside_agent=replay.beside_agent)
         self._played: set[IndexedCall] = set()
         self._spent: set[IndexedCall] = set()
         self._in_use: dict[IndexedCall, _InUse] = {}
@@ -63,8 +77,7 @@ class TapeSource:
         fork_at = replay.fork_at
         self._wanted = [e for e in replay.index.entries if fork_at is None or e.number <= fork_at]
         self.misses: list[Miss] = []
-        self.through_redaction = 0
-        """How many requests matched only by taking redacted text to be whatever they had there."""
+        self.report = ReplayReport(self.matcher)
 
     @property
     def played(self) -> int:
@@ -79,47 +92,105 @@ class TapeSource:
         ]
 
     async def __call__(self, exchange: Exchange) -> Answer:
-        request, fork_at = exchange.request, self._replay.fork_at
-        normalized = self._index.normalizer.normalize(request)
-        entry = self._find(request, normalized)
-        if entry and exchange.forwarded and not _altered_alike(entry.recording(), exchange):
-            # A fault changed the request, so what was said to the real one is no answer to it.
-            request = exchange.forwarded
-            normalized = self._index.normalizer.normalize(request)
-            entry = self._find(request, normalized)
-        if entry is not None and (fork_at is None or entry.number <= fork_at):
-            return await self._play(entry, exchange)
-        forked = fork_at is not None and (entry or not self.unused)
-        if forked or self._replay.live_on_miss:
+        request, at, fork_at = exchange.request, exchange.started_at, self._replay.fork_at
+        path = Redactor.of(request, self._index.normalizer.redact).url(request.path)
+        title = f"{request.method} {path}"
+        miss = match = None
+        try:
+            match = self.matcher.find(request, at, self._available)
+            if (
+                match
+                and exchange.forwarded
+                and not _altered_alike(match.entry.recording(), exchange)
+            ):
+                # A fault changed the request, so what was said to the real one is no answer to it.
+                request = exchange.forwarded
+                match = self.matcher.find(request, at, self._available)
+            if match is None and self._replay.learn:
+                match = self._learn(title, request, exchange)
+            if match and (fork_at is None or match.entry.number <= fork_at):
+                return await self._play(match, self.adapt(match, exchange.request), exchange)
+        except Ambiguous as error:
+            miss = misses.ambiguous(title, error.entries)
+        except UnboundDirectory as error:
+            miss, match = misses.unbound(title, str(error), self._index.mode), None
+        if self._replay.live_on_miss or (fork_at is not None and (match or not self.unused)):
             return await self._live(exchange)
         exchange.source = REPLAY.name
-        shown = replace(request, target=Redactor.of(request).url(request.target))
-        miss = explain(self._index, shown, normalized, self._spent)
-        if len(self.misses) < _MISSES_KEPT:
-            self.misses.append(miss)
-        log.warning("%s", miss)
+        miss = self._note(miss or self._explain(title, request, exchange))
         return exchange.refuse(Ending.REPLAY_MISS, MISS_STATUS, str(miss))
 
-    def _find(self, request: Request, normalized: NormalizedRequest) -> IndexedCall | None:
-        """Return the first recording of this request that has not been used up."""
-        for entries, exact in self._index.matches(request, normalized):
-            # The cursor passes what is spent for good, so ten thousand twins cost no more than one.
-            index = self._cursors.get(id(entries), 0)
-            while index < len(entries) and entries[index] in self._spent:
-                index += 1
-            self._cursors[id(entries)] = index
-            for entry in map(entries.__getitem__, range(index, len(entries))):
-                if entry is not entries[-1] and self._fault_is_active_again(entry):
-                    continue
-                use = self._in_use.get(entry)
-                if entry not in self._spent and (use is None or use.spoiled):
-                    self.through_redaction += not exact
-                    return entry
-        return None
+    def adapt(self, match: Match, request: Request) -> Recording:
+        """Return the recording with today's values in its answer, and keep the match's bindings."""
+        recording = match.entry.recording()
+        if recording.response is not None:
+            response = self._adapter.adapt(match, request, recording.response)
+            recording = replace(recording, response=response)
+        self.matcher.commit(match)
+        self.report.add(match)
+        return recording
+
+    def _available(self, entries: list[IndexedCall]) -> Iterator[IndexedCall]:
+        """Yield the recordings that have not been used up."""
+        # The cursor passes what is spent for good, so ten thousand repeats cost no more than one.
+        start = self._cursors.get(id(entries), 0)
+        while start < len(entries) and entries[start] in self._spent:
+            start += 1
+        if start:
+            self._cursors[id(entries)] = start
+        for entry in map(entries.__getitem__, range(start, len(entries))):
+            if entry is not entries[-1] and self._fault_is_active_again(entry):
+                continue
+            use = self._in_use.get(entry)
+            if entry not in self._spent and (use is None or use.spoiled):
+                yield entry
 
     def _fault_is_active_again(self, entry: IndexedCall) -> bool:
         """Whether this attempt was spoiled by a fault that is set again, and would then fire twice."""
         return bool(entry.spoiled_by) and entry.spoiled_by <= set(self._active_rules())
+
+    def _explain(self, title: str, request: Request, exchange: Exchange) -> Miss:
+        entry = misses.nearest(self._index, request, self._index.entries, self._spent)
+        if entry is None:
+            return Miss(
+                title,
+                f"the tape {self.name} has nothing to replay (misses and plain WebSockets do not)",
+            )
+        if self._index.mode == "order":
+            return Miss(title, f"the tape {self.name} has no call of this kind left")
+        _, changes = misses.compare(self.matcher, entry, request, exchange.started_at)
+        used = entry in self._played
+        return misses.explain(title, entry, changes, used=used, faulted=self._faulted(exchange))
+
+    def _learn(self, title: str, request: Request, exchange: Exchange) -> Match | None:
+        """Return the nearest unused recording of the same step, and note how the request differs."""
+        size = self._index.reader.read(request).chain.size
+        steps = [
+            entry
+            for entry in self._available(self._index.entries)
+            if entry.read.chain.size == size and kind_of(entry.read.dialect) == exchange.kind
+        ]
+        if (entry := misses.nearest(self._index, request, steps)) is None:
+            return None
+        match, changes = misses.compare(self.matcher, entry, request, exchange.started_at)
+        if not changes:
+            return None
+        for old, new in (cure.pair for change in changes for cure in change.cures or ()):
+            match.bindings.bind_masked(old, new)
+        if real := [one for one in self.report.learn(entry, changes) if one.cures is None]:
+            self._note(
+                misses.explain(title, entry, real, used=False, faulted=self._faulted(exchange))
+            )
+        return match
+
+    def _faulted(self, exchange: Exchange) -> bool:
+        return exchange.forwarded is not None or self._has_fired()
+
+    def _note(self, miss: Miss) -> Miss:
+        if len(self.misses) < _MISSES_KEPT:
+            self.misses.append(miss)
+        log.warning("%s", miss)
+        return miss
 
     def _settle(self, entry: IndexedCall, use: _InUse) -> None:
         if self._in_use.get(entry) is use:
@@ -127,13 +198,18 @@ class TapeSource:
             if not use.spoiled:
                 self._spent.add(entry)
 
-    async def _play(self, entry: IndexedCall, exchange: Exchange) -> Answer:
-        recording = entry.recording()
+    async def _play(self, match: Match, recording: Recording, exchange: Exchange) -> Answer:
+        entry, speed = match.entry, self._replay.speed
         exchange.source = REPLAY.name
+        exchange.recorded_cost_usd = (
+            recording.recorded_cost_usd
+            if describe(recording.source).replayed
+            else recording.cost_usd
+        )
         # A failure that was injected when the tape was made must not pass for a real one now.
         fired = {one.rule for one in exchange.injections}
         inherited = [
-            replace(one, delay_ms=one.delay_ms / self._replay.speed if self._replay.speed else 0)
+            replace(one, delay_ms=one.delay_ms / speed if speed else 0)
             for one in recording.injections
             if one.rule not in fired
         ]
@@ -143,77 +219,15 @@ class TapeSource:
         use = self._in_use[entry] = _InUse(exchange, inherited)
         self._played.add(entry)
         exchange.cleanups.append(partial(self._settle, entry, use))
-        clock = _Clock(self._replay.speed)
-        response, cut = recording.response, _cut(recording, exchange)
-        if response is None:
-            await clock.reach(recording.duration_us or 0)
-            raise cut or Cut(Ending.CLOSED, "the recording has no response")
-        if recording.ending is Ending.UNREACHABLE:
-            exchange.verdict, exchange.error = Ending.UNREACHABLE, recording.error
-        await clock.reach(response.headers_us)
-        headers, chunks = _encoded(response, exchange.request, whole=cut is None)
-
-        async def body() -> AsyncIterator[bytes]:
-            for at_us, chunk in chunks:
-                await clock.reach(at_us)
-                if chunk:
-                    yield chunk
-            await clock.reach(recording.duration_us or 0)
-            if cut:
-                raise cut
-
-        return Answer(response.status, headers, body(), response.reason)
-
-
-class _Clock:
-    """Waits until times measured from one start, so that small delays do not add up."""
-
-    def __init__(self, speed: float) -> None:
-        self._speed, self._start = speed, monotonic()
-
-    async def reach(self, at_us: int) -> None:
-        if self._speed:
-            await asyncio.sleep(self._start + at_us / 1e6 / self._speed - monotonic())
+        if self._index.mode == "order" and not entry.failed:
+            dialect, stream = entry.read.dialect, entry.read.prompt().stream
+            if (dialect, stream) != (exchange.dialect, exchange.prompt.stream):
+                reply = read_response(dialect, recording.response)
+                if answer := synthesize_answer(exchange, reply):
+                    return answer
+        return await play(recording, exchange, speed)
 
 
 def _altered_alike(recording: Recording, exchange: Exchange) -> bool:
     recorded = {one.rule for one in recording.injections}
     return all(one.rule in recorded for one in exchange.injections if one.kind == "tool_result")
-
-
-def _cut(recording: Recording, exchange: Exchange) -> Cut | None:
-    """How to break the connection, if the recording stops short of the answer's end."""
-    ending, response = recording.ending, recording.response
-    if ending in (Ending.COMPLETE, Ending.UNREACHABLE):
-        return None
-    if ending is Ending.CLIENT_LEFT and response is not None:
-        reply = read_reply(exchange.dialect, response.status, response.body)
-        judged = outcome_of(ending, response.status, reply if exchange.dialect else None)
-        if judged is not Outcome.CLIENT_DROPPED:
-            return None
-    how = Ending.RESET if ending is Ending.RESET else Ending.CLOSED
-    return Cut(how, recording.error or "the recording ends here, where its client left")  # type: ignore[arg-type]
-
-
-def _encoded(
-    response: Response, request: Request, *, whole: bool
-) -> tuple[Headers, list[tuple[int, bytes]]]:
-    """Return the headers and chunks to send.
-
-    The store keeps a body decompressed and redacted, so it is compressed again and sized anew.
-    """
-    headers = tuple(pair for pair in response.headers if pair[1] != PLACEHOLDER)
-    chunks = list(response.chunks())
-    encoding = None if response.opaque else header(headers, "content-encoding")
-    accepted = (header(request.headers, "accept-encoding") or "").lower()
-    if not all(coding in accepted for coding in codings(encoding)):
-        headers = without(headers, "content-encoding")
-    elif codings(encoding):
-        encoder, last = Encoder(encoding), len(chunks) - 1 if whole else -1
-        chunks = [(at, encoder.feed(data, last=n == last)) for n, (at, data) in enumerate(chunks)]
-    if request.method != "HEAD" and (declared := header(headers, "content-length")):
-        size = sum(len(data) for _, data in chunks)
-        if not whole:  # a cut shows only while more is due
-            size = max(size + 1, int(declared) if declared.isdecimal() else 0)
-        headers = tuple((n, str(size) if n.lower() == "content-length" else v) for n, v in headers)
-    return headers, chunks

@@ -1,0 +1,286 @@
+"""Finds the recording that answers a request in one run, and adapts its answer to that run.
+
+An exact match wins. Otherwise each recording with the same skeleton is tried, starting from the
+bindings of its parent, and those that agree best with what is already bound are kept. If their
+answers still differ, nothing is served: a guess could hand one task another's answer.
+"""
+
+import re
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+
+from tapdeck.records import kind_of
+from tapdeck.sources.tape.index import IndexedCall, RecordingIndex, Repeats
+from tapdeck.wire.apis import read_response
+from tapdeck.wire.history import History, meaning
+from tapdeck.wire.http import Request
+from tapdeck.wire.model import CallKind, Message
+from tapdeck.wire.sameness.aligning import align, fit_leniently
+from tapdeck.wire.sameness.bindings import Binding, Bindings, Situation
+from tapdeck.wire.sameness.dates import Clock
+from tapdeck.wire.sameness.parts import Part, PartRole
+from tapdeck.wire.sameness.requests import Link, ReadRequest, RequestReader
+from tapdeck.wire.sameness.rewriting import Rewriter
+
+Available = Callable[[list[IndexedCall]], Iterator[IndexedCall]]
+"""Yields those of a list of recordings that may still be served, in order."""
+_MASKED_CANDIDATES = 64
+"""How many recordings that differ only in masked text are compared with one request."""
+_TOKEN = re.compile(r"(?:(?<=\\[nrt])|(?<![\w\\]))\w(?:[\w.:/-]*\w)?")
+
+
+@dataclass(eq=False)
+class Match:
+    entry: IndexedCall
+    bindings: Bindings
+    checked: ChainMap[tuple[object, object], None]
+    """The pairs of links and of envelopes that have been found to fit in this conversation."""
+    continues: bool
+    """It begins a conversation, or its parent has been replayed."""
+    drift: list[tuple[Part, Part]] = field(default_factory=list)
+    """The tool results that differ, which only `--match turns` allows."""
+    through_redaction: bool = False
+    guessed: bool = False
+    """Other recordings fitted as well, with the same answer."""
+
+    @property
+    def rank(self) -> tuple[int, ...]:
+        bindings = self.bindings
+        return len(self.drift), bindings.conflicts, not self.continues, -bindings.agreements
+
+
+class Ambiguous(Exception):
+    def __init__(self, entries: list[IndexedCall]) -> None:
+        self.entries = entries
+
+
+class Matcher:
+    def __init__(self, index: RecordingIndex, began_at: float) -> None:
+        self.index, self._began_at = index, began_at
+        self._played: dict[IndexedCall | None, Match] = {}
+        self._stands_for: dict[str, str] = {}
+        self._masked_ids: dict[str, str] = {}
+        self._restoring = RequestReader(index.normalizer, index.scanner, self._restore)
+        self.bindings: dict[Binding, None] = {}
+        """Every binding so far, in order."""
+
+    def find(self, request: Request, at: float, available: Available) -> Match | None:
+        """Return the recording to serve for a request that arrived at this time."""
+        read = self.index.reader.read(request)
+        if self.index.mode == "order":
+            same_kind = (e for e in available(self.index.entries) if _kind(e.read) == _kind(read))
+            return next((self.force(entry, request, at) for entry in same_kind), None)
+        match = self._find(read, request, at, available)
+        if match is None and self._masked_ids:
+            match = self._find(self._restoring.read(request), request, at, available)
+        return match
+
+    def fitting(self, request: Request, at: float) -> list[IndexedCall]:
+        """Return every recording that could answer the request, used or not, in recorded order."""
+        read, found = self.index.reader.read(request), set[IndexedCall]()
+        for requests, route in self.index.candidates(read, request):
+            if repeats := requests.get((read.digest, route.text)):
+                return repeats.calls
+            for repeats in requests.values():
+                # A task that starts again binds afresh, so its old bindings are not asked.
+                if self._try(self._begin(repeats.calls[0], at, None), read, (repeats.route, route)):
+                    found.update(repeats.calls)
+        return sorted(found, key=lambda entry: entry.number)
+
+    def begin(self, entry: IndexedCall, at: float) -> Match:
+        """Return a match with nothing compared yet, which has the bindings of the entry's parent."""
+        return self._begin(entry, at, self._played.get(entry.parent))
+
+    def force(self, entry: IndexedCall, request: Request, at: float) -> Match:
+        """Pair a request with a recording whatever their differences, and bind what can be bound."""
+        match = self.begin(entry, at)
+        if self.index.mode != "exact":
+            pairs = align(entry.read, self.index.reader.read(request))
+            fit_leniently(
+                match.bindings, [(old.part, new.part) for old, new in pairs if old and new]
+            )
+        return match
+
+    def has_messages_of(self, entry: IndexedCall, history: History, at: float) -> bool:
+        """Whether a history says what the recording's does, in whichever dialect it was sent."""
+        recorded = entry.read.prompt().history
+        if (
+            recorded.key == history.key
+            or len(recorded) != len(history)
+            or self.index.mode == "exact"
+        ):
+            return recorded.key == history.key
+        pairs = [
+            (self._as_part(old), self._as_part(new))
+            for old, new in zip(recorded, history, strict=True)
+        ]
+        return all(old.key == new.key for old, new in pairs) and self._begin(
+            entry, at, None
+        ).bindings.fit(pairs)
+
+    def commit(self, match: Match) -> None:
+        """Note that a recording is being served, so that its bindings hold for what follows it."""
+        self._played[match.entry] = match
+        for binding in match.bindings.news():
+            self.bindings[binding] = None
+            if binding.kind == "mask":
+                self._masked_ids[binding.new] = binding.old
+            if binding.kind in ("id", "mask") and not match.guessed:
+                self._stands_for[binding.new] = binding.old
+        match.bindings.settle()
+        while len(layers := match.checked.maps) > 2:
+            layers[-1].update(layers.pop(-2))
+
+    def _as_part(self, message: Message) -> Part:
+        role: PartRole = "result" if message.role == "tool" else "answer"
+        return Part(b"".join(meaning(message)).decode(), role, self.index.scanner)
+
+    def _find(
+        self, read: ReadRequest, request: Request, at: float, available: Available
+    ) -> Match | None:
+        candidates = list(self.index.candidates(read, request))
+        exact = self.index.mode == "exact"
+        for requests, route in candidates:
+            if repeats := requests.get((read.digest, route.text)):
+                same = (
+                    repeats.calls if exact else repeats.by_masked_text.get(read.masked_digest, [])
+                )
+                for entry in available(same):
+                    return self._exact(entry, read, at)
+        matches: dict[IndexedCall, Match] = {}
+        for requests, route in candidates:
+            for repeats in requests.values():
+                for entry in self._distinct(repeats, available):
+                    if entry not in matches and (
+                        match := self._try(self.begin(entry, at), read, (repeats.route, route))
+                    ):
+                        matches[entry] = match
+        return _choose(list(matches.values()))
+
+    def _distinct(self, repeats: Repeats, available: Available) -> Iterable[IndexedCall]:
+        """Return the next recording of a request, and of each other value of its masked text."""
+        if len(repeats.by_masked_text) == 1:
+            return islice(available(repeats.calls), 1)
+        first: dict[bytes, IndexedCall] = {}
+        for entry in islice(available(repeats.calls), _MASKED_CANDIDATES):
+            first.setdefault(entry.read.masked_digest, entry)
+        return first.values()
+
+    def _exact(self, entry: IndexedCall, read: ReadRequest, at: float) -> Match:
+        # A request that names an earlier response is exact, and its conversation still has bindings.
+        if self.index.mode != "exact" and (match := self._try(self.begin(entry, at), read, None)):
+            return match
+        return self._begin(entry, at, None)
+
+    def _try(
+        self, match: Match, read: ReadRequest, routes: tuple[Part, Part] | None
+    ) -> Match | None:
+        """Compare what the conversation has not compared yet, and return the match if it fits."""
+        pairs = _unchecked_parts(match.entry.read, read, match.checked)
+        strict, results = list[tuple[Part, Part]](), list[tuple[Part, Part]]()
+        for old, new in (*pairs, *([routes] if routes else [])):
+            if old.key != new.key and old.is_redacted and (redacted := new.through_redaction(old)):
+                new, match.through_redaction = redacted, True
+            loose = self.index.mode == "turns" and old.role == "result"
+            (results if loose else strict).append((old, new))
+        if not match.bindings.fit(strict):
+            return None
+        for old, new in results:
+            if old.key != new.key or not match.bindings.attempt(
+                partial(Bindings.fit, pairs=[(old, new)])
+            ):
+                fit_leniently(match.bindings, [(old, new)])
+                match.drift.append((old, new))
+        return match
+
+    def _begin(self, entry: IndexedCall, at: float, parent: Match | None) -> Match:
+        index, recorded = self.index, entry.tape.surroundings
+        offset = index.current.utc_offset or 0
+        situation = Situation(
+            scanner=index.scanner,
+            then=Clock(
+                entry.tape.began_at,
+                entry.started_at,
+                offset if recorded.utc_offset is None else recorded.utc_offset,
+            ),
+            now=Clock(self._began_at, at, offset),
+            recorded=recorded,
+            current=index.current,
+            on_tape=index.on_tape,
+            from_model=index.from_model,
+            stands_for=self._stands_for,
+        )
+        if parent is None:
+            return Match(entry, Bindings(situation).child(), ChainMap({}, {}), entry.parent is None)
+        return Match(entry, parent.bindings.child(situation), parent.checked.new_child(), True)
+
+    def _restore(self, text: str) -> str:
+        """Put back the recorded ids that masks have bound, where an answer took them out of context."""
+        return _TOKEN.sub(lambda found: self._masked_ids.get(found[0], found[0]), text)
+
+
+def _kind(read: ReadRequest) -> CallKind:
+    return kind_of(read.dialect)
+
+
+def _unchecked_parts(
+    recorded: ReadRequest, asked: ReadRequest, checked: ChainMap[tuple[object, object], None]
+) -> list[tuple[Part, Part]]:
+    """Return the pairs of parts that the conversation has not compared yet, and note that it has."""
+    old: list[Part] = []
+    new: list[Part] = []
+    one: Link | None = recorded.chain
+    other: Link | None = asked.chain
+    while one and other and (one.size or other.size) and (one, other) not in checked:
+        sizes = one.size, other.size
+        if sizes[0] == sizes[1]:
+            checked[one, other] = None
+        if sizes[0] >= sizes[1]:
+            old += [part for part, _ in reversed(one.parts)]
+            one = one.parent
+        if sizes[0] <= sizes[1]:
+            new += [part for part, _ in reversed(other.parts)]
+            other = other.parent
+    if (envelopes := (recorded.envelope.part, asked.envelope.part)) not in checked:
+        checked[envelopes] = None
+        old.append(envelopes[0])
+        new.append(envelopes[1])
+    return list(zip(reversed(old), reversed(new), strict=True))
+
+
+def _choose(matches: list[Match]) -> Match | None:
+    """Return the earliest of the best matches, unless it would be a guess between answers."""
+    if len(matches) < 2:
+        return matches[0] if matches else None
+    best = min(match.rank for match in matches)
+    first, *others = sorted((m for m in matches if m.rank == best), key=lambda m: m.entry.number)
+    # A failed attempt is no one's answer, so it is served in its turn.
+    rivals = [
+        m for m in (first, *others) if not m.entry.failed and (m is first or _competes(first, m))
+    ]
+    answers = map(_answer, rivals)
+    if (answer := next(answers, None)) and any(other != answer for other in answers):
+        raise Ambiguous([match.entry for match in rivals])
+    first.guessed = len(rivals) > 1
+    return first
+
+
+def _competes(first: Match, other: Match) -> bool:
+    """Requests that differ only in masked text go in recorded order, unless they ran at once."""
+    if first.entry.read.digest != other.entry.read.digest:
+        return True
+    has_ids = any(binding.kind in ("id", "mask") for binding in other.bindings.news())
+    return has_ids and other.entry.started_at < first.entry.ended_at
+
+
+def _answer(match: Match) -> tuple[int, str] | None:
+    """Return what the recording would say today, apart from the ids of its response and calls."""
+    if (response := match.entry.recording().response) is None:
+        return None
+    reply = read_response(match.entry.read.dialect, response)
+    said = b"".join(meaning(reply.message)) + reply.refusal.encode(errors="replace")
+    text = (said or response.body).decode(errors="replace")
+    return response.status, Rewriter(match.bindings, text).text(text)

@@ -1,0 +1,80 @@
+"""What a tape's notes (`about`) say for its replay: where it was recorded, and how to match it."""
+
+import os
+import socket
+import tempfile
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tapdeck.errors import TapdeckError
+from tapdeck.records import Recording
+from tapdeck.wire.codecs.packing import as_json
+from tapdeck.wire.redaction import PLACEHOLDER
+from tapdeck.wire.sameness.surroundings import Surroundings
+
+MatchMode = Literal["exact", "auto", "turns", "order"]
+SURROUNDINGS, MATCHING = "surroundings", "matching"
+"""The keys in a tape's notes."""
+
+
+class MatchSettings(Struct, frozen=True, omit_defaults=True):
+    match: MatchMode | None = None
+    ignore: tuple[str, ...] = ()
+    mask: tuple[str, ...] = ()
+
+    def merged(self, others: Iterable["MatchSettings"]) -> "MatchSettings":
+        """Add the others' lists to these. Their mode counts if none is set here and they agree."""
+        everyone = [self, *others]
+        modes = {one.match for one in everyone[1:]}
+        return MatchSettings(
+            self.match or (modes.pop() if len(modes) == 1 else None),
+            tuple(dict.fromkeys(path for one in everyone for path in one.ignore)),
+            tuple(dict.fromkeys(mask for one in everyone for mask in one.mask)),
+        )
+
+
+def replay_notes(settings: MatchSettings, surroundings: Surroundings) -> dict[str, Any]:
+    notes = {SURROUNDINGS: surroundings, MATCHING: settings}
+    return {key: note for key, note in msgspec.json.decode(as_json(notes)).items() if note}
+
+
+def read_notes(about: Mapping[str, Any], tape: str) -> tuple[MatchSettings, Surroundings]:
+    try:
+        settings = msgspec.convert(about.get(MATCHING, {}), MatchSettings)
+        surroundings = msgspec.convert(about.get(SURROUNDINGS, {}), Surroundings)
+    except msgspec.ValidationError as error:
+        raise TapdeckError(f"the notes of the tape {tape} are damaged: {error}") from None
+    # As a pattern, the placeholder in a mask that was redacted would match single letters.
+    masks = tuple(mask for mask in settings.mask if PLACEHOLDER not in mask)
+    return replace(settings, mask=masks), surroundings
+
+
+def current_surroundings() -> Surroundings:
+    """Return this process's directories, host name and time zone."""
+    directories = {"temporary": tempfile.gettempdir(), "home": os.path.expanduser("~")}  # noqa: PTH111
+    with suppress(FileNotFoundError):  # the working directory may have been deleted
+        directories["working"] = str(Path.cwd())
+    host = socket.gethostname()
+    return Surroundings(
+        {role: path.rstrip("/") for role, path in directories.items() if len(path) > 1},
+        "" if host == "localhost" else host,
+        time.localtime().tm_gmtoff,
+    )
+
+
+def notes_to_share(about: dict[str, Any], recordings: Iterable[Recording]) -> dict[str, Any]:
+    """Return a tape's notes without the directories and host name that its traffic does not hold."""
+    if SURROUNDINGS not in about:
+        return about
+    bodies = (
+        message.body for one in recordings for message in (one.request, one.response) if message
+    )
+    kept = read_notes(about, "to export")[1].mentioned_in(bodies)
+    return about | {SURROUNDINGS: msgspec.to_builtins(kept)}

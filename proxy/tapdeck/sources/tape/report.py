@@ -1,0 +1,90 @@
+"""What a replay let pass, for its summary: each binding, drifting result and learned mask."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+
+from tapdeck.sources.tape.index import IndexedCall, RecordedTape
+from tapdeck.sources.tape.matching import Match, Matcher
+from tapdeck.sources.tape.misses import Change, describe_change
+from tapdeck.sources.tape.notes import MatchSettings
+from tapdeck.text import excerpt, plural
+from tapdeck.wire.sameness.aligning import real_differences
+from tapdeck.wire.sameness.requests import Located
+
+_LISTED = 200
+_SHOWN = 200
+
+
+class ReplayReport:
+    def __init__(self, matcher: Matcher) -> None:
+        self._matcher = matcher
+        self._counts: Counter[str] = Counter()
+        self._changes: dict[tuple[str, str], tuple[IndexedCall, Change]] = {}
+        """What `--learn` has met, each difference once."""
+        self._drift: dict[tuple[str, str], tuple[IndexedCall, Change]] = {}
+
+    def add(self, match: Match) -> None:
+        self._counts.update(measured=match.bindings.measured, redacted=match.through_redaction)
+        for old, new in match.drift:
+            pair = Located(old, ()), Located(new, ())
+            for difference, _ in real_differences(match.bindings.child(), [pair]):
+                change = describe_change(difference, "result")
+                self._drift.setdefault((change.recorded, change.asked), (match.entry, change))
+
+    def learn(self, entry: IndexedCall, changes: list[Change]) -> list[Change]:
+        """Note a request's differences, and return those that no earlier request had."""
+        new = [one for one in changes if (one.recorded, one.asked) not in self._changes]
+        self._changes.update(((one.recorded, one.asked), (entry, one)) for one in new)
+        return new
+
+    def learned(self) -> dict[RecordedTape, MatchSettings]:
+        """Return, for each tape on which something was learned, its settings with that added."""
+        settings: dict[RecordedTape, MatchSettings] = {}
+        for entry, change in self._changes.values():
+            for option, value, _ in change.cures or ():
+                cure = (
+                    MatchSettings(mask=(value,))
+                    if option == "mask"
+                    else MatchSettings(ignore=(value,))
+                )
+                settings[entry.tape] = settings.get(entry.tape, entry.tape.settings).merged([cure])
+        return settings
+
+    def lines(self) -> Iterator[str]:
+        for tape in self._matcher.index.tapes:
+            if flags := _flags(tape.settings):
+                yield f"{tape.name} has its own match settings: {excerpt(flags, 20 * _SHOWN)}"
+        bindings = list(self._matcher.bindings)
+        for kind, old, new in sorted(bindings, key=lambda one: one.kind != "directory")[:_LISTED]:
+            yield f"bound {kind} {excerpt(old, _SHOWN)} → {excerpt(new, _SHOWN)}"
+        if rest := Counter(binding.kind for binding in bindings[_LISTED:]):
+            yield "bound " + ", ".join(
+                plural(count, f"more {kind}") for kind, count in rest.items()
+            )
+        if count := self._counts["measured"]:
+            yield f"{plural(count, 'measurement')} in tool results differed, such as a duration"
+        if count := self._counts["redacted"]:
+            yield (
+                plural(count, "request")
+                + " had text where the tape is redacted, which was not compared"
+            )
+        for entry, change in self._drift.values():
+            yield f"drift: a tool's result differs from that in call {entry.call}"
+            yield from change.lines()
+        for entry, change in self._changes.values():
+            flags = shlex.join(
+                dict.fromkeys(f"--{cure.option}={cure.value}" for cure in change.cures or ())
+            )
+            verdict = f"learned {flags}" if flags else "not learned, as it is a real change"
+            yield f"call {entry.call} differs in {excerpt(change.field, _SHOWN)}: {verdict}"
+            yield from change.lines()
+
+
+def _flags(settings: MatchSettings) -> str:
+    pairs: list[tuple[str, str]] = [("--match", settings.match)] if settings.match else []
+    pairs += [
+        *(("--ignore", one) for one in settings.ignore),
+        *(("--mask", one) for one in settings.mask),
+    ]
+    return shlex.join(word for pair in pairs for word in pair)

@@ -1,0 +1,146 @@
+"""Finds paths in text, and says when two of them name the same place in different checkouts."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
+from urllib.parse import quote
+
+from tapdeck.wire.sameness.ids import are_random
+
+_WORK_ROOTS = (
+    r"home|Users|root|tmp|private|var/folders|var/tmp|work\w*|app|builds?|mnt|runner|github"
+)
+_WORKPLACE = re.compile(rf"/(?:{_WORK_ROOTS})(?:/|$)")
+"""Where people and CI systems keep checkouts, homes and temporary files."""
+_TEMPORARY_ROOT = re.compile(r"(?:/private)?/(?:var/)?(?:tmp|folders)/")
+_LAST_SUFFIX = re.compile(r"\.(?=\w{1,5}$)")
+_START = r"(?:(?<![\w./~<*)\x00-\x08\x0e-\x1f-])|(?<=file://))"
+_END = r"(?![A-Za-z0-9_-]|\.\w)"
+_STEP = r"/[\w.@+%~-]*[\w@+%~-]"
+PATH = re.compile(rf"{_START}(?:{_STEP})+", re.ASCII)
+PATH_LIST = "`, `"
+"""What stands between the paths of a list, as Codex writes its writable roots."""
+_SLUG = rf"(?<![\w-])-(?:{_WORK_ROOTS.replace('/', '-')})-[\w.-]*\w"
+_LABELLED = re.compile(
+    r"(?i:director(?:y|ies)|folder|cwd|pwd|workdir|work_dir|workspace|checkout|home|(?:project|repo)"
+    rf"\w*(?:[ _]root)?)(?: is| at)?[\s\\\"'`:=>]{{1,6}}({PATH.pattern})",
+    re.ASCII,
+)
+
+
+def _escaped(path: str) -> str:
+    return path.replace("\\", "\\\\")
+
+
+_SPELLINGS: tuple[Callable[[str], str], ...] = (
+    str,
+    lambda path: quote(path.replace("\\", "/"), safe="/:"),  # in a file:// URL
+    _escaped,  # in JSON, and in JSON inside JSON
+    lambda path: _escaped(_escaped(path)),
+)
+_SLUGS: tuple[Callable[[str], str], ...] = (
+    lambda path: re.sub(r"[^A-Za-z0-9]", "-", path),
+    lambda path: re.sub(r"[/_]", "-", path),
+    lambda path: path.replace("/", "-"),
+)
+
+
+def spellings(old: str, new: str = "") -> dict[str, str]:
+    """Map each way of writing a directory to the same way of writing another."""
+    slugs = _SLUGS if _is_distinctive(old) else ()
+    return {spell(old): spell(new) for spell in reversed((*_SPELLINGS, *slugs))}
+
+
+def _is_distinctive(spelling: str) -> bool:
+    """`/home/ann` means itself wherever it stands, but `/app` may be a part of any URL."""
+    return len(re.findall(r"[/\\-]+[^/\\-]", spelling)) > 1
+
+
+def _any_of(texts: Iterable[str]) -> str:
+    """Return a pattern for these spellings of directories, the longest first."""
+    ordered = sorted(set(texts), key=len, reverse=True)
+    choices = [("" if _is_distinctive(text) else _START) + re.escape(text) for text in ordered]
+    return f"(?:{'|'.join(choices) or '(?!)'}){_END}"
+
+
+def path_pattern(known: Iterable[str]) -> re.Pattern[str]:
+    """Return a pattern for any path. Only a known directory can have spaces or a drive letter."""
+    known = list(known)
+    first = re.escape("".join({"/", "-", *(text[0] for text in known)}))
+    path = f"(?:{_any_of(known)}(?:{_STEP})*|{PATH.pattern})"
+    return re.compile(f"(?=[{first}])(?:{path}(?:{PATH_LIST}{path})*|{_SLUG})", re.ASCII)
+
+
+@lru_cache(maxsize=64)
+def _mover(pairs: tuple[tuple[str, str], ...]) -> tuple[re.Pattern[str], dict[str, str]]:
+    table = {old: new for pair in pairs for old, new in spellings(*pair).items()}
+    # In a tool's arguments a line break is still the two characters of its escape.
+    pattern = _any_of(table).replace(_START, rf"(?:{_START}|(?<=\\[nrt]))")
+    return re.compile(pattern, re.ASCII), table
+
+
+def moved_in(text: str, moves: Mapping[str, str]) -> Iterator[tuple[int, int, str]]:
+    """Yield the span of each old directory in the text, and the new one in the same spelling."""
+    if moves:
+        pattern, table = _mover(tuple(moves.items()))
+        for found in pattern.finditer(text):
+            yield found.start(), found.end(), table[found[0]]
+
+
+def move(text: str, moves: Mapping[str, str]) -> str:
+    for start, end, new in reversed(list(moved_in(text, moves))):
+        text = text[:start] + new + text[end:]
+    return text
+
+
+def mentions(text: str, directory: str) -> bool:
+    return any(moved_in(text, {directory: ""}))
+
+
+def labelled_in(text: str) -> frozenset[str]:
+    """Return the paths that the text calls a directory, as in `Working directory: /srv/shop`."""
+    return frozenset(_LABELLED.findall(text))
+
+
+def is_workplace(path: str) -> bool:
+    return _WORKPLACE.match(path) is not None
+
+
+def is_inside(path: str, directory: str) -> bool:
+    return path.startswith(directory + "/")
+
+
+def prefix_pairs(old: str, new: str, alike: Callable[[str, str], bool]) -> list[tuple[str, str]]:
+    """Return both paths, and both without each step that they end with alike. The shortest is last."""
+    pairs = [(old, new)]
+    while True:
+        (old, _, one), (new, _, other) = old.rpartition("/"), new.rpartition("/")
+        if not (old and new and alike(one, other)):
+            return pairs
+        pairs.append((old, new))
+
+
+def are_temporary_twins(old: str, new: str) -> bool:
+    """Whether both are temporary names that differ only in a random end, as `mkdtemp` makes them."""
+    if not (_TEMPORARY_ROOT.match(old) and _TEMPORARY_ROOT.match(new)):
+        return False
+    (old, _, suffix), (new, _, other_suffix) = (
+        _LAST_SUFFIX.sub("\0", p).partition("\0") for p in (old, new)
+    )
+    return old[:-8] == new[:-8] and suffix == other_suffix and are_random(old[-8:], new[-8:])
+
+
+def could_be_checkouts(old: str, new: str, *, whole: bool) -> bool:
+    """Judge two prefixes of which nothing is known but their text. `whole` means that no step follows.
+
+    `/data/prod/users.csv` and `/data/test/users.csv` are two files. So are `/home/ann/a` and
+    `/home/ann/b`. But `/home/ann/shop/app.py` and `/builds/42/app.py` are one file in two places.
+    """
+    if not (
+        old.startswith("/") and new.startswith("/") and (is_workplace(old) or is_workplace(new))
+    ):
+        return False
+    if not whole:
+        return True
+    (old_parent, _, old_name), (new_parent, _, new_name) = old.rpartition("/"), new.rpartition("/")
+    return old_parent != new_parent and "." not in old_name[1:] + new_name[1:]

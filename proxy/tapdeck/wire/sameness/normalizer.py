@@ -1,0 +1,167 @@
+"""Turns a request, or one item of its history, into a value that leaves out how it was spelled."""
+
+import re
+from collections.abc import Iterable, Iterator
+from hashlib import sha256
+from typing import Any
+from urllib.parse import parse_qsl, unquote
+
+import msgspec
+
+from tapdeck.errors import SettingError
+from tapdeck.wire.http import Request, header
+from tapdeck.wire.lenient import loads
+from tapdeck.wire.model import Prompt
+from tapdeck.wire.redaction import Patterns, Redactor, compile_patterns, is_secret
+from tapdeck.wire.sameness.ids import UUID
+
+IGNORED = (
+    "prompt_cache_key",
+    "metadata",
+    "client_metadata",
+    "user_prompt_id",
+    "request.session_id",
+)
+"""Fields that SDKs fill differently on every run, and that do not change the answer."""
+
+MASKS = {
+    "uuid": UUID.pattern,
+    "timestamp": (
+        r"(?<!\d)\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?"
+        r"|(?<![\d:])\d\d?:\d\d:\d\d(?:\.\d+)?"
+        r"|(?<![\d.])[12]\d{9}(?:\d{3}|\.\d+)?(?!\d)"
+    ),
+}
+MASKED = "<masked>"
+
+_STEP = re.compile(r"[^.\[\]]+")
+_BOUNDARY = re.compile(r'boundary="?([^";]+)', re.IGNORECASE)
+_PART_NAME = re.compile(r'\bname="?([^";\r\n]*)', re.IGNORECASE)
+_decode = msgspec.json.Decoder(
+    float_hook=lambda text: int(value) if (value := float(text)).is_integer() else value
+).decode
+canonical = msgspec.json.Encoder(order="sorted").encode
+
+NormalizedRequest = dict[str, Any]
+"""The body's fields, beside `@method` and `@query`; `@body` if the body is not a JSON object."""
+IgnoredPaths = tuple[tuple[str, ...], ...]
+"""What to ignore inside a value, each path as its steps. An empty path is the value itself."""
+
+
+class Normalizer:
+    def __init__(
+        self, ignore: Iterable[str] = (), masks: Iterable[str] = (), redact: Patterns = ()
+    ) -> None:
+        self.ignored: IgnoredPaths = tuple(_steps(path) for path in (*IGNORED, *ignore))
+        self.masks = compile_patterns((MASKS.get(mask.lower(), mask) for mask in masks), "--mask")
+        self.redact, self._clean = redact, Redactor((), redact).text
+
+    def normalize(self, request: Request) -> NormalizedRequest:
+        """Return the value to compare. The request is redacted first, as a recording was."""
+        normalized: NormalizedRequest = self.trim(self.decode(request), self.ignored, [])
+        return normalized
+
+    def fields(self, request: Request) -> bytes:
+        """Return the normalised body as canonical JSON. Requests that are the same share it."""
+        normalized = self.normalize(request)
+        return canonical({k: v for k, v in normalized.items() if k not in ("@method", "@query")})
+
+    def path(self, text: str) -> str:
+        return "" if ("@path",) in self.ignored else self.trim(unquote(self._clean(text)), (), [])
+
+    def decode(self, request: Request) -> NormalizedRequest:
+        """Return the redacted request as a value, with nothing ignored or masked yet."""
+        redactor = Redactor.of(request, self.redact)
+        query: dict[str, list[str]] = {}
+        for name, value in parse_qsl(redactor.url(request.target).partition("?")[2], True):
+            if not is_secret(name):
+                query.setdefault(name, []).append(value)
+        body = redactor.body(request.body, fields=True)
+        if boundary := _BOUNDARY.search(header(request.headers, "content-type") or ""):
+            content = {"@body": _form(body, boundary[1].encode(errors="replace"))}
+        else:
+            content = decode_json(body) if body else {}
+        fields = content if isinstance(content, dict) else {"@body": content}
+        return {"@method": request.method, "@query": query, **fields}
+
+    def trim(self, value: Any, ignored: IgnoredPaths, masked: list[str]) -> Any:
+        """Return the value without what is ignored or masked. Masked texts are added to `masked`."""
+        try:
+            return self._trim(value, ignored, masked)
+        except RecursionError:
+            return value
+
+    def _trim(self, value: Any, ignored: IgnoredPaths, masked: list[str]) -> Any:
+        if () in ignored:
+            return None
+        if isinstance(value, str):
+            for mask in self.masks:
+                value = mask.sub(lambda found: masked.append(found[0]) or MASKED, value)  # type: ignore[func-returns-value]
+        elif not (ignored or self.masks):
+            pass
+        elif isinstance(value, dict):
+            inner = {key: inside(ignored, key) for key in sorted(value)}
+            return {k: self._trim(value[k], v, masked) for k, v in inner.items() if () not in v}
+        elif isinstance(value, list):
+            size = len(value)
+            return [self._trim(v, inside(ignored, n, size), masked) for n, v in enumerate(value)]
+        return value
+
+
+def inside(ignored: IgnoredPaths, key: str | int, length: int = 0) -> IgnoredPaths:
+    """Return what to ignore inside one field of an object, or one item of a list of this length."""
+    if not ignored:
+        return ()
+    names = ("*", key) if isinstance(key, str) else ("*", str(key), str(key - length))
+    return tuple(dict.fromkeys(rest for path in ignored for rest in _after(path, names)))
+
+
+def _after(path: tuple[str, ...], names: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    if not path:
+        yield ()
+    elif path[0] == "**":
+        yield path
+        yield from _after(path[1:], names)
+    elif path[0] in names:
+        yield path[1:]
+
+
+def lasting_parameters(prompt: Prompt) -> dict[str, Any]:
+    """Return a prompt's parameters without those that change on every run."""
+    # Reading a prompt takes Gemini CLI's `request` wrapper off.
+    per_run = {path.removeprefix("request.") for path in IGNORED}
+    return {name: value for name, value in prompt.parameters.items() if name not in per_run}
+
+
+def decode_json(data: bytes) -> Any:
+    """Return the value, with `1.0` as `1`. What is not JSON comes back as text."""
+    for read in (_decode, loads):
+        try:
+            return read(data)
+        except (ValueError, RecursionError):
+            continue
+    return data.decode(errors="backslashreplace")
+
+
+def _steps(path: str) -> tuple[str, ...]:
+    steps = _STEP.findall(path.strip().removeprefix("$"))
+    if not steps or steps[-1] == "**":
+        raise SettingError(f"--ignore {path!r} names no field. Try: user, messages[0], **.id")
+    return tuple(steps)
+
+
+def _form(body: bytes, boundary: bytes) -> dict[str, list[dict[str, str]]]:
+    """Return a multipart form's parts by name. A file that is not text stands as its hash."""
+    parts: dict[str, list[dict[str, str]]] = {}
+    for part in body.split(b"--" + boundary):
+        head, _, content = part.partition(b"\r\n\r\n")
+        if not (content or head.strip(b"-\r\n")):
+            continue
+        headers, content = head.strip().decode(errors="replace"), content.removesuffix(b"\r\n")
+        try:
+            fields = {"text": content.decode()}
+        except UnicodeDecodeError:
+            fields = {"data": sha256(content).hexdigest()}
+        name = _PART_NAME.search(headers)
+        parts.setdefault(name[1] if name else "", []).append({"headers": headers, **fields})
+    return parts

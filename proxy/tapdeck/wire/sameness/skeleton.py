@@ -1,0 +1,147 @@
+"""Splits a text into the values that may change from run to run, and the skeleton that is left.
+
+    "Close tkt_3f9a01c2b7de in /home/ann/shop by 2026-12-25"
+    skeleton   "Close <word> in <path> by <date>"
+
+A value is blanked for its shape alone, whatever the clock or the directory, so two runs of one agent
+leave the same skeleton and can be found by it. Whether a pair of values fits is decided later, in
+bindings.py. Blanking too much is therefore safe: `internationalization` is blanked as a long word,
+and then fits nothing but itself.
+"""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from enum import Enum
+from functools import partial
+from typing import NamedTuple
+
+from tapdeck.wire.sameness import directories
+from tapdeck.wire.sameness.dates import DATE
+from tapdeck.wire.sameness.ids import LONG_WORD, TEMPORARY_NAME, UUID
+
+
+class ValueKind(Enum):
+    """Each stands in a skeleton as a control character, which JSON text cannot hold."""
+
+    DATA = "\x01"
+    CALL_ID = "\x02"
+    PATH = "\x03"
+    UUID = "\x04"
+    MEASURED = "\x05"
+    PORT = "\x06"
+    DATE = "\x07"
+    TEMPORARY = "\x08"
+    HOST = "\x0e"
+    WORD = "\x0f"
+
+
+class Scanned(NamedTuple):
+    skeleton: str
+    values: dict[ValueKind, list[str]]
+    """Of each kind that occurs, the values in order."""
+
+
+MARKER = re.compile(f"[{''.join(kind.value for kind in ValueKind)}]")
+PORT_LEAD = r"(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\]):"
+
+# In each pattern that has a group, the group is the text that leads up to the value, and stays.
+_DATA = re.compile(
+    r'(;base64,|"(?:data|file_data|b64_json|bytes|signature|thought_?[sS]ignature|encrypted_content)":")'
+    r'(?![0-9a-f]{8}-[0-9a-f]{4}-)[\w+/=-]+(?=["\\)\s])'
+    r'|("images":\[)"[\w+/=",-]*'
+    r"|(?<![\w/.+-])()(?:[A-Za-z0-9+]|/9j/)[A-Za-z0-9+/]{64,}",
+    re.ASCII,
+)
+_CALL_ID = re.compile(r'("(?:id|call_id|tool_call_id|tool_use_id)":")([^"\\]+)')
+_IS = r"[\\\"']*\s*[:=]?\s*[\\\"']*"
+_NUMBER = r"\d+(?:[.,]\d+)?(?:e-\d+)?"
+_SPAN = rf"(?:\d+m ?)?{_NUMBER} ?(?:[mµun]?s|secs?|(?:milli)?seconds?)\b"
+_TIMER = (
+    r"(?:(?:total|api|wall|cpu|query|tool)[_ ]?)?(?:duration|elapsed(?:[_ ]?time)?|took|latency"
+    r"|(?:wall|run|exec|execution|response|processing|query)[_ ]?time|time[_ ]?(?:taken|elapsed))"
+)
+_FINISHED = (
+    r"passed|failed|errors?|skipped|tests?|ran|finished|completed|done|built|compiled|succeeded"
+)
+_MEASURED = re.compile(
+    r"(?<![A-Za-z_])(?=[a-fl-x])(?:"
+    rf"({_TIMER}[_ ]?(?:ms|us|ns|s|secs?|seconds|millis)\b{_IS}){_NUMBER}"
+    rf"|((?:{_TIMER}|time(?=:)|real|user|sys){_IS}){_SPAN}"
+    rf"|((?:{_TIMER}){_IS})\d+\.\d{{3,}}(?:e-\d+)?"
+    rf"|((?:{_FINISHED})\b[^\n\"]{{0,60}}?(?<!retry)(?<!again) in ){_SPAN}(?: \(\d+:\d\d:\d\d\))?"
+    rf"|((?:p?pid|process[_ ]?id|original token count){_IS})\d+"
+    rf"|(chunk[_ ]id{_IS})[0-9a-f]{{4,11}}\b"
+    rf"|(ok\s+\S+\s+){_SPAN})"
+    rf"|((?:[✓✔✖✕√]|--- (?:PASS|FAIL))[^\n\"]*\(){_SPAN}(?=\))"
+    r"|(={3})=+",  # pytest's rules grow and shrink with the duration between them
+    re.IGNORECASE,
+)
+"""Durations and process ids that are labelled as measured, as in `passed in 0.4s` or `pid 71`."""
+_CLIENT_STAMP = re.compile(r'(?<=x-anthropic-billing-header:)(?: ?\w+=[^;\s"\\]*;?)+')
+"""Claude Code's note to the provider, which holds a hash of the request. The model never sees it."""
+_PORT = re.compile(rf"({PORT_LEAD})\d{{2,5}}(?!\d)")
+_ESCAPED_CHARACTER = re.compile(r"\\{2,}u(?!00[01]|0022|005c|d[89a-f])([0-9a-f]{4})", re.IGNORECASE)
+
+
+def unescape(json_text: str) -> str:
+    """Return JSON text with its line breaks as such, so that `\\n` does not join the next word."""
+    if "\\" not in json_text:
+        return json_text
+    text = json_text.replace("\\n", "\n").replace("\\t", "\t").replace("\\r", "\r")
+    return _ESCAPED_CHARACTER.sub(lambda found: chr(int(found[1], 16)), text)
+
+
+def fill(skeleton: str, values: Mapping[ValueKind, Iterable[str]]) -> str:
+    """Return JSON text again, with these values in the skeleton's blanks."""
+    left = {kind.value: iter(found) for kind, found in values.items()}
+    text = MARKER.sub(lambda marker: next(left[marker[0]]), skeleton)
+    return text.replace("\n", "\\n").replace("\t", "\\t").replace("\r", "\\r")
+
+
+class Scanner:
+    def __init__(self, known_directories: Iterable[str] = (), hosts: Iterable[str] = ()) -> None:
+        """The directories and host names are those of both runs, which no shape would give away."""
+        spelled = (text for one in known_directories for text in directories.spellings(one))
+        names = "|".join(map(re.escape, sorted(filter(None, hosts), key=len, reverse=True)))
+        self._patterns = {
+            ValueKind.DATA: _DATA,
+            ValueKind.PATH: directories.path_pattern(map(unescape, spelled)),
+            ValueKind.UUID: UUID,
+            ValueKind.MEASURED: _MEASURED,
+            ValueKind.PORT: _PORT,
+            ValueKind.HOST: re.compile(rf"(?<![\w-])(?:{names})(?![\w-])") if names else None,
+            ValueKind.TEMPORARY: TEMPORARY_NAME,
+            ValueKind.DATE: DATE,
+            ValueKind.WORD: LONG_WORD,
+        }
+
+    def scan(
+        self, text: str, *, call_ids: Collection[str] = (), skip: Collection[ValueKind] = ()
+    ) -> Scanned:
+        """Blank the values in canonical JSON text. `call_ids` are those of its tool calls."""
+        values: dict[ValueKind, list[str]] = {}
+        if call_ids:
+            text = _CALL_ID.sub(partial(_blank_call_id, call_ids, values), text)
+        text = unescape(_CLIENT_STAMP.sub("", text) if "billing-header" in text else text)
+        for kind, pattern in self._patterns.items():
+            if pattern and kind not in skip:
+                found: list[str] = []
+                text = pattern.sub(partial(_blank, kind.value, found), text)
+                if found:
+                    values[kind] = found
+        return Scanned(text, values)
+
+
+def _blank(marker: str, found: list[str], match: re.Match[str]) -> str:
+    lead = match[match.lastindex] if match.lastindex else ""
+    found.append(match[0][len(lead) :])
+    return lead + marker
+
+
+def _blank_call_id(
+    ids: Collection[str], values: dict[ValueKind, list[str]], match: re.Match[str]
+) -> str:
+    if match[2] not in ids:
+        return match[0]
+    values.setdefault(ValueKind.CALL_ID, []).append(match[2])
+    return match[1] + ValueKind.CALL_ID.value

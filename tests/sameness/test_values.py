@@ -1,0 +1,191 @@
+"""Which pairs of values `--match auto` takes for one another, and what it puts in the answer."""
+
+from datetime import timedelta
+
+import pytest
+
+from tests.support.replaying import ANN, BOB, NOW, THEN, Replayer, call
+from tests.support.runs import user, uses
+
+UUIDS = "7c9e6679-7425-40de-944b-e07fc1f90ae7", "16fd2706-8baf-433b-82eb-8c7fada847da"
+REWRITTEN = [
+    ("2026-12-25", "2027-01-04"),
+    ("2026/12/25", "2027/01/04"),
+    ("12/25/2026", "1/4/2027"),
+    ("25.12.2026", "04.01.2027"),
+    ("25/12/26", "04/01/27"),
+    ("20261225", "20270104"),
+    ("Friday, December 25, 2026", "Monday, January 4, 2027"),
+    ("Fri Dec 25 2026", "Mon Jan 04 2027"),
+    ("Friday the 25th of December", "Monday the 4th of January"),
+    ("25-DEC-2026", "04-JAN-2027"),
+    ("2026-12-25 (Friday)", "2027-01-04 (Monday)"),
+    ("2026年12月25日（金）", "2027年1月4日（月）"),
+    ("令和8年12月25日 金曜日", "令和9年1月4日 月曜日"),
+    ("今天是2026年12月25日星期五。", "今天是2027年1月4日星期一。"),
+    ("2026-12-25T10:31:05.123456+00:00", "2027-01-04T16:02:47.000913+00:00"),
+    ("Fri Dec 25 10:31:02 UTC 2026", "Mon Jan  4 16:02:41 UTC 2027"),
+    ("Fri, 25 Dec 2026 10:31:02 GMT", "Mon, 04 Jan 2027 16:02:41 GMT"),
+    ("December 25, 2026 at 10:31 AM", "January 4, 2027 at 4:02 PM"),
+    ("backup-2026-12-25.tar", "backup-2027-01-04.tar"),
+    (f"{THEN.timestamp():.3f}", f"{NOW.timestamp():.3f}"),
+    ("the 2026-12-31 deadline", "the 2027-01-10 deadline"),
+    UUIDS,
+    (f"run-{UUIDS[0]}", f"run-{UUIDS[1]}"),
+    ("tkt_3f9a01c2b7de", "tkt_77b0e5d41a9c"),
+    ("tkt_390102771845", "tkt_77b0e5d41a9c"),
+    ("PhGaEbATKXWsdOxt", "47fK2NOQjv7MiNj1"),
+    ("V1StGXR8_Z5jdHi6B-myT", "x-4kQz0PbLw9RfT_2cNjh"),
+    ("01ARZ3NDEKTSV4RRFFQ69G5FAV", "01BX5ZZKBKACTAV9WEVGEMMVRZ"),
+    ("line\\nabc123def4567890", "line\\n0f9e8d7c6b5a4321"),
+    ("http://127.0.0.1:50123/x", "http://127.0.0.1:41877/x"),
+    ("tmpkqzwxbrd.wav", "tmpyyhnc_ot.wav"),
+    ("/tmp/build-x7k2_q9z/out", "/tmp/build-0pw3jfa8/out"),
+    ("/tmp/pytest-of-ann/pytest-9/test_a0", "/tmp/pytest-of-ci/pytest-10/popen-gw1/test_a0"),
+    ("/home/ann/shop/app.py", "/builds/42/app.py"),
+    ("file:///home/ann/shop/app.py", "file:///Users/bob/shop/app.py"),
+    ("Working directory: /srv/one", "Working directory: /opt/two"),
+]
+LEFT_ALONE = [
+    ("It is 10:31:05.", "It is 16:02:47."),
+    ("Today is Friday.", "Today is Monday."),
+    ("The month is December 2026.", "The month is January 2027."),
+    ("Use the year 2026.", "Use the year 2027."),
+]
+REAL_CHANGES = [
+    ("born 1980-03-01", "born 1980-03-02"),
+    ("due 2026-12-31", "due 2027-01-11"),
+    ("Friday, December 25, 2026", "Tuesday, January 4, 2027"),
+    ("meet at 15:00", "meet at 14:00"),
+    ("meet 2026-12-25 15:00", "meet 2027-01-04 14:00"),
+    ("Deliver on Tuesday", "Deliver on Monday"),
+    ("built in 2019", "built in 2027"),
+    ("call 1800555123", "call 1800555124"),
+    ("order 123456789012", "order 987654321098"),
+    ("ORDER2026A0001", "ORDER2026A0002"),
+    ("DE89370400440532013000", "DE44500105175407324931"),
+    ("administrator", "superordinate"),
+    ("getUserAccount", "setCartBalance"),
+    ("refund_the_order", "cancel_the_order"),
+    ("llama-3-70b-8192", "gemma-2-27b-4096"),
+    ("tkt_3f9a01c2b7de", "usr_77b0e5d41a9c"),
+    ("tkt_3f9a01c2b7de", "tkt_77b0e5d41a9c00"),
+    ("commit 3f9a01c", "commit 77b0e5d"),
+    ("tmp_reports", "tmp_invoice"),
+    ("example.com:8080", "example.com:9090"),
+    ("/etc/passwd", "/etc/shadow"),
+    ("GET /api/v1/users", "GET /api/v2/users"),
+    ("/data/prod/users.csv", "/data/test/users.csv"),
+    ("/home/ann/photos", "/home/ann/letters"),
+    ("/home/ann/shop/a.py", "/home/bob/shop/b.py"),
+    ("cwd: /home/a/x, edit /home/a/x/src/m.py", "cwd: /home/b/x, edit /home/b/x/tests/m.py"),
+    ("passed in 0.41s", "passed in 0.52s"),  # only a tool's result can be a measurement
+    ("data:image/png;base64,iVBORw0KGgoAAAANSUhE", "data:image/png;base64,Qk1x7Zp2RtVbn84LmW0s"),
+]
+
+
+@pytest.mark.parametrize(("old", "new"), REWRITTEN)
+def test_a_volatile_value_is_bound_and_rewritten(old, new):
+    answer = Replayer(call(f"Note {old} now.", f"I noted {old} here.")).ask(f"Note {new} now.")
+    assert answer.text == f"I noted {new} here."
+
+
+@pytest.mark.parametrize(("old", "new"), LEFT_ALONE)
+def test_a_part_of_a_date_fits_and_is_not_rewritten(old, new):
+    assert Replayer(call(old, old)).ask(new).text == old
+
+
+@pytest.mark.parametrize(("old", "new"), REAL_CHANGES)
+def test_a_real_change_misses(old, new):
+    assert Replayer(call(old)).ask(new) is None
+
+
+def test_exact_matching_binds_nothing():
+    assert Replayer(call(UUIDS[0]), match="exact").ask(UUIDS[1]) is None
+
+
+def test_the_model_must_be_the_same_whatever_its_name_looks_like():
+    old, new = ({"model": f"ft:{id}", "messages": [user("Hi")]} for id in UUIDS)
+    assert Replayer(call(old)).ask(new) is None
+
+
+@pytest.mark.parametrize(
+    ("recorded", "served"),
+    [
+        ("Fri, Dec 25", "Mon, Jan 4"),
+        ("25th December 2026", "4th January 2027"),
+        ("12月25日(金)", "1月4日(月)"),
+        ('{"text":"On\\n25/12/2026"}', '{"text":"On\\n04/01/2027"}'),
+        ("December 25, 2019 and 2026-12-26", "December 25, 2019 and 2026-12-26"),
+    ],
+)
+def test_a_bound_date_is_rewritten_in_the_answers_own_spelling(recorded, served):
+    assert Replayer(call("It is 2026-12-25.", recorded)).ask("It is 2027-01-04.").text == served
+
+
+@pytest.mark.parametrize("today", [THEN, THEN + timedelta(1), NOW])
+@pytest.mark.parametrize("spelling", ["%Y-%m-%d", "%Y-%m-%d %H:%M:%S"])
+def test_due_tomorrow_is_not_due_today(today, spelling):
+    def asked(today, due):
+        return f"It is {today:{spelling}}. It is due {today + timedelta(due):%B %d}."
+
+    assert Replayer(call(asked(THEN, 0)), now=today).ask(asked(today, 1)) is None
+    assert Replayer(call(asked(THEN, 0)), now=today).ask(asked(today, 0))
+
+
+def test_a_fixed_date_may_be_the_day_of_the_recording():
+    tape = Replayer(call("Today is 2026-12-25. We close on 2026-12-25."), now=THEN + timedelta(1))
+    assert tape.ask("Today is 2026-12-26. We close on 2026-12-25.")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "fits"),
+    [
+        ("===== 3 passed in 0.41s =====", "==== 3 passed in 10.52s ====", True),
+        ("Ran 4 tests in 0.003s", "Ran 4 tests in 0.012s", True),
+        ('{"duration_ms": 12, "pid": 71}', '{"duration_ms": 140.5, "pid": 9018}', True),
+        (
+            "Chunk ID: 231417\nWall time: 0.34 seconds",
+            "Chunk ID: fa0e1b\nWall time: 1.1 seconds",
+            True,
+        ),
+        ("✓ adds an item (3 ms)", "✓ adds an item (12 ms)", True),
+        ("3 passed in 0.41s", "2 passed in 0.41s", False),
+        ("timeout: 30s", "timeout: 60s", False),
+        ('{"max_duration_ms": 30}', '{"max_duration_ms": 60}', False),
+        ('{"duration": 90}', '{"duration": 45}', False),
+        ("It failed. Try again in 5s", "It failed. Try again in 60s", False),
+        ("paid: 12", "paid: 13", False),
+    ],
+)
+def test_only_a_labelled_measurement_may_differ_in_a_result(old, new, fits):
+    asked, result = uses("run", old)
+    tape = Replayer(call([user("Go"), asked, result]))
+    assert bool(tape.ask([user("Go"), asked, result | {"content": new}])) == fits
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("/home/ann/my_shop", "/Users/bob/My Work/shop"),
+        ("/home/ann/.config/x", "/Users/bob/.config/x"),
+        ("file:///home/ann/my_shop/a.py", "file:///Users/bob/My%20Work/shop/a.py"),
+        ("/home/ann/.p/-home-ann-my-shop/m", "/Users/bob/.p/-Users-bob-My-Work-shop/m"),
+        ("project -home-ann-my-shop", "project -Users-bob-My-Work-shop"),
+        ("root@anns-laptop", "root@studio.local"),
+    ],
+)
+def test_the_runs_own_directories_and_host_are_bound(old, new):
+    assert Replayer(call(old, old), there=ANN, here=BOB).ask(new).text == new
+
+
+def test_a_directory_is_not_rewritten_inside_a_longer_name():
+    said = "/home/ann/my_shop/a.py, /home/ann/my_shop2/a.py and /home/anna"
+    tape = Replayer(call("In /home/ann/my_shop", said), there=ANN, here=BOB)
+    moved = "/Users/bob/My Work/shop/a.py, /Users/bob/my_shop2/a.py and /home/anna"
+    assert tape.ask("In /Users/bob/My Work/shop").text == moved
+
+
+def test_a_sorted_list_of_directories_may_come_in_another_order():
+    tape = Replayer(call("Roots: `/home/ann/my_shop`, `/opt`."), there=ANN, here=BOB)
+    assert tape.ask("Roots: `/opt`, `/Users/bob/My Work/shop`.")
