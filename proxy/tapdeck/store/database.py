@@ -13,6 +13,7 @@ from pathlib import Path
 from tapdeck import descriptors
 from tapdeck.errors import TapdeckError
 from tapdeck.store.location import Location, inode
+from tapdeck.store.pacing import pause
 from tapdeck.store.schema import APPLICATION_ID, VERSION, migrate
 
 READ_ONLY = "it is read-only, or its folder is"
@@ -84,7 +85,7 @@ def connect(path: Path | None, *, write: bool = False) -> Connection:
             + "Use a newer build of Python, such as one from `uv python install`."
         )
     if path is None:
-        return _upgrade(_connect(":memory:"))
+        return _upgrade(_set_layout(_connect(":memory:")))
     try:
         location, exists = Location(path), path.exists()
         if not exists and not write:
@@ -139,9 +140,7 @@ def _open_writable(path: Path, location: Location, *, write: bool) -> Connection
             _checked.add((file, status.st_ino))
         if version == 0:
             file.chmod(0o600)
-            # A message can waste up to half a page, and with the usual size many do.
-            connection.execute("pragma page_size = 1024")
-            connection.execute("pragma auto_vacuum = incremental")
+            _set_layout(connection)
         if version == 0 or write:  # a copy made by `vacuum into` has lost the mode
             _enable_wal(connection)
         _upgrade(connection)
@@ -196,6 +195,14 @@ def _read_version(connection: Connection, path: Path) -> int:
     return int(version)
 
 
+def _set_layout(connection: Connection) -> Connection:
+    """Choose what can only be chosen while a database is empty."""
+    # A message can waste up to half a page, and with the usual size many do.
+    connection.execute("pragma page_size = 1024")
+    connection.execute("pragma auto_vacuum = incremental")
+    return connection
+
+
 def _upgrade(connection: Connection) -> Connection:
     if connection.execute("pragma user_version").fetchone()[0] < VERSION:
         with transaction(connection):
@@ -212,7 +219,7 @@ def _enable_wal(connection: sqlite3.Connection) -> None:
         except sqlite3.OperationalError as error:
             if not is_busy(error) or time.monotonic() > deadline:
                 raise
-            time.sleep(0.01)
+            pause(0.01)
         else:
             return
 

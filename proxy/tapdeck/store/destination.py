@@ -14,6 +14,7 @@ from pathlib import Path
 from tapdeck.prices import Prices
 from tapdeck.store.database import is_busy
 from tapdeck.store.ingest import Ingest
+from tapdeck.store.pacing import pause
 from tapdeck.store.recovery import alive
 from tapdeck.store.store import Store
 
@@ -25,6 +26,8 @@ LOCKED_SECONDS = 2.0
 
 
 class Destination:
+    """An open store, and the name under which this proxy records in it."""
+
     def __init__(self, path: Path, prices: Prices) -> None:
         with ExitStack() as stack:
             self.store = stack.enter_context(Store.open(path, write=True))
@@ -43,8 +46,8 @@ class Destination:
         Wait for as long as others keep committing. Raise SQLite's "database is locked" once they
         have not for `LOCKED_SECONDS`, or at once unless `patient`.
         """
-        if (pause := self._released_at + _PAUSE_SECONDS - time.monotonic()) > 0:
-            time.sleep(pause)
+        if (early := self._released_at + _PAUSE_SECONDS - time.monotonic()) > 0:
+            pause(early)
         with ExitStack() as stack:
             try:
                 self._begin(stack, LOCKED_SECONDS if patient else 0)

@@ -123,9 +123,15 @@ def _pair_again(store: Queries, turns: list[Turn], unanswered: set[int]) -> None
     """Pair tool calls whose results were pruned with those that another attempt brought."""
     rows = Rows(store.connection)
     results, messages = ToolResultWriter(rows), MessageWriter(rows)
+    askers = {turn.call.id: _answer_key(turn) for turn in turns if turn.call.id in unanswered}
     for turn in turns:
         call = turn.call
-        if call.conversation is not None and call.parent in unanswered:
+        if call.conversation is None or call.parent not in askers:
+            continue
+        # After an earlier prune, a parent may be an ancestor from several answers back.
+        prefixes = turn.prompt.history.prefixes()
+        answers = (past.key for past in prefixes if past.last and past.last.role == "assistant")
+        if next(answers, None) in (askers[call.parent], None):
             place = Place(call.conversation, call.parent, call.retry_of)
             results.asked(call.id, place, turn.prompt.history, messages)
     rows.flush()
@@ -150,7 +156,12 @@ def _relink(store: Queries, turns: list[Turn], pruned: dict[int, int | None]) ->
             )
         answer = turn.reply.message
         if answer.text or answer.tool_calls:
-            answered[history.extend([answer]).key] = call.id
+            answered[_answer_key(turn)] = call.id
+
+
+def _answer_key(turn: Turn) -> bytes:
+    """Return the key of a call's history once its answer is added, as the next call sends it."""
+    return turn.prompt.history.extend([turn.reply.message]).key
 
 
 def _ancestor(history: History, answered: dict[bytes, int]) -> int | None:

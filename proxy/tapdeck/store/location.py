@@ -21,6 +21,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from tapdeck.store.pacing import pause
+
 _LOCK_WAIT_SECONDS = 2
 
 
@@ -98,5 +100,5 @@ class Location:
                             fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
                             stack.callback(fcntl.flock, folder, fcntl.LOCK_UN)
                             break
-                        time.sleep(0.002)
+                        pause(0.002)
             yield

@@ -1,5 +1,8 @@
 """Deletes calls, and then whatever content no remaining call shares."""
 
+import sqlite3
+from contextlib import suppress
+
 from msgspec import Struct
 
 from tapdeck.errors import TapdeckError
@@ -65,7 +68,11 @@ def prune(store: Store, filter: Filter) -> Pruned:
         db.execute("drop table temp.selected")
         # Running proxies see this, and forget the ids that they had cached.
         db.execute("update upkeep set prunes = prunes + 1")
-    db.executescript("pragma incremental_vacuum; pragma wal_checkpoint(truncate)")
+    db.executescript("pragma incremental_vacuum")
+    if _size(store) > before:  # moving rows split more pages than deleting a few calls freed
+        with suppress(sqlite3.OperationalError):  # the calls are gone, even if the disk is full
+            db.execute("vacuum")
+    db.executescript("pragma wal_checkpoint(truncate)")
     return Pruned(calls, emptied, max(before - _size(store), 0))
 
 

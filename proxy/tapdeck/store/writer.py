@@ -39,6 +39,7 @@ from tapdeck.store.filter import Filter
 from tapdeck.store.jobs import Job
 from tapdeck.store.notes import Notes
 from tapdeck.store.observing import Observer
+from tapdeck.store.pacing import pause
 from tapdeck.store.store import Store
 from tapdeck.store.tapes import Label
 from tapdeck.text import plural
@@ -192,7 +193,7 @@ class Writer:
         deadline = time.monotonic() + _LAST_TRY_SECONDS
         self._catch_up()
         while self.failing and time.monotonic() < deadline:
-            time.sleep(TICK)
+            pause(TICK)
             self._catch_up()
 
     def _wait_for_work(self) -> None:
