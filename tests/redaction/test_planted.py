@@ -1,6 +1,6 @@
 """A secret planted anywhere in any dialect, in any escaping and chunking, is in no file or log.
 
-For a longer search, set TAPDECK_PLANTED_ROUNDS to more than 1. Each round has a seed of its own.
+For a longer search, set PLANTED_ROUNDS to more than 1. Each round has a seed of its own.
 """
 
 import json
@@ -32,7 +32,7 @@ from tapdeck_inspector.formats.base import Selection
 from tests.support.recordings import on_disk
 from tests.wire.contract.samples import SAMPLES
 
-ROUNDS = int(os.environ.get("TAPDECK_PLANTED_ROUNDS", "1"))
+ROUNDS = int(os.environ.get("PLANTED_ROUNDS", "1"))
 CALLS_PER_SAMPLE, FLUSHES = 8, 6
 EXPORTED = 12
 """One call in so many is on the tape that is exported, as some formats are slow to write."""
