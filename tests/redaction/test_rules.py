@@ -10,6 +10,7 @@ from tapdeck.files import replacing
 from tapdeck.store import Store
 from tapdeck.wire.http import Request, Response
 from tapdeck.wire.redaction import LEFT_OUT, PLACEHOLDER, Redactor, credentials_in_command
+from tapdeck_inspector.drill.commands import Secrets
 from tests.support.client import chat
 from tests.support.recordings import recorded
 from tests.support.upstream import chat_body
@@ -156,6 +157,7 @@ def test_a_pattern_leaves_embeddings_alone():
 )
 def test_the_credentials_among_a_commands_arguments(words):
     assert Redactor(credentials_in_command(["agent", *words]), ()).secrets == [TOKEN]
+    assert Secrets({}, (), words).text(f"failed with {TOKEN}") == f"failed with {PLACEHOLDER}"
 
 
 @pytest.mark.parametrize("mode", [0o600, 0o666])

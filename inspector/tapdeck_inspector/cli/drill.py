@@ -76,6 +76,7 @@ def drill(command: tuple[str, ...], options: CommandOptions, as_json: bool) -> N
     from tapdeck_inspector.session import run_loop
     from tapdeck_inspector.views.drill import progress_bar, show_report
     from tapdeck_inspector.views.printer import Printer
+    from tapdeck_inspector.views.routes import route_lines, route_warnings
 
     jobs, junit, pytest = options.jobs, options.junit, options.pytest
     fail_on = _verdicts(options.fail_on)
@@ -91,6 +92,8 @@ def drill(command: tuple[str, ...], options: CommandOptions, as_json: bool) -> N
     reproduce = _reproduce_options(command, options, settings, secrets)
 
     errors = console(stderr=True)
+    for line in (*route_lines(settings, "in the first run, "), *route_warnings(settings)):
+        errors.print(escape_controls(f"tapdeck: {line}"), soft_wrap=True)
     pace = "one run at a time" if jobs == 1 else f"{jobs} runs at a time"
     errors.print(f"tapdeck: the command's own tools really run in every cell, {pace}")
     debug_log = Printer(stderr=True, debug=True) if options.debug else nullcontext()

@@ -22,7 +22,9 @@ from tapdeck.wire.texts.edits import Span
 
 _KEY_PREFIXES = ("sk-", "gsk_", "xai-", "hf_", "pplx-", "csk-", "ek_", "AIza", "ya29.")
 _PREFIX = "|".join(map(re.escape, _KEY_PREFIXES))
-_PART_OF_PREFIX = "|".join(one[:size] for one in _KEY_PREFIXES for size in range(1, len(one)))
+_PART_OF_PREFIX = "|".join(
+    re.escape(one[:size]) for one in _KEY_PREFIXES for size in range(1, len(one))
+)
 # Not in the middle of a word or of base64. A terminal's colour code ends with a letter.
 _KEY_START = r"(?:(?<![\w+/-])|(?<=\[\dm)|(?<=[\[;]\d\dm))"
 _ANY_PREFIX = re.compile(_PREFIX)
