@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -110,7 +110,9 @@ class Running:
 
 
 @contextmanager
-def started(name: str, upstream: str, environments: Path) -> Iterator[Running]:
+def started(
+    name: str, upstream: str, environments: Path, options: Sequence[str] = ()
+) -> Iterator[Running]:
     with tempfile.TemporaryDirectory() as home:
         folder = Path(home)
         (data := folder / "data").mkdir()
@@ -121,7 +123,7 @@ def started(name: str, upstream: str, environments: Path) -> Iterator[Running]:
             port = free.getsockname()[1]
         env = {"PATH": os.environ["PATH"], "HOME": home, "CLOUDTAP_DB": f"{data}/traces.db"}
         env |= {"OPENAI_API_KEY": "x", "LITELLM_LOCAL_MODEL_COST_MAP": "True", "DO_NOT_TRACK": "1"}
-        words = command(name, port, upstream, folder, environments)
+        words = [*command(name, port, upstream, folder, environments), *options]
         with (
             (folder / "log").open("w") as log,
             subprocess.Popen(words, env=env, cwd=home, stdout=log, stderr=log) as process,
@@ -138,9 +140,9 @@ def started(name: str, upstream: str, environments: Path) -> Iterator[Running]:
 
 
 def _wait_for(port: int, log: Path) -> None:
-    for _ in range(600):
+    for _ in range(6000):
         with socket.socket() as probe:
             if probe.connect_ex(("127.0.0.1", port)) == 0:
                 return
-        time.sleep(0.1)
+        time.sleep(0.02)
     sys.exit(f"a proxy did not start:\n{log.read_text()}")

@@ -6,7 +6,7 @@ import json
 import re
 import sysconfig
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import aiohttp
@@ -24,10 +24,13 @@ def client(url: str) -> aiohttp.ClientSession:
     )
 
 
-def question(**fields: object) -> bytes:
+def question(order: int | None = None, **fields: object) -> bytes:
     messages = [
         {"role": "system", "content": "You are a shop's support agent. Be brief."},
-        {"role": "user", "content": f"Where is my order {next(numbers)}? It was due yesterday."},
+        {
+            "role": "user",
+            "content": f"Where is my order {order or next(numbers)}? It was due yesterday.",
+        },
     ]
     return json.dumps({"model": "gpt-4o", "messages": messages, **fields}).encode()
 
@@ -67,20 +70,21 @@ def source_text() -> Iterator[str]:
         yield from (text[start : start + 4000] for start in range(0, len(text) - 4000, 4000))
 
 
-async def tool_loop(url: str, turns: int) -> None:
+async def tool_loop(url: str, turns: int, heading: Callable[[int], str] | None = None) -> None:
+    """With `heading`, the question is always the same, and each result starts with its text."""
     tools = [
         {"type": "function", "function": {"name": "read_file", "parameters": {"type": "object"}}}
     ]
     body, texts = (
-        question(tools=tools).replace(b"}], ", b"}@], ", 1),
+        question(1 if heading else None, tools=tools).replace(b"}], ", b"}@], ", 1),
         itertools.cycle(source_text()),
     )
     head, _, tail = body.partition(b"@")
     async with client(url) as session:
-        for _ in range(turns):
+        for turn in range(turns):
             async with session.post(CHAT, data=head + tail, headers={"x-tools": "1"}) as response:
                 answer = (await response.json())["choices"][0]["message"]
-            text = f"# {next(numbers)}\n{next(texts)}"
+            text = f"# {heading(turn) if heading else next(numbers)}\n{next(texts)}"
             result = {
                 "role": "tool",
                 "tool_call_id": answer["tool_calls"][0]["id"],
