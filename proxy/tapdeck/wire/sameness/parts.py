@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from hashlib import blake2b
 from itertools import pairwise
 from typing import Literal
@@ -50,14 +50,13 @@ class Part:
     values: dict[ValueKind, list[str]] = field(init=False)
 
     def __post_init__(self) -> None:
+        self._scanned = _scan(self) if self.is_redacted else None
         skeleton, self.values = self.scan()
         self.key = digest(skeleton, self.fixed)
 
     def scan(self) -> Scanned:
-        """The skeleton is as long as the text and is seldom needed, so it is not kept."""
-        if self.scanner is None:
-            return Scanned(self.text, {})
-        return self.scanner.scan(self.text, call_ids=self.call_ids, skip=_NOT_SCANNED[self.role])
+        """Return the skeleton too. It is as long as the text, so it is kept only if redacted."""
+        return self._scanned or _scan(self)
 
     @cached_property
     def ids(self) -> frozenset[str]:
@@ -92,6 +91,13 @@ class Part:
         part = replace(self, text=recorded.text, scanner=None)
         part.key, part.values = recorded.key, kept
         return part
+
+
+@lru_cache(maxsize=8)
+def _scan(part: Part) -> Scanned:
+    if part.scanner is None:
+        return Scanned(part.text, {})
+    return part.scanner.scan(part.text, call_ids=part.call_ids, skip=_NOT_SCANNED[part.role])
 
 
 def _quoted(match: re.Match[str]) -> str:

@@ -10,9 +10,11 @@ and then fits nothing but itself.
 """
 
 import re
+import string
 from collections.abc import Collection, Iterable, Mapping
 from enum import Enum
 from functools import partial
+from itertools import compress, count
 from typing import NamedTuple
 
 from tapdeck.wire.sameness import directories
@@ -53,7 +55,7 @@ _DATA = re.compile(
     re.ASCII,
 )
 _CALL_ID = re.compile(r'("(?:id|call_id|tool_call_id|tool_use_id)":")([^"\\]+)')
-_IS = r"[\\\"']*\s*[:=]?\s*[\\\"']*"
+_IS = r"[\\\"']*[ \t]*[:=]?[ \t]*[\\\"']*"
 _NUMBER = r"\d+(?:[.,]\d+)?(?:e-\d+)?"
 _SPAN = rf"(?:\d+m ?)?{_NUMBER} ?(?:[mµun]?s|secs?|(?:milli)?seconds?)\b"
 _TIMER = (
@@ -71,7 +73,7 @@ _MEASURED = re.compile(
     rf"|((?:{_FINISHED})\b[^\n\"]{{0,60}}?(?<!retry)(?<!again) in ){_SPAN}(?: \(\d+:\d\d:\d\d\))?"
     rf"|((?:p?pid|process[_ ]?id|original token count){_IS})\d+"
     rf"|(chunk[_ ]id{_IS})[0-9a-f]{{4,11}}\b"
-    rf"|(ok\s+\S+\s+){_SPAN})"
+    rf"|(ok[ \t]+\S+[ \t]+){_SPAN})"
     rf"|((?:[✓✔✖✕√]|--- (?:PASS|FAIL))[^\n\"]*\(){_SPAN}(?=\))"
     r"|(={3})=+",  # pytest's rules grow and shrink with the duration between them
     re.IGNORECASE,
@@ -80,6 +82,41 @@ _MEASURED = re.compile(
 _CLIENT_STAMP = re.compile(r'(?<=x-anthropic-billing-header:)(?: ?\w+=[^;\s"\\]*;?)+')
 """Claude Code's note to the provider, which holds a hash of the request. The model never sees it."""
 _PORT = re.compile(rf"({PORT_LEAD})\d{{2,5}}(?!\d)")
+_DATA_WORDS = (
+    ";base64,",
+    'data":"',
+    '"b64_json"',
+    '"bytes"',
+    'ignature"',
+    '"encrypted_',
+    '"images"',
+)
+_BASE64_AS_A = bytes.maketrans((string.ascii_letters + string.digits + "+/").encode(), b"a" * 64)
+_TEMPORARY_WORDS = ("tmp", "pytest-", "popen-gw")
+_MEASURED_WORDS = (
+    *("duration", "elapsed", "took", "latency", "time", "real", "user", "sys", " in ", "pid"),
+    *("process", "chunk", "token count", "ok", "s)", "===="),
+)
+_DATE_WORDS = (
+    "day",
+    "jan",
+    "feb",
+    "mar",
+    "apr",
+    "may",
+    "jun",
+    "jul",
+    "aug",
+    "sep",
+    "oct",
+    "nov",
+    "dec",
+)
+_STAND_INS = ("day", "====", "hunk", "曜", "星期", "周", "週", "拜")
+"""What marks a value that has no digit: a weekday, one of pytest's rules, a chunk's id."""
+_DIGIT = re.compile("[0-9]").search
+_DIGIT_OR_STAND_IN = re.compile("|".join(["[0-9]", *_STAND_INS])).search
+_TWO_DIGITS = re.compile("[0-9][0-9]|[0-9]:[0-9]")
 _ESCAPED_CHARACTER = re.compile(r"\\{2,}u(?!00[01]|0022|005c|d[89a-f])([0-9a-f]{4})", re.IGNORECASE)
 
 
@@ -99,37 +136,67 @@ def fill(skeleton: str, values: Mapping[ValueKind, Iterable[str]]) -> str:
 
 
 class Scanner:
+    """A regular expression is slow on every character, so each runs only where a quick test says."""
+
     def __init__(self, known_directories: Iterable[str] = (), hosts: Iterable[str] = ()) -> None:
         """The directories and host names are those of both runs, which no shape would give away."""
         spelled = (text for one in known_directories for text in directories.spellings(one))
-        names = "|".join(map(re.escape, sorted(filter(None, hosts), key=len, reverse=True)))
-        self._patterns = {
-            ValueKind.DATA: _DATA,
-            ValueKind.PATH: directories.path_pattern(map(unescape, spelled)),
-            ValueKind.UUID: UUID,
-            ValueKind.MEASURED: _MEASURED,
-            ValueKind.PORT: _PORT,
-            ValueKind.HOST: re.compile(rf"(?<![\w-])(?:{names})(?![\w-])") if names else None,
-            ValueKind.TEMPORARY: TEMPORARY_NAME,
-            ValueKind.DATE: DATE,
-            ValueKind.WORD: LONG_WORD,
-        }
+        self._path = directories.path_pattern(map(unescape, spelled))
+        self._hosts = sorted(filter(None, hosts), key=len, reverse=True)
+        self._host = re.compile(rf"(?<![\w-])(?:{'|'.join(map(re.escape, self._hosts))})(?![\w-])")
 
     def scan(
         self, text: str, *, call_ids: Collection[str] = (), skip: Collection[ValueKind] = ()
     ) -> Scanned:
         """Blank the values in canonical JSON text. `call_ids` are those of its tool calls."""
         values: dict[ValueKind, list[str]] = {}
-        if call_ids:
-            text = _CALL_ID.sub(partial(_blank_call_id, call_ids, values), text)
-        text = unescape(_CLIENT_STAMP.sub("", text) if "billing-header" in text else text)
-        for kind, pattern in self._patterns.items():
-            if pattern and kind not in skip:
+
+        def blank(
+            kind: ValueKind, pattern: re.Pattern[str], text: str, worth_trying: bool = True
+        ) -> str:
+            if worth_trying and kind not in skip:
                 found: list[str] = []
                 text = pattern.sub(partial(_blank, kind.value, found), text)
                 if found:
                     values[kind] = found
-        return Scanned(text, values)
+            return text
+
+        if call_ids:
+            text = _CALL_ID.sub(partial(_blank_call_id, call_ids, values), text)
+        text = unescape(_CLIENT_STAMP.sub("", text) if "billing-header" in text else text)
+        text = blank(ValueKind.DATA, _DATA, text, _has(text, _DATA_WORDS) or _has_base64(text))
+        text = blank(ValueKind.PATH, self._path, text)
+        text = blank(ValueKind.HOST, self._host, text, _has(text, self._hosts))
+        text = blank(ValueKind.TEMPORARY, TEMPORARY_NAME, text, _has(text, _TEMPORARY_WORDS))
+        lines = text.split("\n")
+        numbers = _lines_with_figures(text, lines)
+        some = "\n".join([lines[number] for number in numbers])
+        some = blank(ValueKind.UUID, UUID, some, some.count("-") >= 4)
+        some = blank(ValueKind.MEASURED, _MEASURED, some, _has(some.lower(), _MEASURED_WORDS))
+        some = blank(ValueKind.PORT, _PORT, some)
+        some = blank(ValueKind.DATE, DATE, some, _has_date_marks(some))
+        for number, line in zip(numbers, some.split("\n"), strict=False):
+            lines[number] = line
+        return Scanned(blank(ValueKind.WORD, LONG_WORD, "\n".join(lines)), values)
+
+
+def _has(text: str, words: Iterable[str]) -> bool:
+    return any(map(text.__contains__, words))
+
+
+def _has_base64(text: str) -> bool:
+    return b"a" * 64 in text.encode(errors="replace").translate(_BASE64_AS_A)
+
+
+def _has_date_marks(text: str) -> bool:
+    """Every date has two digits side by side or near each other, or else a month or a weekday."""
+    return bool(_TWO_DIGITS.search(text)) or _has(text.lower(), _DATE_WORDS) or not text.isascii()
+
+
+def _lines_with_figures(text: str, lines: list[str]) -> list[int]:
+    """Return the numbers of the lines that can hold a uuid, a measurement, a port or a date."""
+    search = _DIGIT_OR_STAND_IN if _has(text, _STAND_INS) else _DIGIT
+    return list(compress(count(), map(search, lines)))
 
 
 def _blank(marker: str, found: list[str], match: re.Match[str]) -> str:
