@@ -31,9 +31,10 @@ def check_json(data: bytes, what: str, limit: int = VALUE_LIMIT) -> None:
         check_count(limit + 1, what, limit)
 
 
-def check_bodies(request: Request, *responses: Response | None) -> None:
+def check_bodies(request: Request | None, *responses: Response | None) -> None:
     """Raise `TooLarge` if any of a call's bodies has too many values."""
-    check_json(request.body, "a request's body", REQUEST_VALUE_LIMIT)
+    if request is not None:
+        check_json(request.body, "a request's body", REQUEST_VALUE_LIMIT)
     for response in filter(None, responses):
         # A stream is parsed a line at a time, so its quotes need not pair up. Strings cannot be
         # skipped, then, and the upper bound has to do.

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -92,6 +93,7 @@ class TapeFile:
         return len(self._calls)
 
     def recordings(self) -> Iterator[Recording]:
+        marks_in_piece = cache(marks_in)  # so that a long history is not counted on every turn
         for call, parts in self._calls:
             asked = parts["request"]
             line, body = asked.line, b"".join(asked.pieces)
@@ -103,7 +105,8 @@ class TapeFile:
                 forwarded=b"".join(forwarded.pieces) if forwarded else None,
                 **msgspec.structs.asdict(call),
             )
-            check_bodies(recording.request, recording.response, recording.original)
+            few = sum(map(marks_in_piece, asked.pieces)) <= REQUEST_VALUE_LIMIT
+            check_bodies(None if few else recording.request, recording.response, recording.original)
             check_json(recording.forwarded or b"", "a request's body", REQUEST_VALUE_LIMIT)
             yield recording
 

@@ -125,6 +125,8 @@ def unescape(json_text: str) -> str:
     if "\\" not in json_text:
         return json_text
     text = json_text.replace("\\n", "\n").replace("\\t", "\t").replace("\\r", "\r")
+    if "\\u" not in text:
+        return text
     return _ESCAPED_CHARACTER.sub(lambda found: chr(int(found[1], 16)), text)
 
 
