@@ -226,7 +226,7 @@ def test_a_companys_proxy_carries_both_kinds_of_traffic_and_the_front_end_dies_w
     cli, tmp_path, authority, upstream, tls_upstream
 ):
     upstream.script = tunnel
-    behind = Intercepting(cli, tmp_path, authority.path, HTTPS_PROXY=upstream.url)
+    behind = Intercepting(cli, tmp_path, authority.path, ALL_PROXY=upstream.url)
     assert (behind.send(tls_upstream).body, tunnelled(behind)) == (chat_body(), True)
     assert [request.target.partition(":")[0] for request in upstream.requests] == [
         "localhost",
@@ -281,6 +281,8 @@ def test_without_the_extra_the_error_says_how_to_install_it(cli, monkeypatch):
         ("api.openai.com:443", True),
         ("mine.openai.azure.com:8443", True),
         ("bedrock-runtime.us-east-1.amazonaws.com:443", True),
+        ("aiplatform.eu.rep.googleapis.com:443", True),
+        ("bedrock-mantle.us-east-1.api.aws:443", True),
         ("s3.us-east-1.amazonaws.com:443", False),
         ("mine:1", True),
         ("mine:4141", False),

@@ -16,6 +16,8 @@ from tests.support.client import CHAT, send
         ([], "/anthropic/messages", "https://api.anthropic.com/v1/messages"),
         (["anthropic=http://h"], "/anthropic/messages", "http://h/messages"),
         ([], "/gemini/v1/m?a=b", "https://generativelanguage.googleapis.com/v1/m?a=b"),
+        (["gemini=http://h"], "/gemini/models/m", "http://h/v1beta/models/m"),
+        (["gemini=http://h/v1alpha"], "/gemini/models/m", "http://h/v1alpha/models/m"),
         (["http://h/openai/v1/"], "/v1/x", "http://h/openai/v1/x"),
         (["http://h/base"], "/v1beta/x", "http://h/base/v1beta/x"),
         (["http://h"], "/v1/x", "http://h/v1/x"),
@@ -76,6 +78,7 @@ def test_credentials_in_the_upstreams_url_are_used_unless_the_client_has_its_own
         ("OPENAI_API_BASE", "http://h", "/responses", "http://h/responses"),
         ("ANTHROPIC_BASE_URL", "http://h/a", "/v1/messages", "http://h/a/v1/messages"),
         ("AZURE_OPENAI_ENDPOINT", "https://h/", "/openai/x", "https://h/openai/x"),
+        ("OPENAI_WEBSOCKET_BASE_URL", "wss://h/v1", "/responses", "https://h/v1/responses"),
         ("OLLAMA_HOST", "0.0.0.0", "/api/chat", "http://127.0.0.1:11434/api/chat"),
     ],
 )

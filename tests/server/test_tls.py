@@ -1,10 +1,14 @@
 """Upstreams over verified TLS, directly and through a company's proxy."""
 
 import time
+import urllib.request
 
+import aiohttp
 import pytest
+import trustme
 
-from tapdeck import Proxy
+from tapdeck import Proxy, TapdeckError
+from tapdeck.sources.outbound import TRUST_VARIABLES, Outbound
 from tests.support.client import begin, finish, send
 from tests.support.tunnel import tunnel
 from tests.support.upstream import chat_body, chat_event
@@ -76,3 +80,56 @@ def test_a_proxy_that_refuses_is_named_without_its_password(tls_upstream, upstre
         body = send(proxy.url).body
     assert b"HTTPS_PROXY answered 407" in body
     assert b"hunter2" not in body
+
+
+@pytest.mark.parametrize("variable", TRUST_VARIABLES)
+def test_each_variable_that_names_a_ca_is_trusted(tls_upstream, authority, monkeypatch, variable):
+    monkeypatch.setenv(variable, authority.path)
+    with Proxy(tls_upstream.url) as proxy:
+        assert send(proxy.url).status == 200
+
+
+def test_an_extra_ca_adds_to_the_roots_and_a_missing_one_is_only_warned_of(
+    tls_upstream, trusted, monkeypatch, tmp_path, caplog
+):
+    trustme.CA().cert_pem.write_to_path(tmp_path / "extra.pem")
+    monkeypatch.setenv("NODE_EXTRA_CA_CERTS", str(tmp_path / "extra.pem"))
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "missing.pem"))
+    with Proxy(tls_upstream.url) as proxy:
+        assert send(proxy.url).status == 200
+    assert "REQUESTS_CA_BUNDLE is ignored" in caplog.text
+
+
+async def test_all_proxy_carries_http_and_websockets(tls_upstream, trusted, upstream, monkeypatch):
+    upstream.script = tunnel
+    tls_upstream.script = lambda peer: peer.reply(b"", 418, {"Connection": "close"})
+    monkeypatch.setenv("ALL_PROXY", upstream.url)
+    async with Proxy(tls_upstream.url) as proxy, aiohttp.ClientSession() as session:
+        assert send(proxy.url).status == 418
+        with pytest.raises(aiohttp.WSServerHandshakeError, match="418"):
+            await session.ws_connect(f"{proxy.url}/v1/realtime")
+    assert [request.method for request in upstream.requests] == ["CONNECT", "CONNECT"]
+
+
+@pytest.mark.parametrize(
+    ("scheme", "says"), [("socks5h", "is a SOCKS proxy"), ("ftp", "is not an HTTP proxy")]
+)
+def test_a_proxy_of_another_kind_is_refused_by_name(
+    tls_upstream, upstream, monkeypatch, scheme, says
+):
+    monkeypatch.setenv("ALL_PROXY", f"{scheme}://me:hunter2@127.0.0.1:{upstream.port}")
+    with Proxy(tls_upstream.url) as proxy:
+        message = send(proxy.url).json()["error"]["message"]
+    assert (f"ALL_PROXY {says}" in message, "hunter2" in message) == (True, False)
+    assert (upstream.accepted, tls_upstream.accepted) == (0, 0)
+    with pytest.raises(TapdeckError, match=says), Proxy(tls_upstream.url, intercept=True):
+        pass
+
+
+def test_the_systems_proxy_is_used_and_is_kept_for_the_agent(upstream, monkeypatch):
+    monkeypatch.setattr(urllib.request, "getproxies", lambda: {"https": upstream.url})
+    monkeypatch.setattr(urllib.request, "proxy_bypass", lambda host: host == "intranet")
+    hosts = ("provider", "intranet", "localhost:8443")
+    assert [Outbound().proxy_for("https", host) for host in hosts] == [upstream.url, None, None]
+    with Proxy("mock") as proxy:
+        assert proxy._started.agent_variables({})["HTTPS_PROXY"] == upstream.url

@@ -86,15 +86,16 @@ class Peer:
 
 
 class Upstream:
-    """Set `script` to a function of a `Peer`. `requests` holds what has arrived."""
+    """Set `script` to a function of a `Peer`. `requests` holds what has arrived, and `accepted`
+    counts the connections."""
 
-    def __init__(self, tls=None):
+    def __init__(self, tls=None, host="127.0.0.1"):
         self.script = lambda peer: peer.reply(chat_body())
-        self.requests = []
+        self.requests, self.accepted = [], 0
         self._tls, self._open = tls, set()
-        self._listener = socket.create_server(("127.0.0.1", 0), backlog=2048)
+        self._listener = socket.create_server((host, 0), backlog=2048)
         self.port = self._listener.getsockname()[1]
-        self.url = f"https://localhost:{self.port}" if tls else f"http://127.0.0.1:{self.port}"
+        self.url = f"https://localhost:{self.port}" if tls else f"http://{host}:{self.port}"
 
     def __enter__(self):
         threading.Thread(target=self._accept, daemon=True).start()
@@ -115,6 +116,7 @@ class Upstream:
         with suppress(OSError):
             while True:
                 sock, _ = self._listener.accept()
+                self.accepted += 1
                 threading.Thread(target=self._converse, args=(sock,), daemon=True).start()
 
     def _converse(self, sock):
