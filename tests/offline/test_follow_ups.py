@@ -60,6 +60,17 @@ def test_geminis_upload_is_recorded_and_replays_elsewhere(upstream, other, tmp_p
     assert [request.body for request in upstream.requests[1:]] == [b"notes"]
 
 
+def test_an_older_tape_whose_follow_up_went_to_the_default_route_still_replays(upstream, tmp_path):
+    point(upstream, "X-Goog-Upload-URL", upstream.url + UPLOAD)
+    with Proxy([upstream.url, f"gemini={upstream.url}"]) as proxy:
+        send(proxy.url, "/gemini/start")
+        send(proxy.url, UPLOAD, b"next")
+    proxy.export(tmp_path / "a.tape")
+    with Proxy("mock", replay=tmp_path / "a.tape") as proxy:
+        follow(proxy, "/gemini/start", "X-Goog-Upload-URL")
+    assert len(upstream.requests) == 2
+
+
 @pytest.mark.parametrize(
     ("name", "value", "arrives"),
     [

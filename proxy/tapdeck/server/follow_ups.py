@@ -15,10 +15,12 @@ here as `/gemini/upload/v1beta/files`. So a tape holds nothing of this, and repl
 """
 
 import re
+from contextlib import suppress
 from functools import cached_property
 from urllib.parse import quote, urljoin, urlsplit
 
 from aiohttp import web
+from msgspec import Struct
 from msgspec.structs import replace
 from multidict import CIMultiDict
 
@@ -42,34 +44,48 @@ _DEFAULT_ROUTE = "v1"
 _TARGET = re.compile(rf"{PREFIX}([^/?]+)/([^/?]+)(/.*)", re.DOTALL)
 
 
+class _Recorded(Struct, frozen=True):
+    """What the replayed tape asked for. Today's upstreams may be others, or the mock."""
+
+    addresses: set[str]
+    paths: set[str]
+
+
 class FollowUps:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._router = settings, settings.router
 
     def receive(self, request: web.Request, exchange: Exchange, relay: Relay) -> Exchange:
         """Return the exchange to serve for a request, and arrange for its answer to be rewritten."""
+        route = None
         if exchange.request.target.startswith(PREFIX):
             route, head = self._resolve(exchange.request)
             exchange = relay.new_exchange(exchange.tape, head, intercepted=False)
-        else:
-            route = self._router.route_of(exchange.request.target)
         request[_CALL] = self, exchange, route
         return exchange
 
     def _resolve(self, request: Request) -> tuple[str, Request]:
         """Return the route that a target under `PREFIX` names, and the request that it stands for."""
         found = _TARGET.fullmatch(request.target)
-        route = found and (DEFAULT if found[1] == _DEFAULT_ROUTE else found[1])
-        if found is None or route is None or route not in self._router.routes:
+        if found is None or found[1] not in (_DEFAULT_ROUTE, *self._router.routes):
             raise SettingError("this follow-up URL names no upstream of this proxy")
+        route = DEFAULT if found[1] == _DEFAULT_ROUTE else found[1]
         upstream, host, rest = self._router.routes[route], found[2], found[3]
         # Another host is the provider behind a gateway, for which the gateway's whole URL stands.
-        at_root = host == _host(upstream.origin)
+        at_root = host == _host(_as_http(upstream.origin))
         url = upstream.origin + rest if at_root else self._router.url_on(route, rest)
-        return route, replace(request, target=f"/{route}{rest}" if route else rest, url=url)
+        # An older tape, or an intercepted one, has the follow-up without its route.
+        bare = not route or rest.partition("?")[0] in self._recorded.paths
+        return route, replace(request, target=rest if bare else f"/{route}{rest}", url=url)
 
-    def rewrite(self, headers: CIMultiDict[str], exchange: Exchange, route: str, base: str) -> None:
-        """Point the follow-up URLs in an answer's headers at the proxy, whose URL is `base`."""
+    def rewrite(
+        self, headers: CIMultiDict[str], exchange: Exchange, route: str | None, base: str
+    ) -> None:
+        """Point the follow-up URLs in an answer's headers at the proxy, whose URL is `base`.
+
+        `route` is given if the call was itself a follow-up, as its target may then not show it.
+        """
+        route = self._router.route_of(exchange.request.target) if route is None else route
         if exchange.tape != self._settings.label.name:
             base += f"/t/{quote(exchange.tape, safe='')}"
         for name in filter(headers.__contains__, HEADERS):
@@ -82,7 +98,7 @@ class FollowUps:
 
     def _target(self, name: str, value: str, exchange: Exchange, route: str) -> str | None:
         """Return the target on the proxy that stands for a header's URL, or None to leave it."""
-        asked = exchange.request.url.replace(MOCK, "http://model", 1)
+        asked = _as_http(exchange.request.url)
         url, given = urljoin(asked, value), urlsplit(value)
         if not url.startswith(("http://", "https://")):
             return None
@@ -105,22 +121,26 @@ class FollowUps:
             exchange.tape == self._settings.label.name
             and not value.startswith(("/t/", "/_"))
             and self._router.route_of(value) == route == DEFAULT
-            and self._router.url(value).replace(MOCK, "http://model", 1) == url
+            and _as_http(self._router.url(value)) == url
         )
 
     def _is_upstream(self, url: str, exchange: Exchange) -> bool:
         if describe(exchange.source).replayed:
-            return address(url) in self._recorded_addresses
+            return address(url) in self._recorded.addresses
         return address(url) == address(exchange.request.url)
 
     @cached_property
-    def _recorded_addresses(self) -> set[str]:
-        """The upstreams from which the replayed tape was made. Today's may be others, or the mock."""
-        entries = replay.index.entries if (replay := self._settings.replay) else ()
-        return {address(entry.request().url) for entry in entries}
+    def _recorded(self) -> _Recorded:
+        recorded = _Recorded(set(), set())
+        for entry in replay.index.entries if (replay := self._settings.replay) else ():
+            request = entry.request()
+            recorded.paths.add(request.path)
+            with suppress(ValueError):  # an imported call may have any text for its URL
+                recorded.addresses.add(address(request.url))
+        return recorded
 
 
-_CALL = web.RequestKey[tuple[FollowUps, Exchange, str]]("call")
+_CALL = web.RequestKey[tuple[FollowUps, Exchange, str | None]]("call")
 
 
 async def rewrite_headers(request: web.Request, response: web.StreamResponse) -> None:
@@ -129,6 +149,11 @@ async def rewrite_headers(request: web.Request, response: web.StreamResponse) ->
     if any(map(headers.__contains__, HEADERS)) and _CALL in request:
         follow_ups, exchange, route = request[_CALL]
         follow_ups.rewrite(headers, exchange, route, f"http://{request.host}")
+
+
+def _as_http(url: str) -> str:
+    """Return the mock's URL with a scheme that `urljoin` knows, and any other as it is."""
+    return url.replace("mock:", "http:", 1) if url.startswith(MOCK) else url
 
 
 def _host(url: str) -> str:

@@ -35,6 +35,7 @@ class Outbound:
         # Not aiohttp's `trust_env`, which also adds credentials from ~/.netrc to every call.
         self._proxies = urllib.request.getproxies()
         self._from_system = not urllib.request.getproxies_environment()
+        self.has_proxies = bool(self._proxies)
         self.no_proxy = self._proxies.get("no", "")
         self.ca_files = {name: file for name in TRUST_VARIABLES if (file := os.environ.get(name))}
         self.proxy_for = lru_cache(maxsize=256)(self._proxy_for)
@@ -74,7 +75,7 @@ class Outbound:
 
     def _proxy_for(self, scheme: str, host: str) -> str | None:
         """Return the proxy through which to reach `host` or `host:port`, or None to go directly."""
-        return self.proxy(scheme) if self._proxies and not self._bypasses(host) else None
+        return None if self._bypasses(host) else self.proxy(scheme)
 
     def _bypasses(self, host: str) -> bool:
         if self._from_system:

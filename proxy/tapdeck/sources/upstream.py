@@ -117,9 +117,11 @@ class Upstreams:
             raise _cut(error, "before it answered") from error
 
     def _route(self, url: URL) -> Route:
-        proxy = self.outbound.proxy_for(url.scheme, url.host_port_subcomponent)
+        outbound, proxy = self.outbound, None
+        if outbound.has_proxies:
+            proxy = outbound.proxy_for(url.scheme, url.host_port_subcomponent)
         secure = url.scheme == "https" or (proxy is not None and proxy.startswith("https:"))
-        return {"proxy": proxy, "ssl": self.outbound.tls if secure else True}
+        return {"proxy": proxy, "ssl": outbound.tls if secure else True}
 
 
 _SIGV4 = (
