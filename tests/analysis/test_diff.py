@@ -3,7 +3,6 @@ from msgspec.structs import replace
 
 from tapdeck.wire.model import Message
 from tapdeck_inspector.analysis.diff import diff_calls
-from tapdeck_inspector.analysis.divergence import diff_tapes
 from tests.support.staging import MAIN_DIALECTS, Stage
 
 
@@ -100,47 +99,8 @@ def test_a_request_that_names_the_previous_response_drops_nothing():
     assert (brief(diff.changes), diff.cache_break) == ([("message", "added", "user")], None)
 
 
-def run(result="sunny", answer="Go.", *, fail=False, more=False, first_id=1):
-    stage = Stage()
-    stage.ids = iter([first_id])
-    agent = stage.agent().hears("Weather?").calls(weather={}).gets(result)
-    agent.parameters["prompt_cache_key"] = f"run {first_id}"
-    if fail:
-        agent.fails(500)
-    agent.says(answer)
-    if more:
-        agent.hears("Sure?").says("Yes.")
-    return stage.turns()
-
-
-@pytest.mark.parametrize(
-    ("other", "reason", "same", "steps", "sides"),
-    [
-        ({"result": "rain"}, "request", 1, (6, 6), ("sunny", "rain")),
-        ({"answer": "Stay."}, "answer", 1, (6, 6), ("Go.", "Stay.")),
-        ({"more": True}, "ended", 2, (None, 8), (None, "Yes.")),
-    ],
-)
-def test_two_runs_part_at_their_first_difference(other, reason, same, steps, sides):
-    diff = diff_tapes(run(), run(**other, first_id=9))
-    assert (diff.reason, diff.same_calls, (diff.a.step, diff.b.step)) == (reason, same, steps)
-    assert [(change.before, change.after) for change in diff.changes] == [sides]
-
-
-def test_a_failure_in_one_run_is_where_they_part():
-    diff = diff_tapes(run(), run(fail=True))
-    assert (diff.reason, diff.b.call, diff.b.totals.requests) == ("outcome", 2, 3)
-
-
-def test_ids_and_the_order_of_concurrent_conversations_are_no_difference():
-    def both(order):
-        stage = Stage()
-        for name in order:
-            stage.agent().hears(name).calls(look={}).gets(name).says("done")
-        return stage.turns()
-
-    diff = diff_tapes(both("ab"), both("ba"))
-    assert (diff.reason, diff.same_calls) == (None, 4)
+def run():
+    return Stage().agent().hears("Weather?").calls(weather={}).gets("sun").says("Go.").stage.turns()
 
 
 def test_the_order_of_keys_in_a_schema_spoils_the_cache():

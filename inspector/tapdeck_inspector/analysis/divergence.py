@@ -1,24 +1,28 @@
-"""Finds the first call at which two runs differ."""
+"""Finds every call in which two runs differ, and the first of them.
 
+`tapdeck.comparison` decides which calls are the same. Each call that it leaves over is then set
+against the other run's call at that point of the conversation, so that the report can go on after
+the runs have parted.
+"""
+
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
-from typing import Literal
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from tapdeck.records import Call, Mark, Turn
-from tapdeck.wire.history import meaning
-from tapdeck.wire.model import Message, Prompt
-from tapdeck.wire.outcome import Outcome
-from tapdeck.wire.sameness import lasting_parameters
-from tapdeck_inspector.analysis.conversations import Conversation, conversations
-from tapdeck_inspector.analysis.diff import Change, message_changes, setup_changes, show
-from tapdeck_inspector.analysis.run import ThreadedTurn
+from tapdeck.comparison import Comparison, Pair, Reason
+from tapdeck.records import Recording, Tape, Turn
+from tapdeck.store import Filter, Store
+from tapdeck_inspector.analysis.conversations import conversations
+from tapdeck_inspector.analysis.diff import Change
+from tapdeck_inspector.analysis.run_diff import (
+    RequestChanges,
+    added_messages,
+    answer_changes,
+    lone_call,
+)
 from tapdeck_inspector.analysis.timeline import StepKind, timeline
 from tapdeck_inspector.analysis.totals import Totals, total
-
-Reason = Literal["request", "outcome", "answer", "ended"]
 
 
 class Side(Struct, frozen=True):
@@ -31,6 +35,17 @@ class Side(Struct, frozen=True):
     """Its first call that differs; None if the runs are the same, or it has no call there."""
     step: int | None
     """That call's number in the tape's timeline."""
+    tools: dict[str, int]
+    """How often the model called each tool."""
+
+
+class CallDifference(Struct, frozen=True):
+    a: int | None
+    b: int | None
+    """The calls' ids. None if that run has no such call."""
+    reason: Reason
+    changes: list[Change]
+    """In the request and then in the answer, without those that an earlier call has shown."""
 
 
 class TapeDiff(Struct, frozen=True):
@@ -39,138 +54,110 @@ class TapeDiff(Struct, frozen=True):
     same_calls: int
     """How many calls agree before the first difference."""
     reason: Reason | None
-    """None if the runs are the same. `ended` means that one has a call that the other lacks."""
+    """That of the first difference, or None if the runs are the same."""
     changes: list[Change]
+    """What the reason refers to."""
+    calls: list[CallDifference]
 
 
-class _Divergence(Struct, frozen=True):
-    a: ThreadedTurn | None
-    b: ThreadedTurn | None
-    reason: Reason
-    changes: list[Change]
+class _Run:
+    def __init__(self, store: Store, tape: Tape) -> None:
+        self._store, self.tape = store, tape
+        self.turns = store.turns(Filter(tape=tape.name))
+        self._by_id: dict[int | None, Turn] = {turn.call.id: turn for turn in self.turns}
 
+    def recordings(self, turns: Sequence[Turn]) -> Iterator[Recording]:
+        return (self._store.recording(turn.call.id) for turn in turns)
 
-def diff_tapes(
-    a: Sequence[Turn], b: Sequence[Turn], marks: tuple[Sequence[Mark], Sequence[Mark]] = ((), ())
-) -> TapeDiff:
-    """Compare two runs, ignoring ids, timing and the order of concurrent conversations.
+    def first_attempt(self, call: int | None) -> int | None:
+        while call in self._by_id and (earlier := self._by_id[call].call.retry_of):
+            call = earlier
+        return call
 
-    Marks are not compared. They are needed because they take up step numbers in a timeline.
-    """
-    ours, theirs = conversations(a), conversations(b)
-    # A call's place in its own tape orders the divergences, as the two tapes' clocks are unrelated.
-    ranks = [{turn.call.id: rank for rank, turn in enumerate(side)} for side in (a, b)]
-    agreed: list[int] = []
-    divergences: list[tuple[int, _Divergence]] = []
-    for one, other in _paired(ours, theirs):
-        for x, y in zip_longest(one, other):
-            rank = ranks[0][x.call.id] if x else ranks[1][y.call.id]
-            if divergence := _compare(x, y):
-                divergences.append((rank, divergence))
-                break
-            agreed.append(rank)
-    if not divergences:
-        return TapeDiff(_side(a, ours), _side(b, theirs), len(agreed), None, [])
-    rank, first = min(divergences, key=lambda entry: (entry[0], entry[1].reason == "ended"))
-    return TapeDiff(
-        _side(a, ours, first.a, marks[0]),
-        _side(b, theirs, first.b, marks[1]),
-        sum(each < rank for each in agreed),
-        first.reason,
-        first.changes,
-    )
+    def added(self, turn: Turn) -> int:
+        return added_messages(turn, self._by_id.get(turn.call.parent))
 
-
-def _paired(
-    a: Sequence[Conversation], b: Sequence[Conversation]
-) -> Iterator[tuple[Sequence[ThreadedTurn], Sequence[ThreadedTurn]]]:
-    """Pair conversations: first those with equal last requests, then equal first ones, then the
-    rest.
-    """
-    ours, theirs = list(a), list(b)
-    for index in (-1, 0):
-        waiting: dict[tuple[str, bytes], list[Conversation]] = {}
-        for each in reversed(theirs):
-            waiting.setdefault(_pairing_key(each, index), []).append(each)
-        unmatched = []
-        for each in ours:
-            if alike := waiting.get(_pairing_key(each, index)):
-                yield each.turns, alike.pop().turns
-            else:
-                unmatched.append(each)
-        left = {each.id for alike in waiting.values() for each in alike}
-        ours, theirs = unmatched, [each for each in theirs if each.id in left]
-    for one, other in zip_longest(ours, theirs):
-        yield one.turns if one else (), other.turns if other else ()
-
-
-def _pairing_key(conversation: Conversation, index: int) -> tuple[str, bytes]:
-    prompt = conversation.turns[index].prompt
-    opening = conversation.turns[0].prompt.history.key
-    return prompt.instructions, opening + prompt.history.key
-
-
-def _compare(a: ThreadedTurn | None, b: ThreadedTurn | None) -> _Divergence | None:
-    if a is None or b is None:
-        before, after = (show(each.reply.message) if each else None for each in (a, b))
-        return _Divergence(
-            a, b, "ended", [Change("answer", "added" if b else "dropped", "", before, after)]
+    def side(self, call: int | None) -> Side:
+        outermost = [each for each in conversations(self.turns) if each.caller is None]
+        steps = timeline(self.turns, self._store.marks(self.tape.name)).steps if call else []
+        return Side(
+            total(turn.call for turn in self.turns),
+            outermost[-1].output if outermost else None,
+            call,
+            next((s.number for s in steps if s.kind is StepKind.MODEL and s.call == call), None),
+            Counter(tool.name for turn in self.turns for tool in turn.reply.message.tool_calls),
         )
-    one, other = a.prompt, b.prompt
-    changes = _setup_changes(one, other)
-    if one.history.key != other.history.key:
-        shared = one.history.shared(other.history)
-        old, new = ([_without_ids(m) for m in p.history.after(shared)] for p in (one, other))
-        changes += message_changes(old, new, shared)
-    if changes:
-        return _Divergence(a, b, "request", changes)
-    if (a.call.outcome, a.call.status) != (b.call.outcome, b.call.status):
-        ends = _ending(a.call), _ending(b.call)
-        return _Divergence(a, b, "outcome", [Change("answer", "changed", "outcome", *ends)])
-    said, told = a.reply, b.reply
-    if (meaning(said.message), said.refusal) != (meaning(told.message), told.refusal):
-        texts = show(said.message) or said.refusal, show(told.message) or told.refusal
-        return _Divergence(a, b, "answer", [Change("answer", "changed", "", *texts)])
-    return None
 
 
-def _setup_changes(a: Prompt, b: Prompt) -> list[Change]:
-    """Return the differences outside the messages that replay would also refuse to match."""
-    b = replace(
-        b,
-        parameters=lasting_parameters(b),
-        # The order of a schema's keys matters to a prompt cache, but not to what is asked.
-        tools=a.tools if a.tools == b.tools else b.tools,
-        output_schema=a.output_schema if a.output_schema == b.output_schema else b.output_schema,
-    )
-    return list(setup_changes(replace(a, parameters=lasting_parameters(a)), b))
+def diff_tapes(one: tuple[Store, Tape], other: tuple[Store, Tape]) -> TapeDiff:
+    """Compare two runs, each given as `open_tape` yields it. Tokens and cost are no difference."""
+    a, b = _Run(*one), _Run(*other)
+    found = _Alignment(a, b).differences()
+    if not found:
+        return TapeDiff(a.side(None), b.side(None), len(a.turns), None, [], [])
+    place, parting = found[0]
+    changes = parting.changes
+    if parting.reason == "request":
+        changes = [change for change in changes if change.part != "answer"]
+    calls = [difference for _, difference in found]
+    same = min(place, len(a.turns))
+    return TapeDiff(a.side(parting.a), b.side(parting.b), same, parting.reason, changes, calls)
 
 
-def _without_ids(message: Message) -> Message:
-    """Return a message without the ids and the reasoning, which differ from run to run."""
-    return Message(message.role, show(message))
+class _Alignment:
+    def __init__(self, a: _Run, b: _Run) -> None:
+        self._a, self._b = a, b
+        first = next(b.recordings(b.turns), None)
+        began_at = first.started_at if first else 0
+        self._comparison = Comparison(a.recordings(a.turns), a.tape.about, b.tape.about, began_at)
+        self._partners: dict[int | None, int | None] = {None: None}
+        """For a call of the second run, the first run's. Both go by their first attempts."""
+        self._differing: set[int | None] = set()
+        """Calls of the second run."""
+        self._found: list[tuple[int, CallDifference]] = []
 
+    def differences(self) -> list[tuple[int, CallDifference]]:
+        """Return what differs, in order, each after the call's place in its own run."""
+        left_over = []
+        for place, recording in enumerate(self._b.recordings(self._b.turns)):
+            if pair := self._comparison.match(recording):
+                self._add(pair, self._b.turns[place], [])
+            else:
+                left_over.append(place)
+        self._pair_up(left_over)
+        for place in self._comparison.unpaired:
+            turn = self._a.turns[place]
+            lone = CallDifference(turn.call.id, None, "ended", [lone_call(turn, "dropped")])
+            self._found.append((place, lone))
+        return sorted(self._found, key=lambda each: (each[0], each[1].reason == "ended"))
 
-def _ending(call: Call) -> str:
-    what = f"HTTP {call.status}" if call.outcome is Outcome.HTTP_ERROR else str(call.outcome)
-    injected = f" (injected: {', '.join(call.faults)})" if call.faults else ""
-    return what + injected + (f": {call.error}" if call.error else "")
+    def _pair_up(self, places: list[int]) -> None:
+        """Pair each of these calls of the second run with one that continues its parent's partner."""
+        a, b, requests = self._a, self._b, RequestChanges(self._comparison)
+        followers = defaultdict(list)
+        for place in sorted(self._comparison.unpaired):
+            call = a.turns[place].call
+            followers[a.first_attempt(call.parent), call.kind].append(place)
+        turns = [b.turns[place] for place in places]
+        for place, turn, recording in zip(places, turns, b.recordings(turns), strict=True):
+            call, parent = turn.call, b.first_attempt(turn.call.parent)
+            rivals = (
+                followers[self._partners[parent], call.kind] if parent in self._partners else []
+            )
+            if pair := self._comparison.pair_with_nearest(recording, rivals):
+                added = a.added(a.turns[pair.earlier]), b.added(turn)
+                parted = call.parent in self._differing
+                asked = requests.find(pair, recording.started_at, call, added, parted=parted)
+                self._add(pair, turn, asked)
+            else:
+                lone = CallDifference(None, call.id, "ended", [lone_call(turn, "added")])
+                self._found.append((place, lone))
 
-
-def _side(
-    turns: Sequence[Turn],
-    found: Sequence[Conversation],
-    at: ThreadedTurn | None = None,
-    marks: Sequence[Mark] = (),
-) -> Side:
-    outermost = [each for each in found if each.caller is None]
-    step = None
-    if at:
-        steps = timeline(turns, marks).steps
-        step = next(s.number for s in steps if s.kind is StepKind.MODEL and s.call == at.call.id)
-    return Side(
-        total(turn.call for turn in turns),
-        outermost[-1].output if outermost else None,
-        at.call.id if at else None,
-        step,
-    )
+    def _add(self, pair: Pair, turn: Turn, asked: list[Change]) -> None:
+        earlier = self._a.turns[pair.earlier]
+        self._partners[self._b.first_attempt(turn.call.id)] = self._a.first_attempt(earlier.call.id)
+        if pair.reason:
+            self._differing.add(turn.call.id)
+            changes = [*asked, *answer_changes(pair, earlier, turn)]
+            difference = CallDifference(earlier.call.id, turn.call.id, pair.reason, changes)
+            self._found.append((pair.earlier, difference))

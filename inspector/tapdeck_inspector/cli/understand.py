@@ -55,34 +55,20 @@ _conversation_option = click.option(
 _full_option = click.option("--full", is_flag=True, help="Cut nothing short.")
 
 
-class _LoadedTape(Struct, frozen=True):
-    name: str
-    turns: list[Turn]
-    marks: list[Mark]
-
-
-def _load(db: Path, tape: str) -> _LoadedTape:
-    with open_tape(db, tape) as (store, found):
-        return _LoadedTape(
-            found.name, store.turns(Filter(tape=found.name)), store.marks(found.name)
-        )
-
-
 def _timeline(db: Path, tape: str | None, call: int | None) -> Timeline:
     if tape is None and call is not None:
         with Store.open(db) as store:
             tape = store.call(call).tape
-    run = _load(db, tape or "last")
+    with open_tape(db, tape or "last") as (store, found):
+        turns, marks = store.turns(Filter(tape=found.name)), store.marks(found.name)
     if call is None:
-        return timeline(run.turns, run.marks)
-    conversation = next(
-        (turn.call.conversation for turn in run.turns if turn.call.id == call), None
-    )
+        return timeline(turns, marks)
+    conversation = next((turn.call.conversation for turn in turns if turn.call.id == call), None)
     if conversation is None:
         raise TapdeckError(
-            f"no conversation on tape {run.name} has call {call}. `tapdeck conversations` lists them."
+            f"no conversation on tape {found.name} has call {call}. `tapdeck conversations` lists them."
         )
-    return timeline(run.turns, run.marks, conversation=conversation)
+    return timeline(turns, marks, conversation=conversation)
 
 
 @click.command("conversations")
@@ -216,27 +202,38 @@ def diagram_command(
 @click.argument("a")
 @click.argument("b")
 @click.option("--tape", metavar="FILE", help="Look for the two calls in this tape file.")
+@click.option("--check", is_flag=True, help="Exit with 1 if they differ.")
 @_full_option
 @json_option
 @db_option
-def diff_command(a: str, b: str, tape: str | None, full: bool, as_json: bool, db: Path) -> None:
-    """Compare two calls, or find where two runs part.
+def diff_command(
+    a: str, b: str, tape: str | None, check: bool, full: bool, as_json: bool, db: Path
+) -> None:
+    """Compare two calls, or two whole runs.
 
     A and B are two call ids, or two tapes (names, tape files or `last`).
     """
     if a.isdecimal() and b.isdecimal():
         with open_calls(db, Filter(tape=tape)) as (store, _):
             calls = diff_calls(*(store.turn(CALL_ID(id) or 0) for id in (a, b)))
-        return emit_json(calls) if as_json else show_call_diff(console(), calls, full=full)
+        if as_json:
+            emit_json(calls)
+        else:
+            show_call_diff(console(), calls, full=full)
+        sys.exit(int(check and bool(calls.changes)))
     with Store.open(db) as store:
         if any(name.isdecimal() and store.find_tape(name) is None for name in (a, b)):
             raise SettingError("give two call ids or two tapes, and not one of each")
     if tape:
         raise SettingError("--tape goes with two call ids. To compare tapes: tapdeck diff A B")
-    one, other = _load(db, a), _load(db, b)
-    runs = diff_tapes(one.turns, other.turns, (one.marks, other.marks))
-    names = (a, b) if one.name == other.name else (one.name, other.name)
-    return emit_json(runs) if as_json else show_tape_diff(console(), runs, names, full=full)
+    with open_tape(db, a) as one, open_tape(db, b) as other:
+        runs = diff_tapes(one, other)
+    names = (a, b) if one[1].name == other[1].name else (one[1].name, other[1].name)
+    if as_json:
+        emit_json(runs)
+    else:
+        show_tape_diff(console(), runs, names, full=full)
+    sys.exit(int(check and runs.reason is not None))
 
 
 @click.command("stats")

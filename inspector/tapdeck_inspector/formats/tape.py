@@ -6,6 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tapdeck.records import Tape
+from tapdeck.sources.tape.notes import notes_to_share
 from tapdeck.store.saving import Saved, save_tape
 from tapdeck.tapefile import TapeFile
 from tapdeck.tapefile.writing import tape_lines
@@ -21,6 +22,7 @@ def read(path: Path) -> Capture:
 
 def write(selection: Selection) -> Iterator[bytes]:
     tape = _shareable(selection.tape())
+    tape = replace(tape, about=notes_to_share(tape.about, selection.recordings()))
     for line in tape_lines(tape, selection.recordings(), selection.store.marks(tape.name)):
         yield f"{line}\n".encode()
 

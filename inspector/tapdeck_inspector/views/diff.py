@@ -7,7 +7,7 @@ from rich.text import Text
 
 from tapdeck.text import escape_controls, plural
 from tapdeck_inspector.analysis.diff import CallDiff, Change
-from tapdeck_inspector.analysis.divergence import Side, TapeDiff
+from tapdeck_inspector.analysis.divergence import CallDifference, Side, TapeDiff
 from tapdeck_inspector.terminal import one_line, tokens
 from tapdeck_inspector.views.totals import in_words
 
@@ -19,6 +19,7 @@ _REASONS = {
 }
 _LEAD_IN = 20  # characters shown before the first one that differs
 _MOST = 40  # changes shown
+_MOST_CALLS = 20
 
 
 def show_call_diff(out: Console, diff: CallDiff, *, full: bool = False) -> None:
@@ -45,22 +46,43 @@ def show_tape_diff(
     else:
         when = f"after {same}" if diff.same_calls else "at once"
         out.print(Text(f"The runs part {when}: {_REASONS[diff.reason]}.", "bold"))
-    show_changes(out, diff.changes, full)
+    # A call that only carries an earlier difference along has nothing of its own to show.
+    news = [pair for pair in diff.calls if pair.changes]
+    for pair in news if full else news[:_MOST_CALLS]:
+        out.print(Text(f"\n{_pair_title(pair, names)}", "bold"), soft_wrap=True)
+        show_changes(out, pair.changes, full, spaced=False)
+    if not full and len(news) > _MOST_CALLS:
+        out.print(Text(f"\n… and {plural(len(news) - _MOST_CALLS, 'more call')} (--full)", "dim"))
+    if carried := len(diff.calls) - len(news):
+        note = f"\nIn {plural(carried, 'more call')}, only what is shown above differs."
+        out.print(Text(note, "dim"))
     for sign, name, side in (("-", names[0], diff.a), ("+", names[1], diff.b)):
         _show_side(out, sign, name, side)
 
 
+def _pair_title(pair: CallDifference, names: tuple[str, str]) -> str:
+    if pair.a and pair.b:
+        return f"call {pair.a} → call {pair.b}"
+    return f"call {pair.a or pair.b}, only in {one_line(names[0 if pair.a else 1])}"
+
+
 def _show_side(out: Console, sign: str, name: str, side: Side) -> None:
-    place = f", step {side.step} (call {side.call})" if side.call else ""
+    place = f", step {side.step} (call {side.call})" if side.step else ""
     out.print(Text(f"\n{sign} {one_line(name)}{place}", "bold"), soft_wrap=True)
     out.print(f"  {in_words(side.totals)}")
+    if side.tools:
+        used = ", ".join(f"{tool} ({count})" for tool, count in side.tools.items())
+        out.print(Text(f"  tools: {one_line(used, out.width - 9)}"))
     output = "no answer" if side.output is None else f"output: {side.output}"
-    out.print(f"  {one_line(output, out.width - 2)}")
+    out.print(Text(f"  {one_line(output, out.width - 2)}"))
 
 
-def show_changes(out: Console, changes: Sequence[Change], full: bool) -> None:
+def show_changes(
+    out: Console, changes: Sequence[Change], full: bool, *, spaced: bool = True
+) -> None:
+    gap = "\n" if spaced else ""
     for change in changes if full else changes[:_MOST]:
-        out.print(Text(f"\n{_title(change)}", "cyan"), soft_wrap=True)
+        out.print(Text(gap + _title(change), "cyan"), soft_wrap=True)
         start = 0 if full or change.offset < 2 * _LEAD_IN else change.offset - _LEAD_IN
         for sign, style, text in (("-", "red", change.before), ("+", "green", change.after)):
             if text is None:

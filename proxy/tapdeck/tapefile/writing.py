@@ -81,7 +81,7 @@ class _Requests:
         self._ids: dict[bytes, int] = {}
         self._calls: list[array[int]] = []
         self._latest: dict[int, tuple[int, int]] = {}
-        """Of each piece, the last call that had it and its first index there."""
+        """For each piece, the last call that had it, and its first index in that call."""
 
     def lines(self, recording: Recording) -> Iterator[str]:
         request, dialect = recording.request, recording.dialect
@@ -113,7 +113,7 @@ class _Requests:
                 index += 1
 
     def _run(self, ids: "array[int]", index: int) -> tuple[int, int, int]:
-        """An earlier call, an index in it, and how many pieces from there on are the same."""
+        """Return where the pieces from `index` on were seen: the call, the index, and how many."""
         if ids[index] not in self._latest:
             return 0, 0, 0
         call, start = self._latest[ids[index]]

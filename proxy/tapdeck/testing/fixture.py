@@ -12,10 +12,8 @@ from tapdeck.options import OPTIONS, PROXY_OPTIONS, Assignment, Options, from_ar
 from tapdeck.proxy import Proxy
 from tapdeck.server.environment import offline_variables, upstreams_in
 from tapdeck.server.settings import Settings
-from tapdeck.store.saving import Saved, existing_tape
+from tapdeck.store.saving import TEARDOWN_CALLS, Saved, existing_tape
 from tapdeck.testing.problems import Problem, find_problems
-
-_TEARDOWN_CALLS = "teardown_calls"
 
 
 class FixtureProxy(Proxy):
@@ -42,7 +40,7 @@ class FixtureProxy(Proxy):
         # Read before the test runs, so that no call is paid for if the file cannot be replaced.
         earlier = existing_tape(path) if path else None
         self.expects_calls = bool(earlier and len(earlier))
-        self.done_before_teardown = bool(earlier and earlier.about.get(_TEARDOWN_CALLS) == 0)
+        self.done_before_teardown = bool(earlier and earlier.about.get(TEARDOWN_CALLS) == 0)
         # From where pytest was started, so that a fixture which changes folder changes nothing.
         start = test.config.invocation_params.dir
         resolved = resolve(given, PROXY_OPTIONS.values(), "pytest", start)
@@ -70,7 +68,7 @@ class FixtureProxy(Proxy):
 
     def save(self, teardown_calls: int) -> Saved:
         assert self.record_to
-        return self._save(self.record_to, {_TEARDOWN_CALLS: teardown_calls})
+        return self._save(self.record_to, {TEARDOWN_CALLS: teardown_calls})
 
 
 def tape_file(test: pytest.Item) -> Path | None:

@@ -1,0 +1,137 @@
+"""Reduces a recorded answer to what it means, without its timing, chunks, headers, ids or usage."""
+
+from collections.abc import Iterator
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from tapdeck.records import Recording, kind_of
+from tapdeck.wire.apis import DELTA_FIELDS
+from tapdeck.wire.codecs.framing import frame
+from tapdeck.wire.lenient import loads
+from tapdeck.wire.model import Reply
+from tapdeck.wire.outcome import Outcome, outcome_of
+
+IDS = ("id", "call_id", "item_id", "tool_use_id", "responseId")
+SEALED = ("signature", "thoughtSignature", "thought_signature", "encrypted_content")
+"""Fields that only the provider can read, and that a client sends back as they are."""
+ARGUMENTS = ("args", "arguments", "input")
+"""Under these names an `id` is the model's own choice, and so part of the answer."""
+
+_BOOKKEEPING = (*IDS, "created", "created_at", "expires_at", "request_id", "usage")
+_BOOKKEEPING += ("total_duration", "load_duration")
+_BEYOND_A_REPLY = frozenset(
+    (
+        *("annotations", "citation", "citations", "citationMetadata", "groundingChunks"),
+        *("audio", "images", "inlineData", "result", "logprobs", "logprobsResult"),
+        *("action", "executableCode", "codeExecutionResult", "stop_sequence"),
+    )
+)
+"""What a model can say that `Reply` has no place for: sources, media, and the provider's tools."""
+_CHOICES = frozenset(("choices", "candidates"))
+_encode = msgspec.json.Encoder(order="sorted").encode
+
+Path = tuple[str | int, ...]
+
+
+class Meaning(Struct, frozen=True):
+    outcome: Outcome
+    status: int | None
+    faults: frozenset[str]
+    """The rules of those that changed the answer."""
+    content: str
+    """As canonical JSON. It may still hold dates, directories and ids that the agent sent."""
+
+    @property
+    def ending(self) -> object:
+        return self.outcome, self.status, self.faults
+
+
+def meaning_of(recording: Recording, reply: Reply, events: list[Any]) -> Meaning:
+    """Return the meaning of a recording, given its `reply()` and its `events_of`."""
+    dialect, response = recording.dialect, recording.response
+    status = response.status if response else None
+    outcome = outcome_of(recording.ending, status, reply if dialect else None)
+    faults = frozenset(one.rule for one in recording.injections if one.spoils)
+    content: object
+    if kind_of(dialect) == "model" and (reply.choices or reply.failure):
+        content = _said(reply, events)
+    else:
+        content = [_without_bookkeeping(event) for event in events]
+    return Meaning(outcome, status, faults, _encode(content).decode())
+
+
+def events_of(recording: Recording) -> list[Any]:
+    """Return the value of each event of the response. One that is not JSON is given as text."""
+    events = frame(recording.response.body) if recording.response else []
+    return [_value(event.data) for event in events if event.data and not event.done]
+
+
+def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Yield each scalar with its path. In a stream, an item's `index` stands for its place."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from leaves(item, (*path, key))
+    elif isinstance(value, list):
+        for place, item in enumerate(value):
+            index = item.get("index") if isinstance(item, dict) else None
+            yield from leaves(item, (*path, index if isinstance(index, int) else place))
+    elif value not in (None, "") and path:
+        yield path, value
+
+
+def _value(data: bytes) -> Any:
+    try:
+        text = data.decode()
+    except UnicodeDecodeError:
+        return list(sha256(data).digest())  # as numbers, since hex would pass for a random id
+    try:
+        return loads(text)
+    except ValueError:
+        return text
+
+
+def _without_bookkeeping(event: Any) -> Any:
+    if not isinstance(event, dict):
+        return event
+    # A number in `id` may be a count or a choice. Only text is taken to be made up.
+    return {
+        key: value
+        for key, value in event.items()
+        if key not in _BOOKKEEPING or (key in IDS and not isinstance(value, str))
+    }
+
+
+def _said(reply: Reply, events: list[Any]) -> dict[str, Any]:
+    message, failure = reply.message, reply.failure
+    wanted = _BEYOND_A_REPLY | _CHOICES if reply.choices > 1 else _BEYOND_A_REPLY
+    return {
+        "text": message.text.strip(),
+        "calls": [(call.name, call.parsed) for call in message.tool_calls],
+        "attachments": message.attachments,
+        "refusal": reply.refusal,
+        "stop": reply.stop,
+        "failure": failure and (failure.type, failure.code, failure.message),
+        "more": _gathered(events, wanted),
+    }
+
+
+def _gathered(events: list[Any], wanted: frozenset[str]) -> dict[str, Any]:
+    """Return the values found under the wanted names, with each streamed text joined."""
+    found: dict[str, list[Any]] = {}
+    streamed = set()
+    for event in events:
+        for path, value in leaves(event):
+            name = path[-1]
+            made_up = name in (*IDS, *SEALED, "expires_at") and not set(ARGUMENTS) & set(path)
+            if made_up or wanted.isdisjoint(path):
+                continue
+            values = found.setdefault(key := ".".join(map(str, path)), [])
+            if name in (*DELTA_FIELDS, "transcript"):
+                streamed.add(key)
+                values.append(str(value))
+            elif values[-1:] != [value]:  # such as a role, which some hosts repeat in each event
+                values.append(value)
+    return {key: "".join(values) if key in streamed else values for key, values in found.items()}

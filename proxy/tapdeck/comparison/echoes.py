@@ -1,0 +1,85 @@
+"""Puts the earlier run's ids, signatures and reasoning into the later run's requests.
+
+A provider makes these up for each answer, and the agent echoes them in its next request. So two
+live runs differ from the second call on, although a replay of the first would have matched. If
+the earlier answer called `call_A` and the later one `call_B`, then `"tool_call_id": "call_B"`
+becomes `"tool_call_id": "call_A"`: what the agent would have sent in that replay.
+"""
+
+import re
+from collections import defaultdict
+from functools import partial
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from tapdeck.comparison.answers import ARGUMENTS, IDS, SEALED, leaves
+from tapdeck.records import Recording
+from tapdeck.wire.http import Request
+from tapdeck.wire.lenient import loads
+from tapdeck.wire.model import Reply
+from tapdeck.wire.pieces import pieces
+
+_REASONING = ("thinking", "reasoning", "reasoning_content", "text")
+_ECHO = re.compile(
+    rb'("(?:(\w*(?:id|Id))|%b)"\s*:\s*)("(?:[^"\\]++|\\.)*+")'
+    % "|".join((*SEALED, *_REASONING)).encode()
+)
+
+MadeUp = dict[str, list[str]]
+"""The values that a provider made up for one answer, in order, by the name of their field."""
+
+
+def made_up(reply: Reply, events: list[Any]) -> MadeUp:
+    found: dict[str, dict[str, None]] = {"reasoning": {reply.message.reasoning: None}}
+    for event in events:
+        for path, value in leaves(event):
+            name = "summary" if path[-3::2] == ("summary", "text") else path[-1]
+            wanted = name in (*IDS, *SEALED, "summary") and not set(ARGUMENTS) & set(path)
+            if wanted and isinstance(value, str):
+                found.setdefault(str(name), {})[value] = None
+    return {name: list(filter(None, values)) for name, values in found.items()}
+
+
+class Echoes:
+    def __init__(self) -> None:
+        self._ids: dict[str, str] = {}
+        self._texts: dict[str, str] = {}
+        self._restored: dict[bytes, bytes] = {}
+        """By piece, since each request repeats the history of the one before."""
+        self._holders: defaultdict[str, list[bytes]] = defaultdict(list)
+        """The pieces in which each value was seen, to be restored again once more is known."""
+
+    def learn(self, earlier: MadeUp, later: MadeUp) -> None:
+        """Note that two answers stand for each other."""
+        for name, values in later.items():
+            known = self._ids if name in IDS else self._texts
+            for new, old in zip(values, earlier.get(name, ()), strict=False):
+                if known.get(new, new) != old:
+                    known[new] = old
+                    for piece in self._holders.pop(new, ()):
+                        self._restored.pop(piece, None)
+
+    def restore(self, recording: Recording) -> Request:
+        """Return a request of the later run, as it would have been after the earlier answers."""
+        request, dialect = recording.request, recording.dialect
+        parts = pieces(request.body, dialect.history_field if dialect else None)
+        for part in parts:
+            if part not in self._restored:
+                self._restored[part] = _ECHO.sub(partial(self._in_field, part), part)
+        body = b"".join(map(self._restored.__getitem__, parts))
+        target, url = self._in_path(request.target), self._in_path(request.url)
+        return replace(request, target=target, url=url, body=body)
+
+    def _in_field(self, piece: bytes, field: re.Match[bytes]) -> bytes:
+        try:
+            value = loads(field[3])
+        except ValueError:
+            return field[0]
+        self._holders[value].append(piece)
+        earlier = (self._ids if field[2] else self._texts).get(value, value)
+        return field[0] if earlier == value else field[1] + msgspec.json.encode(earlier)
+
+    def _in_path(self, url: str) -> str:
+        return re.sub(r"(?<=/)[^/?]+", lambda step: self._ids.get(step[0], step[0]), url)
