@@ -12,7 +12,9 @@ from tapdeck.records import Injection, Mark
 from tapdeck.store import Store
 from tapdeck.store.saving import save_tape
 from tapdeck.store.tapes import Label
+from tapdeck.tapefile import TapeFile
 from tapdeck.tapefile.lines import VERSION
+from tapdeck.tapefile.notes import update_notes
 from tapdeck.wire.http import Ending
 from tapdeck.wire.redaction import compile_patterns
 from tapdeck_inspector.analysis.divergence import diff_tapes
@@ -264,3 +266,22 @@ def test_the_commands_check_a_run_and_keep_its_file(cli, db, path):
     assert "The runs are the same" in cli("diff", path, "same", "--check").stdout
     assert "Kept" in cli("diff", path, "other").stdout
     cli("diff", path, "other", "--check", status=1)
+
+
+def test_learned_masks_outlive_a_new_recording_and_removed_options_do_not(path):
+    save(path, [recorded(chat("job 1"))], {"matching": {"mask": ["given"]}})
+    update_notes(path, {"matching": {"mask": ["given", "job \\d"]}})
+    assert not save(path, [recorded(chat("job 2"))], {"matching": {"mask": ["given"]}}).written
+    assert save(path, [recorded(chat("job 2"))]).written
+    assert TapeFile(path).about["matching"] == {"mask": ["job \\d"]}
+
+
+def test_a_file_names_only_the_directories_that_its_traffic_does(cli, db, path):
+    directories = {"working": "/home/ann/shop", "temporary": "/var/private"}
+    with Store.open(db, write=True) as store:
+        about = {"surroundings": {"directories": directories, "host": "laptop"}}
+        store.add(Label("t", about), support())
+    save(path, support(), about)
+    for text in (path.read_text(), cli("export", "t").stdout):
+        notes = json.loads(text.splitlines()[0])["about"]
+        assert notes["surroundings"] == {"directories": {"working": "/home/ann/shop"}}

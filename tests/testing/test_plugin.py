@@ -45,12 +45,20 @@ def test_a_marked_test_records_on_request_and_otherwise_only_replays(suite, upst
     tapes = sorted((suite.path / "tapes" / "test_agent").iterdir())
     assert (len(tapes), tapes[-1].name) == (3, "test_greets-ann.tape")
 
-    suite.runpytest_subprocess(*PLUGIN, "-p", "xdist.plugin", "-n", "2").assert_outcomes(passed=3)
+    before = tapes[-1].read_bytes()
+    again = suite.runpytest(*PLUGIN, "--tapdeck-record", "-k", "ann")
+    again.stdout.fnmatch_lines(["unchanged  tapes/test_agent/test_greets-ann.tape"])
+    assert tapes[-1].read_bytes() == before
+
+    tapes[0].unlink()
+    spread = suite.runpytest_subprocess(*PLUGIN, "-pxdist.plugin", "-n2", "--tapdeck-mode=failed")
+    spread.assert_outcomes(passed=3)
+    spread.stdout.fnmatch_lines(["*= tapes: 1 written =*"])
     monkeypatch.setenv("WORD", "Yo")
     changed = suite.runpytest(*PLUGIN, "-k", "ann")
     changed.assert_outcomes(failed=1)
     changed.stdout.fnmatch_lines(["*differs in messages?0?.content", '*"Hiann"', '*"Yoann"'])
-    assert len(upstream.requests) == 3
+    assert len(upstream.requests) == 5
 
 
 def test_a_failing_test_leaves_its_tape_alone(suite, upstream):
@@ -296,3 +304,12 @@ def test_a_miss_is_not_excused_by_xfail(suite):
 def test_offline_cannot_be_combined_with_recording(suite):
     result = suite.runpytest(*PLUGIN, "--tapdeck-offline", "--tapdeck-mode=missing")
     assert result.ret == pytest.ExitCode.USAGE_ERROR
+
+
+def test_what_a_replay_learns_is_a_warning(suite):
+    source = '@pytest.mark.tapdeck("one.tape")\ndef test_it():\n    ask("job 1")'
+    write_suite(suite, source)("--tapdeck-record")
+    changed = source.replace("job 1", "job 2").replace('tape")', 'tape", learn=True)')
+    result = write_suite(suite, changed)()
+    result.assert_outcomes(passed=1, warnings=1)
+    result.stdout.fnmatch_lines(["*call 1 differs in *: learned*"])

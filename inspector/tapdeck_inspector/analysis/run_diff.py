@@ -75,7 +75,7 @@ def lone_call(turn: Turn, change: Literal["added", "dropped"]) -> Change:
 
 
 def _as_later(pair: Pair, change: Change) -> Change:
-    """Put the later dates, directories and ids into the earlier text, so that the real change stands out."""
+    """Give the earlier text the later dates, directories and ids, so that the real change shows."""
     return replace(change, before=change.before and pair.as_later(change.before))
 
 

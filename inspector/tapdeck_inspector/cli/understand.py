@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Literal
 
 import click
-from msgspec import Struct
 from msgspec.structs import replace
 from rich.text import Text
 
 from tapdeck.errors import SettingError, TapdeckError
 from tapdeck.files import replacing
-from tapdeck.records import Call, Mark, Turn
+from tapdeck.records import Call, Turn
 from tapdeck.store import Filter, Store
 from tapdeck.store.opening import open_tape
 from tapdeck_inspector.analysis.conversations import as_tree, conversations, summarise

@@ -20,8 +20,8 @@ SEALED = ("signature", "thoughtSignature", "thought_signature", "encrypted_conte
 ARGUMENTS = ("args", "arguments", "input")
 """Under these names an `id` is the model's own choice, and so part of the answer."""
 
-_BOOKKEEPING = (*IDS, "created", "created_at", "expires_at", "request_id", "usage")
-_BOOKKEEPING += ("total_duration", "load_duration")
+_TIMES = ("created", "created_at", "expires_at", "total_duration", "load_duration")
+_BOOKKEEPING = (*IDS, *_TIMES, "request_id", "usage")
 _BEYOND_A_REPLY = frozenset(
     (
         *("annotations", "citation", "citations", "citationMetadata", "groundingChunks"),

@@ -93,11 +93,11 @@ class Comparison:
         """Pair a call with the recording that a replay would serve for it, if there is one."""
         request, answer = self._echoes.restore(later), _read(later)
         match = self._find(request, later, partial(self._unpaired_of, answer))
-        pair = match and self._pair(match, request, answer, same_request=True)
-        if not answer.failed and (match is None or self._answer(match.entry).failed):
-            # One run needed more attempts. What follows still builds on the one that succeeded.
-            if success := self._find(request, later, self._successes_of):
-                self._follow(success, answer)
+        pair = self._pair(match, request, answer, same_request=True) if match else None
+        # If one run needed more attempts, what follows still builds on the one that succeeded.
+        retried = not answer.failed and (match is None or self._answer(match.entry).failed)
+        if retried and (success := self._find(request, later, self._successes_of)):
+            self._follow(success, answer)
         return pair
 
     def pair_with_nearest(self, later: Recording, places: Iterable[int]) -> Pair | None:

@@ -18,7 +18,13 @@ from tapdeck.comparison import Comparison
 from tapdeck.errors import TapdeckError
 from tapdeck.files import read_bytes
 from tapdeck.records import Mark, Recording, Tape
-from tapdeck.sources.tape.notes import notes_to_share, read_notes
+from tapdeck.sources.tape.notes import (
+    MATCHING,
+    MatchSettings,
+    notes_to_share,
+    read_notes,
+    replay_notes,
+)
 from tapdeck.store import Store
 from tapdeck.tapefile import TapeFile, write_tape
 from tapdeck.tapefile.lines import FORMAT, VERSION
@@ -27,9 +33,12 @@ from tapdeck.wire.lenient import load_object
 from tapdeck.wire.redaction import PLACEHOLDER, Patterns, Redactor
 from tapdeck.wire.sameness.normalizer import canonical
 from tapdeck.wire.sameness.skeleton import Scanner
+from tapdeck.wire.sameness.surroundings import Surroundings
 
 TEARDOWN_CALLS = "teardown_calls"
 """The note in which a test's tape says how many of its calls were made during teardown."""
+_FROM_OPTIONS = "match_options"
+"""The note that says which of a file's match settings were options. The rest were learned."""
 _DAMAGED = "the file was not a readable tape"
 _PRIVATE = "it held something that is now kept out of tape files"
 _CHANGES = {"outcome": "ends differently", "answer": "gets another answer"}
@@ -50,17 +59,20 @@ def save_tape(
 ) -> Saved:
     """Write the tape if the file needs it. `recordings` is called more than once."""
     reason: str | None = "new"
+    given, learned = read_notes(tape.about, tape.name)[0], MatchSettings()
     if file := existing_tape(path):
         try:
-            reason = _change(file, tape.about, recordings(), marks) or _leak(file, redact)
+            learned = _learned(file.about)
+            notes = tape.about | _match_notes(given, learned)
+            reason = _change(file, notes, recordings(), marks) or _leak(file, redact)
         except (TapdeckError, RecursionError):  # some damage shows only once the bodies are read
             reason = _DAMAGED
     elif path.is_file():
         reason = _DAMAGED
     if reason is None:
         return Saved(written=False)
-    shared = replace(tape, about=notes_to_share(tape.about, recordings()))
-    write_tape(path, shared, recordings(), marks)
+    notes = tape.about | Redactor((), redact).notes(_match_notes(given, learned))
+    write_tape(path, replace(tape, about=notes_to_share(notes, recordings())), recordings(), marks)
     return Saved(True, reason)
 
 
@@ -84,6 +96,23 @@ def _is_newer(path: Path) -> bool:
     heading = load_object(lines[0]) if lines else {}
     version = heading.get("version")
     return heading.get("format") == FORMAT and isinstance(version, int) and version > VERSION
+
+
+def _learned(notes: Mapping[str, Any]) -> MatchSettings:
+    """Return the match settings that `--learn` added to a file, which outlive a new recording."""
+    own = read_notes(notes, "to replace")[0]
+    given = read_notes({MATCHING: notes.get(_FROM_OPTIONS, {})}, "to replace")[0]
+    return MatchSettings(
+        ignore=tuple(field for field in own.ignore if field not in given.ignore),
+        mask=tuple(mask for mask in own.mask if mask not in given.mask),
+    )
+
+
+def _match_notes(given: MatchSettings, learned: MatchSettings) -> dict[str, Any]:
+    notes = replay_notes(given.merged([learned]), Surroundings())
+    if options := replay_notes(given, Surroundings()):
+        notes[_FROM_OPTIONS] = options[MATCHING]
+    return notes
 
 
 def _change(
@@ -112,11 +141,9 @@ def _change(
 
 
 def _changed_notes(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> str | None:
-    before, after = (read_notes(notes, "to save")[0] for notes in (earlier, later))
-    same_fields = set(before.ignore) == set(after.ignore)
-    same_mode = (before.match or "auto") == (after.match or "auto")
-    # The file may have more masks, which `--learn` has saved in it.
-    if not (same_fields and same_mode and set(after.mask) <= set(before.mask)):
+    settings = (read_notes(notes, "to save")[0] for notes in (earlier, later))
+    before, after = ((one.match or "auto", set(one.ignore), set(one.mask)) for one in settings)
+    if before != after:
         return "the match settings have changed"
     if len({notes[TEARDOWN_CALLS] for notes in (earlier, later) if TEARDOWN_CALLS in notes}) > 1:
         return "calls have moved to or from teardown"

@@ -18,7 +18,7 @@ from tapdeck.testing.problems import Problem
 
 _MISSES_SHOWN = 3
 _AFTER_A_MISS = (
-    "In a test, options go on the marker, as in tapdeck(mask='uuid', ignore='user'), "
+    "In a test, options go on the marker, as in tapdeck(learn=True) or tapdeck(ignore='user'), "
     "and `pytest --tapdeck-mode=failed` records again."
 )
 _NO_CALLS = (
@@ -74,6 +74,8 @@ class Attempt:
         self._fail_for(report, [problem for problem in problems if problem.fails])
         for problem in problems if report.passed else ():
             self._warn(self._explain(problem))
+        if differences := self._proxy.differences_let_pass():
+            self._warn(differences)
 
     def _fail_for(self, report: pytest.TestReport, problems: list[Problem]) -> None:
         if problems:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from itertools import dropwhile
 from pathlib import Path
 
 import pytest
@@ -66,6 +67,11 @@ class FixtureProxy(Proxy):
         found = find_problems(self._started, calls_expected=self.expects_calls)
         return [problem for problem in found if problem.kind not in ignored]
 
+    def differences_let_pass(self) -> str:
+        """Return the replay's report on drift and on what was learned, which follows its bindings."""
+        lines = replay.report.lines() if (replay := self._started.replay) else ()
+        return "\n".join(dropwhile(lambda line: not line.startswith(("drift:", "call ")), lines))
+
     def save(self, teardown_calls: int) -> Saved:
         assert self.record_to
         return self._save(self.record_to, {TEARDOWN_CALLS: teardown_calls})
@@ -88,7 +94,7 @@ def _read_markers(test: pytest.Item) -> tuple[Path | None, list[Assignment]]:
         if len(files) > 1:
             raise SettingError("the tapdeck marker takes one file. Give the rest as keywords.")
         if files:
-            file = OPTIONS["replay"].assign(files[0], "file").value
+            file = OPTIONS["replay"].assign(files[0], "file").value[0]
         given += from_arguments(options)
     return Path(file) if file else None, given
 
