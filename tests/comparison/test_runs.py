@@ -285,3 +285,8 @@ def test_a_file_names_only_the_directories_that_its_traffic_does(cli, db, path):
     for text in (path.read_text(), cli("export", "t").stdout):
         notes = json.loads(text.splitlines()[0])["about"]
         assert notes["surroundings"] == {"directories": {"working": "/home/ann/shop"}}
+
+
+@pytest.mark.parametrize(("a", "b", "expected"), [(0, 0, None), (0, 1, "ended"), (1, 0, "ended")])
+def test_an_empty_run_can_be_compared(reason, a, b, expected):
+    assert reason([recorded()][:a], [recorded()][:b]) == expected

@@ -313,3 +313,22 @@ def test_what_a_replay_learns_is_a_warning(suite):
     result = write_suite(suite, changed)()
     result.assert_outcomes(passed=1, warnings=1)
     result.stdout.fnmatch_lines(["*call 1 differs in *: learned*"])
+
+
+def test_offline_fails_a_test_that_swallows_a_refusal(suite, upstream):
+    source = '@pytest.mark.tapdeck("one.tape", on_miss="live")\ndef test_it():\n    ask("Hi")'
+    write_suite(suite, source)("--tapdeck-record")
+    result = write_suite(suite, source.replace("Hi", "Other"))("--tapdeck-offline")
+    assert (result.ret, len(upstream.requests)) == (1, 1)
+
+
+def test_a_skipped_subtest_does_not_stop_a_test_from_being_saved_and_judged(suite):
+    source = """
+        @pytest.mark.tapdeck("one.tape")
+        def test_it(subtests):
+            with subtests.test():
+                pytest.skip()
+            ask("Hi")
+        """
+    write_suite(suite, source)("--tapdeck-record")
+    assert "no calls arrived" in write_suite(suite, source.replace('ask("Hi")', ""))().stdout.str()

@@ -60,7 +60,7 @@ def save_tape(
     """Write the tape if the file needs it. `recordings` is called more than once."""
     reason: str | None = "new"
     given, learned = read_notes(tape.about, tape.name)[0], MatchSettings()
-    if file := existing_tape(path):
+    if (file := existing_tape(path)) is not None:
         try:
             learned = _learned(file.about)
             notes = tape.about | _match_notes(given, learned)

@@ -49,7 +49,8 @@ class Attempt:
         returned = self._calls_before_teardown is not None
         if report.when == "call" and returned:
             self._review_call(report)
-        self._passed &= report.passed
+        subtest = report.when == "call" and not returned
+        self._passed &= report.passed or (subtest and report.skipped)
         if report.when == "teardown":
             if returned and self._passed:
                 self._review_teardown(report)

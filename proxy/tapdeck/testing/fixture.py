@@ -40,8 +40,8 @@ class FixtureProxy(Proxy):
             given += from_arguments({"offline": not record})
         # Read before the test runs, so that no call is paid for if the file cannot be replaced.
         earlier = existing_tape(path) if path else None
-        self.expects_calls = bool(earlier and len(earlier))
-        self.done_before_teardown = bool(earlier and earlier.about.get(TEARDOWN_CALLS) == 0)
+        self.expects_calls = earlier is not None and len(earlier) > 0
+        self.done_before_teardown = earlier is not None and earlier.about.get(TEARDOWN_CALLS) == 0
         # From where pytest was started, so that a fixture which changes folder changes nothing.
         start = test.config.invocation_params.dir
         resolved = resolve(given, PROXY_OPTIONS.values(), "pytest", start)
