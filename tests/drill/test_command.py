@@ -314,7 +314,7 @@ def test_pytest_cases_are_not_written_over_the_users_files(cli, agent, name):
 
 def test_a_cell_written_for_pytest_fails_until_the_agent_is_mended(drill, agent):
     drill("--fault=empty", "--pytest=tests/test_cells.py", *agent(), status=1)
-    assert Path("tests/test_cells.tape").exists()
+    assert f'"{Path.home()}"' not in Path("tests/test_cells.tape").read_text(encoding="utf-8")
     check_place(Path("tests/test_cells.py"), None)  # a later drill may write them again
 
     module = runpy.run_path("tests/test_cells.py")

@@ -7,6 +7,7 @@ from tapdeck.pipeline import Exchange
 from tapdeck.sources.mock import mock_model
 from tapdeck.sources.tape.index import RecordedTape, RecordingIndex
 from tapdeck.sources.tape.source import Replay, TapeSource
+from tapdeck.store import Store
 from tapdeck.wire.sameness import IGNORED
 from tapdeck_inspector.analysis.divergence import diff_tapes
 from tapdeck_inspector.drill.following import RequestKind
@@ -45,4 +46,8 @@ async def test_a_change_counts_for_all_of_them_or_for_none(field, recorded, aske
 
     assert (not replay.misses) == same
     assert (cell.calls()[0].kind is RequestKind.RECORDED) == same
-    assert (diff_tapes(old.turns(), new.turns()).reason is None) == same
+    with Store.in_memory() as store:
+        store.add("old", old.recordings)
+        store.add("new", new.recordings)
+        found = diff_tapes((store, store.tape("old")), (store, store.tape("new")))
+    assert (found.reason is None) == same

@@ -2,6 +2,7 @@
 
 import os.path
 from collections.abc import Container, Iterable
+from functools import partial
 from pathlib import Path
 from string import Template
 
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 from tapdeck.errors import SettingError
 from tapdeck.files import read_bytes, replacing
 from tapdeck.store import Filter, Store
-from tapdeck.tapefile import write_tape
+from tapdeck.store.saving import save_tape
 from tapdeck_inspector.drill.commands import ReproduceOptions
 from tapdeck_inspector.drill.report import Cell, Report
 
@@ -73,8 +74,8 @@ def write_cases(
     """Write the test module and its tape file, and return the path of the tape file."""
     tape_file, tape = path.with_suffix(".tape"), store.tape(report.tape)
     about = {name: value for name, value in tape.about.items() if name != "drill"}
-    recordings = store.recordings(Filter(tape=tape.name))
-    write_tape(tape_file, replace(tape, about=about), recordings, store.marks(tape.name))
+    recordings = partial(store.recordings, Filter(tape=tape.name))
+    save_tape(tape_file, replace(tape, about=about), recordings, store.marks(tape.name))
     cells = (
         f"    pytest.param(\n        {reproduce.drill_options(cell.fault, cell.call)!r},\n"
         f"        {_good(cell, fail_on)!r},\n        id={cell.title!r},\n    ),"
