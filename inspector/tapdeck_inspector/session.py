@@ -17,6 +17,7 @@ from tapdeck.server.app import Server, new_event_loop
 from tapdeck.server.settings import Settings
 from tapdeck.store import Filter, Store
 from tapdeck.store.database import seconds
+from tapdeck.testing.problems import find_problems
 from tapdeck.text import plural
 from tapdeck.wire.apis import DIALECTS
 from tapdeck.wire.outcome import Outcome
@@ -94,11 +95,6 @@ def summary_lines(server: Server) -> list[str]:
     if statuses:
         fired = plural(sum(status.fired for status in statuses), "fault")
         lines.append(f"injected {fired}; --seed {server.settings.seed} repeats this run")
-    lines += (
-        f"the rule {shlex.quote(status.rule)} never fired (it matched {plural(status.matched, 'call')})"
-        for status in statuses
-        if not status.fired
-    )
     if replay := server.replay:
         if replay.played:
             lines.append(f"replayed {plural(replay.played, 'recording')} of {replay.name}")
@@ -110,8 +106,10 @@ def summary_lines(server: Server) -> list[str]:
             lines += (f"  call {entry.call}: {entry.title}" for entry in unused[:_LISTED])
             if len(unused) > _LISTED:
                 lines.append("  …")
-    if problem := server.recording_problem:
-        lines.append(f"the tape is incomplete: {problem}")
+    for problem in find_problems(server):
+        # `run` explains a lack of calls itself, and a replay's problems are listed above.
+        if problem.kind not in ("no_calls", "miss", "unused"):
+            lines += problem.message.splitlines()
     return lines
 
 

@@ -109,8 +109,16 @@ def _export_filter(filter: Filter, tape: str | None, ids: tuple[int, ...]) -> Fi
 def _write_file(selection: Selection, format: formats.Format, output: Path, db: Path) -> None:
     if str(output.resolve()) in (f"{db.resolve()}{part}" for part in ("", "-wal", "-shm")):
         raise SettingError(f"{output} is the store itself: name another file")
-    with replacing(output) as file:
-        file.writelines(format.write(selection))
+    if format.name == "tape":
+        from tapdeck_inspector.formats.tape import save
+
+        if not save(selection, output).written:
+            unchanged = f"{output} already holds this run, and is unchanged."
+            click.echo(escape_controls(unchanged), err=True)
+            return
+    else:
+        with replacing(output) as file:
+            file.writelines(format.write(selection))
     calls = plural(len(selection.calls), "call")
     kind = "" if output.suffix.lower() in format.extensions else f" as {format.title}"
     click.echo(escape_controls(f"Wrote {calls} to {output}{kind}."), err=True)
