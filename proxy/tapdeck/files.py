@@ -38,7 +38,8 @@ def read_text(path: Path) -> str:
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Yield a file that takes the path's place, and its mode, only once it is written whole."""
     special = path.exists() and not path.is_file()  # such as /dev/stdout
-    draft = path if special else path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    target = Path(os.path.realpath(path))  # a link may lead to another file system
+    draft = path if special else target.with_name(f".{target.name}.{secrets.token_hex(4)}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         kept = stat.S_IMODE(path.stat().st_mode) if path.is_file() else None
@@ -49,7 +50,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         if kept is not None:
             draft.chmod(kept)  # the umask may have narrowed it
         if not special:
-            draft.replace(path.resolve())
+            draft.replace(target)
     except OSError as error:
         raise TapdeckError(f"cannot write {path}: {error.strerror}") from None
     finally:

@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+from tapdeck.wire.codecs.framing import Framer
 from tapdeck.wire.http import Response
 from tapdeck.wire.redaction import PLACEHOLDER, Redactor
 from tests.support.upstream import chat_event
@@ -81,3 +82,35 @@ def test_the_end_of_a_stream_that_was_followed_is_redacted_like_any_other(ending
     for _ in range(2):  # the writer tries again after a failed transaction
         got = redactor.response(response, answer=True, followed=followed)
         assert got == redactor.response(response, answer=True) and b"sk-" not in got.body
+
+
+def test_a_run_of_harmless_events_is_not_cut_into_events(monkeypatch):
+    chunks, fed, feed = [chat_event(f" word{n}") for n in range(30)], [], Framer.feed
+    monkeypatch.setattr(Framer, "feed", lambda self, data: fed.append(data) or feed(self, data))
+    assert follow(chunks) == (list(range(1, 31)), b"".join(chunks))
+    assert fed == chunks[:3]
+
+
+@pytest.mark.parametrize("place", ["content", "note"])
+@pytest.mark.parametrize("secret", [KEY, '{"api_key": "a1b2c3d4e5f6g7h8i9"}', "own/0123456789"])
+def test_reading_runs_in_bulk_gives_what_reading_the_whole_does(place, secret):
+    rng, redactor = random.Random(secret), Redactor(["own/0123456789"], ())
+    for _ in range(25):
+        text = (
+            f"{'some words ' * rng.randrange(40)}{secret if place == 'content' else ''} and so on."
+        )
+        size = rng.randint(1, 9)
+        deltas = [
+            {"content": text[at : at + size], "note": "-"} for at in range(0, len(text), size)
+        ]
+        if place == "note":
+            rng.choice(deltas)["note"] = secret
+        chunks = [event(**delta) for delta in deltas]
+        followed, count = redactor.in_flight(answer=True), 0
+        while count < len(chunks):
+            count += rng.randint(1, 6)
+            followed.update([(0, chunk) for chunk in chunks[:count]])
+        response = Response(200, "", (), b"".join(chunks))
+        whole = redactor.response(response, answer=True).body
+        assert b"".join(chunk for _, chunk in followed.chunks) == whole != response.body
+        assert redactor.response(response, answer=True, followed=followed).body == whole

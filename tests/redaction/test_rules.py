@@ -46,6 +46,9 @@ def stored(recording):
         '{"Authorization": "Bearer ${OPENAI_API_KEY_2}"}',
         "postgres://user:password@localhost/db https://h.test/?key=claude-sonnet-4-5",
         f"https://h.test/?page_token={TOKEN}&cache_key={TOKEN}",
+        f"<key>CFBundleShortVersionString</key> {{'token': '{TOKEN}'}}",
+        "sorted(rows,\n    key=base64decoded_name_of)",
+        f"iVBOR/AIza{TOKEN}xyz+AIza{TOKEN}xyz gAAAA-{KEY}_{KEY}",
     ],
 )
 def test_prose_and_code_in_a_conversation_stay(text):
@@ -58,6 +61,11 @@ def test_prose_and_code_in_a_conversation_stay(text):
         "grant_type=x&client_assertion=%s",
         '{"roleCredentials": {"sessionToken": "%s"}}',
         '{"token": "%s"}',
+        '{"headers": {"Authorization": ["Bearer %s"]}}',
+        "<Credentials><SessionToken>%s</SessionToken></Credentials>",
+        '{"sts": "\\u003cSessionToken\\u003e%s\\u003c/SessionToken\\u003e"}',
+        """{"error": "bad arguments: {'api_key': '%s'}"}""",
+        '{"output": "HOME=/root\\nAWS_SESSION_TOKEN=%s\\n"}',
         '{"config": "{\\"PassWord\\": \\"%s\\"}"}',
         '{"url": "https://h.test/?to=https://me:%s@i.test/"}',
         '--b\r\nContent-Disposition: form-data; name="api_key"\r\n\r\n%s\r\n--b--\r\n',
@@ -66,6 +74,13 @@ def test_prose_and_code_in_a_conversation_stay(text):
 def test_a_fresh_credential_is_redacted_to_the_same_text(body):
     old, new = (PLAIN.body((body % one).encode(), fields=True) for one in (TOKEN, FRESH))
     assert old == new == PLAIN.body(old, fields=True)
+
+
+@pytest.mark.parametrize(
+    "lead", ["\n-", "\n+", " _", "/v1/", "Bearer+", "\x1b[m", "\x1b[0;1m", "\x1b[5;208m", "\\x9c"]
+)
+def test_a_key_is_known_by_its_shape_after(lead):
+    assert PLAIN.body(chat(lead + KEY)) == chat(lead + PLACEHOLDER)
 
 
 @pytest.mark.parametrize(

@@ -54,12 +54,12 @@ class BodyEditor:
         """Return the edits that each event needs by itself. `raw` is all of their bytes."""
         # Events repeat most of their fields, and each need be looked at only once. The commas are
         # for the rules that count the characters on either side of one.
-        if not self._worth_reading(b",,,,,,,,".join(set(raw.split(b",")))):
+        if not self.worth_reading(b",,,,,,,,".join(set(raw.split(b",")))):
             return []
         return [
             edit
             for offset, event in events
-            if self._worth_reading(event.raw)
+            if self.worth_reading(event.raw)
             for edit in self._of_strings(event.raw, event.framing, offset)
         ]
 
@@ -67,7 +67,7 @@ class BodyEditor:
         """Return the edits of a body that is not a stream, or of one piece of a request."""
         if self._typed and len(data) > _SMALL and (vectors := list(_vectors(data))):
             return self._around(vectors, data)
-        if not self._worth_reading(data) and _PLACEHOLDER not in data:
+        if not self.worth_reading(data) and _PLACEHOLDER not in data:
             return []
         edits: list[Edit] = []
         for start, end, binary in _sections(data):
@@ -94,11 +94,12 @@ class BodyEditor:
         return [
             (start + left, start + right, new)
             for start, end in zip(starts, ends, strict=True)
-            if self._worth_reading(part := data[start:end])
+            if self.worth_reading(part := data[start:end])
             for left, right, new in self._of_text(part)
         ]
 
-    def _worth_reading(self, data: bytes) -> bool:
+    def worth_reading(self, data: bytes) -> bool:
+        """Return False if a quick look shows that the data needs no edit."""
         finder = self._finder
         return bool(finder.patterns or finder.suspects(data) or _has_base64(data))
 

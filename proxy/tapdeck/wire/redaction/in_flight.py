@@ -2,6 +2,9 @@
 
 Whatever is written reaches SQLite's -wal file and cannot be taken back. So a chunk waits while it
 holds an event that is not whole, or the tail of a streamed field that might become a secret.
+
+Most batches of chunks only add harmless text to one field. Those are read in bulk, by the template
+of the events before them. Any other batch is cut into events and followed fragment by fragment.
 """
 
 from bisect import bisect_right
@@ -15,7 +18,7 @@ from tapdeck.wire.redaction.finder import Finder
 from tapdeck.wire.redaction.patterns import undecided_start
 from tapdeck.wire.texts.edits import Edit, apply, merged, retime, to_bytes, to_text
 from tapdeck.wire.texts.fields import StreamedField, StreamedFields, with_offsets
-from tapdeck.wire.texts.strings import is_like_json
+from tapdeck.wire.texts.strings import decoded, is_like_json
 
 Chunk = tuple[float, bytes]
 
@@ -44,9 +47,13 @@ class InFlight:
     def update(self, chunks: Sequence[Chunk]) -> None:
         """Take in all the chunks so far, and add to `self.chunks` those that are now safe."""
         new = chunks[len(self.chunks) + len(self._waiting) :]
+        data = b"".join([data for _, data in new])
+        if self._skip_if_harmless(data):
+            self.chunks += new
+            return
         self._waiting += new
         if self._framer.framing is not Framing.DOCUMENT:
-            events = self._framer.feed(b"".join([data for _, data in new]))
+            events = self._framer.feed(data)
             if events:
                 self._release(self._safe_end_of_events(events))
         if self._framer.framing is Framing.DOCUMENT and new:
@@ -66,6 +73,25 @@ class InFlight:
             self._cleared = not self._edits and not in_tails
         return self._cleared
 
+    def _skip_if_harmless(self, data: bytes) -> bool:
+        """Move past whole events of the current shape, if they plainly need no edit and no wait."""
+        finder, current = self._finder, self._fields.current
+        # A template vouches for the parts of its example that cannot differ, if those were clean.
+        if not current or self._waiting or not self._untouched or finder.patterns:
+            return False
+        template, field = current
+        if not data or (run := template.read_run(data)) is None:
+            return False
+        text = field.text + decoded(to_text(run[0]))
+        together = b"%b %b" % (text.encode(errors="replace"), run[1])
+        if BodyEditor(finder, typed=True).worth_reading(together):
+            return False
+        if finder.undecided(text) < len(text):
+            return False
+        field.settled, field.settled_at, field.fragments = text[-_CONTEXT:], self._framed, []
+        self._released = self._framed = self._framed + len(data)
+        return True
+
     def _safe_end_of_events(self, events: list[Event]) -> int:
         editor = BodyEditor(self._finder, typed=True)
         placed, raw = with_offsets(events, self._framed), b"".join([one.raw for one in events])
@@ -79,18 +105,19 @@ class InFlight:
     def _follow(self, field: StreamedField) -> int:
         """Note a field's edits, and return the offset from which the body must wait for it."""
         fragments, text = field.fragments, field.text
-        if fragments[-1].offset + len(fragments[-1].event.raw) <= self._released:
+        if not fragments or field.latest + len(fragments[-1].event.raw) <= self._released:
             return self._framed
         undecided, starts = self._finder.undecided(text), field.starts()
         spans = [span for span in self._finder.spans(text) if span[0] < undecided]
         end = self._framed
         if undecided < len(text):
-            if len(self._events) > _PATIENCE and fragments[-1].offset < self._events[-_PATIENCE][0]:
+            if len(self._events) > _PATIENCE and field.latest < self._events[-_PATIENCE][0]:
                 spans = merged([*spans, (undecided, len(text), PLACEHOLDER)])
             else:
-                end = fragments[bisect_right(starts, undecided) - 1].offset
+                end = fragments[max(bisect_right(starts, undecided) - 1, 0)].offset
         self._edits += field.edits(spans)
-        del fragments[: max(bisect_right(starts, undecided - _CONTEXT) - 1, 0)]
+        if (done := bisect_right(starts, undecided - _CONTEXT) - 1) > 0:
+            field.settled, field.fragments = "", fragments[done:]
         return end
 
     def _match_raw(self, editor: BodyEditor, end: int) -> int:

@@ -25,36 +25,59 @@ _PREFIX = "|".join(map(re.escape, _KEY_PREFIXES))
 _PART_OF_PREFIX = "|".join(
     re.escape(one[:size]) for one in _KEY_PREFIXES for size in range(1, len(one))
 )
-# Not in the middle of a word or of base64. A terminal's colour code ends with a letter.
-_KEY_START = r"(?:(?<![\w+/-])|(?<=\[\dm)|(?<=[\[;]\d\dm))"
-_ANY_PREFIX = re.compile(_PREFIX)
+_BEFORE_A_KEY = (
+    r"(?<![\w+/-])",  # not in the middle of a word or of base64
+    r"(?<=[_+/-])(?<![\w+/-].)",  # a sign by itself, as in a diff or in Markdown
+    r"(?<=[+/])(?!A)",  # a path or a form: base64 that has these signs can only spell `AIza`
+    r"(?<=\[m)|(?<=[\[;]\dm)|(?<=[\[;]\d\dm)|(?<=[\[;]\d{3}m)",  # a terminal's colour code
+    r"(?<=\\x[\da-f]{2})",  # a byte as Python prints it
+)
+_KEY_START = f"(?:{'|'.join(_BEFORE_A_KEY)})"
 _KEY = re.compile(
     rf"{_KEY_START}(?:{_PREFIX})(?=[\w-]{{0,999}}\d)(?=[\w-]{{0,999}}[^\W_]{{20}})[\w-]+", re.ASCII
 )
 """A model provider's key. It has a digit and a long run, so that prose is left alone."""
 _START_OF_KEY = re.compile(rf"{_KEY_START}(?:(?:{_PREFIX})[\w-]*+|{_PART_OF_PREFIX})\Z", re.ASCII)
 
-_JSON_FIELD = re.compile(r'"([\w.-]{3,64})"\s*:\s*"((?:[^"\\]++|\\.)++)')
-_FORM_PART = re.compile(r'; name="([\w.-]{3,64})"\r\n\r\n([^\r\n]+)')
-_PARAMETER = re.compile(r"""(?:^|[?&#;])([\w.-]{3,64})=([^?&#;\s"'<>\\)`]+)""")
+_NAME = r"([\w.-]{3,64}+)"
+_PARAMETER = rf"""{_NAME}=([^?&#;\s"'<>\\)`]+)"""
+_NAMED_VALUES = [
+    (sign, re.compile(pattern), test_for)
+    for sign, pattern, test_for in (
+        ('"', rf'"{_NAME}"\s*+:\s*+(?:\[\s*+)?"((?:[^"\\]++|\\.)++)', field_test),  # JSON
+        ("'", rf"'{_NAME}': \[?'([^'\\]++)", field_test),  # a dictionary as Python prints it
+        ("<", rf"<{_NAME}>([^<\s]++)", field_test),  # XML, in which AWS issues session tokens
+        ("\r", rf'; name="{_NAME}"\r\n\r\n([^\r\n]+)', field_test),  # a part of a form
+        ("=", rf"\A{_PARAMETER}", parameter_test),
+        ("=", rf"[?&#;\n]{_PARAMETER}", parameter_test),  # in a URL, a form or a list of variables
+    )
+]
+"""A sign that the text must have, a pattern for a name and its value, and what judges the two."""
 _USER_INFO = re.compile(r"""://(?:[^/?#\s"\\:]*+:)?([^/?#\s"\\]+)(?=@)""")
 _START_OF_USER_INFO = re.compile(r"""://([^/?#\s"\\]++)\Z""")
 
 _PARAMETER_TAILS = "|".join(sorted({ending[-3:] for ending in PARAMETER_ENDINGS}))
 _SPACE = r"(?:\s|\\+[nrt])*+"
-_THEN_A_STRING = rf'(?<!cache_key)[a-z]{{0,6}}+[\d_.-]*+\\*+"(?:\r|\\+r|{_SPACE}:{_SPACE}\\*+")'
+_QUOTE = r"""\\*+(?:["']|u0027)"""
+_THEN_A_VALUE = (
+    r"(?<!cache_key)[a-z]{0,6}+[\d_.-]*+"
+    rf"(?:>|\\+u003e|{_QUOTE}(?:\r|\\+r|{_SPACE}:{_SPACE}\[?{_SPACE}{_QUOTE}))"
+)
 _HINTS = [
     (word.encode(), re.compile(pattern.encode()).search)
     for word, pattern in (
         *((one.lower(), re.escape(one.lower()) + r"[\w\\-]{20}") for one in _KEY_PREFIXES),
-        *((one, one + _THEN_A_STRING) for one in FIELD_ENDINGS),
+        *((one, one + _THEN_A_VALUE) for one in FIELD_ENDINGS),
         ("=", rf"=(?<=(?:{_PARAMETER_TAILS})=)[^\s&]{{8}}"),
         ("@", r"@(?<=[^\s/]{8}@)"),
     )
 ]
 """A word, and what must follow it, in lower case. Looking for a word is far quicker than a regex."""
-_ESCAPED = "(?!2[067]|3[ceCE])[2-7][0-9a-fA-F]"  # encoders often escape ` &'<>`, which hide nothing
-_ESCAPES = re.compile(f"%{_ESCAPED}".encode()), re.compile(rf"\\u00{_ESCAPED}".encode())
+# Encoders often escape a space in a URL, and ` &'<>` in JSON. The hints allow for those.
+_ESCAPES = (
+    re.compile(rb"%(?!2[06])[2-7][0-9a-fA-F]"),
+    re.compile(rb"\\u00(?!2[067]|3[ceCE])[2-7][0-9a-fA-F]"),
+)
 
 
 def may_match(data: bytes) -> bool:
@@ -83,10 +106,12 @@ def credential_spans(text: str, secrets: Sequence[str], fields: bool) -> Iterato
         end = 0
         while (start := text.find(secret, end)) >= 0:
             yield start, (end := start + len(secret)), PLACEHOLDER
-    end = 0
-    for prefix in _ANY_PREFIX.finditer(text):
-        if prefix.start() >= end and (key := _KEY.match(text, prefix.start())):
-            yield key.start(), (end := key.end()), PLACEHOLDER
+    for prefix in _KEY_PREFIXES:
+        end = 0
+        while (start := text.find(prefix, end)) >= 0:
+            end = start + 1
+            if key := _KEY.match(text, start):
+                yield start, (end := key.end()), PLACEHOLDER
     for named, test in _named_values(text, fields):
         if test(named[2]):
             yield *named.span(2), PLACEHOLDER
@@ -110,11 +135,7 @@ def undecided_starts(text: str, secrets: Sequence[str], fields: bool) -> Iterato
 
 
 def _named_values(text: str, fields: bool) -> Iterator[tuple[re.Match[str], ValueTest]]:
-    for sign, pattern, test_for in (
-        ('"', _JSON_FIELD, field_test),
-        ("=", _PARAMETER, parameter_test),
-        ("\r", _FORM_PART, field_test),
-    ):
+    for sign, pattern, test_for in _NAMED_VALUES:
         if sign in text:
             for match in pattern.finditer(text):
                 if test := test_for(match[1], fields):

@@ -4,7 +4,6 @@ Two fragments belong together if they have the same path in their events, where 
 whatever tells siblings apart, such as a choice's and a tool call's `index`.
 """
 
-import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -19,7 +18,7 @@ from tapdeck.wire.codecs.framing import DONE, Event, Framing
 from tapdeck.wire.lenient import loads_verbatim
 from tapdeck.wire.texts.edits import Edit, Span, in_bytes, to_text
 from tapdeck.wire.texts.strings import decoded, strings_in
-from tapdeck.wire.texts.templates import template_of
+from tapdeck.wire.texts.templates import Template, template_of
 
 _STREAMED = frozenset(DELTA_FIELDS)
 _SENT_WHOLE = frozenset(("args", "arguments", "input", "logprobs", "usage"))
@@ -27,7 +26,7 @@ _SENT_WHOLE = frozenset(("args", "arguments", "input", "logprobs", "usage"))
 _DECIDE_THE_PATH = _STREAMED | {
     *("type", "index", "output_index", "content_index", "summary_index", "thought", "jsonPath")
 }
-_RUN_FOR_TEMPLATE, _MAX_TEMPLATES, _MAX_TEMPLATE_BYTES = 6, 8, 1000
+_RUN_FOR_TEMPLATE, _MAX_TEMPLATES, _MAX_TEMPLATE_BYTES = 3, 8, 1000
 """Compiling a template is slow, so it is done only for a field that goes on for a while."""
 _decode = msgspec.json.Decoder().decode
 
@@ -50,14 +49,24 @@ class StreamedField:
     in_frames: bool
     """It is in JSON that is itself the `text` of a recorded WebSocket frame."""
     fragments: list[Fragment] = field(default_factory=list)
+    settled: str = ""
+    """Text that comes before the fragments, and can no longer be edited."""
+    settled_at: int = 0
+    """Where in the body the last of that text arrived."""
 
     @property
     def text(self) -> str:
-        return "".join([fragment.text for fragment in self.fragments])
+        return self.settled + "".join([fragment.text for fragment in self.fragments])
+
+    @property
+    def latest(self) -> int:
+        """Where in the body it last grew."""
+        return self.fragments[-1].offset if self.fragments else self.settled_at
 
     def starts(self) -> list[int]:
         """Return where each fragment starts in the text, and then where the last one ends."""
-        return list(accumulate([len(fragment.text) for fragment in self.fragments], initial=0))
+        sizes = [len(fragment.text) for fragment in self.fragments]
+        return list(accumulate(sizes, initial=len(self.settled)))
 
     def edits(self, spans: Sequence[Span]) -> list[Edit]:
         """Return the body's edits for ordered spans. A replacement goes where its span starts."""
@@ -66,6 +75,10 @@ class StreamedField:
         starts, last = self.starts(), len(self.fragments) - 1
         shares: dict[int, list[Span]] = {}
         for start, end, new in spans:
+            if start < starts[0]:
+                if end <= starts[0]:
+                    continue
+                start, new = starts[0], ""
             for index in range(min(bisect_right(starts, start) - 1, last), last + 1):
                 left, right = starts[index], starts[index + 1]
                 share = max(start, left) - left, min(end, right) - left, new
@@ -99,7 +112,8 @@ class StreamedFields:
 
     def __init__(self) -> None:
         self._fields: dict[str, StreamedField] = {}
-        self._template: tuple[re.Pattern[bytes], StreamedField] | None = None
+        self.current: tuple[Template, StreamedField] | None = None
+        """The shape of the events that have lately come in a row, and the field that they add to."""
         self._last_path, self._run, self._templates_made = "", 0, 0
 
     def __iter__(self) -> Iterator[StreamedField]:
@@ -107,9 +121,10 @@ class StreamedFields:
 
     def add(self, events: Iterable[tuple[int, Event]]) -> None:
         for offset, event in events:
-            if self._template and (match := self._template[0].fullmatch(event.data or b"")):
-                text = decoded(to_text(match[1]))
-                self._template[1].fragments.append(Fragment(text, offset, event, 0))
+            if self.current and (match := self.current[0].pattern.fullmatch(event.raw)):
+                template, field = self.current
+                if text := decoded(to_text(match[template.fragment])):
+                    field.fragments.append(Fragment(text, offset, event, 0))
             else:
                 self._add_parsed(offset, event)
 
@@ -121,17 +136,19 @@ class StreamedFields:
             twins = seen[name, text] = seen.get((name, text), -1) + 1
             self._fields[path].fragments.append(Fragment(text, offset, event, twins))
         if len(found) == 1:
-            self._learn_template(found[0][0], event.data or b"")
+            self._learn_template(found[0][0], event)
 
-    def _learn_template(self, path: str, data: bytes) -> None:
+    def _learn_template(self, path: str, event: Event) -> None:
         self._last_path, self._run = path, self._run + 1 if path == self._last_path else 1
         if self._run < _RUN_FOR_TEMPLATE or self._templates_made == _MAX_TEMPLATES:
             return
-        self._run, field = 0, self._fields[path]
-        if field.name and len(data) <= _MAX_TEMPLATE_BYTES and b'"from"' not in data:
+        self._run, field, data = 0, self._fields[path], event.raw
+        # A WebSocket frame's fragment is a layer deeper, and an `id:` line differs every time.
+        suitable = field.name and b'"from"' not in data and b"id:" not in data
+        if suitable and len(data) <= _MAX_TEMPLATE_BYTES:
             self._templates_made += 1
             template = template_of(data, field.name, _DECIDE_THE_PATH)
-            self._template = template and (template, field)
+            self.current = template and (template, field)
 
     def _fragments(self, event: Event) -> _Found:
         data = event.data
@@ -150,7 +167,7 @@ class StreamedFields:
 
     def _broken(self, event: Event) -> _Found:
         """Take each fragment of a damaged event to continue the latest field of its name."""
-        by_age = sorted(self._fields.items(), key=lambda item: item[1].fragments[-1].offset)
+        by_age = sorted(self._fields.items(), key=lambda item: item[1].latest)
         latest = {one.name: path for path, one in by_age if not one.in_frames}
         return [
             (latest.get(string.name, f"/{string.name}"), string.name, string.text)
