@@ -92,6 +92,18 @@ def test_a_call_that_was_lost_in_flight_does_not_count_when_it_ends(writer, monk
     assert (writer.lost, writer.behind) == (1, False)
 
 
+def test_a_row_that_sqlite_refuses_costs_only_its_own_call(writer, paused, db):
+    for method in ("POST", None, "POST"):  # rows are buffered, so the error comes after all three
+        exchange = start(writer)
+        exchange.request = replace(exchange.request, method=method)
+        exchange.end(Ending.CLIENT_LEFT)
+    paused.set()
+    writer.flush()
+    assert (writer.recording, writer.lost) == (True, 1)
+    with Store.open(db) as store:
+        assert len(store.calls()) == 3
+
+
 def test_a_stuck_writer_holds_nothing_back_and_bounds_its_memory(writer, paused, monkeypatch):
     monkeypatch.setattr(writer_module, "STUCK_SECONDS", -1)
     monkeypatch.setattr(writer_module, "STUCK_LIMIT", len(LARGE))

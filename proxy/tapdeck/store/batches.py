@@ -4,7 +4,7 @@ import logging
 import sqlite3
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -110,33 +110,38 @@ class Batches:
     ) -> None:
         """Write one batch from the front of `work`, and put back whatever must be written again."""
         written: list[tuple[Job, Progress]] = []
-        ingest, job = destination.ingest, None
+        ingest, waiting = destination.ingest, list(work)
+        alone = bool(work) and work[0].suspect
         try:
             with destination.batch(patient=patient):
-                deadline = time.monotonic() + _BATCH_SECONDS
-                while work and time.monotonic() < deadline:
-                    job = work.popleft()
+                for job in _take(work, alone=alone):
                     label = replace(self._label, name=job.exchange.tape)
                     written.append((job, job.write(ingest, label, destination.recorder)))
                     pace.yield_gil()
-                job = None
-                noted = self._notes.write(ingest)
+                noted = None if alone else self._notes.write(ingest)
         except Exception as error:
             # The boundary around inspection: a call that trips it is lost, and the others are not.
             if _is_temporary(error):
                 raise
-            log_crash(log, "a call could not be recorded", error)
-            if job is None:
+            taken = waiting[: len(waiting) - len(work)]
+            if not taken:
+                log_crash(log, "marks could not be recorded", error)
                 self._notes.drop_marks(keep=0)
                 raise sqlite3.OperationalError(type(error).__name__) from error
-            self.lose([job.exchange])
-            work.extendleft(job for job, _ in reversed(written))
+            if alone:
+                log_crash(log, "a call could not be recorded", error)
+                self.lose([taken[0].exchange])
+            else:  # rows are buffered, so any of these may be the cause
+                for job in reversed(taken):
+                    job.suspect = True
+                    work.appendleft(job)
             return
         if self.close_if_replaced():
             work.clear()
             work.extend(self.jobs.values())
             return
-        self._notes.committed(noted)
+        if noted:
+            self._notes.committed(noted)
         now = time.monotonic()
         for job, progress in written:
             if progress.ended:
@@ -146,6 +151,15 @@ class Batches:
                 job.committed(progress, now)
                 self._backlog.request_stored(job.exchange)
         self._announce(destination.store, tuple(one.call.id for _, one in written if one.ended))
+
+
+def _take(work: deque[Job], *, alone: bool) -> Iterator[Job]:
+    """Take jobs from the front of `work`: just one if `alone`, or else until the time is up."""
+    deadline = time.monotonic() + _BATCH_SECONDS
+    while work:
+        yield work.popleft()
+        if alone or time.monotonic() >= deadline:
+            return
 
 
 def _is_temporary(error: Exception) -> bool:

@@ -40,6 +40,8 @@ class Job:
     stored: Progress | None = None
     """What has been committed to the store that is open now."""
     due: float = 0
+    suspect: bool = False
+    """Whether it was in a batch that tripped the recorder. It then gets batches to itself."""
 
     @property
     def streaming(self) -> bool:
