@@ -99,6 +99,14 @@ def test_a_command_that_writes_says_that_it_is_read_only(cli, db, protect, comma
     assert "read-only" in unprivileged(lambda: cli(*command, status=1)).stderr
 
 
+def test_an_old_store_that_is_locked_is_not_called_unusable(cli, db, monkeypatch):
+    monkeypatch.setattr("tapdeck.store.database._LOCK_WAIT_SECONDS", 0)
+    db.parent.mkdir()
+    with closing(sqlite3.connect(shutil.copyfile(VERSION_1, db))) as upgrading:
+        upgrading.execute("begin immediate")
+        assert "Try again" in cli("tapes", status=1).stderr
+
+
 def test_a_private_copy_still_has_the_stores_path(db, protect):
     shutil.copyfile(VERSION_1, db)
     protect("file")

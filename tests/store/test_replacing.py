@@ -5,10 +5,11 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
-from tapdeck.store import Filter, Store
+from tapdeck.store import Filter, Store, location
 from tapdeck.store.following import Follower
 from tapdeck.store.jobs import Job
 from tests.support.cli import eventually
@@ -97,15 +98,59 @@ def test_a_store_that_is_moved_in_can_be_used_before_its_writer_notices(db, othe
             old.add("old", [recorded()])
             old.close()
             assert tapes(db) == {"precious": 30, "new": 1}
-    assert list(db.parent.iterdir()) == [db]
+    assert {path.name for path in db.parent.iterdir()} == {db.name, f"{db.name}-wal-old"}
 
 
-def test_a_killed_writers_log_goes_with_its_own_store_and_no_other(
-    db, other, tmp_path, pytestconfig
-):
+@pytest.fixture
+def killed(db, pytestconfig):
+    """Leaves five calls in the store's log, and none in the store's own file."""
     subprocess.run(
         [sys.executable, "-c", DIE_AFTER_WRITING, db], check=True, cwd=pytestconfig.rootpath
     )
+
+
+@pytest.fixture
+def keep_numbers(monkeypatch, tmp_path):
+    """Gives the next file at a path the inode number of the present one, as ext4 often does."""
+    if not location._birth_time(tmp_path):
+        pytest.skip("this system does not say when a file was made")
+
+    def keep(path):
+        real, number = location.inode, path.stat().st_ino
+        monkeypatch.setattr(location, "inode", lambda one: number if one == path else real(one))
+
+    return keep
+
+
+def test_a_store_that_gets_the_old_ones_number_does_not_get_its_log(
+    other, killed, db, keep_numbers
+):
+    keep_numbers(db)
+    db.unlink()
+    shutil.copyfile(other, db)
+    assert tapes(db) == {"precious": 30}
+
+
+def test_a_restored_log_that_gets_the_old_ones_number_is_kept(killed, db, tmp_path, keep_numbers):
+    backup = shutil.copytree(db.parent, tmp_path / "backup")
+    keep_numbers(Path(f"{db}-wal"))
+    db.rename(tmp_path / "gone.db")
+    shutil.rmtree(db.parent)
+    shutil.copytree(backup, db.parent)
+    assert tapes(db) == {"killed": 5}
+
+
+def test_the_log_of_a_store_that_its_own_copy_replaced_can_be_recovered(
+    killed, db, tmp_path, caplog
+):
+    copy = shutil.copyfile(db, tmp_path / "copy.db")
+    shutil.copyfile(db, tmp_path / "second.db").replace(db)
+    assert tapes(db) == {} and f"{db.name}-wal-old" in caplog.text
+    Path(f"{db}-wal-old").rename(f"{copy}-wal")
+    assert tapes(copy) == {"killed": 5}
+
+
+def test_a_killed_writers_log_goes_with_its_own_store_and_no_other(killed, db, other, tmp_path):
     copy = shutil.copytree(db.parent, tmp_path / "copy") / db.name
     second = shutil.copytree(db.parent, tmp_path / "second") / db.name
     assert tapes(copy) == {"killed": 5}
@@ -133,6 +178,15 @@ def test_recording_goes_on_when_a_store_that_a_reader_has_open_is_deleted(proxy,
         delete(db)
         assert record(proxy, "after") == ["after"]
     assert record(proxy, "the reader has left") == ["after", "the reader has left"]
+    assert tapes(db) == {"test": 2}
+
+
+@pytest.mark.parametrize("suffixes", [("-wal",), ("-wal", "-shm")])
+def test_a_proxy_whose_log_is_deleted_saves_its_calls_and_starts_another(proxy, db, suffixes):
+    record(proxy, "before")
+    for suffix in suffixes:
+        Path(f"{db}{suffix}").unlink()
+    assert record(proxy, "after") == ["before", "after"]
     assert tapes(db) == {"test": 2}
 
 

@@ -52,11 +52,17 @@ class Connection(sqlite3.Connection):
     path: Path | None = None
     location: Location | None = None
     inode: int | None = None
+    log_inode: int | None = None
     read_only = False
 
     @property
     def moved(self) -> bool:
-        """Whether the path now names another file than the one that was opened, or none."""
+        """Whether the file that was opened, or its log, is no longer the one at the path.
+
+        What is committed to a log that has lost its name is seen by nobody else.
+        """
+        if self.location and self.log_inode and inode(self.location.log) != self.log_inode:
+            return True
         return self.path is not None and inode(self.path) != self.inode
 
     def close(self) -> None:
@@ -93,7 +99,10 @@ def connect(path: Path | None, *, write: bool = False) -> Connection:
         elif not exists or location.writable:
             connection = _open_writable(path, location, write=write)
         elif write:
-            raise unusable(path, READ_ONLY)
+            raise TapdeckError(
+                f"cannot record in {path}: {READ_ONLY}. Name another file with --db. "
+                "To replay one of its tapes, export that to a tape file first."
+            )
         else:
             connection = _open_read_only(path, location)
     except (OSError, sqlite3.Error) as error:
@@ -105,6 +114,11 @@ def connect(path: Path | None, *, write: bool = False) -> Connection:
 def unusable(path: Path | str, error: Exception | str) -> TapdeckError:
     if descriptors.exhausted():
         return TapdeckError(f"cannot open {path}: {descriptors.ADVICE}.")
+    if isinstance(error, Exception) and is_busy(error):
+        return TapdeckError(
+            f"{path} is locked. Another tapdeck may be upgrading it, or another program has a "
+            "transaction open. Try again when that has finished."
+        )
     return TapdeckError(f"cannot use {path} as a store: {error}. Name another file with --db.")
 
 
@@ -128,6 +142,7 @@ def _open_writable(path: Path, location: Location, *, write: bool) -> Connection
     file = location.file
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with location.locked(), ExitStack() as on_error:
+        location.set_stale_log_aside()
         location.tidy()
         if not file.exists():
             file.touch(mode=0o600)
@@ -150,6 +165,7 @@ def _open_writable(path: Path, location: Location, *, write: bool) -> Connection
         location.claim_logs(status.st_ino)
         on_error.pop_all()
     connection.location, connection.inode = location, status.st_ino
+    connection.log_inode = inode(location.log)
     return connection
 
 
