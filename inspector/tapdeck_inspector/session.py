@@ -101,14 +101,9 @@ def summary_lines(server: Server) -> list[str]:
         lines += replay.report.lines()
         if replay.misses:
             lines.append(f"{plural(len(replay.misses), 'request')} could not be replayed")
-        if unused := replay.unused:
-            lines.append(f"{plural(len(unused), 'recording')} left unused:")
-            lines += (f"  call {entry.call}: {entry.title}" for entry in unused[:_LISTED])
-            if len(unused) > _LISTED:
-                lines.append("  …")
     for problem in find_problems(server):
-        # `run` explains a lack of calls itself, and a replay's problems are listed above.
-        if problem.kind not in ("no_calls", "miss", "unused"):
+        # `run` explains a lack of calls itself, and each miss was logged as it happened.
+        if problem.kind not in ("no_calls", "miss"):
             lines += problem.message.splitlines()
     return lines
 

@@ -179,7 +179,7 @@ def test_an_agent_that_does_not_replay_gets_the_field_and_the_mask(cli, drill, a
     assert "messages[0].content" in result.stderr
     assert not result.stdout
     advice = shlex.split(result.stderr.partition("Drill again with:")[2])
-    assert advice == ["--replay", "first", "--mask", r"(?<=Ticket )\d+"]
+    assert advice == ["--replay", "first", "--mask", r"(?<=\bTicket )\d+"]
     assert drill(*advice, "--fault=split", *command)["cells"][0]["verdict"] == "recovered"
 
 

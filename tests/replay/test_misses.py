@@ -10,6 +10,8 @@ from tests.support.client import chat, send
 from tests.support.replaying import Replayer, body, call
 from tests.support.runs import calls, completion, offer, result, says, user
 
+A, B, C, D = "3f9a01c2b7de", "77b0e5d41a9c", "c04e8b6f92a5", "1d6b3a7e50f8"
+
 
 def system(text):
     return [{"role": "system", "content": text}, user("Hi")]
@@ -22,12 +24,13 @@ def fields(**more):
 @pytest.mark.parametrize(
     ("old", "new", "flags"),
     [
-        ("Close ticket 1042 today", "Close ticket 87 today", r"--mask '(?<=Close ticket )\d+'"),
-        ("At commit 3f9a01c.", "At commit 77b0e5d.", "--mask '(?<=At commit )[0-9a-f]{7}'"),
-        ("Worker job17 ended", "Worker job203 ended", r"--mask '(?<=Worker job)\d+'"),
+        ("Close ticket 1042 today", "Close ticket 87 today", r"--mask '(?<=\bClose ticket )\d+'"),
+        ("At commit 3f9a01c.", "At commit 77b0e5d.", r"--mask '(?<=\bAt commit )[0-9a-f]{7}'"),
+        ("Worker job17 ended", "Worker job203 ended", r"--mask '(?<=\bWorker job)\d+'"),
         ("12.5 seconds left", "9.25 seconds left", r"--mask '\d+(?:[.]\d+)*(?= seconds)'"),
-        ("Born 1980-03-01", "Born 1980-03-02", r"--mask '(?<=Born )\d+(?:[-]\d+)*'"),
-        (fields(user="ann"), fields(), "--ignore user"),
+        ("Born 1980-03-01", "Born 1980-03-02", r"--mask '(?<=\bBorn )\d+(?:[-]\d+)*'"),
+        (fields(user="u-17"), fields(user="u-203"), "--ignore user"),
+        ("It took 0.01s", "It took 0.25s", r"--mask '(?<=\bIt took )\d+(?:[.]\d+)*'"),
     ],
 )
 def test_a_number_or_an_id_gets_a_narrow_cure_that_works(old, new, flags):
@@ -44,6 +47,17 @@ def test_a_number_or_an_id_gets_a_narrow_cure_that_works(old, new, flags):
         (system("Be kind."), system("Be kind. Never refund anything."), "messages[0].content"),
         (system("It is March 3, 2019."), system("It is April 9, 2019."), "messages[0].content"),
         ("Paint it blue, 2 coats", "Paint it pink, 3 coats", "messages[0].content"),
+        ("Exit code: 0", "Exit code: 1", "messages[0].content"),
+        ("So 1 failed, 2 passed", "So 0 failed, 3 passed", "messages[0].content"),
+        ("Go to Szczecin", "Go to Bydgoszc", "messages[0].content"),
+        ("Use h264", "Use vp90", "messages[0].content"),
+        (f"From {A} to {B} then {A}", f"From {C} to {D} then {D}", "messages[0].content"),
+        (fields(voice_id="rachel"), fields(voice_id="adam"), "voice_id"),
+        (
+            fields(previous_response_id="resp_1"),
+            fields(previous_response_id="resp_2"),
+            "previous_response_id",
+        ),
         ("yes", "no", "messages[0].content"),
         ("12", "13", "messages[0].content"),
         (fields(temperature=0), fields(temperature=1), "temperature"),

@@ -2,12 +2,15 @@
 
 import json
 import re
+from datetime import date, timedelta
 
 import pytest
 
+from tapdeck.sources.tape.notes import MatchSettings, notes_to_share, replay_notes
 from tapdeck.wire.apis import DIALECTS, write_reply
 from tapdeck.wire.model import Message, Reply, ToolCall
-from tests.support.replaying import ANN, BOB, Replayer, call
+from tapdeck.wire.sameness.surroundings import Surroundings
+from tests.support.replaying import ANN, BOB, THEN, Replayer, call
 from tests.support.runs import calls, events, result, says, user
 
 A, B, C, D = "tkt_3f9a01c2b7de", "tkt_77b0e5d41a9c", "tkt_c04e8b6f92a5", "tkt_1d6b3a7e50f8"
@@ -282,3 +285,128 @@ def test_an_agent_that_itself_names_the_recorded_directory_gets_it():
     asked = "Fix /home/ann/my_shop"
     served = Replayer(call(asked, EDIT), there=ANN, here=BOB).ask(asked)
     assert served.tool_calls[0].parsed == {"path": "/home/ann/my_shop/app.py"}
+
+
+def place(working, home="/home/ann"):
+    return Surroundings({"working": working, "home": home})
+
+
+@pytest.mark.parametrize(
+    ("there", "here", "asked", "recorded", "served"),
+    [
+        (
+            place("/home/ann/shop/pkg"),
+            place("/home/ann/two/pkg"),
+            "Go",
+            "/home/ann/shop/README",
+            "/home/ann/two/README",
+        ),
+        (
+            place("/home/ann/shop/.trees/x"),
+            place("/home/ann/shop"),
+            "Go",
+            "/home/ann/shop/.trees/x/a",
+            "/home/ann/shop/a",
+        ),
+        (
+            place("/home/ann/shop"),
+            place("/home/ann/two"),
+            "Use /home/ann/shop/.venv",
+            "/home/ann/shop/.venv/py /home/ann/shop/a",
+            "/home/ann/shop/.venv/py /home/ann/two/a",
+        ),
+        (
+            place("/home/ann/shop"),
+            place("/home/bob/ci/two", "/home/bob"),
+            "Read {home}/.cfg",
+            "/home/ann/shop/a",
+            "/home/bob/ci/two/a",
+        ),
+        (
+            place("/home/ann/日本"),
+            place("/home/ann/two"),
+            "Go",
+            "/home/ann/日本/a",
+            "/home/ann/two/a",
+        ),
+        (
+            place("/home/ann/My Work"),
+            place("/home/ann/two"),
+            "Go",
+            r"cat /home/ann/My\ Work/a",
+            "cat /home/ann/two/a",
+        ),
+        (place("/home/ann/shop"), place("/home/ann/two"), "Go", "cat ~/shop/a", "cat ~/two/a"),
+        (
+            place("/home/ann/shop"),
+            place("/ci/My Work"),
+            "Go",
+            "rm /home/ann/shop/a '/home/ann/shop/b'",
+            r"rm /ci/My\ Work/a '/ci/My Work/b'",
+        ),
+    ],
+)
+def test_a_command_acts_on_todays_checkout_and_its_echo_matches(
+    there, here, asked, recorded, served
+):
+    def turn(command, surroundings):
+        answer = calls("shell", {"command": command}, id="call_1")
+        return [user(asked.format(**surroundings.directories)), answer, result(answer, "ok")]
+
+    old, new = turn(recorded, there), turn(served, here)
+    tape = Replayer(call(old[:1], old[1]), call(old), there=there, here=here)
+    assert tape.ask(new[:1]).tool_calls[0].parsed == {"command": served}
+    assert tape.ask(new), tape.miss
+
+
+def test_a_tape_file_keeps_a_directory_that_only_a_stream_spells_out():
+    about = replay_notes(MatchSettings(), ANN)
+    kept = notes_to_share(about, [call("Go", [events(*"In /home/ann/my_shop", finish="stop")])])
+    assert kept["surroundings"] == {"directories": ANN.directories, "utc_offset": 0}
+
+
+def test_tasks_for_two_days_never_swap_answers():
+    def agenda(day, later):
+        recordings = call("Agenda 2026-12-25", "today"), call("Agenda 2026-12-26", "tomorrow")
+        tape = Replayer(*recordings, now=THEN + timedelta(later))
+        return [(said := tape.ask(f"Agenda {day + timedelta(n)}")) and said.text for n in (0, 1)]
+
+    assert agenda(date(2027, 1, 4), 10) == ["today", "tomorrow"]
+    assert None in agenda(
+        date(2026, 12, 26), 1
+    )  # the first is an exact match, and the second misses
+
+
+def test_polls_that_differ_only_in_the_time_go_in_order():
+    tape = Replayer(
+        call("At 2026-12-25T10:31:07Z?", "Wait"), call("At 2026-12-25T10:31:08Z?", "Done")
+    )
+    assert [tape.ask(f"At 2027-01-04T16:02:4{n}Z?").text for n in (6, 7)] == ["Wait", "Done"]
+
+
+def test_of_two_files_in_a_moved_checkout_each_gets_its_own_answer():
+    tape = Replayer(*(call(f"Review /home/ann/shop/{name}/main.py", name) for name in "ab"))
+    assert tape.ask("Review /home/bob/shop/b/main.py").text == "b"
+
+
+def test_arguments_that_are_an_object_are_rewritten_and_an_amount_is_not():
+    def answer(number, id):
+        arguments = {"ticket": number, "model_id": id, "note": "Refund $1042.00"}
+        return Message("assistant", tool_calls=(ToolCall("c", "f", json.dumps(arguments)),))
+
+    chunks = write_reply(DIALECTS["anthropic-messages"], Reply(answer(1042, A)))[1]
+    tape = Replayer(call(f"ticket 1042, {A}", chunks, target=ANTHROPIC), mask=(r"(?<=ticket )\d+",))
+    served = tape.ask(f"ticket 2077, {B}", ANTHROPIC)
+    assert served.tool_calls[0].parsed == answer(2077, B).tool_calls[0].parsed
+
+
+def test_a_common_directory_that_no_request_named_is_left_alone():
+    tape = Replayer(
+        call("Write a Dockerfile", "WORKDIR /app"), there=place("/app", "/root"), here=BOB
+    )
+    assert tape.ask("Write a Dockerfile").text == "WORKDIR /app"
+
+
+def test_of_several_tapes_modes_the_strictest_counts():
+    modes = [MatchSettings(mode) for mode in ("order", None, "exact")]
+    assert [MatchSettings().merged(modes[:n]).match for n in (1, 2, 3)] == ["order", None, "exact"]

@@ -40,7 +40,9 @@ def find_problems(server: Server, *, calls_expected: bool = False) -> list[Probl
             problems.append(Problem("unfired", message, strict))
     if replay and (unused := replay.unused):
         lines = [f"{plural(len(unused), 'recording')} left unused:"]
-        lines += (f"  call {entry.call}: {entry.title}" for entry in unused[:_LISTED])
+        lines += (
+            f"  call {entry.call} of {entry.tape.name}: {entry.title}" for entry in unused[:_LISTED]
+        )
         if len(unused) > _LISTED:
             lines.append("  …")
         problems.append(Problem("unused", "\n".join(lines), strict))

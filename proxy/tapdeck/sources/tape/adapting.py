@@ -1,10 +1,15 @@
 """Makes a recorded answer fit today's run, and refuses one that would act on the recorded checkout."""
 
+from collections.abc import Iterator
+
 from tapdeck.sources.tape.index import RecordingIndex
 from tapdeck.sources.tape.matching import Match
 from tapdeck.wire.http import Request, Response
 from tapdeck.wire.sameness import IGNORED, directories
+from tapdeck.wire.sameness.parts import Part
+from tapdeck.wire.sameness.requests import Link
 from tapdeck.wire.sameness.rewriting import Rewriter, texts_of
+from tapdeck.wire.sameness.skeleton import ValueKind
 
 
 class UnboundDirectory(Exception):
@@ -15,54 +20,72 @@ class AnswerAdapter:
     def __init__(self, index: RecordingIndex, *, beside_agent: bool) -> None:
         """`beside_agent` says that the agent runs in this process's own directories."""
         self._index, self._beside_agent = index, beside_agent and index.mode != "exact"
-        self._still_in_use: set[str] = set()
-        """Recorded directories that today's agent has named itself."""
+        self._seen: set[Link | Part] = set()
+        self._named: set[str] = set()
+        """The paths that today's agent has named itself, outside its copies of the answers."""
         normalizer = index.normalizer
-        self._hides_text = bool(normalizer.masks or normalizer.ignored[len(IGNORED) :]) or (
-            index.mode in ("turns", "order")
-        )
+        leaves_out = normalizer.masks or normalizer.ignored[len(IGNORED) :]
+        self._hides_text = bool(leaves_out) or index.mode in ("turns", "order")
 
     def adapt(self, match: Match, request: Request, response: Response) -> Response:
-        bindings, moves = match.bindings, self._unbound_moves(match, request)
+        bindings, recorded = match.bindings, match.entry.tape.surroundings
+        own = dict(recorded.moves_to(self._index.current))
+        if (temporary := recorded.directories.get("temporary")) != recorded.directories.get(
+            "working"
+        ):
+            own.pop(temporary or "", None)  # anyone may use /tmp, whatever their own is
+        moved = {old: new for old, new in own.items() if old != new}
         anything_bound = any(bindings.bound.maps) or bindings.directories or bindings.days
-        if not (anything_bound or moves or self._hides_text) or response.opaque:
+        if not (anything_bound or moved or self._hides_text) or response.opaque:
             return response
         text = texts_of(response)
-        for old, new in moves.items():
-            if directories.mentions(self._unexplained(text, match), old):
-                if new is None or not self._beside_agent:
+        if moved or bindings.directories:
+            self._note_paths(request)
+        # A directory that a request has shown to have moved does not stay for being named again.
+        kept = [path for path in self._named if path not in bindings.directories and path in text]
+        kept = [
+            path
+            for path in kept
+            if any(_covers(old, path) for old in (*moved, *bindings.directories))
+        ]
+        for old in directories.named_in(text, [*own, *bindings.directories, *kept]):
+            if old not in moved or old in (*bindings.directories, *kept):
+                continue
+            # A model may well write `/app` or `/root` without having been told of it.
+            if directories.is_distinctive(old) or "~" in old or _names(match.entry.request(), old):
+                if not (self._beside_agent or self._is_here(match)):
                     raise UnboundDirectory(old)
-                bindings.directories = {**bindings.directories, old: new}
+                bindings.directories = {**bindings.directories, old: moved[old]}
         if self._hides_text:
-            self._check_hidden_paths(self._unexplained(text, match), match, request)
-        return Rewriter(bindings, text).response(response)
+            known = dict.fromkeys([*own, *bindings.directories], "-")
+            self._check_hidden_paths(directories.move(text, known), match, request)
+        return Rewriter(bindings, text, kept).response(response)
 
-    def _unbound_moves(self, match: Match, request: Request) -> dict[str, str | None]:
-        """Return the recorded directories that are not today's, and of which no request has told."""
+    def _is_here(self, match: Match) -> bool:
+        """Whether the agent has shown that it is in this process's working directory after all."""
         recorded, current = (
             match.entry.tape.surroundings.directories,
             self._index.current.directories,
         )
-        moves: dict[str, str | None] = {}
-        for role in ("working", "home"):
-            old = recorded.get(role)
-            if (
-                not old
-                or old == current.get(role)
-                or old in (*match.bindings.directories, *self._still_in_use)
-            ):
-                continue
-            if _names(request, old):
-                self._still_in_use.add(old)
-            else:
-                moves.setdefault(old, current.get(role))
-        return moves
+        bound = match.bindings.directories.get(recorded.get("working", ""))
+        return bound is not None and bound == current.get("working")
 
-    def _unexplained(self, text: str, match: Match) -> str:
-        """Return the text without the directories that are bound, or that the agent still uses."""
-        known = dict.fromkeys([*match.bindings.directories, *self._still_in_use], "-")
-        own = self._index.current.directories.get("working")
-        return directories.move(text, known | ({own: "-"} if own else {}))
+    def _note_paths(self, request: Request) -> None:
+        for part in self._unseen_parts(request):
+            if part.role != "answer":
+                values = part.values if part.scanner else self._index.scanner.scan(part.text).values
+                self._named.update(values.get(ValueKind.PATH, ()))
+
+    def _unseen_parts(self, request: Request) -> Iterator[Part]:
+        read = self._index.reader.read(request)
+        if read.envelope.part not in self._seen:
+            self._seen.add(read.envelope.part)
+            yield read.envelope.part
+        for link in read.chain.links():
+            if link in self._seen:
+                return
+            self._seen.add(link)
+            yield from (part for part, _ in link.parts)
 
     def _check_hidden_paths(self, text: str, match: Match, request: Request) -> None:
         """Stop at a path whose directory the recorded request named in text that was not compared.
@@ -77,6 +100,10 @@ class AnswerAdapter:
             renamed = any(old in path for old in match.bindings.bound)
             if path.count("/") > 1 and not renamed and not _names(request, path):
                 raise UnboundDirectory(path)
+
+
+def _covers(directory: str, path: str) -> bool:
+    return path == directory or directories.is_inside(path, directory)
 
 
 def _names(request: Request, directory: str) -> bool:

@@ -1,22 +1,25 @@
 """Finds the narrowest mask or ignored field that would let a difference pass, if one is safe.
 
 Only digits and random characters are ever masked, and a mask is anchored on the words before them.
-If `ticket 1042 is open` becomes `ticket 1187 is open`, the mask is `(?<=ticket )\\d+`.
+If `ticket 1042 is open` becomes `ticket 1187 is open`, the mask is `(?<=\\bticket )\\d+`.
 """
 
 import re
 from collections.abc import Iterator
+from string import digits
 from typing import Literal, NamedTuple
 
 from tapdeck.wire.sameness import MASKS, Difference
 from tapdeck.wire.sameness.aligning import line_up
+from tapdeck.wire.sameness.bindings import Bindings
 from tapdeck.wire.sameness.ids import are_random
-from tapdeck.wire.sameness.normalizer import MASKED
-from tapdeck.wire.sameness.parts import PartRole
+from tapdeck.wire.sameness.normalizer import MASKED, canonical
+from tapdeck.wire.sameness.parts import Part
 
 _NUMBER = r"\d+(?:[.,:/-]\d+)*"
+_UNIT = r"(?:[mun]?s|[mh]|[kKMG]i?B?)?"
 _TOKEN = re.compile(
-    rf"{MASKED}|{MASKS['uuid'].removeprefix('(?i)')}|{_NUMBER}(?![A-Za-z\d])|[A-Za-z\d]+|.",
+    rf"{MASKED}|{MASKS['uuid'].removeprefix('(?i)')}|{_NUMBER}(?={_UNIT}(?![A-Za-z\d]))|[A-Za-z\d]+|.",
     re.DOTALL,
 )
 _LEAD = re.compile(r"(?:[^\W\d]{1,24}[^\w\n]{1,3})?[^\W\d]{1,24}[^\w\n]{0,6}\Z")
@@ -25,6 +28,13 @@ _LABEL = re.compile(
     r"(?:^|_)(?:id|user|identifier|nonce|trace|time|timestamp|at|ts)$|[a-z](?:Id|At|Time)$"
 )
 """The names of fields that label a request and say nothing to the model."""
+_DECISIVE_FIELD = re.compile(r"(?i)model|previous_response|conversation|exit_?code|status")
+_VERDICT_BEFORE = re.compile(
+    r"(?i)(?:exit(?:ed)?(?: with)?|status|return[ _]?code|(?:exit|status|error)[ _]?(?:code|status)"
+    r"|with code|passed|failed|failures|errors)\W{1,6}\Z"
+)
+_VERDICT_AFTER = re.compile(r"(?i) (?:tests? )?(?:pass(?:ed|ing)|fail(?:ed|ing|ures?)|errors?)\b")
+"""A number that tells whether something worked is never noise."""
 _ALPHABETS = ("0-9a-f", "0-9A-F", "0-9a-z", "0-9A-Z", "0-9A-Za-z")
 _SHORTEST_RANDOM = 4
 
@@ -36,49 +46,60 @@ class Cure(NamedTuple):
     """The recorded text that a mask hides, and today's."""
 
 
-def cures_for(difference: Difference, role: PartRole) -> list[Cure] | None:
-    """Return what would let this difference pass, or None if the request has really changed."""
+def cures_for(
+    difference: Difference, recorded: Part | None, bindings: Bindings
+) -> list[Cure] | None:
+    """Return what would let a difference in this part pass, or None if it is a real change."""
     path, old, new = difference.path, difference.recorded, difference.asked
-    name = path[-1] if path else ""
-    if name == "@path":  # only its prefix may differ, since the end can name a model
+    name = str(path[-1]) if path else ""
+    if recorded is None:  # only a path's prefix may differ, since its end can name a model
         return [Cure("ignore", name)] if old.split("/")[-2:] == new.split("/")[-2:] else None
-    if name == "model":
+    if _DECISIVE_FIELD.search(name) or not all(
+        type(one) in (str, int, float) for one in (old, new)
+    ):
         return None
-    is_scalar = not any(isinstance(value, dict | list) or " " in str(value) for value in (old, new))
-    if is_scalar and isinstance(name, str) and _LABEL.search(name):
-        if len(path) == 1 or path[0] == "@query":
-            return [Cure("ignore", difference.field)]
-        if all(type(value) in (int, float) for value in (old, new)):
-            return [Cure("ignore", re.sub(r"\[\d+]", ".*", difference.field))]
-    if isinstance(old, str) and isinstance(new, str):
-        return _masks(old, new, is_result=role == "result")
-    return None
-
-
-def _masks(old: str, new: str, *, is_result: bool) -> list[Cure] | None:
-    cures = []
-    for start, before, after in _changes(old, new):
-        if (value := _value_pattern(before, after)) is None:
+    changes = list(_changes(str(old), str(new)))
+    for _, before, after in changes:
+        if _value_pattern(before, after) is None or bindings.contradicts(before, after):
             return None
-        if (
-            before.strip("0123456789") == after.strip("0123456789") != before
-            and not before[0].isdigit()
-        ):
-            size = len(before.rstrip("0123456789"))  # as in `job17`, whose letters are an anchor
-            start, before, after, value = start + size, before[size:], after[size:], r"\d+"
-        lead, trail = new[max(start - 64, 0) : start], new[start + len(after) :][:32]
-        if found := _LEAD.search(lead.rpartition(MASKED)[2]):
-            pattern = f"(?<={_literal(found[0])}){value}"
-        elif found := _TRAIL.match(trail.partition(MASKED)[0]):
-            pattern = f"{value}(?={_literal(found[0])})"
-        elif is_result and after == new:
-            pattern = f"^{value}$"
-        else:
-            return None
-        cures.append(Cure("mask", pattern, (before, after)))
-    for pattern in dict.fromkeys(cure.value for cure in cures):
+    if _LABEL.search(name) and (len(path) == 1 or not isinstance(new, str)):
+        return [Cure("ignore", re.sub(r"\[\d+]", ".*", difference.field))]
+    if path[:1] == ("@query",) and _LABEL.search(str(path[1])):
+        return [Cure("ignore", f"@query.{path[1]}")]
+    if not (isinstance(old, str) and isinstance(new, str)):
+        return None
+    cures = [_mask(new, *change, recorded) for change in changes]
+    found = [cure for cure in cures if cure]
+    for pattern in dict.fromkeys(cure.value for cure in found):
         old, new = (re.sub(pattern, MASKED, text) for text in (old, new))
-    return cures if old == new else None
+    return found if len(found) == len(cures) and old == new else None
+
+
+def _mask(text: str, start: int, old: str, new: str, recorded: Part) -> Cure | None:
+    """Return a mask for one token of today's text, anchored on words that the recording has too."""
+    value = _value_pattern(old, new)
+    if old.rstrip(digits) == new.rstrip(digits) and not old[0].isdigit():
+        size = len(old.rstrip(digits))  # as in `job17`, whose letters are an anchor
+        start, old, new = start + size, old[size:], new[size:]
+    end = start + len(new)
+    before = text[max(start - 64, 0) : start].rpartition(MASKED)[2]
+    after = text[end : end + 32].partition(MASKED)[0]
+    if _VERDICT_BEFORE.search(before) or _VERDICT_AFTER.match(after):
+        return None
+    if (lead := _LEAD.search(before)) and _has(recorded, lead[0] + old):
+        edge = "" if re.fullmatch(r"\w", before[lead.start() - 1 : lead.start()]) else r"\b"
+        return Cure("mask", f"(?<={edge}{_literal(lead[0])}){value}", (old, new))
+    if (trail := _TRAIL.match(after)) and _has(recorded, old + trail[0]):
+        return Cure("mask", f"{value}(?={_literal(trail[0])})", (old, new))
+    return (
+        Cure("mask", f"^{value}$", (old, new))
+        if recorded.role == "result" and new == text
+        else None
+    )
+
+
+def _has(part: Part, text: str) -> bool:
+    return canonical(text).decode()[1:-1] in part.text
 
 
 def _changes(old: str, new: str) -> Iterator[tuple[int, str, str]]:
@@ -105,13 +126,8 @@ def _value_pattern(old: str, new: str) -> str | None:
         return rf"\d+(?:[{marks}]\d+)*" if marks else r"\d+"
     if all(re.fullmatch(MASKS["uuid"], text) for text in (old, new)):
         return "[0-9a-fA-F-]{36}"
-    if (letters := re.sub(r"\d+", "0", old)) == re.sub(r"\d+", "0", new) and letters.count(
-        "0"
-    ) == 1:
-        if letters.endswith("0"):
-            return r"\d+"
-        if letters.startswith("0"):  # as in `12ms`
-            return rf"\d+{_literal(letters[1:])}"
+    if old.rstrip(digits) == new.rstrip(digits) and old[-1].isdigit() and new[-1].isdigit():
+        return r"\d+"
     if len(old) >= _SHORTEST_RANDOM and are_random(old, new, strictly=True):
         alphabets = (one for one in _ALPHABETS if re.fullmatch(f"[{one}]+", old + new))
         return next((f"[{alphabet}]{{{len(old)}}}" for alphabet in alphabets), None)

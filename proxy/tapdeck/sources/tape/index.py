@@ -107,7 +107,7 @@ class RecordingIndex:
         self.normalizer = Normalizer(self.settings.ignore, self.settings.mask, redact)
         places = [current, *(tape.surroundings for tape in tapes)]
         self.scanner = Scanner(
-            {path for one in places for path in one.directories.values()},
+            {path for one in places for path in one.names().values()},
             {one.host for one in places},
         )
         self.reader = RequestReader(self.normalizer, None if self.mode == "exact" else self.scanner)

@@ -6,14 +6,14 @@ answers still differ, nothing is served: a guess could hand one task another's a
 """
 
 import re
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 
 from tapdeck.records import kind_of
-from tapdeck.sources.tape.index import IndexedCall, RecordingIndex, Repeats
+from tapdeck.sources.tape.index import IndexedCall, RecordedTape, RecordingIndex, Repeats
 from tapdeck.wire.apis import read_response
 from tapdeck.wire.history import History, meaning
 from tapdeck.wire.http import Request
@@ -49,7 +49,8 @@ class Match:
     @property
     def rank(self) -> tuple[int, ...]:
         bindings = self.bindings
-        return len(self.drift), bindings.conflicts, not self.continues, -bindings.agreements
+        depth = sum(old.count("/") for old in bindings.directories)  # a shorter prefix assumes less
+        return len(self.drift), bindings.conflicts, not self.continues, -bindings.agreements, depth
 
 
 class Ambiguous(Exception):
@@ -62,6 +63,7 @@ class Matcher:
         self.index, self._began_at = index, began_at
         self._played: dict[IndexedCall | None, Match] = {}
         self._stands_for: dict[str, str] = {}
+        self._shifts: defaultdict[RecordedTape, set[int]] = defaultdict(set)
         self._masked_ids: dict[str, str] = {}
         self._restoring = RequestReader(index.normalizer, index.scanner, self._restore)
         self.bindings: dict[Binding, None] = {}
@@ -130,6 +132,8 @@ class Matcher:
                 self._masked_ids[binding.new] = binding.old
             if binding.kind in ("id", "mask") and not match.guessed:
                 self._stands_for[binding.new] = binding.old
+        shift = match.bindings.shift
+        self._shifts[match.entry.tape] |= match.bindings.today_shifts if shift is None else {shift}
         match.bindings.settle()
         while len(layers := match.checked.maps) > 2:
             layers[-1].update(layers.pop(-2))
@@ -212,6 +216,7 @@ class Matcher:
             on_tape=index.on_tape,
             from_model=index.from_model,
             stands_for=self._stands_for,
+            run_shifts=self._shifts[entry.tape],
         )
         if parent is None:
             return Match(entry, Bindings(situation).child(), ChainMap({}, {}), entry.parent is None)
@@ -269,11 +274,18 @@ def _choose(matches: list[Match]) -> Match | None:
 
 
 def _competes(first: Match, other: Match) -> bool:
-    """Requests that differ only in masked text go in recorded order, unless they ran at once."""
-    if first.entry.read.digest != other.entry.read.digest:
-        return True
-    has_ids = any(binding.kind in ("id", "mask") for binding in other.bindings.news())
-    return has_ids and other.entry.started_at < first.entry.ended_at
+    """Whether taking `first` for being the earlier recording would be a guess.
+
+    It is not if the two differ only in the time, as when an agent polls. Nor is it if they differ
+    only in masked text, and were not made at once.
+    """
+    news = [set(match.bindings.news()) for match in (first, other)]
+    kinds = {binding.kind for binding in news[0] ^ news[1]}
+    if kinds == {"time"} and not first.drift:
+        return False
+    if first.entry.read.digest == other.entry.read.digest:
+        return other.entry.started_at < first.entry.ended_at
+    return bool(kinds or first.drift)
 
 
 def _answer(match: Match) -> tuple[int, str] | None:

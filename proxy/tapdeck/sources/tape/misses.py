@@ -16,7 +16,8 @@ from tapdeck.text import excerpt
 from tapdeck.wire.http import Request
 from tapdeck.wire.sameness import ABSENT, Difference
 from tapdeck.wire.sameness.aligning import align, distance, part_distance, real_differences
-from tapdeck.wire.sameness.parts import PartRole
+from tapdeck.wire.sameness.bindings import Bindings
+from tapdeck.wire.sameness.parts import Part, PartRole
 
 _SHOWN = 90
 _MOST_FLAGS = 4
@@ -88,27 +89,25 @@ def compare(
     """Return a request's real differences from a recording, and the bindings that explain the rest."""
     index, match = matcher.index, matcher.begin(entry, at)
     pairs = align(entry.read, index.reader.read(request))
-    found = [(one, part.role) for one, part in real_differences(match.bindings, pairs)]
+    found: list[tuple[Difference, Part | None]] = list(real_differences(match.bindings, pairs))
     if index.mode == "turns":
         found = [
             pair
             for pair in found
-            if pair[1] != "result" or ABSENT in (pair[0].recorded, pair[0].asked)
+            if (pair[1] and pair[1].role != "result") or ABSENT in (pair[0].recorded, pair[0].asked)
         ]
     routes = [(old, new) for old in entry.routes for new in index.routes(request, imported=True)]
     if not any(
         old.key == new.key and match.bindings.child().fit([(old, new)]) for old, new in routes
     ):
-        found.insert(
-            0, (Difference(("@path",), entry.title.partition(" ")[2], request.path), "route")
-        )
-    return match, [describe_change(*pair) for pair in found]
+        found.insert(0, (Difference(("@path",), entry.title.partition(" ")[2], request.path), None))
+    return match, [describe_change(*pair, match.bindings) for pair in found]
 
 
-def describe_change(difference: Difference, role: PartRole) -> Change:
+def describe_change(difference: Difference, part: Part | None, bindings: Bindings) -> Change:
     old, new = _text(difference.recorded), _text(difference.asked)
     parting = len(os.path.commonprefix([old, new])) if max(len(old), len(new)) > _SHOWN else 0
-    cures = cures_for(difference, role)
+    cures, role = cures_for(difference, part, bindings), part.role if part else "route"
     excerpts = excerpt(old, _SHOWN, parting), excerpt(new, _SHOWN, parting)
     return Change(difference.field, *excerpts, role, None if cures is None else tuple(cures))
 
@@ -174,10 +173,10 @@ def unbound(title: str, directory: str, mode: MatchMode) -> Miss:
         "directory stands for that now. Serving it could change the files there"
     )
     cure = (
-        "leave out --match exact"
+        "Leave out --match exact"
         if mode == "exact"
-        else "use `tapdeck run` in the agent's directory"
+        else "Use `tapdeck run` in the agent's directory"
     )
     return Miss(
-        title, reason, f"Stop ignoring or masking the text that names it, {cure}, or record again."
+        title, reason, f"{cure}, stop ignoring or masking any text that names it, or record again."
     )

@@ -7,16 +7,18 @@ import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tapdeck.errors import TapdeckError
+from tapdeck.errors import SettingError, TapdeckError
 from tapdeck.records import Recording
 from tapdeck.wire.codecs.packing import as_json
+from tapdeck.wire.history import meaning
 from tapdeck.wire.redaction import PLACEHOLDER
+from tapdeck.wire.sameness import Normalizer
 from tapdeck.wire.sameness.surroundings import Surroundings
 
 MatchMode = Literal["exact", "auto", "turns", "order"]
@@ -30,11 +32,14 @@ class MatchSettings(Struct, frozen=True, omit_defaults=True):
     mask: tuple[str, ...] = ()
 
     def merged(self, others: Iterable["MatchSettings"]) -> "MatchSettings":
-        """Add the others' lists to these. Their mode counts if none is set here and they agree."""
+        """Add the others' lists to these. If no mode is set here, the strictest of theirs counts."""
         everyone = [self, *others]
-        modes = {one.match for one in everyone[1:]}
+        modes = [one.match for one in everyone[1:]]
+        strictest = min(
+            modes, key=lambda mode: get_args(MatchMode).index(mode or "auto"), default=None
+        )
         return MatchSettings(
-            self.match or (modes.pop() if len(modes) == 1 else None),
+            self.match or strictest,
             tuple(dict.fromkeys(path for one in everyone for path in one.ignore)),
             tuple(dict.fromkeys(mask for one in everyone for mask in one.mask)),
         )
@@ -49,11 +54,14 @@ def read_notes(about: Mapping[str, Any], tape: str) -> tuple[MatchSettings, Surr
     try:
         settings = msgspec.convert(about.get(MATCHING, {}), MatchSettings)
         surroundings = msgspec.convert(about.get(SURROUNDINGS, {}), Surroundings)
-    except msgspec.ValidationError as error:
+        # As a pattern, the placeholder in a mask that was redacted would match single letters.
+        settings = replace(
+            settings, mask=tuple(one for one in settings.mask if PLACEHOLDER not in one)
+        )
+        Normalizer(settings.ignore, settings.mask)
+    except (msgspec.ValidationError, SettingError) as error:
         raise TapdeckError(f"the notes of the tape {tape} are damaged: {error}") from None
-    # As a pattern, the placeholder in a mask that was redacted would match single letters.
-    masks = tuple(mask for mask in settings.mask if PLACEHOLDER not in mask)
-    return replace(settings, mask=masks), surroundings
+    return settings, surroundings
 
 
 def current_surroundings() -> Surroundings:
@@ -73,8 +81,9 @@ def notes_to_share(about: dict[str, Any], recordings: Iterable[Recording]) -> di
     """Return a tape's notes without the directories and host name that its traffic does not hold."""
     if SURROUNDINGS not in about:
         return about
+    # An answer is read too, since a stream splits a path over its events.
     bodies = (
-        message.body for one in recordings for message in (one.request, one.response) if message
+        body for one in recordings for body in (one.request.body, *meaning(one.reply().message))
     )
     kept = read_notes(about, "to export")[1].mentioned_in(bodies)
     return about | {SURROUNDINGS: msgspec.to_builtins(kept)}

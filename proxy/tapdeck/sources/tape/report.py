@@ -10,6 +10,7 @@ from tapdeck.sources.tape.misses import Change, describe_change
 from tapdeck.sources.tape.notes import MatchSettings
 from tapdeck.text import excerpt, plural
 from tapdeck.wire.sameness.aligning import real_differences
+from tapdeck.wire.sameness.bindings import Binding
 from tapdeck.wire.sameness.requests import Located
 
 _LISTED = 200
@@ -19,17 +20,19 @@ _SHOWN = 200
 class ReplayReport:
     def __init__(self, matcher: Matcher) -> None:
         self._matcher = matcher
-        self._counts: Counter[str] = Counter()
+        self._redacted = 0
+        self._measured: list[Binding] = []
         self._changes: dict[tuple[str, str], tuple[IndexedCall, Change]] = {}
         """What `--learn` has met, each difference once."""
         self._drift: dict[tuple[str, str], tuple[IndexedCall, Change]] = {}
 
     def add(self, match: Match) -> None:
-        self._counts.update(measured=match.bindings.measured, redacted=match.through_redaction)
+        self._redacted += match.through_redaction
+        self._measured += match.bindings.measured
         for old, new in match.drift:
             pair = Located(old, ()), Located(new, ())
-            for difference, _ in real_differences(match.bindings.child(), [pair]):
-                change = describe_change(difference, "result")
+            for difference, part in real_differences(match.bindings.child(), [pair]):
+                change = describe_change(difference, part, match.bindings)
                 self._drift.setdefault((change.recorded, change.asked), (match.entry, change))
 
     def learn(self, entry: IndexedCall, changes: list[Change]) -> list[Change]:
@@ -55,16 +58,17 @@ class ReplayReport:
         for tape in self._matcher.index.tapes:
             if flags := _flags(tape.settings):
                 yield f"{tape.name} has its own match settings: {excerpt(flags, 20 * _SHOWN)}"
-        bindings = list(self._matcher.bindings)
-        for kind, old, new in sorted(bindings, key=lambda one: one.kind != "directory")[:_LISTED]:
+        bindings = sorted(self._matcher.bindings, key=lambda one: one.kind != "directory")
+        for kind, old, new in bindings[:_LISTED]:
             yield f"bound {kind} {excerpt(old, _SHOWN)} → {excerpt(new, _SHOWN)}"
         if rest := Counter(binding.kind for binding in bindings[_LISTED:]):
             yield "bound " + ", ".join(
                 plural(count, f"more {kind}") for kind, count in rest.items()
             )
-        if count := self._counts["measured"]:
-            yield f"{plural(count, 'measurement')} in tool results differed, such as a duration"
-        if count := self._counts["redacted"]:
+        if measured := [one for one in self._measured if one.old.strip("=")]:
+            pairs = excerpt(", ".join(f"{old} → {new}" for _, old, new in measured), 2 * _SHOWN)
+            yield f"{plural(len(measured), 'measurement')} in tool results differed: {pairs}"
+        if count := self._redacted:
             yield (
                 plural(count, "request")
                 + " had text where the tape is redacted, which was not compared"
@@ -79,6 +83,8 @@ class ReplayReport:
             verdict = f"learned {flags}" if flags else "not learned, as it is a real change"
             yield f"call {entry.call} differs in {excerpt(change.field, _SHOWN)}: {verdict}"
             yield from change.lines()
+        for tape in self.learned():
+            yield f"saved what was learned on {tape.file or tape.name}"
 
 
 def _flags(settings: MatchSettings) -> str:

@@ -26,7 +26,6 @@ from tapdeck.wire.sameness.normalizer import (
     MASKS,
     NormalizedRequest,
     Normalizer,
-    lasting_parameters,
 )
 
 __all__ = [
@@ -37,5 +36,4 @@ __all__ = [
     "NormalizedRequest",
     "Normalizer",
     "differences",
-    "lasting_parameters",
 ]

@@ -72,13 +72,13 @@ def fit_leniently(
 def real_differences(
     bindings: Bindings, pairs: Sequence[tuple[Located | None, Located | None]]
 ) -> Iterator[tuple[Difference, Part]]:
-    """Yield each difference that no binding explains, with the part that it is in."""
+    """Yield each difference that no binding explains, with its part: the recorded one, if any."""
     misfits = fit_leniently(bindings, [(old.part, new.part) for old, new in pairs if old and new])
     for old, new in pairs:
         if old and new:
             if old.part.text != new.part.text and not _fits_redacted(old.part, new.part, misfits):
                 before, after = _reconciled(old.part, new.part, misfits)
-                yield from ((found, new.part) for found in differences(before, after, new.path))
+                yield from ((found, old.part) for found in differences(before, after, new.path))
         elif alone := old or new:
             value = decode_json(alone.part.text.encode())
             yield Difference(alone.path, *((value, ABSENT) if old else (ABSENT, value))), alone.part

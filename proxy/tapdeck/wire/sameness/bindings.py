@@ -6,7 +6,7 @@ dropped if it fails. A conversation's ids are kept in layers, so a child costs t
 
 import re
 from collections import ChainMap
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import Literal, NamedTuple
@@ -19,10 +19,26 @@ from tapdeck.wire.sameness.skeleton import Scanner, ValueKind
 from tapdeck.wire.sameness.surroundings import Surroundings
 
 BindingKind = Literal[
-    "directory", "date", "spelled date", "time", "id", "call id", "port", "host", "name", "mask"
+    "directory",
+    "date",
+    "spelled date",
+    "measurement",
+    "time",
+    "id",
+    "call id",
+    "port",
+    "host",
+    "name",
+    "mask",
 ]
 _WORD = re.compile(r"[\w.:/-]*\w")
 _SHORTEST_MASKED_ID = 4
+_RELATIVE_DAYS = 400
+"""A date further from the recording than this is hardly worked out from today's."""
+_SERVICE_PORTS = frozenset(
+    map(str, (22, 25, 53, 80, 443, 3306, 5432, 5672, 6379, 9200, 11211, 27017))
+)
+"""Each of these names a kind of server, so one in place of another is a real change."""
 
 
 class Binding(NamedTuple):
@@ -46,6 +62,8 @@ class Situation:
     """Ids that the model made up. A replay hands out the same ones, so they cannot change."""
     stands_for: Mapping[str, str]
     """For each of today's ids that is bound in any conversation, the recorded one."""
+    run_shifts: Collection[int]
+    """By how many days today's date has moved in the run's other conversations."""
 
 
 @dataclass(eq=False)
@@ -65,9 +83,10 @@ class Bindings:
     """By how many days the dates have moved that are known to be today's."""
     labelled: frozenset[str] = frozenset()
     """The paths that either run has called a directory."""
-    measured: int = 0
-    """How many durations, process ids and the like differed. The next two count in ids."""
+    measured: tuple[Binding, ...] = ()
+    """The durations, process ids and the like that differed."""
     agreements: int = 0
+    """How many of its ids another conversation has bound alike. `conflicts` is how many otherwise."""
     conflicts: int = 0
 
     def child(self, situation: Situation | None = None) -> "Bindings":
@@ -78,7 +97,7 @@ class Bindings:
             bound=self.bound.new_child(),
             taken=self.taken.new_child(),
             unchanged=self.unchanged.new_child(),
-            measured=0,
+            measured=(),
             agreements=0,
             conflicts=0,
         )
@@ -182,10 +201,14 @@ class Bindings:
                 self.conflicts += bool(known and known.new != after) or owner not in (None, before)
                 self.bound[before], self.taken[after] = Binding("mask", before, after), before
 
+    def contradicts(self, old: str, new: str) -> bool:
+        """Whether either text is already paired with another, so that these two are a wrong id."""
+        return (old in self.bound and self.bound[old].new != new) or self.taken.get(new, old) != old
+
     def _fit(self, kind: ValueKind, old: str, new: str) -> bool:
         match kind:
             case ValueKind.MEASURED:
-                self.measured += 1
+                self.measured += (Binding("measurement", old, new),)
                 return True
             case ValueKind.DATE:
                 return any(self._fit_date(old, new, move) for move in self._moves(old, new))
@@ -200,7 +223,7 @@ class Bindings:
             case ValueKind.TEMPORARY:
                 return ids.are_temporary_names(old, new) and self._bind("name", old, new)
             case ValueKind.PORT:
-                return self._bind("port", old, new)
+                return not {old, new} <= _SERVICE_PORTS and self._bind("port", old, new)
             case ValueKind.HOST:
                 hosts = self.situation.recorded.host, self.situation.current.host
                 return (old, new) == hosts and self._bind("host", old, new)
@@ -230,21 +253,33 @@ class Bindings:
         return dates.moves(old, new, self.situation.then, self.situation.now)
 
     def _fit_date(self, old: str, new: str, move: Move) -> bool:
-        if move.old and move.new and not move.timed:
-            clocks = zip(self.situation.then.days(), self.situation.now.days(), strict=True)
-            by_the_clock = move.days in [(today - then).days for then, today in clocks]
-            if self.today_shifts:
-                like_today = move.days in self.today_shifts
-            else:
-                like_today = move.near or move.days == self.shift
-            if not (move.days and self.shift in (None, move.days) and (by_the_clock or like_today)):
-                return False
-            self.shift = move.days
+        must_move_alike = not move.timed and (move.days or not move.time_differs)
+        if move.old and must_move_alike and not self._shift_by(move, move.old):
+            return False
         if move.old and move.new and move.days:
             self.days = {move.old: move.new, **self.days}
         self.bound[old] = Binding(
             "time" if move.timed or not move.old else "spelled date", old, new
         )
+        return True
+
+    def _shift_by(self, move: Move, old: date) -> bool:
+        """Whether a date has moved as far as today's did. All later ones must then move as far."""
+        then, now = self.situation.then.days(), self.situation.now.days()
+        by_the_clock = move.days in [(new - old).days for old, new in zip(then, now, strict=True)]
+        if self.today_shifts:
+            fits = by_the_clock or move.days in self.today_shifts
+        elif by_the_clock:
+            fits = abs((old - then[0]).days) <= _RELATIVE_DAYS
+        else:  # the agent may have a time zone of its own
+            elsewhere = self.situation.run_shifts
+            fits = move.days == self.shift or (
+                move.near and (not elsewhere or move.days in elsewhere)
+            )
+        if not (fits and move.days and self.shift in (None, move.days)):
+            return False
+        self.shift = move.days
+        self.conflicts += not by_the_clock
         return True
 
     def _fit_path(self, old: str, new: str) -> bool:
@@ -269,7 +304,8 @@ class Bindings:
         """Whether a path fits once these directories have moved too. If so, they are bound."""
         moves = {**more, **self.directories}
         moved = directories.move(old, moves)
-        if moved == new or self.fit_text(moved, new, skip=(ValueKind.PATH, ValueKind.DATA)):
+        same = moved.replace("\\", "") == new.replace("\\", "")  # a shell's escapes may differ
+        if same or self.fit_text(moved, new, skip=(ValueKind.PATH, ValueKind.DATA)):
             self.directories = {before: after for before, after in moves.items() if before != after}
             return True
         return False
@@ -296,8 +332,16 @@ class Bindings:
             places |= {*self.labelled, *self.directories, *self.directories.values()}
         if all(any(directories.is_inside(path, one) for one in places) for path in (before, after)):
             return {}
-        fits = {before, after} & named or directories.could_be_checkouts(
-            before, after, whole=before == old
+        # A tape may not say where it was made, but today's directories are always known.
+        own = {
+            current[role]
+            for role in ("working", "home")
+            if role in current and role not in recorded
+        }
+        fits = (
+            {before, after} & self.labelled
+            or (after in own and (before != old or directories.is_workplace(before)))
+            or directories.could_be_checkouts(before, after, whole=before == old)
         )
         return {before: after} if fits and "/" == before[0] == after[0] else {}
 

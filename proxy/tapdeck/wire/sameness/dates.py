@@ -43,13 +43,19 @@ _TIME = (
     r"(?:(?::|(?<=分))(?P<second>[0-6]?\d)(?:[.,]\d{1,9})?秒?)?(?:[ \u202f]?(?P<half>[AaPp])\.?[Mm]\b)?"
     r"(?:Z| (?:UTC|[A-Z]{1,3}T)\b)?(?P<zone> ?[+-][01]\d:?[0-5]\d)?"
 )
-_AT = rf"(?:[)）]?(?:T|,? (?:at |- )?|){_TIME})?"
+_AT = rf"(?:[)）]?(?:[T:]|,? (?:at |- )?|){_TIME}(?: \((?P<weekday3>{_WEEKDAY}))?)?"
+_ISO = rf"{_YEAR}[-/.](?P<month>[01]?\d)[-/.](?P<day>[0-3]?\d)(?!\d)"
 _FORMS = (
     rf"{_BEFORE}{_MONTH} {{1,2}}{_DAY} {_TIME} {_YEAR}",  # as `date` and `ctime` write it
-    rf"{_BEFORE}{_YEAR}[-/.](?P<month>[01]?\d)[-/.](?P<day>[0-3]?\d)(?!\d){_AFTER}{_AT}",
+    rf"{_ISO}[T_-](?P<hour>[0-2]\d)-?(?P<minute>[0-5]\d)-?(?P<second>[0-5]\d)Z?",  # in a file's name
+    rf"{_BEFORE}{_ISO}{_AFTER}{_AT}",
+    rf"{_YEAR}, (?P<month>1?\d), (?P<day>[1-3]?\d)"  # as Python's `repr` writes it
+    r"(?:, (?P<hour>[12]?\d), (?P<minute>[1-5]?\d)(?:, (?P<second>[1-5]?\d)(?:, \d{1,6})?)?)?",
     rf"{_BEFORE}(?P<month>[0-3]?\d)[-/.](?P<day>[0-3]?\d)[-/.]{_YEAR}(?!\d){_AT}",
     rf"{_BEFORE}(?P<month>[0-3]?\d)/(?P<day>[0-3]?\d)/(?P<year>\d\d)(?!\d){_AT}",
-    rf"{_BEFORE}(?:the )?{_DAY}(?: of)?[ -]{_MONTH}(?:,?[ -]{_YEAR})?(?![A-Za-z\d]){_AT}",
+    # In `12 Dec 25 10:30`, from `ls -l`, the 12 is a size.
+    rf"{_BEFORE}(?:the )?{_DAY}(?: of)?[ /-]{_MONTH}(?! {{1,2}}\d\d? {{1,2}}(?:\d\d?:|\d{{4}}))"
+    rf"(?:,?[ /-](?P<year>(?:19|20)?\d\d(?!:\d\d(?!:\d\d:))))?(?![A-Za-z\d]){_AT}",
     rf"{_BEFORE}{_MONTH} {{1,2}}{_DAY}(?:,? {_YEAR})?(?![\d:]){_AFTER}{_AT}",
     rf"(?:(?:{_YEAR}|令和(?P<era>\d\d?)) ?年 ?)?(?P<month>[01]?\d) ?月 ?(?P<day>[0-3]?\d)"
     rf" ?[日号]{_AFTER}{_AT}",
@@ -58,7 +64,9 @@ _FORMS = (
     r"(?P<epoch>[12]\d{9})(?:\d{3}|\.\d{1,9})?",
     rf"{_MONTH},? {_YEAR}",
     rf"{_YEAR}年(?P<month>[01]?\d)月",
-    _TIME,
+    rf"{_YEAR}-(?P<month>[01]\d)(?!-)",
+    rf"(?<!\w:){_TIME}",
+    r"(?P<hour>1?\d) ?(?P<half>[AaPp])[Mm]",
     rf"(?P<weekday>{'|'.join(_WEEKDAYS)}|{_CJK_WEEKDAY})",
     rf"(?<![.,$-]){_YEAR}(?![.,-]\d)",
 )
@@ -68,7 +76,7 @@ _FIRST = "|".join(
 )
 DATE = re.compile(
     # The look-ahead spares trying every form at every word.
-    rf"(?<![A-Za-z\d])(?<!\w:)(?=\d|{_FIRST}|the \d|[^\x00-\x7f])(?:"
+    rf"(?<![A-Za-z\d])(?<!\d:)(?=\d|{_FIRST}|the \d|[^\x00-\x7f])(?:"
     + re.sub(r"\(\?P<\w+>", "(?:", "|".join(_FORMS))
     + r")(?![A-Za-z\d])",
     re.ASCII,
@@ -94,6 +102,8 @@ class Clock(NamedTuple):
         start = max(self.since, self.at - DAY / 4) - _SLACK
         offsets = (0, self.utc_offset) if moment.zone is None else (moment.zone,)
         seconds = moment.seconds or 0
+        if moment.is_hour:
+            start -= start % 3600 + 1800
         return any(
             (seconds - offset - start) % DAY <= self.at + _SLACK - start for offset in offsets
         )
@@ -104,6 +114,8 @@ class _Moment(NamedTuple):
     seconds: int | None
     """The time of day."""
     zone: int | None = None
+    is_hour: bool = False
+    """It has no minutes, as in `10 AM`."""
 
     @property
     def is_round(self) -> bool:
@@ -120,6 +132,7 @@ class Move(NamedTuple):
     """Both are readings of a clock, so they say what day it is but need not move like the rest."""
     near: bool = False
     """Each is within a day of its own run's clock."""
+    time_differs: bool = False
 
     @property
     def days(self) -> int:
@@ -150,11 +163,11 @@ def _move(old: _Moment, new: _Moment, then: Clock, now: Clock) -> Move | None:
     if old.day is None or new.day is None:
         return Move(timed=True) if on_the_clock else None
     near = then.is_near(old.day) and now.is_near(new.day)
-    measured = on_the_clock or not (old.is_round and new.is_round)
-    if near and measured:
+    if near and on_the_clock:
         return Move(old.day, new.day, timed=True, near=True)
-    if (old.seconds, old.zone) == (new.seconds, new.zone) or on_the_clock:
-        return Move(old.day, new.day, near=near)
+    differs = (old.seconds, old.zone) != (new.seconds, new.zone)
+    if not differs or on_the_clock or (near and not (old.is_round and new.is_round)):
+        return Move(old.day, new.day, near=near, time_differs=differs and near)
     return None
 
 
@@ -187,11 +200,11 @@ def _is_padded(text: str, fields: Mapping[str, str]) -> bool:
     numbers = [fields[name] for name in ("month", "day") if fields[name].isdigit()]
     if any(number.startswith("0") for number in numbers):
         return True
-    return [len(number) for number in numbers] == [2, 2] and "月" not in text
+    return [len(number) for number in numbers] == [2, 2] and not re.search("月|, ", text)
 
 
 def _spell(role: str, old: str, new: date, padded: bool) -> str:
-    if role in ("weekday", "weekday2"):
+    if role.startswith("weekday"):
         if old.isascii():
             return _like(old, _WEEKDAYS, new.weekday())
         if old[0] in _JAPANESE_DAYS:
@@ -230,11 +243,11 @@ def _readings(fields: Mapping[str, str], near: float) -> list[_Moment | None]:
         hour = int(fields["hour"])
         if half := fields.get("half", "").lower() or fields.get("afternoon"):
             hour = hour % 12 + (12 if half in ("p", "午後", "下午") else 0)
-        seconds = hour * 3600 + int(fields["minute"]) * 60 + int(fields.get("second", 0))
+        seconds = hour * 3600 + int(fields.get("minute", 0)) * 60 + int(fields.get("second", 0))
     if offset := fields.get("zone", "").strip():
         zone = int(offset[0] + "1") * (int(offset[1:3]) * 3600 + int(offset[-2:]) * 60)
     if "day" not in fields:
-        return [_Moment(None, seconds, zone)]
+        return [_Moment(None, seconds, zone, "minute" not in fields)]
     month, day = _month(fields["month"]), int(fields["day"])
     year_last = (
         list(fields).index("year") > list(fields).index("day") if "year" in fields else False
@@ -268,7 +281,7 @@ def _month(text: str) -> int:
 
 
 def _weekday(fields: Mapping[str, str]) -> int | None:
-    name = fields.get("weekday") or fields.get("weekday2")
+    name = fields.get("weekday") or fields.get("weekday2") or fields.get("weekday3")
     if name is None:
         return None
     if name.isascii():

@@ -1,5 +1,6 @@
 """Finds paths in text, and says when two of them name the same place in different checkouts."""
 
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
@@ -8,7 +9,8 @@ from urllib.parse import quote
 from tapdeck.wire.sameness.ids import are_random
 
 _WORK_ROOTS = (
-    r"home|Users|root|tmp|private|var/folders|var/tmp|work\w*|app|builds?|mnt|runner|github"
+    "home|Users|root|tmp|private|var/folders|var/tmp|work|workdir|workspaces?|app|builds?|mnt|srv|opt"
+    "|runner|github"
 )
 _WORKPLACE = re.compile(rf"/(?:{_WORK_ROOTS})(?:/|$)")
 """Where people and CI systems keep checkouts, homes and temporary files."""
@@ -22,21 +24,32 @@ PATH_LIST = "`, `"
 """What stands between the paths of a list, as Codex writes its writable roots."""
 _SLUG = rf"(?<![\w-])-(?:{_WORK_ROOTS.replace('/', '-')})-[\w.-]*\w"
 _LABELLED = re.compile(
-    r"(?i:director(?:y|ies)|folder|cwd|pwd|workdir|work_dir|workspace|checkout|home|(?:project|repo)"
-    rf"\w*(?:[ _]root)?)(?: is| at)?[\s\\\"'`:=>]{{1,6}}({PATH.pattern})",
+    r"(?i:(?:work(?:ing)?|current|home|project|repo(?:sitory)?|root|te?mp(?:orary)?)[ _]?"
+    r"(?:dir(?:ector(?:y|ies))?|folder|root)|cwd|pwd|workspace|checkout|home|project|repo(?:sitory)?"
+    rf"|(?:you are|you're|work|working|running) in)(?: is)?(?: at)?"
+    rf"[\s\\\"'`:=>]{{1,6}}({PATH.pattern})",
     re.ASCII,
 )
+_SHARED_ROOTS = re.compile(r"/(?:home|Users|work|workdir|workspaces?|builds?)")
+"""Each directory in one of these belongs to a user or a job."""
 
 
 def _escaped(path: str) -> str:
     return path.replace("\\", "\\\\")
 
 
+def shell_escaped(path: str) -> str:
+    return re.sub(r"""[ !"#$&'()*;<>?`|]""", r"\\\g<0>", path)
+
+
 _SPELLINGS: tuple[Callable[[str], str], ...] = (
-    str,
     lambda path: quote(path.replace("\\", "/"), safe="/:"),  # in a file:// URL
-    _escaped,  # in JSON, and in JSON inside JSON
-    lambda path: _escaped(_escaped(path)),
+    lambda path: json.dumps(path)[1:-1],
+    lambda path: path.replace("/", "\\/"),
+    shell_escaped,
+    lambda path: _escaped(shell_escaped(path)),
+    lambda path: _escaped(_escaped(shell_escaped(path))),
+    lambda path: _escaped(_escaped(path)),  # in JSON inside JSON
 )
 _SLUGS: tuple[Callable[[str], str], ...] = (
     lambda path: re.sub(r"[^A-Za-z0-9]", "-", path),
@@ -47,11 +60,12 @@ _SLUGS: tuple[Callable[[str], str], ...] = (
 
 def spellings(old: str, new: str = "") -> dict[str, str]:
     """Map each way of writing a directory to the same way of writing another."""
-    slugs = _SLUGS if _is_distinctive(old) else ()
-    return {spell(old): spell(new) for spell in reversed((*_SPELLINGS, *slugs))}
+    slugs = _SLUGS if is_distinctive(old) else ()
+    plain_first = (str, _escaped, *_SPELLINGS, *slugs)  # where two spellings of `old` are one
+    return {spell(old): spell(new) for spell in reversed(plain_first)}
 
 
-def _is_distinctive(spelling: str) -> bool:
+def is_distinctive(spelling: str) -> bool:
     """`/home/ann` means itself wherever it stands, but `/app` may be a part of any URL."""
     return len(re.findall(r"[/\\-]+[^/\\-]", spelling)) > 1
 
@@ -59,7 +73,7 @@ def _is_distinctive(spelling: str) -> bool:
 def _any_of(texts: Iterable[str]) -> str:
     """Return a pattern for these spellings of directories, the longest first."""
     ordered = sorted(set(texts), key=len, reverse=True)
-    choices = [("" if _is_distinctive(text) else _START) + re.escape(text) for text in ordered]
+    choices = [("" if is_distinctive(text) else _START) + re.escape(text) for text in ordered]
     return f"(?:{'|'.join(choices) or '(?!)'}){_END}"
 
 
@@ -91,6 +105,13 @@ def move(text: str, moves: Mapping[str, str]) -> str:
     for start, end, new in reversed(list(moved_in(text, moves))):
         text = text[:start] + new + text[end:]
     return text
+
+
+def named_in(text: str, candidates: Iterable[str]) -> set[str]:
+    """Return the directories that the text names. Of two that start a path, the longer counts."""
+    same = {path: path for path in candidates}
+    owners = {spelling: path for path in same for spelling in spellings(path)}
+    return {owners[text[start:end]] for start, end, _ in moved_in(text, same)}
 
 
 def mentions(text: str, directory: str) -> bool:
@@ -133,14 +154,15 @@ def are_temporary_twins(old: str, new: str) -> bool:
 def could_be_checkouts(old: str, new: str, *, whole: bool) -> bool:
     """Judge two prefixes of which nothing is known but their text. `whole` means that no step follows.
 
-    `/data/prod/users.csv` and `/data/test/users.csv` are two files. So are `/home/ann/a` and
-    `/home/ann/b`. But `/home/ann/shop/app.py` and `/builds/42/app.py` are one file in two places.
+    `/home/ann/shop/app.py` and `/builds/42/app.py` are one file in two places. But
+    `/home/ann/prod/db.sql` and `/home/ann/staging/db.sql` are two files.
     """
-    if not (
-        old.startswith("/") and new.startswith("/") and (is_workplace(old) or is_workplace(new))
-    ):
+    if not (is_workplace(old) and is_workplace(new)):
         return False
-    if not whole:
-        return True
     (old_parent, _, old_name), (new_parent, _, new_name) = old.rpartition("/"), new.rpartition("/")
-    return old_parent != new_parent and "." not in old_name[1:] + new_name[1:]
+    if whole:
+        return old_parent != new_parent and "." not in old_name[1:] + new_name[1:]
+    if old_parent != new_parent or not old_parent:
+        return True
+    is_copy = old_name in new_name or new_name in old_name
+    return is_copy or bool(_TEMPORARY_ROOT.match(old) or _SHARED_ROOTS.fullmatch(old_parent))

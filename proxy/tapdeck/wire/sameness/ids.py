@@ -8,7 +8,9 @@ import re
 from itertools import pairwise
 from os.path import commonprefix
 
-UUID = re.compile(r"(?i)(?<![0-9a-f])[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}(?![0-9a-f])")
+UUID = re.compile(
+    r"(?i)(?:(?<![0-9a-f])|(?<=%[0-9a-f]{2}))[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}(?![0-9a-f])"
+)
 LONG_WORD = re.compile(r"[A-Za-z0-9_-]{12,}")
 """Whatever might be an id. It is wide on purpose, so that no random draw falls outside it."""
 TEMPORARY_NAME = re.compile(
@@ -17,6 +19,8 @@ TEMPORARY_NAME = re.compile(
 """As Python's `tempfile`, `mktemp` and pytest make them."""
 
 _SHORTEST, _LONGEST = 12, 64
+_WORDY = 7
+"""Two names of a program score well above this together, and two random draws well below."""
 _SEGMENT = re.compile(r"[A-Za-z0-9]+")
 _PREFIX = re.compile(r"(?:[A-Za-z]+[_-])*")
 _HEX = re.compile(r"[0-9a-f]+|[0-9A-F]+")
@@ -50,7 +54,7 @@ def random_pairs(old: str, new: str) -> list[tuple[str, str]] | None:
     # Hyphens and underscores in different places are part of the alphabet, as in a nanoid.
     size = min(len(prefix[0]) for text in (old, new) if (prefix := _PREFIX.match(text)))
     old, new = (old[size:], new[size:]) if old[:size] == new[:size] else (old, new)
-    mixed = all(text not in (text.lower(), text.upper()) for text in (old, new))
+    mixed = _is_mixed(old) and _is_mixed(new)
     return [(old, new)] if mixed and _are_ids(old, new, labelled=False) else None
 
 
@@ -71,19 +75,17 @@ def are_temporary_names(old: str, new: str) -> bool:
 def are_random(old: str, new: str, *, strictly: bool = False) -> bool:
     """Whether two strings of any length look like two draws of random characters.
 
-    Short words can look random too. `strictly` takes neither string to be one if it has only letters
-    and could be read out.
+    Short words can look random too. `strictly` wants each of the two to look random by itself.
     """
-    if len(old) != len(new) or sum(map(str.__ne__, old, new)) * 3 < len(old):
-        return False
+    changed = sum(map(str.__ne__, old, new)) / len(old) if len(old) == len(new) > 0 else 0
     if _HEX.fullmatch(old + new) and not (old + new).isalpha():
-        return sum(map(str.isalpha, old + new)) * 10 >= 2 * len(old)
-    scores = _readability(old), _readability(new)
-    if strictly and any(
-        text.isalpha() and (len(text) < 8 or _readability(text) > 0.6) for text in (old, new)
-    ):
+        return changed >= 1 / 3 and sum(map(str.isalpha, old + new)) * 10 >= 2 * len(old)
+    scores = [_wordiness(text, mixed=_is_mixed(old + new)) for text in (old, new)]
+    if all(_has_a_word(text) or (text.isalpha() and text.istitle()) for text in (old, new)):
         return False
-    return max(scores) <= 0.9 and sum(scores) / 2 <= 0.68
+    if strictly and (len(old) < 6 or max(scores) > -1 or old.istitle() or new.istitle()):
+        return False
+    return changed > 1 / 2 and sum(scores) < _WORDY and max(scores) < _WORDY + 6
 
 
 def _are_ids(old: str, new: str, *, labelled: bool) -> bool:
@@ -98,16 +100,32 @@ def _layout(word: str) -> str:
     return _SEGMENT.sub(lambda segment: "x" * len(segment[0]), word)
 
 
-def _readability(text: str) -> float:
-    """Return the share of neighbouring characters that could be neighbours in a word or a number."""
-    words = re.sub(r"(?<=[a-z]{3})(?=[A-Z][a-z]{2})|(?<=[A-Za-z]{3})[_-]?(?=\d{3})", " ", text)
-    pairs = [pair for word in words.split() for pair in pairwise(word)]
-    readable = sum(
-        (one + other).isdigit()
-        or (
-            other.lower() in _FOLLOWERS.get(one.lower(), "")
-            and not (one.islower() and other.isupper())
-        )
-        for one, other in pairs
-    )
-    return readable / len(pairs) if pairs else 1
+def _has_a_word(text: str) -> bool:
+    """Whether it has a long word in it, as `XMLHttpRequest` has, however odd the rest is."""
+    words = re.findall("[A-Za-z][a-z]{5,}", text)
+    return any(all(b in _FOLLOWERS[a] for a, b in pairwise(word.lower())) for word in words)
+
+
+def _is_mixed(text: str) -> bool:
+    return text not in (text.lower(), text.upper())
+
+
+def _wordiness(text: str, *, mixed: bool) -> float:
+    """Return roughly the log of how much likelier the text is as a name than as a random draw.
+
+    Each pair of neighbours counts: words keep to common pairs of letters, seldom change case, and
+    seldom go from letters to digits. `mixed` says that a draw would have both cases.
+    """
+    score = 0.0
+    for one, other in pairwise(text):
+        if one.isdigit() and other.isdigit():
+            score += 1
+        elif not (one.isalpha() and other.isalpha()):
+            score -= 1.2
+        elif one.islower() and other.isupper():
+            score -= 0.8
+        else:
+            score += 1.05 if other.lower() in _FOLLOWERS[one.lower()] else -1.5
+            if mixed:
+                score += 0.7 if other.islower() else -0.5
+    return score

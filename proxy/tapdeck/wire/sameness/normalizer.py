@@ -11,7 +11,6 @@ import msgspec
 from tapdeck.errors import SettingError
 from tapdeck.wire.http import Request, header
 from tapdeck.wire.lenient import loads
-from tapdeck.wire.model import Prompt
 from tapdeck.wire.redaction import Patterns, Redactor, compile_patterns, is_secret
 from tapdeck.wire.sameness.ids import UUID
 
@@ -124,13 +123,6 @@ def _after(path: tuple[str, ...], names: tuple[str, ...]) -> Iterator[tuple[str,
         yield from _after(path[1:], names)
     elif path[0] in names:
         yield path[1:]
-
-
-def lasting_parameters(prompt: Prompt) -> dict[str, Any]:
-    """Return a prompt's parameters without those that change on every run."""
-    # Reading a prompt takes Gemini CLI's `request` wrapper off.
-    per_run = {path.removeprefix("request.") for path in IGNORED}
-    return {name: value for name, value in prompt.parameters.items() if name not in per_run}
 
 
 def decode_json(data: bytes) -> Any:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from tapdeck.wire.http import Response
 from tapdeck.wire.sameness import dates, directories
@@ -12,9 +12,19 @@ from tapdeck.wire.texts import edit_response
 from tapdeck.wire.texts.escapes import without_json_escapes
 
 Edit = tuple[int, int, str]
-_SEALED = re.compile(r"thinking|.*signature|encrypted_\w+|b64_json|model\w*", re.IGNORECASE)
-"""Fields that stay as they are: signed or encrypted ones, images, and the model's name."""
-_ESCAPE_OR_EDGE = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt]))"
+_SEALED = re.compile(r"thinking|.*signature|encrypted_\w+|b64_json", re.IGNORECASE)
+"""Fields that stay as they are: signed or encrypted ones, and images."""
+_OWN_FIELDS = re.compile(r"model(?:Version)?|created(?:_at)?|index|\w*_tokens|\w*Count")
+"""The provider's own facts, in which a date or a number is not one of the agent's."""
+_COMMAND_FIELDS = ("command", "cmd", "script")
+_COMMAND_SO_FAR = re.compile(
+    rf'"(?:{"|".join(_COMMAND_FIELDS)})": ?(?:\[[^\]]*?)?"((?:[^"\\]|\\.)*+)\Z'
+)
+_EDGE = re.compile(r"(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-Fa-f]{2})")
+_PORT_BEFORE, _HOST_BEFORE = re.compile(rf"{PORT_LEAD}\Z"), ("@", "://")
+_AMOUNT = re.compile(r"(?<=[$€£¥])|(?<=\d[.,])|\d+[.,]\d")
+_RANGE_END = re.compile(r" ?[-–] ?\d\d?(?![\d:-])")
+"""As in `Dec 25-28`, of which moving the first day alone would make nonsense."""
 
 
 def texts_of(response: Response) -> str:
@@ -31,22 +41,27 @@ def texts_of(response: Response) -> str:
 
 
 class Rewriter:
-    def __init__(self, bindings: Bindings, text: str) -> None:
-        """`text` holds all that will be rewritten, so that only the bindings in it are tried."""
+    def __init__(self, bindings: Bindings, text: str, kept: Iterable[str] = ()) -> None:
+        """`text` holds all that will be rewritten, so that only the bindings in it are tried.
+
+        `kept` are paths inside a directory that has moved, which stay where they are.
+        """
         self._bindings = bindings
-        self._literals = {
-            old: one for layer in reversed(bindings.bound.maps) for old, one in layer.items()
-            if old in text and _is_rewritten(one)
-        }  # fmt: skip
-        ordered = sorted(self._literals.values(), key=lambda one: -len(one.old))
-        self._pattern = re.compile("|".join(map(_pattern, ordered))) if ordered else None
+        self._moves = {**bindings.directories, **{path: path for path in kept}}
+        bound = {
+            old: one
+            for layer in reversed(bindings.bound.maps)
+            for old, one in layer.items()
+            if old in text
+        }
+        self._literals = list(filter(_is_rewritten, bound.values()))
 
     def response(self, response: Response) -> Response:
         """Return the response with today's values. If it has none to change, it is the same object."""
-        if not (self._pattern or self._bindings.directories or self._bindings.days):
+        if not (self._literals or self._bindings.directories or self._bindings.days):
             return response
         return edit_response(
-            response, lambda text, name: () if _SEALED.fullmatch(name) else self.edits(text)
+            response, lambda text, name: () if _SEALED.fullmatch(name) else self.edits(text, name)
         )
 
     def text(self, text: str) -> str:
@@ -54,21 +69,28 @@ class Rewriter:
             text = text[:start] + new + text[end:]
         return text
 
-    def edits(self, text: str) -> list[Edit]:
+    def edits(self, text: str, name: str = "") -> list[Edit]:
         """Return the edits in order. Of two that overlap, the earlier or else the longer is made."""
         edits, done = [], 0
-        for edit in sorted(self._candidates(text), key=lambda edit: (edit[0], -edit[1])):
+        for edit in sorted(self._candidates(text, name), key=lambda edit: (edit[0], -edit[1])):
             if edit[0] >= done:
                 edits.append(edit)
                 done = edit[1]
         return edits
 
-    def _candidates(self, text: str) -> Iterator[Edit]:
+    def _candidates(self, text: str, name: str) -> Iterator[Edit]:
         bindings = self._bindings
-        yield from directories.moved_in(text, bindings.directories)
-        for found in self._pattern.finditer(text) if self._pattern else ():
-            old = found[found.lastindex or 0]
-            yield found.end() - len(old), found.end(), self._literals[old].new
+        for start, end, new in directories.moved_in(text, self._moves):
+            if new != text[start:end]:
+                new = _for_a_shell(new, text, start, name) if "\\" not in new else new
+            yield start, end, new
+        if _OWN_FIELDS.fullmatch(name):
+            return
+        for binding in self._literals:
+            start = -1
+            while (start := text.find(binding.old, start + 1)) >= 0:
+                if _stands_alone(binding, text, start):
+                    yield start, start + len(binding.old), binding.new
         if bindings.days:
             yield from self._dates(text)
 
@@ -77,11 +99,25 @@ class Rewriter:
         bindings, plain = self._bindings, without_json_escapes(text)
         for found in dates.DATE.finditer(plain.text):
             new = dates.respell(found[0], bindings.days, bindings.situation.then.at)
-            if new != found[0]:
+            if new != found[0] and not _RANGE_END.match(plain.text, found.end()):
                 # Only the agent's own spelling tells whether `12/25` is padded with zeros.
                 new = own.new if (own := bindings.bound.get(found[0])) else new
                 start, end = map(plain.offset, found.span())
                 yield start, end, new if text[start:end] == found[0] else json.dumps(new)[1:-1]
+
+
+def _for_a_shell(directory: str, text: str, start: int, name: str) -> str:
+    """Escape a directory that stands unquoted in a command, where a space would make it two words."""
+    escaped = directories.shell_escaped(directory)
+    if escaped == directory:
+        return directory
+    if name in _COMMAND_FIELDS:
+        command = text[:start]
+    elif found := _COMMAND_SO_FAR.search(text, 0, start):
+        command, escaped = found[1], json.dumps(escaped, ensure_ascii=False)[1:-1]
+    else:
+        return directory
+    return directory if command.count('"') % 2 or command.count("'") % 2 else escaped
 
 
 def _is_rewritten(binding: Binding) -> bool:
@@ -91,6 +127,14 @@ def _is_rewritten(binding: Binding) -> bool:
     return binding.kind not in ("call id", "spelled date")
 
 
-def _pattern(binding: Binding) -> str:
-    lead = PORT_LEAD if binding.kind == "port" else _ESCAPE_OR_EDGE
-    return f"{lead}({re.escape(binding.old)})(?![A-Za-z0-9])"
+def _stands_alone(binding: Binding, text: str, start: int) -> bool:
+    """Whether the old text at this offset is the bound value, and not a part of something else."""
+    end = start + len(binding.old)
+    following = text[end : end + 1]
+    if not _EDGE.match(text, start) or (following.isascii() and following.isalnum()):
+        return False
+    if binding.kind == "port":
+        return bool(_PORT_BEFORE.search(text, max(start - 12, 0), start))
+    if binding.kind == "host" and binding.old.isalpha():  # `dev` is a word as well
+        return text.endswith(_HOST_BEFORE, 0, start)
+    return not (binding.old.isdecimal() and _AMOUNT.match(text, start))

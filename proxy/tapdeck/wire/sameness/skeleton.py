@@ -55,7 +55,7 @@ _DATA = re.compile(
     re.ASCII,
 )
 _CALL_ID = re.compile(r'("(?:id|call_id|tool_call_id|tool_use_id)":")([^"\\]+)')
-_IS = r"[\\\"']*[ \t]*[:=]?[ \t]*[\\\"']*"
+_IS = r"[\\\"']{0,8}+(?:[ \t]{0,40}+:[ \t]{0,40}+|=|[ \t]{0,40}+)[\\\"']{0,8}+"
 _NUMBER = r"\d+(?:[.,]\d+)?(?:e-\d+)?"
 _SPAN = rf"(?:\d+m ?)?{_NUMBER} ?(?:[mµun]?s|secs?|(?:milli)?seconds?)\b"
 _TIMER = (
@@ -63,22 +63,29 @@ _TIMER = (
     r"|(?:wall|run|exec|execution|response|processing|query)[_ ]?time|time[_ ]?(?:taken|elapsed))"
 )
 _FINISHED = (
-    r"passed|failed|errors?|skipped|tests?|ran|finished|completed|done|built|compiled|succeeded"
+    r"x?passed|x?failed|errors?|warnings?|skipped|deselected|tests?|ran|finished|completed?|done|built"
+    r"|compiled|succeeded|successful(?:ly)?|packages?|files?|target\(s\)"
 )
 _MEASURED = re.compile(
-    r"(?<![A-Za-z_])(?=[a-fl-x])(?:"
+    r"(?<![A-Za-z_-])(?=[a-fl-x])(?!(?-i:[A-Z]+_))(?:"
     rf"({_TIMER}[_ ]?(?:ms|us|ns|s|secs?|seconds|millis)\b{_IS}){_NUMBER}"
     rf"|((?:{_TIMER}|time(?=:)|real|user|sys){_IS}){_SPAN}"
     rf"|((?:{_TIMER}){_IS})\d+\.\d{{3,}}(?:e-\d+)?"
-    rf"|((?:{_FINISHED})\b[^\n\"]{{0,60}}?(?<!retry)(?<!again) in ){_SPAN}(?: \(\d+:\d\d:\d\d\))?"
+    rf"|((?:{_FINISHED})[.,)]? in ){_SPAN}(?: \(\d+:\d\d:\d\d\))?"
+    rf"|((?:transform|setup|collect|import|tests|environment|prepare) ){_SPAN}(?=[,)])"
+    r"|(at 0x)[0-9a-f]{6,16}\b"
     rf"|((?:p?pid|process[_ ]?id|original token count){_IS})\d+"
     rf"|(chunk[_ ]id{_IS})[0-9a-f]{{4,11}}\b"
-    rf"|(ok[ \t]+\S+[ \t]+){_SPAN})"
-    rf"|((?:[✓✔✖✕√]|--- (?:PASS|FAIL))[^\n\"]*\(){_SPAN}(?=\))"
+    rf"|((?:ok|fail)[ \t]+\S+[ \t]+){_SPAN})"
     r"|(={3})=+",  # pytest's rules grow and shrink with the duration between them
     re.IGNORECASE,
 )
 """Durations and process ids that are labelled as measured, as in `passed in 0.4s` or `pid 71`."""
+_TEST_TIME = re.compile(
+    rf"((?:[✓✔✖✕√]|\b(?:PASS|FAIL):? |\d passing)[^\n\"]{{0,300}}?) (?:\({_SPAN}\)|{_SPAN})(?=[\n\"]|$)"
+    rf"|(s), estimated {_SPAN}"
+)
+"""A test's duration. Runners print it only for slow tests, so it is taken out and not blanked."""
 _CLIENT_STAMP = re.compile(r'(?<=x-anthropic-billing-header:)(?: ?\w+=[^;\s"\\]*;?)+')
 """Claude Code's note to the provider, which holds a hash of the request. The model never sees it."""
 _PORT = re.compile(rf"({PORT_LEAD})\d{{2,5}}(?!\d)")
@@ -95,7 +102,7 @@ _BASE64_AS_A = bytes.maketrans((string.ascii_letters + string.digits + "+/").enc
 _TEMPORARY_WORDS = ("tmp", "pytest-", "popen-gw")
 _MEASURED_WORDS = (
     *("duration", "elapsed", "took", "latency", "time", "real", "user", "sys", " in ", "pid"),
-    *("process", "chunk", "token count", "ok", "s)", "===="),
+    *("process", "chunk", "token count", "ok", "fail", "s,", "s)", "at 0x", "===="),
 )
 _DATE_WORDS = (
     "day",
@@ -112,12 +119,15 @@ _DATE_WORDS = (
     "nov",
     "dec",
 )
+_TEST_WORDS = (*"✓✔✖✕√", "PASS", "FAIL", " passing", "estimated")
 _STAND_INS = ("day", "====", "hunk", "曜", "星期", "周", "週", "拜")
 """What marks a value that has no digit: a weekday, one of pytest's rules, a chunk's id."""
 _DIGIT = re.compile("[0-9]").search
 _DIGIT_OR_STAND_IN = re.compile("|".join(["[0-9]", *_STAND_INS])).search
 _TWO_DIGITS = re.compile("[0-9][0-9]|[0-9]:[0-9]")
-_ESCAPED_CHARACTER = re.compile(r"\\{2,}u(?!00[01]|0022|005c|d[89a-f])([0-9a-f]{4})", re.IGNORECASE)
+_ESCAPED_CHARACTER = re.compile(
+    r"(?<!\\)\\{2,}+u(?!00[01]|0022|005c|d[89a-f])([0-9a-f]{4})", re.IGNORECASE
+)
 
 
 def unescape(json_text: str) -> str:
@@ -173,6 +183,8 @@ class Scanner:
         lines = text.split("\n")
         numbers = _lines_with_figures(text, lines)
         some = "\n".join([lines[number] for number in numbers])
+        if ValueKind.MEASURED not in skip and _has(some, _TEST_WORDS):
+            some = _TEST_TIME.sub(r"\1\2", some)
         some = blank(ValueKind.UUID, UUID, some, some.count("-") >= 4)
         some = blank(ValueKind.MEASURED, _MEASURED, some, _has(some.lower(), _MEASURED_WORDS))
         some = blank(ValueKind.PORT, _PORT, some)

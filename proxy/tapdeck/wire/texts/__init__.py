@@ -28,7 +28,7 @@ __all__ = ["FRAGMENT", "edit_response"]
 def edit_response(response: Response, find: Callable[[str, str], Iterable[Span]]) -> Response:
     """Return the response with the `(start, end, replacement)` spans of `find` applied.
 
-    `find(text, field_name)` is given each decoded string, and each streamed field as one string.
+    `find(text, field_name)` is given each decoded string and number, and each streamed field joined.
     The name is empty for an object's key and for plain text. Equal arguments are asked about once.
     With nothing to change, the result is `response` itself.
     """
@@ -47,10 +47,9 @@ def edit_response(response: Response, find: Callable[[str, str], Iterable[Span]]
         spans = [
             span
             for string in strings_in(source, event.framing)
-            if string.text
-            and not string.is_number
-            and (offset, string.name, string.text) not in joined
+            if string.text and (offset, string.name, string.text) not in joined
             for span in string.in_source(spans_in(string.text, string.name))
+            if not string.is_number or span[2].isdecimal()  # a number must stay one
         ]
         edits += in_bytes(source, spans, offset)
     return edited(response, merged(edits))
