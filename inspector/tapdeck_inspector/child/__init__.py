@@ -22,8 +22,6 @@ __all__ = [
     "title",
 ]
 
-run_foreground = Foreground().run  # TEMP-ALIAS run_foreground -> Foreground.run
-
 
 def environment(server: "Server", environ: Mapping[str, str]) -> dict[str, str]:
     """Return the user's environment, with what makes a command's calls go through the proxy."""

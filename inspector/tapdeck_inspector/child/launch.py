@@ -67,7 +67,11 @@ def start(
         if sys.platform == "win32":
             line = windows.command_line(command, variables, Path.cwd())
             return subprocess.Popen(line, env=variables, **options)
-        return subprocess.Popen(command, env=variables, preexec_fn=_inherited().restore, **options)
+        inherited = _inherited()
+        if inherited.ignored or inherited.file_limit != resource.getrlimit(resource.RLIMIT_NOFILE):
+            # Only when needed, as it takes a full fork, which costs about 13 ms of CPU.
+            options["preexec_fn"] = inherited.restore
+        return subprocess.Popen(command, env=variables, **options)
     except OSError as error:
         raise CannotStart(command, error) from None
 
