@@ -8,8 +8,8 @@ import pytest
 
 from tapdeck.wire.codecs.framing import Framer
 from tapdeck.wire.http import Response
-from tapdeck.wire.redaction import PLACEHOLDER, Redactor
-from tests.support.upstream import chat_event
+from tapdeck.wire.redaction import PLACEHOLDER, Redactor, finder
+from tests.support.upstream import chat_body, chat_event
 
 KEY = "sk-proj-0123456789abcdefghijklmn"
 
@@ -114,3 +114,15 @@ def test_reading_runs_in_bulk_gives_what_reading_the_whole_does(place, secret):
         whole = redactor.response(response, answer=True).body
         assert b"".join(chunk for _, chunk in followed.chunks) == whole != response.body
         assert redactor.response(response, answer=True, followed=followed).body == whole
+
+
+@pytest.mark.parametrize("ending", [b"", b"\n"])
+def test_a_harmless_answer_is_searched_once(monkeypatch, ending):
+    searched, redactor = [], Redactor((), ())
+    monkeypatch.setattr(finder, "may_match", lambda data: searched.append(data.count(b"word")))
+    body, followed = chat_body("word " * 100) + ending, redactor.in_flight(answer=True)
+    followed.update([(0, body)])
+    assert (
+        redactor.response(Response(200, "", (), body), answer=True, followed=followed).body is body
+    )
+    assert sum(searched) == 100

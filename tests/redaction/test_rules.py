@@ -175,6 +175,15 @@ def test_the_credentials_among_a_commands_arguments(words):
     assert Secrets({}, (), words).text(f"failed with {TOKEN}") == f"failed with {PLACEHOLDER}"
 
 
+def test_the_draft_of_a_linked_file_is_beside_that_file(tmp_path):
+    (tmp_path / "elsewhere").mkdir()
+    (link := tmp_path / "a.tape").symlink_to(target := tmp_path / "elsewhere" / "b.tape")
+    with replacing(link) as file:
+        assert len(list(target.parent.iterdir())) == 1
+        file.write(b"new")
+    assert link.is_symlink() and target.read_bytes() == b"new"
+
+
 @pytest.mark.parametrize("mode", [0o600, 0o666])
 def test_a_file_that_is_replaced_keeps_its_mode(tmp_path, mode):
     (path := tmp_path / "a.tape").touch()

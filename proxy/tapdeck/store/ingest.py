@@ -155,11 +155,12 @@ class Ingest:
     def progress(self, call: OpenCall, recording: Recording, chunks_before: int) -> None:
         """Store what a call in flight has gained. The response holds its new chunks, redacted."""
         response = recording.response
-        if response is not None:
-            # A part with no chunks in it holds the headers, and gives way to the next.
-            query = "delete from responses where call_id = ? and not original and part = ?"
-            self._db.execute(query, (call.id, chunks_before))
-            self._store(call, call.redactor.head(response), part=chunks_before)
+        if response is not None and not chunks_before:
+            # The first part has the headers. While it has no chunks, it gives way to the next.
+            self._db.execute("delete from responses where call_id = ?", (call.id,))
+            self._store(call, call.redactor.head(response))
+        elif response is not None and response.timing:
+            self._store(call, replace(response, reason="", headers=()), part=chunks_before)
         self._rows.update_call(
             call.id,
             source=recording.source,

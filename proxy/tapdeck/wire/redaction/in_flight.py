@@ -42,7 +42,9 @@ class InFlight:
         self._edits: list[Edit] = []
         self._released = self._framed = 0
         self._context = b""
-        self._untouched, self._cleared = True, False
+        self._untouched = True
+        """Nothing so far has looked like a secret, even in a tail that was still undecided."""
+        self._closed = False
 
     def update(self, chunks: Sequence[Chunk]) -> None:
         """Take in all the chunks so far, and add to `self.chunks` those that are now safe."""
@@ -65,13 +67,11 @@ class InFlight:
         That saves reading a long stream twice. False says nothing. It ends this object's use.
         """
         # A user's pattern may look any distance ahead or behind, so it always gets the whole body.
-        if self._framed and self._untouched and not self._finder.patterns:
-            self._untouched, framer = False, self._framer
+        if self._framed and self._untouched and not self._closed and not self._finder.patterns:
+            self._closed, framer = True, self._framer
             seen = self._released + sum(len(data) for _, data in self._waiting)
             self._safe_end_of_events(framer.feed(body[seen:]) + framer.close())
-            in_tails = any(self._finder.spans(field.text) for field in self._fields)
-            self._cleared = not self._edits and not in_tails
-        return self._cleared
+        return self._closed and self._untouched
 
     def _skip_if_harmless(self, data: bytes) -> bool:
         """Move past whole events of the current shape, if they plainly need no edit and no wait."""
@@ -100,6 +100,7 @@ class InFlight:
         self._fields.add(placed)
         end = min([self._follow(field) for field in self._fields], default=self._framed)
         self._edits = merged(self._edits + editor.of_events(placed, raw))
+        self._untouched &= not self._edits
         return self._match_raw(editor, end) if self._finder.patterns else end
 
     def _follow(self, field: StreamedField) -> int:
@@ -108,7 +109,11 @@ class InFlight:
         if not fragments or field.latest + len(fragments[-1].event.raw) <= self._released:
             return self._framed
         undecided, starts = self._finder.undecided(text), field.starts()
-        spans = [span for span in self._finder.spans(text) if span[0] < undecided]
+        # A lone fragment, which may be a whole large answer, is searched with its event.
+        alone = len(fragments) == 1 and field.name and not field.settled and not field.in_frames
+        found = [] if alone else self._finder.spans(text)
+        self._untouched &= not found
+        spans = [span for span in found if span[0] < undecided]
         end = self._framed
         if undecided < len(text):
             if len(self._events) > _PATIENCE and field.latest < self._events[-_PATIENCE][0]:
@@ -152,7 +157,6 @@ class InFlight:
             for left, right, new in self._edits
             if max(left, start) < min(right, end)
         ]
-        self._untouched &= not edits
         self.chunks += _edited(chunks, body, edits) if edits else chunks
         del self._waiting[:count]
         self._released, self._context = end, (self._context + body)[-_CONTEXT:]
