@@ -12,18 +12,23 @@ from tests.support.cli import TAPDECK
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and a terminal")
 
-# Reports each signal that it gets. It makes a call, and then dies of the signal named by its input.
+# Reports each signal until SIGUSR2. It uses no handler, as Python runs one late if its signal comes
+# just before a blocking call.
 REPORTS_SIGNALS = """
-import os, signal, sys, urllib.request
-for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGUSR1):
-    signal.signal(number, lambda number, _: os.write(1, f"{signal.Signals(number).name}\\n".encode()))
-urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/models").read()
-os.write(1, b"up\\n")
-if input() == "default":
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    os.write(1, b"up\\n")
-    input()
+import signal, sys
+numbers = signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2
+signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+print("up", flush=True)
+while (number := signal.sigwait(numbers)) != signal.SIGUSR2:
+    print(number.name, flush=True)
 sys.exit(3)
+"""
+CALLS_AND_WAITS = """
+import os, signal, urllib.request
+signal.signal(signal.SIGINT, signal.SIG_DFL)
+urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/models").read()
+print("up", flush=True)
+signal.pause()
 """
 TAKES_TERMINAL = """
 import fcntl, os, sys, termios
@@ -72,16 +77,14 @@ def test_each_signal_arrives_once_and_a_command_that_goes_on_keeps_its_status(cl
         terminal.expect_only(number.name)
         os.killpg(terminal.process.pid, number)
         terminal.expect_only(number.name)
-    terminal.type(b"exit\n")
+    terminal.process.send_signal(signal.SIGUSR2)
     assert terminal.process.wait(20) == 3
 
 
 @posix
 @pytest.mark.parametrize(("typed", "returncode"), [(True, -signal.SIGINT), (False, 130)])
 def test_run_dies_of_ctrl_c_after_writing_everything(cli, typed, returncode):
-    terminal = Terminal(cli, REPORTS_SIGNALS)
-    terminal.type(b"default\n")
-    assert terminal.line() == "up"
+    terminal = Terminal(cli, CALLS_AND_WAITS)
     if typed:
         terminal.type(b"\x03")
     else:

@@ -129,8 +129,15 @@ def on_signal(number: signal.Signals, action: Callable[[], object]) -> None:
 
 
 def _handle(number: signal.Signals, action: Callable[[], object]) -> None:
-    loop = asyncio.get_running_loop()
-    if sys.platform == "win32":
-        signal.signal(number, lambda *_: loop.call_soon_threadsafe(action))
-    else:
-        loop.add_signal_handler(number, action)
+    """Call `action` for a signal until the loop closes, after which the earlier handler has it."""
+    loop, earlier = asyncio.get_running_loop(), signal.getsignal(number)
+
+    def handler(*_: object) -> None:
+        if loop.is_closed():
+            signal.signal(number, earlier)
+            signal.raise_signal(number)
+        else:
+            loop.call_soon_threadsafe(action)
+
+    # Not `add_signal_handler`: Windows lacks it, and uvloop's can run twice for one signal.
+    signal.signal(number, handler)
