@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from functools import partial
+from unittest.mock import ANY
 
 import pytest
 
@@ -57,7 +58,8 @@ def test_serve_prints_a_line_a_call_and_flushes_everything_when_stopped(cli, ups
         ("ok", 1),
         ("interrupted", 1),
     ]
-    assert cli.json("tapes")[0]["about"] == {"seed": 5, "faults": ["drop:model=never"]}
+    about = cli.json("tapes")[0]["about"]
+    assert about == {"seed": 5, "faults": ["drop:model=never"], "surroundings": ANY}
 
 
 def test_serve_goes_on_recording_while_nobody_reads_its_output(cli, upstream):
