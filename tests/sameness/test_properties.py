@@ -9,7 +9,7 @@ from datetime import timedelta
 
 import pytest
 
-from tapdeck.wire.sameness.ids import random_pairs
+from tapdeck.wire.sameness.ids import are_random, random_pairs
 from tapdeck.wire.sameness.surroundings import Surroundings
 from tests.support.replaying import THEN, Replayer, call
 from tests.support.runs import calls, result, says, user
@@ -114,6 +114,13 @@ def test_concurrent_requests_that_differ_only_in_an_id_never_swap_answers(seed, 
             assert served.text == f"Summary {n}"
         else:
             assert served is None
+
+
+@pytest.mark.parametrize(
+    "pair", [("北京天气怎么样", "上海明天下雨吗"), ("zażółćgęślą", "þrýstingsmæ")]
+)
+def test_words_in_another_alphabet_are_not_random(pair):
+    assert not are_random(*pair)
 
 
 @pytest.mark.parametrize("make", IDS[1:])

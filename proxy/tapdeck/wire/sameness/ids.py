@@ -22,11 +22,12 @@ _SHORTEST, _LONGEST = 12, 64
 _WORDY = 7
 """Two names of a program score well above this together, and two random draws well below."""
 _SEGMENT = re.compile(r"[A-Za-z0-9]+")
+_ID_CHARACTERS = re.compile(r"[A-Za-z0-9_.:/+=-]+")
 _PREFIX = re.compile(r"(?:[A-Za-z]+[_-])*")
 _HEX = re.compile(r"[0-9a-f]+|[0-9A-F]+")
 _FOLLOWERS = {
-    "a": "bcdgiklmnprstuvy", "b": "aeiloruy", "c": "acehiklortu", "d": "adeiorsu",
-    "e": "acdefgilmnprstvwx", "f": "aefilortu", "g": "aeghiloru", "h": "aeiotu",
+    "a": "bcdgiklmnprstuvy", "b": "aeiloruy", "c": "acehiklortu", "d": "adeilorsu",
+    "e": "acdefgilmnpqrstvwx", "f": "aefilortu", "g": "aeghiloru", "h": "aeiotu",
     "i": "abcdefglmnoprstvz", "j": "eou", "k": "aeis", "l": "adeilostuy", "m": "abeimopu",
     "n": "acdefgiknostuv", "o": "bcdfgklmnoprstuvw", "p": "adeilhoprtu", "q": "u",
     "r": "acdegikmnorstuvy", "s": "acehiopstuy", "t": "acehiorstuy", "u": "abcdeilmnprst",
@@ -77,6 +78,8 @@ def are_random(old: str, new: str, *, strictly: bool = False) -> bool:
 
     Short words can look random too. `strictly` wants each of the two to look random by itself.
     """
+    if not _ID_CHARACTERS.fullmatch(old + new):
+        return False
     changed = sum(map(str.__ne__, old, new)) / len(old) if len(old) == len(new) > 0 else 0
     if _HEX.fullmatch(old + new) and not (old + new).isalpha():
         return changed >= 1 / 3 and sum(map(str.isalpha, old + new)) * 10 >= 2 * len(old)
