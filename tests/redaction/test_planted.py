@@ -42,20 +42,22 @@ PATTERN = re.compile(r"PAT-[\w/+]+-\d\d\b")
 # in a row, in one fragment of a stream, are a leak.
 LETTERS = "QZJXqzjx"
 LEAK = re.compile(f"[{LETTERS}]{{5}}".encode())
+KINDS = ["own", "shape", "pattern", "field", "parameter", "password", "xml", "repr", "header"]
 LEADS = ["", " ", "is ", "キーは", "“", "\r", "\n", "🔑", "<key>", '"', "\t", "\\ ", "\x1b[32m"]
 
 
 def plant(rng):
     """Return a text with a secret in it, the headers of its call, and whether --redact is needed."""
     core = "".join(rng.choices(LETTERS, k=26))
-    kind = rng.choice(["own", "shape", "pattern", "field", "parameter", "password", "xml", "repr"])
+    kind = rng.choice(KINDS)
     secret = {"own": f"{core}/{core}+7", "shape": f"sk-proj-{core}7"}.get(kind, f"{core}7")
     text = {
         "pattern": f"PAT-{core}/{core}-77",
-        "field": json.dumps({rng.choice(["api_key", "aCCess_ToKen", "X-Auth-Token"]): secret}),
+        "field": json.dumps({rng.choice(["API Key", "aCCess_ToKen", "X-Auth-Token"]): secret}),
         "parameter": f"https://h.test/p?a=1&{rng.choice(['key', 'SIG', 'api_key'])}={secret}&b",
         "xml": f"<SessionToken>{secret}</SessionToken>",
         "repr": repr({"api_key": secret}),
+        "header": f"curl -H '{rng.choice(['Authorization: Bearer', 'x-api-key:'])} {secret}'",
         "password": f"https://me:{secret}@h.test/",
     }.get(kind, secret)
     text = f"{rng.choice(LEADS)}{text} end"

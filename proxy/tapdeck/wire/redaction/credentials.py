@@ -117,6 +117,11 @@ def field_test(name: str, fields: bool) -> ValueTest | None:
     return looks_random if _AMBIGUOUS.search(letters) else None
 
 
+def header_test(name: str, fields: bool) -> ValueTest | None:
+    """Return the same for a header that is written out in a text, where prose may look like one."""
+    return field_test(name, False)
+
+
 def parameter_test(name: str, fields: bool) -> ValueTest | None:
     """Return the same for a parameter of a form, or of a URL inside a body."""
     if not name.lower().endswith(PARAMETER_ENDINGS) or _NOT_A_CREDENTIAL.search(_letters(name)):

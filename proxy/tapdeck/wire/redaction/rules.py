@@ -14,6 +14,7 @@ from tapdeck.wire.redaction.credentials import (
     URL_PLACEHOLDER,
     ValueTest,
     field_test,
+    header_test,
     looks_filled_in,
     looks_issued,
     parameter_test,
@@ -41,13 +42,19 @@ _START_OF_KEY = re.compile(rf"{_KEY_START}(?:(?:{_PREFIX})[\w-]*+|{_PART_OF_PREF
 
 _NAME = r"([\w.-]{3,64}+)"
 _PARAMETER = rf"""{_NAME}=([^?&#;\s"'<>\\)`]+)"""
+_HEADER = (
+    r"(?<![\w-])-?(Authorization|authorization(?=: ?[Bb])|\w{1,32}+(?:-\w{1,32}+){1,6}+): ?"
+    r"(?:(?i:bearer|basic|token) )?([\w.~+/=|%-]++)"
+)
+"""Only names that are spelled as headers are, since `apiKey: value` is usually source code."""
 _NAMED_VALUES = [
     (sign, re.compile(pattern), test_for)
     for sign, pattern, test_for in (
-        ('"', rf'"{_NAME}"\s*+:\s*+(?:\[\s*+)?"((?:[^"\\]++|\\.)++)', field_test),  # JSON
+        ('"', r'"([\w. -]{3,64}+)"\s*+:\s*+(?:\[\s*+)?"((?:[^"\\]++|\\.)++)', field_test),  # JSON
         ("'", rf"'{_NAME}': \[?'([^'\\]++)", field_test),  # a dictionary as Python prints it
         ("<", rf"<{_NAME}>([^<\s]++)", field_test),  # XML, in which AWS issues session tokens
         ("\r", rf'; name="{_NAME}"\r\n\r\n([^\r\n]+)', field_test),  # a part of a form
+        (":", _HEADER, header_test),  # in a curl command, or in what it prints
         ("=", rf"\A{_PARAMETER}", parameter_test),
         ("=", rf"[?&#;\n]{_PARAMETER}", parameter_test),  # in a URL, a form or a list of variables
     )
@@ -61,7 +68,8 @@ _SPACE = r"(?:\s|\\+[nrt])*+"
 _QUOTE = r"""\\*+(?:["']|u0027)"""
 _THEN_A_VALUE = (
     r"(?<!cache_key)[a-z]{0,6}+[\d_.-]*+"
-    rf"(?:>|\\+u003e|{_QUOTE}(?:\r|\\+r|{_SPACE}:{_SPACE}\[?{_SPACE}{_QUOTE}))"
+    r"(?:>|\\+u003e|: ?(?:bearer |basic |token )?[\w.~+/=|%\\-]{16}"
+    rf"|{_QUOTE}(?:\r|\\+r|{_SPACE}:{_SPACE}\[?{_SPACE}{_QUOTE}))"
 )
 _HINTS = [
     (word.encode(), re.compile(pattern.encode()).search)
