@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from tapdeck import TapdeckError
 from tapdeck.records import Injection, Mark
+from tapdeck.sources.tape import misses
 from tapdeck.store import Store
 from tapdeck.store.saving import save_tape
 from tapdeck.store.tapes import Label
@@ -125,14 +126,87 @@ def test_timing_headers_and_chunks_are_no_difference(reason):
     assert reason([one], [other]) is None
 
 
-def test_concurrent_conversations_may_come_in_any_order(reason):
-    def both(order):
+@pytest.mark.parametrize(
+    ("earlier", "later", "expected"), [(0, 0, "order"), (1.5, 0, None), (0, 1.5, None)]
+)
+def test_conversations_may_swap_only_if_they_were_concurrent(reason, earlier, later, expected):
+    def both(order, overlap):
         stage = Stage()
         for name in order:
             stage.agent().hears(name).calls(look={}).gets(name).says("done")
+            stage.wait(-overlap / 3)
         return stage.recordings
 
-    assert reason(both("ab"), both("ba")) is None
+    assert reason(both("ab", earlier), both("ba", later)) == expected
+
+
+def test_concurrent_calls_do_not_hide_the_order_of_the_others(reason):
+    def run(*texts):
+        starts = (0, 0.001, 5, 6)
+        return [
+            recorded(chat(t), started_at=START + at) for t, at in zip(texts, starts, strict=True)
+        ]
+
+    assert reason(run("a", "b", "check", "pay"), run("b", "a", "check", "pay")) is None
+    assert reason(run("a", "b", "check", "pay"), run("b", "a", "pay", "check")) == "order"
+
+
+def test_diff_shows_the_drift_that_a_tape_file_lets_pass(path):
+    about = {"matching": {"match": "turns"}}
+    assert diff(support(), support(price=13), about).reason == "request"
+    save(path, support(), about)
+    assert not save(path, support(price=13), about).written
+
+
+@pytest.mark.parametrize(
+    ("kind", "field"),
+    [
+        ("mcp_call", "name"),
+        ("mcp_approval_request", "arguments"),
+        ("code_interpreter_call", "code"),
+        ("web_search_call", "action"),
+        ("image_generation_call", "result"),
+        ("function_call", "namespace"),
+    ],
+)
+def test_what_a_built_in_tool_is_asked_counts_but_not_its_ids(reason, kind, field):
+    def run(value, n):
+        item = {"type": kind, "id": f"x{n}", "container_id": f"c{n}", field: value}
+        body = json.dumps({"object": "response", "output": [item]}).encode()
+        return [recorded(b'{"input": "Hi"}', [body], target="/v1/responses")]
+
+    assert reason(run("keep", 1), run("keep", 2)) is None
+    assert reason(run("keep", 1), run("delete", 1)) == "answer"
+
+
+def test_a_built_in_tools_streamed_input_counts_however_it_is_cut(reason):
+    def run(*pieces):
+        block = {"type": "server_tool_use", "id": f"x{len(pieces)}", "name": "web_search"}
+        events = [
+            {"type": "message_start", "message": {"content": []}},
+            {"type": "content_block_start", "index": 0, "content_block": block},
+            *(
+                {"type": "content_block_delta", "index": 0, "delta": {"partial_json": p}}
+                for p in pieces
+            ),
+            {"type": "message_stop"},
+        ]
+        chunks = [f"data: {json.dumps(event)}\n\n".encode() for event in events]
+        return [recorded(chunks=chunks, target="/anthropic/v1/messages")]
+
+    assert reason(run('{"q": "Os', 'lo"}'), run('{"q": "Oslo"}')) is None
+    assert reason(run('{"q": "Oslo"}'), run('{"q": "Rome"}')) == "answer"
+
+
+def test_diff_says_what_it_left_out_and_sees_what_a_prompt_does_not_show(cli, db):
+    with Store.open(db, write=True) as store:
+        for name in ("cat", "dog"):
+            image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{name}"}}
+            body = json.dumps({"messages": [{"role": "user", "content": [image]}]}).encode()
+            store.add(Label(name, {"matching": {"ignore": ["messages"]}}), [recorded(body)])
+    assert "settings: --ignore messages" in cli("diff", "cat", "dog", "--check").stdout
+    assert "base64,dog" in cli("diff", 1, 2, "--check", status=1).stdout
+    cli("diff", 1, 1, "--check")
 
 
 @pytest.mark.parametrize(("gap", "expected"), [(0.001, None), (5, "answer")])
@@ -290,3 +364,18 @@ def test_a_file_names_only_the_directories_that_its_traffic_does(cli, db, path):
 @pytest.mark.parametrize(("a", "b", "expected"), [(0, 0, None), (0, 1, "ended"), (1, 0, "ended")])
 def test_an_empty_run_can_be_compared(reason, a, b, expected):
     assert reason([recorded()][:a], [recorded()][:b]) == expected
+
+
+@pytest.mark.parametrize("dialect", ["openai-chat", "openai-responses", "gemini"])
+def test_a_changed_turn_is_compared_once_however_long_the_run(dialect, monkeypatch):
+    def run(word):
+        agent = Stage(dialect).agent().hears("Go")
+        for n in range(12):
+            agent.calls(look={"n": n}).gets(f"{word} {n}")
+        return agent.stage.recordings
+
+    described, describe = [], misses.describe_change
+    monkeypatch.setattr(misses, "describe_change", lambda *a: described.append(a) or describe(*a))
+    found = diff(run("sun"), run("rain"))
+    assert [len(call.changes) for call in found.calls] == [1] * 11
+    assert len(described) == 11

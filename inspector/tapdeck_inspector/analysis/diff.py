@@ -11,12 +11,16 @@ from msgspec import Struct
 from tapdeck.records import Turn
 from tapdeck.wire.apis import DIALECTS
 from tapdeck.wire.history import History
+from tapdeck.wire.http import Request
 from tapdeck.wire.lenient import dumps
 from tapdeck.wire.model import Message, Prompt, Tool
+from tapdeck.wire.sameness import ABSENT, Normalizer, differences
 from tapdeck_inspector.analysis.additions import provider_holds_history
 from tapdeck_inspector.analysis.conversations import readable
 
-Part = Literal["model", "tool", "output_schema", "instructions", "parameter", "message", "answer"]
+Part = Literal[
+    "model", "tool", "output_schema", "instructions", "parameter", "message", "answer", "call"
+]
 
 _ALIGNABLE = 4_000_000  # pairs of messages; past it they are compared in order
 
@@ -78,6 +82,19 @@ def diff_calls(a: Turn, b: Turn) -> CallDiff:
         breaks[0] if breaks else None,
         b.call.cached_tokens,
     )
+
+
+def field_changes(a: Request, b: Request) -> list[Change]:
+    """Compare two requests field by field, for what a prompt leaves out, such as an image's bytes."""
+    normalizer = Normalizer()
+    old, new = ({"@path": one.path, **normalizer.normalize(one)} for one in (a, b))
+    changes: list[Change] = []
+    for found in differences(old, new):
+        before, after = (
+            None if one is ABSENT else dumps(one) for one in (found.recorded, found.asked)
+        )
+        changes += _changed("parameter", found.field, before, after)
+    return changes
 
 
 def setup_changes(a: Prompt, b: Prompt) -> Iterator[Change]:

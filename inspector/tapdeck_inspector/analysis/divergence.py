@@ -58,6 +58,9 @@ class TapeDiff(Struct, frozen=True):
     changes: list[Change]
     """What the reason refers to."""
     calls: list[CallDifference]
+    ignore: tuple[str, ...]
+    mask: tuple[str, ...]
+    """What the tapes' own match settings left out of the comparison."""
 
 
 class _Run:
@@ -92,16 +95,18 @@ class _Run:
 def diff_tapes(one: tuple[Store, Tape], other: tuple[Store, Tape]) -> TapeDiff:
     """Compare two runs, each given as `open_tape` yields it. Tokens and cost are no difference."""
     a, b = _Run(*one), _Run(*other)
-    found = _Alignment(a, b).differences()
+    alignment = _Alignment(a, b)
+    found, left_out = alignment.differences(), (alignment.settings.ignore, alignment.settings.mask)
     if not found:
-        return TapeDiff(a.side(None), b.side(None), len(a.turns), None, [], [])
+        return TapeDiff(a.side(None), b.side(None), len(a.turns), None, [], [], *left_out)
     place, parting = found[0]
     changes = parting.changes
     if parting.reason == "request":
         changes = [change for change in changes if change.part != "answer"]
     calls = [difference for _, difference in found]
     same = min(place, len(a.turns))
-    return TapeDiff(a.side(parting.a), b.side(parting.b), same, parting.reason, changes, calls)
+    sides = a.side(parting.a), b.side(parting.b)
+    return TapeDiff(*sides, same, parting.reason, changes, calls, *left_out)
 
 
 class _Alignment:
@@ -110,6 +115,7 @@ class _Alignment:
         first = next(b.recordings(b.turns), None)
         began_at = first.started_at if first else 0
         self._comparison = Comparison(a.recordings(a.turns), a.tape.about, b.tape.about, began_at)
+        self.settings = self._comparison.index.settings
         self._partners: dict[int | None, int | None] = {None: None}
         """For a call of the second run, the first run's. Both go by their first attempts."""
         self._differing: set[int | None] = set()
@@ -125,6 +131,7 @@ class _Alignment:
             else:
                 left_over.append(place)
         self._pair_up(left_over)
+        self._add_swaps()
         for place in self._comparison.unpaired:
             turn = self._a.turns[place]
             lone = CallDifference(turn.call.id, None, "ended", [lone_call(turn, "dropped")])
@@ -147,11 +154,20 @@ class _Alignment:
             if pair := self._comparison.pair_with_nearest(recording, rivals):
                 added = a.added(a.turns[pair.earlier]), b.added(turn)
                 parted = call.parent in self._differing
-                asked = requests.find(pair, recording.started_at, call, added, parted=parted)
+                asked = requests.find(pair, call, added, parted=parted)
                 self._add(pair, turn, asked)
             else:
                 lone = CallDifference(None, call.id, "ended", [lone_call(turn, "added")])
                 self._found.append((place, lone))
+
+    def _add_swaps(self) -> None:
+        for first, second in self._comparison.swapped():
+            a, b = self._a.turns, self._b.turns
+            before = f"before call {a[first.earlier].call.id}"
+            after = f"after call {b[first.later].call.id}"
+            change = Change("call", "changed", "order", before, after)
+            ids = a[second.earlier].call.id, b[second.later].call.id
+            self._found.append((second.earlier, CallDifference(*ids, "order", [change])))
 
     def _add(self, pair: Pair, turn: Turn, asked: list[Change]) -> None:
         earlier = self._a.turns[pair.earlier]

@@ -20,14 +20,13 @@ class RequestChanges:
         self._seen: set[object] = set()
 
     def find(
-        self, pair: Pair, at: float, later: Call, added: tuple[int, int], *, parted: bool
+        self, pair: Pair, later: Call, added: tuple[int, int], *, parted: bool
     ) -> list[Change]:
         """`added` counts each request's new messages. `parted` says that their parents differed."""
         # Replay decides whether anything new differs. The prompts then say it more readably.
-        fields = self._comparison.changed_fields(pair, at)
         keyed = {
             (later.conversation or later.id, one.field, one.recorded, one.asked): one
-            for one in fields
+            for one in pair.fields or ()
         }
         fields = [one for key, one in keyed.items() if key not in self._seen]
         self._seen.update(keyed)

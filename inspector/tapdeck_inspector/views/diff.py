@@ -1,5 +1,6 @@
 """The differences between two calls or two runs, each shown at the place where it begins."""
 
+import shlex
 from collections.abc import Sequence
 
 from rich.console import Console
@@ -16,6 +17,7 @@ _REASONS = {
     "outcome": "the same request ends differently",
     "answer": "the same request gets different answers",
     "ended": "only one of them makes this call",
+    "order": "they make the same calls in another order",
 }
 _LEAD_IN = 20  # characters shown before the first one that differs
 _MOST = 40  # changes shown
@@ -46,6 +48,11 @@ def show_tape_diff(
     else:
         when = f"after {same}" if diff.same_calls else "at once"
         out.print(Text(f"The runs part {when}: {_REASONS[diff.reason]}.", "bold"))
+    flags = [f"--ignore {shlex.quote(field)}" for field in diff.ignore]
+    flags += (f"--mask {shlex.quote(mask)}" for mask in diff.mask)
+    if flags:
+        note = f"Not compared, by the tapes' own settings: {one_line(' '.join(flags), 2000)}"
+        out.print(Text(note, "yellow"), soft_wrap=True)
     # A call that only carries an earlier difference along has nothing of its own to show.
     news = [pair for pair in diff.calls if pair.changes]
     for pair in news if full else news[:_MOST_CALLS]:

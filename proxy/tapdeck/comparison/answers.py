@@ -1,5 +1,6 @@
 """Reduces a recorded answer to what it means, without its timing, chunks, headers, ids or usage."""
 
+import re
 from collections.abc import Iterator
 from hashlib import sha256
 from typing import Any
@@ -10,7 +11,7 @@ from msgspec import Struct
 from tapdeck.records import Recording, kind_of
 from tapdeck.wire.apis import DELTA_FIELDS
 from tapdeck.wire.codecs.framing import frame
-from tapdeck.wire.lenient import loads
+from tapdeck.wire.lenient import as_count, as_object, as_text, loads
 from tapdeck.wire.model import Reply
 from tapdeck.wire.outcome import Outcome, outcome_of
 
@@ -22,14 +23,17 @@ ARGUMENTS = ("args", "arguments", "input")
 
 _TIMES = ("created", "created_at", "expires_at", "total_duration", "load_duration")
 _BOOKKEEPING = (*IDS, *_TIMES, "request_id", "usage")
+_MADE_UP = (*IDS, *SEALED, "expires_at", "container_id", "approval_request_id", "encrypted_index")
 _BEYOND_A_REPLY = frozenset(
     (
         *("annotations", "citation", "citations", "citationMetadata", "groundingChunks"),
-        *("audio", "images", "inlineData", "result", "logprobs", "logprobsResult"),
-        *("action", "executableCode", "codeExecutionResult", "stop_sequence"),
+        *("audio", "images", "inlineData", "logprobs", "logprobsResult"),
+        *("executableCode", "codeExecutionResult", "stop_sequence", "namespace"),
     )
 )
-"""What a model can say that `Reply` has no place for: sources, media, and the provider's tools."""
+"""What a model can say that `Reply` has no place for, such as sources and media."""
+_BUILT_IN_TOOL = re.compile(r"mcp_\w+|(?!function|custom)\w+_(?:call|tool_use|tool_result)")
+"""The `type` of a call or a result of a built-in tool, such as `file_search_call`."""
 _CHOICES = frozenset(("choices", "candidates"))
 _encode = msgspec.json.Encoder(order="sorted").encode
 
@@ -115,7 +119,43 @@ def _said(reply: Reply, events: list[Any]) -> dict[str, Any]:
         "stop": reply.stop,
         "failure": failure and (failure.type, failure.code, failure.message),
         "more": _gathered(events, wanted),
+        "built_in_tools": _built_in_tools(events),
     }
+
+
+def _built_in_tools(events: list[Any]) -> list[dict[str, Any]]:
+    """Return the calls and results of built-in tools, without what the provider made up for them."""
+    found: list[dict[str, Any]] = []
+    by_index: dict[int | None, dict[str, Any]] = {}
+    for event in events:
+        index = as_count(as_object(event).get("index"))
+        for item in _built_in_items(event):
+            fields = {_dotted(path): value for path, value in leaves(item) if not _is_made_up(path)}
+            found.append(fields)
+            by_index[index] = fields
+        piece = as_text(as_object(as_object(event).get("delta")).get("partial_json"))
+        if piece and index in by_index:
+            by_index[index]["streamed"] = f"{by_index[index].get('streamed', '')}{piece}"
+    return found
+
+
+def _built_in_items(value: Any) -> Iterator[Any]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _built_in_items(item)
+    elif isinstance(value, dict):
+        if _BUILT_IN_TOOL.fullmatch(as_text(value.get("type"))):
+            yield value
+        else:
+            yield from _built_in_items(list(value.values()))
+
+
+def _is_made_up(path: Path) -> bool:
+    return path[-1] in _MADE_UP and set(ARGUMENTS).isdisjoint(path)
+
+
+def _dotted(path: Path) -> str:
+    return ".".join(map(str, path))
 
 
 def _gathered(events: list[Any], wanted: frozenset[str]) -> dict[str, Any]:
@@ -124,12 +164,10 @@ def _gathered(events: list[Any], wanted: frozenset[str]) -> dict[str, Any]:
     streamed = set()
     for event in events:
         for path, value in leaves(event):
-            name = path[-1]
-            made_up = name in (*IDS, *SEALED, "expires_at") and not set(ARGUMENTS) & set(path)
-            if made_up or wanted.isdisjoint(path):
+            if wanted.isdisjoint(path) or _is_made_up(path):
                 continue
-            values = found.setdefault(key := ".".join(map(str, path)), [])
-            if name in (*DELTA_FIELDS, "transcript"):
+            values = found.setdefault(key := _dotted(path), [])
+            if path[-1] in (*DELTA_FIELDS, "transcript"):
                 streamed.add(key)
                 values.append(str(value))
             elif values[-1:] != [value]:  # such as a role, which some hosts repeat in each event

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from tapdeck.comparison.answers import Meaning, events_of, meaning_of
 from tapdeck.comparison.echoes import Echoes, MadeUp, made_up
+from tapdeck.comparison.order import Places, Span, span_of, swapped
 from tapdeck.records import Recording
 from tapdeck.sources.tape import misses
 from tapdeck.sources.tape.index import IndexedCall, RecordedTape, RecordingIndex
@@ -17,9 +18,11 @@ from tapdeck.sources.tape.matching import Ambiguous, Available, Match, Matcher
 from tapdeck.sources.tape.notes import read_notes
 from tapdeck.wire.http import Ending, Request
 from tapdeck.wire.model import Prompt
+from tapdeck.wire.sameness.aligning import align, real_differences
+from tapdeck.wire.sameness.requests import Link, Located, ReadRequest
 from tapdeck.wire.sameness.rewriting import Rewriter
 
-Reason = Literal["request", "outcome", "answer", "ended"]
+Reason = Literal["request", "outcome", "answer", "ended", "order"]
 """`ended` means that one run has a call that the other lacks."""
 
 
@@ -38,7 +41,8 @@ class Pair(Struct, frozen=True):
     match: Match
     request: Request
     """The later request, with the ids that the provider made up in the earlier run."""
-    same_request: bool
+    fields: list[misses.Change] | None
+    """How the requests differ, as a replay's miss would put it. None if they match."""
     same_ending: bool
     answers: tuple[str, str] | None
     """Where the answers differ, the content of each as JSON."""
@@ -51,7 +55,7 @@ class Pair(Struct, frozen=True):
     @property
     def reason(self) -> Reason | None:
         """The first thing in which the calls differ, if any."""
-        if not self.same_request:
+        if self.fields is not None:
             return "request"
         if not self.same_ending:
             return "outcome"
@@ -66,6 +70,7 @@ class Comparison:
     """Holds the earlier run. Give `match` the later run's calls, in the order in which they began.
 
     The notes are the tapes' own, and say where each was recorded and how it is to be matched.
+    `allow_drift` lets tool results differ if the notes ask for `--match turns`.
     """
 
     def __init__(
@@ -74,13 +79,20 @@ class Comparison:
         earlier_notes: Mapping[str, Any],
         later_notes: Mapping[str, Any],
         later_began_at: float,
+        *,
+        allow_drift: bool = False,
     ) -> None:
         own, there = read_notes(earlier_notes, "to compare with")
         added, here = read_notes(later_notes, "to compare")
-        if (
-            added.match or own.match
-        ) == "order":  # which compares nothing, so would hide any change
+        mode = added.match or own.match
+        if mode == "order" or (mode == "turns" and not allow_drift):  # these hide real changes
             added = replace(added, match="auto")
+        self._earlier_spans: list[Span] = []
+        self._later_spans: list[Span] = []
+        self._partners: dict[int, IndexedCall] = {}
+        """For the place of each later call that matched, its recording."""
+        self._histories: dict[IndexedCall, Link] = {}
+        """For each paired call of the earlier run, the history that its partner sent."""
         self._answers: list[_Answer] = []
         tape = RecordedTape("earlier", map(self._note_answer, earlier), own, there)
         self.index = RecordingIndex([tape], added, current=here)
@@ -93,7 +105,10 @@ class Comparison:
         """Pair a call with the recording that a replay would serve for it, if there is one."""
         request, answer = self._echoes.restore(later), _read(later)
         match = self._find(request, later, partial(self._unpaired_of, answer))
-        pair = self._pair(match, request, answer, same_request=True) if match else None
+        pair = self._pair(match, request, answer, None) if match else None
+        if match:
+            self._partners[len(self._later_spans)] = match.entry
+        self._later_spans.append(span_of(later))
         # If one run needed more attempts, what follows still builds on the one that succeeded.
         retried = not answer.failed and (match is None or self._answer(match.entry).failed)
         if retried and (success := self._find(request, later, self._successes_of)):
@@ -106,19 +121,33 @@ class Comparison:
         entries = [self.index.entries[place] for place in places if place in self.unpaired]
         if (entry := misses.nearest(self.index, request, entries)) is None:
             return None
-        match = self._matcher.force(entry, request, later.started_at)
-        return self._pair(match, request, _read(later), same_request=False)
+        match, fields = self._compare(entry, request, later.started_at)
+        return self._pair(match, request, _read(later), fields)
+
+    def swapped(self) -> list[tuple[Places, Places]]:
+        """Return each two matched calls that the later run makes the other way round."""
+        return swapped(self._partners, self._earlier_spans, self._later_spans)
 
     def prompts(self, pair: Pair) -> tuple[Prompt, Prompt]:
         """Return what the two calls ask, without what is ignored or masked."""
         return pair.match.entry.read.prompt(), self.index.reader.read(pair.request).prompt()
 
-    def changed_fields(self, pair: Pair, at: float) -> list[misses.Change]:
-        """Return how the two requests differ, as a replay's miss would put it."""
-        return misses.compare(self._matcher, pair.match.entry, pair.request, at)[1]
+    def _compare(
+        self, entry: IndexedCall, request: Request, at: float
+    ) -> tuple[Match, list[misses.Change]]:
+        """Compare only what the calls add to their parents, or a long run would be quadratic."""
+        read, parent = self.index.reader.read(request), entry.parent
+        if parent and parent in self._histories and entry.recording().request.path == request.path:
+            old, new = _after(entry.read, parent.read.chain), _after(read, self._histories[parent])
+            if old and new:
+                match = self._matcher.begin(entry, at)
+                found = list(real_differences(match.bindings, align(old, new)))
+                return match, [misses.describe_change(*one, match.bindings) for one in found]
+        return misses.compare(self._matcher, entry, request, at)
 
     def _note_answer(self, recording: Recording) -> Recording:
         self._answers.append(_read(recording))
+        self._earlier_spans.append(span_of(recording))
         # The index skips refused calls and plain sockets, but they are part of a run too.
         response = recording.response
         socket = response is not None and response.status == HTTPStatus.SWITCHING_PROTOCOLS
@@ -153,18 +182,31 @@ class Comparison:
     def _successes_of(self, entries: Sequence[IndexedCall]) -> Iterator[IndexedCall]:
         return (entry for entry in entries if not self._answer(entry).failed)
 
-    def _pair(self, match: Match, request: Request, answer: _Answer, *, same_request: bool) -> Pair:
+    def _pair(
+        self, match: Match, request: Request, answer: _Answer, fields: list[misses.Change] | None
+    ) -> Pair:
         self.unpaired.remove(match.entry.number - 1)
+        self._histories[match.entry] = self.index.reader.read(request).chain
         before, after = self._answer(match.entry).meaning, answer.meaning
         contents = _as_later(match, before.content), after.content
         same = after.content in (before.content, contents[0])
         self._follow(match, answer)
         ends_alike = before.ending == after.ending
-        return Pair(match, request, same_request, ends_alike, None if same else contents)
+        return Pair(match, request, fields, ends_alike, None if same else contents)
 
     def _follow(self, match: Match, answer: _Answer) -> None:
         self._matcher.commit(match)
         self._echoes.learn(self._answer(match.entry).made_up, answer.made_up)
+
+
+def _after(read: ReadRequest, start: Link) -> ReadRequest | None:
+    """Return a request without this start of its history, or None if it does not begin so."""
+    parts: tuple[Located, ...] = ()
+    for link in read.chain.links():
+        if link is start:
+            return ReadRequest(read.dialect, read.envelope, Link(Link(), parts=parts))
+        parts = link.parts + parts
+    return None
 
 
 def _read(recording: Recording) -> _Answer:

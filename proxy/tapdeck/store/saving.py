@@ -121,7 +121,8 @@ def _change(
     """Return the first real difference between the file and the new run, in words."""
     later = iter(recordings)
     first = next(later, None)
-    comparison = Comparison(file.recordings(), file.about, notes, first.started_at if first else 0)
+    began_at = first.started_at if first else 0
+    comparison = Comparison(file.recordings(), file.about, notes, began_at, allow_drift=True)
     redactions = list(map(_redactions, file.recordings()))
     for number, recording in enumerate(chain([first] if first else [], later), 1):
         if (pair := comparison.match(recording)) is None:
@@ -134,6 +135,8 @@ def _change(
             return _PRIVATE
     if comparison.unpaired:
         return f"call {min(comparison.unpaired) + 1} is no longer made"
+    if comparison.swapped():
+        return "the calls come in another order"
     scanner = comparison.index.scanner
     if _marked(file.marks, scanner) != _marked(marks, scanner):
         return "the marks have changed"
