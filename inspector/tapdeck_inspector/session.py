@@ -99,11 +99,8 @@ def summary_lines(server: Server) -> list[str]:
         if replay.played:
             lines.append(f"replayed {plural(replay.played, 'recording')} of {replay.name}")
         lines += replay.report.lines()
-        if replay.misses:
-            lines.append(f"{plural(len(replay.misses), 'request')} could not be replayed")
     for problem in find_problems(server):
-        # `run` explains a lack of calls itself, and each miss was logged as it happened.
-        if problem.kind not in ("no_calls", "miss"):
+        if problem.kind != "no_calls":  # which `run` explains itself, and is no fault in `serve`
             lines += problem.message.splitlines()
     return lines
 
