@@ -332,3 +332,78 @@ def test_a_skipped_subtest_does_not_stop_a_test_from_being_saved_and_judged(suit
         """
     write_suite(suite, source)("--tapdeck-record")
     assert "no calls arrived" in write_suite(suite, source.replace('ask("Hi")', ""))().stdout.str()
+
+
+def test_a_swallowed_failure_of_the_provider_never_replaces_a_good_tape(suite, upstream):
+    run = write_suite(suite, '@pytest.mark.tapdeck("one.tape")\ndef test_it():\n    ask("Hi")')
+    run("--tapdeck-record")
+    before = (tape := suite.path / "one.tape").read_bytes()
+    upstream.script = lambda peer: peer.reply(b'{"error": {"message": "Bad key."}}', status=401)
+    result = run("--tapdeck-record")
+    assert (result.ret, tape.read_bytes()) == (1, before)
+    result.stdout.fnmatch_lines(["*one.tape was kept*(HTTP 401)*"])
+    tape.unlink()
+    run("--tapdeck-record").stdout.fnmatch_lines(["written *(new; *a failed call: HTTP 401)"])
+    run("--tapdeck-record").assert_outcomes(passed=1)
+
+
+def test_an_expected_failure_gets_a_first_tape_and_keeps_it(suite):
+    source = """
+        @pytest.mark.xfail
+        @pytest.mark.tapdeck("one.tape")
+        def test_it():
+            assert ask("Hi") == "Bye."
+        """
+    run = write_suite(suite, source)
+    run("-W", "default").stdout.fnmatch_lines(["*tapdeck: there is no tape*"])
+    run("--tapdeck-record").stdout.fnmatch_lines(["written *one.tape*"])
+    run = write_suite(suite, source.replace("Hi", "Yo"))
+    run("--tapdeck-record").stdout.fnmatch_lines(["not saved *delete the file*"])
+    write_suite(suite, source.replace("Bye", "Hello"))().assert_outcomes(xpassed=1)
+
+
+def test_an_empty_tape_is_a_warning_on_every_run(suite):
+    run = write_suite(suite, "@pytest.mark.tapdeck\ndef test_it():\n    pass")
+    for options in (["--tapdeck-record"], []):
+        run(*options).stdout.fnmatch_lines(["*no calls arrived, and the tape is empty*"])
+
+
+def test_a_store_that_is_kept_adds_no_earlier_calls_to_a_test(suite):
+    source = """
+        @pytest.mark.tapdeck("one.tape", db="kept.db")
+        def test_it(tapdeck):
+            ask("Hi")
+            assert len(tapdeck.calls) == 1
+        """
+    run = write_suite(suite, source)
+    run("--tapdeck-record")
+    run("--tapdeck-record").stdout.fnmatch_lines(["unchanged *one.tape"])
+
+
+def test_a_test_that_overwrites_the_tape_of_another_is_named(suite):
+    source = """
+        @pytest.mark.tapdeck("one.tape")
+        @pytest.mark.parametrize("word", ["One", "Two"])
+        def test_it(word):
+            ask(word)
+        """
+    run = write_suite(suite, source)
+    run("--tapdeck-record", "-k", "One")
+    run("--tapdeck-record").stdout.fnmatch_lines(["2 tests recorded one.tape*"])
+
+
+def test_a_late_hook_can_add_the_marker(suite):
+    suite.makeconftest(
+        """
+        import pytest
+
+        @pytest.hookimpl(trylast=True)
+        def pytest_collection_modifyitems(items):
+            for item in items:
+                item.add_marker("tapdeck")
+        """
+    )
+    write_suite(suite, 'class TestA:\n    def test_it(self):\n        ask("Hi")')(
+        "--tapdeck-record"
+    )
+    assert [path.name for path in suite.path.rglob("*.tape")] == ["TestA.test_it.tape"]

@@ -22,16 +22,18 @@ _AFTER_A_MISS = (
     "and `pytest --tapdeck-mode=failed` records again."
 )
 _NO_CALLS = (
-    "The likely cause is a client that was made before the test began, at import or in a wider "
-    "fixture, or one with a base URL of its own. Such a client calls the real provider. Make it "
-    "inside the test, or give it `tapdeck.base_url`."
+    "The likely cause is a client that was made at import, in a wider fixture or in an earlier test, "
+    "or one with a base URL of its own. Such a client may call the real provider. Make it inside "
+    "the test, or give it `tapdeck.base_url`."
 )
+_NO_MODEL = "If the test calls no model, remove its marker"
 
 
 class Attempt:
     def __init__(self, test: pytest.Item, proxy: FixtureProxy) -> None:
         self._test, self._proxy = test, proxy
         self._passed = True
+        self._failed_as_expected = False
         self._misses_shown = 0
         self._calls_before_teardown: int | None = None
 
@@ -49,6 +51,7 @@ class Attempt:
         returned = self._calls_before_teardown is not None
         if report.when == "call" and returned:
             self._review_call(report)
+            self._failed_as_expected = report.skipped and hasattr(report, "wasxfail")
         subtest = report.when == "call" and not returned
         self._passed &= report.passed or (subtest and report.skipped)
         if report.when == "teardown":
@@ -84,7 +87,13 @@ class Attempt:
 
     def _save(self, report: pytest.TestReport) -> tuple[str, str]:
         """Save the tape if the test passed. Return what became of the file, and why."""
-        if self._calls_before_teardown is None or not (self._passed and report.passed):
+        passed = self._passed
+        if self._failed_as_expected:
+            # It needs a tape to run at all. But it may have failed for any reason, so a tape stays.
+            if self._proxy.expects_calls:
+                return "not saved", "the test failed as expected; delete the file to record it"
+            passed = self._proxy.calls_seen > 0
+        if self._calls_before_teardown is None or not (passed and report.passed):
             return "not saved", "the test did not pass"
         try:
             saved = self._proxy.save(self._proxy.calls_seen - self._calls_before_teardown)
@@ -96,10 +105,10 @@ class Attempt:
     def _explain(self, problem: Problem) -> str:
         if problem.kind == "no_calls":
             if not self._proxy.expects_calls:
-                return f"{problem.message}, so the tape is empty. {_NO_CALLS}"
+                return f"{problem.message}, and the tape is empty. {_NO_CALLS} {_NO_MODEL}."
             return (
-                f"{problem.message}, but the test's tape has some. {_NO_CALLS} If the test no "
-                f"longer calls a model, remove its marker and {self._proxy.tape_file}."
+                f"{problem.message}, but the test's tape has some. {_NO_CALLS} {_NO_MODEL} and "
+                f"{self._proxy.tape_file}."
             )
         if problem.kind == "unused":
             return f"{problem.message}\nIf that is right, record again: pytest --tapdeck-record"

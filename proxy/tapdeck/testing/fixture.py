@@ -11,10 +11,15 @@ import pytest
 from tapdeck.errors import SettingError, TapdeckError
 from tapdeck.options import OPTIONS, PROXY_OPTIONS, Assignment, Options, from_arguments, resolve
 from tapdeck.proxy import Proxy
+from tapdeck.records import Call
 from tapdeck.server.environment import offline_variables, upstreams_in
 from tapdeck.server.settings import Settings
+from tapdeck.store import Filter
+from tapdeck.store.opening import store_of_file
 from tapdeck.store.saving import TEARDOWN_CALLS, Saved, existing_tape
+from tapdeck.store.tapes import fresh_name
 from tapdeck.testing.problems import Problem, find_problems
+from tapdeck.wire.outcome import Outcome
 
 
 class FixtureProxy(Proxy):
@@ -24,7 +29,11 @@ class FixtureProxy(Proxy):
         self.record_to = path if record else None
         inherited = []
         if path:
-            given = from_arguments({"tape": path.stem}) + _read_markers(test)[1]
+            marked = _read_markers(test)[1]
+            # In a store that is kept, a name that was used before would bring its calls along.
+            kept = any(one.option.name == "db" for one in marked)
+            name = f"{path.stem}-{fresh_name()}" if kept else path.stem
+            given = from_arguments({"tape": name}) + marked
             inherited = upstreams_in(os.environ)
             if not (record or path.exists()):
                 raise TapdeckError(
@@ -62,7 +71,7 @@ class FixtureProxy(Proxy):
     def problems(self) -> list[Problem]:
         """Return the problems that bear on the test."""
         ignored = ["incomplete"]  # `save` and `calls` refuse, and nothing else needs the store
-        if not (self.expects_calls or self.record_to):
+        if not self.tape_file:
             ignored.append("no_calls")
         found = find_problems(self._started, calls_expected=self.expects_calls)
         return [problem for problem in found if problem.kind not in ignored]
@@ -73,8 +82,39 @@ class FixtureProxy(Proxy):
         return "\n".join(dropwhile(lambda line: not line.startswith(("drift:", "call ")), lines))
 
     def save(self, teardown_calls: int) -> Saved:
+        """Save the tape, but never put a failure of the provider's in place of a good answer.
+
+        An agent may swallow the error of an expired key, so that its test passes all the same.
+        """
         assert self.record_to
-        return self._save(self.record_to, {TEARDOWN_CALLS: teardown_calls})
+        with self._store() as store:
+            failures = _provider_failures(store.calls(Filter(tape=self.tape)))
+        if failures and self.expects_calls:
+            store, _ = store_of_file(self.record_to)
+            with store:
+                known = _provider_failures(store.calls(Filter()))
+            if new := [failure for failure in failures if failure not in known]:
+                raise TapdeckError(
+                    f"{self.record_to} was kept, as a call failed while recording ({new[0]}). "
+                    "Check the key and the upstream. To record the failure, delete the file first."
+                )
+        saved = self._save(self.record_to, {TEARDOWN_CALLS: teardown_calls})
+        if failures and saved.written:
+            return Saved(True, f"{saved.reason}; it holds a failed call: {failures[0]}")
+        return saved
+
+
+def _provider_failures(calls: list[Call]) -> list[str]:
+    """Describe each failure that was not injected, not the client's own doing, and not retried."""
+    retried = {call.retry_of for call in calls}
+    return [
+        f"HTTP {call.status}" if call.outcome is Outcome.HTTP_ERROR else str(call.outcome)
+        for call in calls
+        if call.outcome.failed
+        and call.outcome not in (Outcome.CLIENT_DROPPED, Outcome.INTERRUPTED)
+        and call.id not in retried
+        and not any(one.spoils for one in call.injections)
+    ]
 
 
 def tape_file(test: pytest.Item) -> Path | None:
@@ -100,7 +140,9 @@ def _read_markers(test: pytest.Item) -> tuple[Path | None, list[Assignment]]:
 
 
 def _file_name(test: pytest.Item) -> str:
-    name = test.nodeid.partition("::")[2].replace("::", ".")
+    # Not from the node id, to which xdist may add the name of the test's group.
+    classes = [node.name for node in test.listchain() if isinstance(node, pytest.Class)]
+    name = ".".join([*classes, test.name]).replace("::", ".")
     safe = re.sub(r"[^\w.-]+", "-", name).strip("-")[:100]
     if not re.fullmatch(r"[\w.]{,100}(\[[a-z0-9_.]+(-[a-z0-9_.]+)*\])?", name) or len(name) > 100:
         # Parameters that differ only in punctuation or case must not share a file.

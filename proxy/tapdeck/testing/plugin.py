@@ -3,6 +3,7 @@
 pytest loads this module into every suite, so it imports the proxy only when a test asks for it.
 """
 
+import warnings
 from collections import Counter
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Literal
@@ -57,7 +58,9 @@ def pytest_configure(config: pytest.Config) -> None:
     )
 
 
-def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> Generator[None, None, None]:
+    yield  # other hooks may add the marker
     for item in items:
         names = getattr(item, "fixturenames", None)
         if names is not None and item.get_closest_marker("tapdeck"):
@@ -88,6 +91,8 @@ def tapdeck(
             test.stash[_ATTEMPT] = Attempt(test, proxy)
             yield proxy
     except TapdeckError as error:
+        if test.get_closest_marker("xfail"):  # which would hide that the test has not even run
+            warnings.warn(f"tapdeck: {error}", stacklevel=1)
         raise pytest.fail.Exception(str(error), pytrace=False) from None
 
 
@@ -160,7 +165,8 @@ def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter") -> None
     terminalreporter.section(f"tapes: {totals or 'none recorded'}")
     for state, path, reason in tapes:
         terminalreporter.line(f"{state:<10} {path}" + (f" ({reason})" if reason else ""))
-    for path, count in Counter(path for state, path, _ in tapes if state == "written").items():
-        if count > 1:
-            line = f"{count} tests wrote {path}, and it holds only the last one's calls."
+    written = {path for state, path, _ in tapes if state == "written"}
+    for path, count in Counter(path for state, path, _ in tapes if state != "not saved").items():
+        if count > 1 and path in written:
+            line = f"{count} tests recorded {path}, and it holds the calls of only one."
             terminalreporter.line(line, yellow=True)
