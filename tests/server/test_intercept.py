@@ -241,6 +241,25 @@ def test_a_companys_proxy_carries_both_kinds_of_traffic_and_the_front_end_dies_w
     eventually(refused)
 
 
+def test_no_proxy_and_plain_http_work_behind_a_companys_proxy(
+    cli, tmp_path, authority, upstream, tls_upstream
+):
+    with Upstream() as company, Upstream() as tool:
+        login = company.url.replace("://", "://me:secret@")
+        env = {"https_proxy": login, "http_proxy": login, "no_proxy": "localhost,127.0.0.1"}
+        gateway = f"--upstream=gateway={upstream.url}"
+        behind = Intercepting(cli, tmp_path, authority.path, gateway, **env)
+        assert behind.env["NO_PROXY"] == "''"
+        assert (behind.send(tls_upstream).body, tunnelled(behind)) == (chat_body(), True)
+        for url in (upstream.url, tool.url, "http://far.example"):
+            connection = http.client.HTTPConnection(behind.address, timeout=20)
+            connection.request("POST", url + CHAT, chat())
+            assert finish(connection).status == 200
+    assert [request.target for request in company.requests] == [f"http://far.example{CHAT}"]
+    assert [request.target for request in (*upstream.requests, *tool.requests)] == [CHAT, CHAT]
+    assert "proxy-authorization" not in str(tool.requests[0].headers).lower()
+
+
 AGENT = """
 import os, sys, urllib.request
 assert "OPENAI_BASE_URL" not in os.environ

@@ -66,6 +66,23 @@ def test_https_proxy_is_honoured_with_its_credentials(tls_upstream, trusted, ups
     assert tls_upstream.requests[0].header("proxy-authorization") is None
 
 
+@pytest.mark.parametrize(
+    ("entries", "host", "direct"),
+    [
+        ("a.example *.corp.example", "llm.corp.example", True),
+        ("*.corp.example", "notcorp.example", False),
+        ("10.0.0.0/8", "10.1.2.3:8000", True),
+        ("10.0.0.0/8", "11.1.2.3", False),
+        ("::1", "[::1]:8000", True),
+        ("localhost,*", "llm.example", True),
+    ],
+)
+def test_no_proxy_is_read_as_the_common_clients_read_it(monkeypatch, entries, host, direct):
+    monkeypatch.setenv("https_proxy", "http://proxy.example")
+    monkeypatch.setenv("no_proxy", entries)
+    assert (Outbound().proxy_for("https", host) is None) is direct
+
+
 def test_no_proxy_is_honoured(tls_upstream, trusted, upstream, monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", upstream.url)
     monkeypatch.setenv("NO_PROXY", "localhost")

@@ -9,6 +9,7 @@ import os
 import ssl
 import urllib.request
 from functools import cached_property, lru_cache
+from ipaddress import ip_address, ip_network
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -36,7 +37,8 @@ class Outbound:
         self._proxies = urllib.request.getproxies()
         self._from_system = not urllib.request.getproxies_environment()
         self.has_proxies = bool(self._proxies)
-        self.no_proxy = self._proxies.get("no", "")
+        self.no_proxy = self._proxies.get("no", "").replace(",", " ").split()
+        """The entries of NO_PROXY."""
         self.ca_files = {name: file for name in TRUST_VARIABLES if (file := os.environ.get(name))}
         self.proxy_for = lru_cache(maxsize=256)(self._proxy_for)
 
@@ -75,13 +77,21 @@ class Outbound:
 
     def _proxy_for(self, scheme: str, host: str) -> str | None:
         """Return the proxy through which to reach `host` or `host:port`, or None to go directly."""
-        return None if self._bypasses(host) else self.proxy(scheme)
+        return None if self.is_direct(scheme, host) else self.proxy(scheme)
 
-    def _bypasses(self, host: str) -> bool:
+    def is_direct(self, scheme: str, host: str) -> bool:
+        """Return whether `host` or `host:port` is to be reached without a proxy."""
+        if self._key(scheme) is None:
+            return True
+        name = urlsplit(f"//{host}").hostname or ""
         if self._from_system:
             # Browsers leave loopback out, so the system's list of exceptions seldom has it.
-            return urlsplit(f"//{host}").hostname in LOOPBACK or urllib.request.proxy_bypass(host)
-        return bool(urllib.request.proxy_bypass_environment(host, self._proxies))  # type: ignore[attr-defined]
+            return name in LOOPBACK or urllib.request.proxy_bypass(host)
+        # urllib knows neither `*.example.com`, which Node and Go read, nor `10.0.0.0/8`.
+        if any(entry == "*" or in_network(name, entry) for entry in self.no_proxy):
+            return True
+        names = ",".join(entry.removeprefix("*.") for entry in self.no_proxy)
+        return bool(urllib.request.proxy_bypass_environment(host, {"no": names}))  # type: ignore[attr-defined]
 
     @cached_property
     def tls(self) -> ssl.SSLContext:
@@ -100,6 +110,14 @@ class Outbound:
                 log.warning("%s is ignored, as it cannot be read: %s", name, error)
         context.set_alpn_protocols(["http/1.1"])
         return context
+
+
+def in_network(host: str, entry: str) -> bool:
+    """Return whether a host is an IP address within an entry of NO_PROXY, such as `10.0.0.0/8`."""
+    try:
+        return ip_address(host) in ip_network(entry, strict=False)
+    except ValueError:
+        return False
 
 
 def _has_address(url: str) -> bool:

@@ -20,9 +20,10 @@ from mitmproxy.addons import (
 )
 from mitmproxy.connection import Server
 from mitmproxy.net.http.url import hostport
-from mitmproxy.proxy import server, server_hooks
+from mitmproxy.proxy import layer, server, server_hooks
 
 from tapdeck.server.intercept.front_config import HANDOVER, FrontEndConfig
+from tapdeck.sources.outbound import Outbound
 
 _FOR_EVER = 10**7
 
@@ -36,8 +37,8 @@ class Handover:
         request.stream = True
         if not re.match(config.hosts, f"{request.host}:{request.port}"):
             return
-        host = f"[{request.host}]" if ":" in request.host else request.host
-        origin = f"{request.scheme}://{hostport(request.scheme, host, request.port)}"
+        host = hostport(request.scheme, _bracketed(request.host), request.port)
+        origin = f"{request.scheme}://{host}"
         request.headers[HANDOVER] = f"{config.secret} {origin}"
         # Not the setters, which would rewrite the Host header that a signature may cover.
         request.data.scheme, request.data.host, request.data.port = (
@@ -46,7 +47,7 @@ class Handover:
             config.internal_port,
         )
         if flow.server_conn.via:
-            flow.server_conn = Server(address=("127.0.0.1", config.internal_port))
+            _skip_outer_proxy(flow)
 
     def responseheaders(self, flow: http.HTTPFlow) -> None:
         if flow.response is not None:
@@ -59,6 +60,43 @@ class Handover:
 
     def tcp_message(self, flow: tcp.TCPFlow) -> None:
         del flow.messages[:-1]  # a WebSocket passes as plain bytes, and nothing here keeps them
+
+
+class Bypass:
+    """Connects directly where the user's own settings would, as mitmproxy knows no NO_PROXY.
+
+    Such traffic comes here when its entry was taken out of NO_PROXY for hiding an intercepted host.
+    """
+
+    def __init__(self) -> None:
+        self._outbound = Outbound()
+
+    def requestheaders(self, flow: http.HTTPFlow) -> None:
+        request = flow.request
+        if flow.server_conn.via and self._is_direct(request.scheme, request.host, request.port):
+            _skip_outer_proxy(flow)
+
+    def next_layer(self, data: layer.NextLayer) -> None:
+        """Runs when a tunnel gets its first bytes, before mitmproxy connects to its far end."""
+        far = data.context.server
+        if far.via and far.address and self._is_direct("https", *far.address):
+            data.context.server = Server(address=far.address)
+
+    def _is_direct(self, scheme: str, host: str, port: int) -> bool:
+        return self._outbound.is_direct(scheme, f"{_bracketed(host)}:{port}")
+
+
+def _skip_outer_proxy(flow: http.HTTPFlow) -> None:
+    """Send a request straight to its host, without what was meant for the user's own proxy."""
+    request = flow.request
+    flow.server_conn = Server(address=(request.host, request.port))
+    request.headers.pop("Proxy-Authorization", None)
+    if not request.is_http2:
+        request.authority = ""  # `GET /path`, and not `GET http://host/path`
+
+
+def _bracketed(host: str) -> str:
+    return f"[{host}]" if ":" in host else host
 
 
 class Offline:
@@ -108,8 +146,13 @@ async def main(config: FrontEndConfig) -> None:
         next_layer.NextLayer,
         tlsconfig.TlsConfig,
     )
+    # Hooks run in this order. `Bypass` undoes `UpstreamAuth`, and must come before `NextLayer`.
     proxy.addons.add(
-        *(part() for part in parts), listener, upstream_auth.UpstreamAuth(), Handover(config)
+        upstream_auth.UpstreamAuth(),
+        Bypass(),
+        *(part() for part in parts),
+        listener,
+        Handover(config),
     )
     if config.refuser:
         proxy.addons.add(Offline(config, config.refuser))

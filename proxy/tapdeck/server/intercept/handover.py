@@ -80,7 +80,7 @@ class Intercept:
         else:
             names = ("https_proxy", "http_proxy") if self._also_http else ("https_proxy",)
             variables = outbound.system_variables | dict.fromkeys(names, self.url)
-            if entries := outbound.no_proxy.replace(",", " ").split():
+            if entries := outbound.no_proxy:
                 variables["no_proxy"] = ",".join(filterfalse(self._hosts.hidden_by, entries))
             variables = in_both_cases(variables)
         trust = {

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from fnmatch import fnmatchcase
-from ipaddress import ip_address, ip_network
 from urllib.parse import urlsplit
 
 from tapdeck.options.values import host_name
+from tapdeck.sources.outbound import in_network
 from tapdeck.wire.providers import PROVIDERS
 
 _PORTS = {"http": 80, "https": 443}
@@ -31,13 +30,10 @@ class Hosts:
     def hidden_by(self, entry: str) -> bool:
         """Whether this entry of NO_PROXY would let a client reach any of the hosts directly."""
         suffix = re.sub(r":\d+$", "", entry.lower()).lstrip("*.")
-        for name in self._names:
-            with suppress(ValueError):
-                if ip_address(name) in ip_network(entry, strict=False):
-                    return True
-            if name.endswith(suffix) or fnmatchcase(suffix, name):
-                return True
-        return False
+        return any(
+            in_network(name, entry) or name.endswith(suffix) or fnmatchcase(suffix, name)
+            for name in self._names
+        )
 
 
 def _glob_pattern(name: str) -> str:
