@@ -41,10 +41,10 @@ os.execv(sys.argv[1], sys.argv[1:])
 class Terminal:
     """`tapdeck run` as the foreground job of a terminal, with its output in pipes."""
 
-    def __init__(self, cli, code):
+    def __init__(self, cli, code, shell=()):
         self.keyboard, device = os.openpty()
         cli.callback(os.close, self.keyboard)
-        run = [*TAPDECK, "run", "--upstream=mock", sys.executable, "-c", code]
+        run = [*shell, *TAPDECK, "run", "--upstream=mock", sys.executable, "-c", code]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         self.process = cli.enter_context(
             subprocess.Popen([sys.executable, "-c", TAKES_TERMINAL, *run], stdin=device, **pipes)
@@ -93,6 +93,32 @@ def test_run_dies_of_ctrl_c_after_writing_everything(cli, typed, returncode):
     assert terminal.process.returncode == returncode
     assert "1 call" in errors
     assert [call["outcome"] for call in cli.json("calls")] == ["ok"]
+
+
+JOB_CONTROL = """
+import os, signal, subprocess, sys
+signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+job = subprocess.Popen(sys.argv[1:], process_group=0)
+os.tcsetpgrp(0, job.pid)
+while os.WIFSTOPPED(status := os.waitpid(job.pid, os.WUNTRACED)[1]):
+    print("stopped", flush=True)
+    os.killpg(job.pid, signal.SIGCONT)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+STOPS_TWICE = """
+import os, signal, time
+print("up", flush=True)
+os.kill(os.getpid(), signal.SIGSTOP)
+os.killpg(0, signal.SIGTSTP)
+time.sleep(0.2)  # in which a third stop would come
+"""
+
+
+@posix
+def test_the_shell_sees_one_stop_whether_the_command_stops_alone_or_with_its_group(cli):
+    terminal = Terminal(cli, STOPS_TWICE, shell=[sys.executable, "-c", JOB_CONTROL])
+    output = terminal.process.stdout.read()
+    assert (output, terminal.process.wait(20)) == ("stopped\nstopped\n", 0)
 
 
 @posix

@@ -7,6 +7,9 @@ process in the group, the witness, is asked whether it got the signal too.
 
 A shell stops a loop after Ctrl-C only if the command died of it; an exit with 130 is not enough.
 So tapdeck dies of it too, once it has written everything.
+
+A program that reads Ctrl-Z as a key then stops itself alone. The shell is watching tapdeck, and
+would never take the terminal back, so tapdeck stops too. `fg` resumes the whole group.
 """
 
 import asyncio
@@ -17,6 +20,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Self
 
 from tapdeck_inspector.child.launch import shell_status, start
@@ -28,6 +32,8 @@ def _signals(*names: str) -> list[signal.Signals]:
 
 _FROM_KEYBOARD = _signals("SIGINT", "SIGQUIT", "SIGBREAK")
 _PASSED_ON = _FROM_KEYBOARD + _signals("SIGHUP", "SIGTERM", "SIGALRM", "SIGUSR1", "SIGUSR2")
+_STOP_DELAY = 0.05
+"""Seconds. A stop that was sent to the whole group has reached this process by then."""
 
 _WITNESS = """
 import os, signal
@@ -87,6 +93,8 @@ class Foreground:
         await asyncio.sleep(0)  # a Ctrl-C while the proxy was starting cancels this task here
         if sys.platform != "win32":
             self._witness = _Witness()
+            call_later = asyncio.get_running_loop().call_later
+            _handle(signal.SIGCHLD, partial(call_later, _STOP_DELAY, self._stop_with_command))
         for number in _PASSED_ON:
             _handle(number, partial(self._receive, number))
         self._process = start(command, variables, close_fds=False)
@@ -108,6 +116,17 @@ class Foreground:
             self._interrupted |= self._ended  # too late for the command, but not for a loop
         if not typed or _left_the_group(self._process.pid):
             self._process.send_signal(number)
+
+    def _stop_with_command(self) -> None:
+        """Stop this process if the command is stopped, and their group has the terminal."""
+        if sys.platform == "win32" or self._process is None or self._ended:
+            return
+        import psutil
+
+        with suppress(OSError, psutil.Error), Path(os.ctermid()).open("rb", 0) as terminal:
+            stopped = psutil.Process(self._process.pid).status() == psutil.STATUS_STOPPED
+            if stopped and os.tcgetpgrp(terminal.fileno()) == os.getpgrp():
+                signal.raise_signal(signal.SIGTSTP)
 
     def _went_to_group(self, number: signal.Signals) -> bool:
         # On Windows, which has no witness, these come only from the console.
