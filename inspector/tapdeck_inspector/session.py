@@ -24,6 +24,7 @@ from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.usage_advice import usage_advice
 from tapdeck_inspector.child import on_signal, prepare_process
 from tapdeck_inspector.views.calls import tape_summary
+from tapdeck_inspector.views.routes import unrecorded_route_lines
 from tapdeck_inspector.web.serving import routes
 
 T = TypeVar("T")
@@ -102,6 +103,8 @@ def summary_lines(server: Server) -> list[str]:
     for problem in find_problems(server):
         if problem.kind != "no_calls":  # which `run` explains itself, and is no fault in `serve`
             lines += problem.message.splitlines()
+    if replay:
+        lines += unrecorded_route_lines(server.settings, replay.misses)
     return lines
 
 

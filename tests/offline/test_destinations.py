@@ -9,7 +9,8 @@ from tapdeck.options import Options
 from tapdeck.server.environment import base_url_variables, upstreams_in
 from tapdeck.server.routing import Router
 from tapdeck.server.settings import Settings
-from tapdeck.wire.providers import BY_ROUTE
+from tapdeck.wire.providers import BY_ROUTE, OLLAMA
+from tapdeck_inspector.session import summary_lines
 from tapdeck_inspector.views.routes import route_lines, route_warnings
 from tests.support.client import CHAT, send
 from tests.support.upstream import Upstream
@@ -22,14 +23,48 @@ def test_every_base_url_variable_leads_to_its_own_url_or_to_the_mock(variable):
     inherited = upstreams_in({variable: "https://gateway/base"})
     for named, url in (([], "https://gateway/base/v1/x"), (["mock"], "mock://model/v1/x")):
         router = Router(named, inherited)
-        given = base_url_variables("", router)[variable]
+        given = base_url_variables("", router, {})[variable]
         assert router.url(f"{given}/v1/x").replace("/v1/v1", "/v1") == url
 
 
 def test_the_mock_sets_variables_unasked_except_where_an_sdk_would_object():
-    variables = base_url_variables("", Router(["mock"]))
+    variables = base_url_variables("", Router(["mock"]), {})
     assert {"OLLAMA_HOST", "ANTHROPIC_VERTEX_BASE_URL", "GOOGLE_VERTEX_BASE_URL"} <= set(variables)
     assert not {"AZURE_OPENAI_ENDPOINT", "ANTHROPIC_FOUNDRY_BASE_URL"} & set(variables)
+
+
+@pytest.fixture
+def tape(tmp_path):
+    with Proxy("mock", tape="t") as proxy:
+        send(proxy.url)
+    proxy.export(tmp_path / "t.tape")
+    return tmp_path / "t.tape"
+
+
+def test_a_replay_takes_the_calls_of_every_paid_provider_that_the_mock_would(tape):
+    with Proxy("mock") as mock, Proxy(replay=tape) as replay:
+        assert set(mock.env) - set(replay.env) == set(OLLAMA.base_url_variables)
+        send(replay.url, "/anthropic-vertex/models/m:rawPredict")
+        assert len(replay.misses) == 1
+    assert "only if ANTHROPIC_VERTEX_BASE_URL is set" in "".join(summary_lines(replay._started))
+    with Proxy(replay=tape, on_miss="live") as may_go_live:
+        assert "ANTHROPIC_VERTEX_BASE_URL" not in may_go_live.env
+
+
+@pytest.mark.parametrize("variable", ["AZURE_OPENAI_ENDPOINT", "ANTHROPIC_API_URL"])
+def test_a_url_that_was_set_is_replaced_even_if_it_was_not_inherited(monkeypatch, tape, variable):
+    monkeypatch.setenv(variable, "https://gateway")
+    for options in ({"upstream": "mock"}, {"replay": tape}):
+        with Proxy(**options) as proxy:
+            assert proxy.env[variable].startswith(proxy.url)
+
+
+def test_when_a_providers_variables_disagree_both_are_intercepted_or_a_warning_says_which_won():
+    inherited = upstreams_in({"OPENAI_BASE_URL": "https://a/v1", "OPENAI_API_BASE": "https://b/v1"})
+    assert set(Router(["mock"], inherited).origins) == {"https://a", "https://b"}
+    [warning] = route_warnings(Settings.load(Options(), inherited))
+    assert "all openai calls go to https://a/v1" in warning
+    assert route_warnings(Settings.load(Options("mock"), inherited)) == []
 
 
 @pytest.mark.parametrize(
@@ -89,10 +124,7 @@ def test_one_line_says_where_calls_go(upstream, options, line):
     assert said(*upstream, **options) == [line]
 
 
-def test_a_replay_says_whether_calls_can_go_live(tmp_path):
-    with Proxy("mock", tape="t") as proxy:
-        send(proxy.url)
-    proxy.export(tape := tmp_path / "t.tape")
+def test_a_replay_says_whether_calls_can_go_live(tape):
     assert said("openai=http://h", replay=tape) == ["model calls → tape t.tape"]
     assert "go live: openai → http://h" in said("http://h", replay=tape, on_miss="live")[0]
 

@@ -84,8 +84,8 @@ def test_credentials_in_the_upstreams_url_are_used_unless_the_client_has_its_own
 )
 def test_a_client_ends_up_where_its_own_variable_pointed(variable, base, suffix, url):
     router = Router(inherited=upstreams_in({variable: base}))
-    assert base_url_variables("", router)["OPENAI_BASE_URL"] == "/v1"
-    assert router.url(base_url_variables("", router)[variable] + suffix) == url
+    assert base_url_variables("", router, {})["OPENAI_BASE_URL"] == "/v1"
+    assert router.url(base_url_variables("", router, {})[variable] + suffix) == url
 
 
 def test_a_variable_that_is_no_url_is_named():

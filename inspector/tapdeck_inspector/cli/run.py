@@ -45,12 +45,13 @@ def run(command: tuple[str, ...], options: CommandOptions) -> None:
 
     from tapdeck.server.environment import LOCAL_OLLAMA, upstreams_in
     from tapdeck.server.settings import Settings
+    from tapdeck.wire.providers import OLLAMA
     from tapdeck_inspector.session import run_loop, session, summary_lines
     from tapdeck_inspector.views.printer import Printer
     from tapdeck_inspector.views.routes import route_lines, route_warnings
 
     inherited = upstreams_in(os.environ)
-    if not options.intercepting:
+    if not (options.intercepting or any(one.startswith(f"{OLLAMA.route}=") for one in inherited)):
         inherited.insert(0, LOCAL_OLLAMA)
     settings = Settings.load(options, inherited, command=child.title(command))
 

@@ -1,10 +1,13 @@
 """Says, before any call is made, where each provider's calls will go."""
 
+from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 
 from tapdeck.options.upstream import DEFAULT, Upstream, address
+from tapdeck.server.routing import Router
 from tapdeck.server.settings import Settings
 from tapdeck.sources import MOCK
+from tapdeck.sources.tape.misses import Miss
 from tapdeck.wire.providers import BY_ROUTE, PROVIDERS
 
 _OPENAI = "openai"
@@ -42,7 +45,7 @@ def destination(settings: Settings, upstream: Upstream) -> str:
 
 
 def route_warnings(settings: Settings) -> list[str]:
-    """Return a warning for each upstream that was named, but will not get the calls meant for it."""
+    """Return a warning for each upstream, named or set, that will not get the calls meant for it."""
     router, warnings = settings.router, []
     if not settings.may_leave_tape:
         return []
@@ -57,7 +60,33 @@ def route_warnings(settings: Settings) -> list[str]:
                 f"warning: with --intercept, {upstream} gets only the calls that the agent itself "
                 f"sends there. To send it all {_name(route)} calls, set {variable} to it."
             )
+    if not (settings.options.intercepting or router.mock_by_default):
+        warnings += _conflicting_variables(router)
     return warnings
+
+
+def _conflicting_variables(router: Router) -> Iterator[str]:
+    """Warn where a provider's variables name different hosts, since they all lead to one route."""
+    for route, provider in BY_ROUTE.items():
+        hosts = {address(upstream.origin) for upstream in router.inherited(route)}
+        if len(hosts) > 1 and route not in router.named:
+            yield (
+                f"warning: {' and '.join(provider.base_url_variables)} name different hosts, but "
+                f"all {_name(route)} calls go to {router.upstreams[route]}. "
+                "Unset the wrong one, or use --intercept to keep both."
+            )
+
+
+def unrecorded_route_lines(settings: Settings, misses: Iterable[Miss]) -> list[str]:
+    """Explain the misses on routes that only a replay has, which recording again would not cure."""
+    router = settings.router
+    missed = dict.fromkeys(router.route_of(miss.request.partition(" ")[2]) for miss in misses)
+    return [
+        f"{route} calls are recorded only if {BY_ROUTE[route].base_url_variables[0]} is set, "
+        "or with --intercept"
+        for route in missed
+        if route not in router.upstreams and not router.mock_by_default
+    ]
 
 
 def _gets_calls(named: Upstream, actual: Upstream) -> bool:

@@ -130,7 +130,7 @@ class Server:
             variables |= environment.local_model_variables(self.url, router)
             variables |= self.intercept.variables
         else:
-            variables |= environment.base_url_variables(self.url, router)
+            variables |= environment.base_url_variables(self.url, router, os.environ)
             if self.settings.options.offline:
                 variables |= self.refusing_variables
         return variables | ({"TAPDECK_TOKEN": self.token} if self.token else {})

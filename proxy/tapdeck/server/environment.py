@@ -1,14 +1,14 @@
 """The environment variables by which SDKs and agents are pointed at the proxy."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import urlsplit
 
 from tapdeck.errors import SettingError
 from tapdeck.options.upstream import Upstream
 from tapdeck.server.routing import Router
 from tapdeck.sources.outbound import LOOPBACK
-from tapdeck.wire.providers import BUILT_IN, BY_ROUTE, OLLAMA
+from tapdeck.wire.providers import BUILT_IN, BY_ROUTE, OLLAMA, Provider
 
 log = logging.getLogger(__name__)
 
@@ -19,27 +19,37 @@ _RARE_PROXY_VARIABLES = ("ws_proxy", "wss_proxy", "socks_proxy", "grpc_proxy", "
 
 
 def upstreams_in(environ: Mapping[str, str]) -> list[str]:
-    """Return `--upstream` values for the base URLs that the user had already set."""
+    """Return `--upstream` values for the base URLs that the user had already set.
+
+    A provider may have several. As on the command line, the last is the one that counts.
+    """
     upstreams = []
     for route, provider in BY_ROUTE.items():
-        are_set = (name for name in provider.base_url_variables if environ.get(name, "").strip())
-        if (variable := next(are_set, None)) is None:
+        for rank, (variable, url) in reversed(list(enumerate(_base_urls(provider, environ)))):
+            try:
+                Upstream.parse(url)
+            except SettingError as error:
+                if rank > 0:
+                    continue
+                if route in BUILT_IN:
+                    # Carrying on would send the provider calls that were meant for another host.
+                    raise SettingError(f"{variable} is set, but {error}") from None
+                log.warning("%s is not used, as %s", variable, error)
+            else:
+                upstreams.append(f"{route}={url}" if route else url)
+    return upstreams
+
+
+def _base_urls(provider: Provider, environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Yield each of the provider's base-URL variables that is set, with its value as a URL."""
+    for variable in provider.base_url_variables:
+        if not (url := environ.get(variable, "").strip()):
             continue
-        url = environ[variable].strip()
         if provider is OLLAMA:
             url = _ollama_url(url)
         elif url.startswith(("ws://", "wss://")):
             url = "http" + url.removeprefix("ws")
-        try:
-            Upstream.parse(url)
-        except SettingError as error:
-            if route in BUILT_IN:
-                # Carrying on would send the provider calls that were meant for another host.
-                raise SettingError(f"{variable} is set, but {error}") from None
-            log.warning("%s is left alone, as %s", variable, error)
-        else:
-            upstreams.append(f"{route}={url}" if route else url)
-    return upstreams
+        yield variable, url
 
 
 def _ollama_url(host: str) -> str:
@@ -49,11 +59,15 @@ def _ollama_url(host: str) -> str:
     return host.replace("://0.0.0.0", "://127.0.0.1")
 
 
-def base_url_variables(url: str, router: Router) -> dict[str, str]:
+def base_url_variables(url: str, router: Router, environ: Mapping[str, str]) -> dict[str, str]:
     """Return the variables that point each routed provider's SDKs at the proxy at `url`."""
     variables: dict[str, str] = {}
     for route, provider in BY_ROUTE.items():
-        if route in router.routes:
+        if route not in router.routes:
+            continue
+        # `Proxy` takes no upstreams from the environment, but must not leave such a URL in force.
+        is_set = any("://" in value for _, value in _base_urls(provider, environ))
+        if route in router.upstreams or provider.redirected_unasked or is_set:
             variables |= dict.fromkeys(provider.base_url_variables, f"{url}/{route or 'v1'}")
     return variables
 

@@ -7,7 +7,7 @@ from urllib.parse import unquote, urlsplit
 
 from tapdeck.options.upstream import DEFAULT, Upstream, address, split_name
 from tapdeck.store.tapes import check_name
-from tapdeck.wire.providers import ANTHROPIC, BUILT_IN, BY_ROUTE, GEMINI
+from tapdeck.wire.providers import ANTHROPIC, BUILT_IN, BY_ROUTE, GEMINI, OLLAMA
 
 _FIRST_SEGMENT = re.compile(r"/([^/?]*)(.*)", re.DOTALL)
 _GEMINI_RESOURCES = ("/models", "/tunedModels", "/cachedContents")
@@ -15,22 +15,35 @@ _MOCK = Upstream.parse("mock")
 
 
 class Router:
-    def __init__(self, upstreams: Iterable[str] = (), inherited: Iterable[str] = ()) -> None:
-        """Each is `URL` or `NAME=URL`. `upstreams` win over those `inherited` from variables."""
-        self.named = _parse(upstreams)
+    def __init__(
+        self,
+        upstreams: Iterable[str] = (),
+        inherited: Iterable[str] = (),
+        *,
+        tape_only: bool = False,
+    ) -> None:
+        """Each is `URL` or `NAME=URL`. `upstreams` win over those `inherited` from variables.
+
+        `tape_only` says that a replay answers every call, so that no upstream is ever asked.
+        """
+        self.named = dict(_parse(upstreams))
         self._inherited = _parse(inherited)
+        """Routes and their URLs. A route comes twice if two of its variables are set."""
         built_in = {name: Upstream.parse(str(one.base_url)) for name, one in BUILT_IN.items()}
-        self._agents_own = built_in | self._inherited
+        self._agents_own = built_in | dict(self._inherited)
         # Whoever asks for the mock wants nothing to leave the machine, in any dialect.
         self.mock_by_default = self.named.get(DEFAULT) == _MOCK
         unnamed, spare = self._agents_own, []
         if self.mock_by_default:
             unnamed = dict.fromkeys(unnamed, _MOCK)
-            spare = [name for name, provider in BY_ROUTE.items() if provider.mocked_unasked]
+            spare = list(BY_ROUTE)
+        elif tape_only:
+            # A local Ollama costs nothing, and recording may have left its calls off the tape.
+            spare = [route for route in BY_ROUTE if route != OLLAMA.route]
         self.upstreams = unnamed | self.named
         """The routes that are built in, named or inherited."""
         self.routes = dict.fromkeys(spare, _MOCK) | self.upstreams
-        """Those, and the ones on which the mock stands in for a provider that nobody mentioned."""
+        """Those, and the ones on which the mock or a tape stands in for an unmentioned provider."""
         # The client is given PROXY/v1 in place of its inherited base URL, so that /v1 must come
         # off again even if the inherited URL has no path. A given URL with no path keeps it.
         self._replaces_v1 = DEFAULT not in self.named or bool(self.upstreams[DEFAULT].path)
@@ -65,8 +78,12 @@ class Router:
     @property
     def origins(self) -> list[str]:
         """The origins that the user named or had set, even where the mock now stands in."""
-        known = (*self.named.values(), *self._inherited.values())
+        known = (*self.named.values(), *(upstream for _, upstream in self._inherited))
         return list(dict.fromkeys(one.origin for one in known if one != _MOCK))
+
+    def inherited(self, route: str) -> list[Upstream]:
+        """Return the URLs in a route's variables. The last is its upstream, unless one is named."""
+        return [upstream for name, upstream in self._inherited if name == route]
 
     def is_mocked(self, origin: str, target: str) -> bool:
         """Return whether the mock answers an intercepted request. If not, it goes to `origin`."""
@@ -84,15 +101,15 @@ class Router:
 
     def _serves(self, route: str, origin: str, target: str) -> bool:
         """Return whether a request is for this route's provider, at its own host or the user's."""
-        if route in self._inherited and _is_under(self._inherited[route], origin, target):
+        if any(_is_under(upstream, origin, target) for upstream in self.inherited(route)):
             return True
         provider, host = BY_ROUTE.get(route), (urlsplit(origin).hostname or "").rstrip(".")
         globs = (*provider.hosts, *provider.login_hosts) if provider else ()
         return any(fnmatchcase(host, glob) for glob in globs)
 
 
-def _parse(upstreams: Iterable[str]) -> dict[str, Upstream]:
-    return {name: Upstream.parse(url) for name, url in dict(map(split_name, upstreams)).items()}
+def _parse(upstreams: Iterable[str]) -> list[tuple[str, Upstream]]:
+    return [(name, Upstream.parse(url)) for name, url in map(split_name, upstreams)]
 
 
 def _is_under(upstream: Upstream, origin: str, target: str) -> bool:

@@ -80,7 +80,7 @@ class Settings(Struct, frozen=True, kw_only=True):
             options=options,
             db=options.store,
             label=Label(options.tape or fresh_name(), notes),
-            router=Router(options.upstream, inherited),
+            router=Router(options.upstream, inherited, tape_only=_is_tape_only(replay)),
             redact=redact,
             matching=matching,
             normalizer=Normalizer(matching.ignore, matching.mask, redact),
@@ -98,5 +98,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     @property
     def may_leave_tape(self) -> bool:
         """Whether a call can get as far as an upstream or the mock."""
-        replay = self.replay
-        return replay is None or replay.live_on_miss or replay.fork_at is not None
+        return not _is_tape_only(self.replay)
+
+
+def _is_tape_only(replay: Replay | None) -> bool:
+    return replay is not None and not replay.live_on_miss and replay.fork_at is None

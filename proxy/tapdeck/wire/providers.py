@@ -27,8 +27,8 @@ class Provider(NamedTuple):
     """The variables that point its SDKs elsewhere. If several are set, the first one counts."""
     base_url: str | None = None
     """Where its route leads by default. Without one, the route exists only if the user sets it."""
-    mocked_unasked: bool = False
-    """`--upstream mock` sets its variables even if the user had not. Some SDKs would object."""
+    redirected_unasked: bool = False
+    """The mock and a replay set its variables even if the user had not. Some SDKs would object."""
     paths: str | None = None
     """A regular expression for the start of every path that its API serves, where that is known."""
 
@@ -74,7 +74,7 @@ VERTEX = Provider(
     ("GOOGLE_ACCESS_TOKEN",),
     route="vertex",
     base_url_variables=("GOOGLE_VERTEX_BASE_URL",),
-    mocked_unasked=True,
+    redirected_unasked=True,
 )
 AZURE = Provider(
     "azure.ai.openai",
@@ -97,7 +97,7 @@ OLLAMA = Provider(
     ("OLLAMA_API_KEY",),
     route="ollama",
     base_url_variables=("OLLAMA_HOST", "OLLAMA_API_BASE"),
-    mocked_unasked=True,
+    redirected_unasked=True,
 )
 BEDROCK = Provider(
     "aws.bedrock",
@@ -110,7 +110,7 @@ BEDROCK = Provider(
     rented=True,
     route="bedrock",
     base_url_variables=("AWS_ENDPOINT_URL_BEDROCK_RUNTIME",),
-    mocked_unasked=True,
+    redirected_unasked=True,
 )
 PROVIDERS = (
     *(OPENAI, ANTHROPIC, GEMINI, VERTEX, AZURE, OLLAMA, BEDROCK),
@@ -150,6 +150,7 @@ def _second_route(provider: Provider, route: str, variable: str, **changes: Any)
 
 _SECOND_ROUTES = (
     _second_route(OPENAI, "openai-websocket", "OPENAI_WEBSOCKET_BASE_URL"),
+    _second_route(ANTHROPIC, "anthropic-langchain", "ANTHROPIC_API_URL"),
     _second_route(BEDROCK, "openai-bedrock", "AWS_BEDROCK_BASE_URL"),
     _second_route(VERTEX, "anthropic-vertex", "ANTHROPIC_VERTEX_BASE_URL"),
     _second_route(BEDROCK, "anthropic-bedrock", "ANTHROPIC_BEDROCK_BASE_URL"),
