@@ -1,5 +1,6 @@
 """Which pairs of values `--match auto` takes for one another, and what it puts in the answer."""
 
+import json
 from datetime import timedelta
 
 import pytest
@@ -37,7 +38,26 @@ REWRITTEN = [
     ("25 Dec 26", "04 Jan 27"),
     ("datetime(2026, 12, 25, 10, 31)", "datetime(2027, 1, 4, 16, 2)"),
     ("the 2026-12-31 deadline", "the 2027-01-10 deadline"),
+    ("Friday, 2026-12-25", "Monday, 2027-01-04"),
+    ("Friday (2026-12-25)", "Monday (2027-01-04)"),
+    ("Friday, 25. December 2026", "Monday, 4. January 2027"),
+    ("星期五，2026年12月25日", "星期一，2027年1月4日"),
+    ("2026年12月25日，星期五", "2027年1月4日，星期一"),
+    ("2026年12月25日，周一到周五营业", "2027年1月4日，周一到周五营业"),
+    ("2026_12_25", "2027_01_04"),
+    ("2026-Dec-25 or 2026 Dec 25", "2027-Jan-04 or 2027 Jan 04"),
+    ("Dec-25-2026 or 25DEC2026", "Jan-04-2027 or 04JAN2027"),
+    ("2048 Dec 25 10:30 a.py", "2048 Jan  4 16:01 a.py"),
+    ("report-2026-12-25-1.log", "report-2027-01-04-1.log"),
+    (f"{THEN.timestamp() * 1e9:.0f}", f"{NOW.timestamp() * 1e9:.0f}"),
     UUIDS,
+    (f"/v1/tickets/{UUIDS[0]}/notes", f"/v1/tickets/{UUIDS[1]}/notes"),
+    ("/data/3f9a01c2b7de.csv", "/data/77b0e5d41a9c.csv"),
+    ("ticket3f9a01c2b7de", "ticket77b0e5d41a9c"),
+    ("390102771845", "77b015d41290"),
+    ("5c5c-3c5d-2e13-16a9", "3852-c6a9-5842-ed78"),
+    ("KEY-DFV8-OWNV-F6B0", "KEY-A3CY-7KLW-1XYH"),
+    (json.dumps("工单3f9a01c2b7de😀2026-12-25"), json.dumps("工单77b0e5d41a9c😀2027-01-04")),
     (f"x%2F{UUIDS[0]}", f"x%2F{UUIDS[1]}"),
     (f"run-{UUIDS[0]}", f"run-{UUIDS[1]}"),
     ("tkt_3f9a01c2b7de", "tkt_77b0e5d41a9c"),
@@ -85,6 +105,11 @@ REAL_CHANGES = [
     ("example.com:8080", "example.com:9090"),
     ("XMLHttpRequest", "JSONRpcHandler"),
     ("Krzyzanowski", "Szczepkowski"),
+    ("zhangxiaoming", "liuqiangzhong"),
+    ("xuzhiqiang88", "wuxiaojuan92"),
+    ("successfully", "xqzkvjwqxzkv"),
+    ("Dell-5520-Gray", "Asus-7410-Blue"),
+    ("12345678901A", "98765432109B"),
     ("WH1000XM4BLK", "WF1000XM5WHT"),
     ("localhost:5432", "localhost:3306"),
     ("Delete /tmp/cache", "Delete /etc/passwd"),
@@ -180,6 +205,20 @@ def test_a_fixed_date_may_be_the_day_of_the_recording():
             True,
         ),
         ("<Cart object at 0x104f3a2d0>", "<Cart object at 0x7f3a9c2b41d0>", True),
+        ('{"elapsed": 0.12, "request_time_ms": 4}', '{"elapsed": 0.3, "request_time_ms": 9}', True),
+        ("0.41s call     test_a.py::test_a", "0.52s call     test_a.py::test_a", True),
+        ("3 rows in set (0.01 sec)", "3 rows in set (0.02 sec)", True),
+        ("real\t0m0.412s", "real\t0m1.002s", True),
+        ("✓ cart.test.ts (3 tests) 5ms", "✓ cart.test.ts (3 tests) 12ms", True),
+        ("Started server process [4123]", "Started server process [977]", True),
+        ("耗时 12ms", "耗时 31ms", True),
+        ("PASS timeout: 30s", "PASS timeout: 60s", False),
+        ("✓ timeout set to 300ms", "✓ timeout set to 600ms", False),
+        ("FAIL: expected 5s", "FAIL: expected 7s", False),
+        ("ok timeout 30s", "ok timeout 60s", False),
+        ("wait time: 30s", "wait time: 90s", False),
+        ("max duration: 30s", "max duration: 60s", False),
+        ("it took 1.5 kg", "it took 2.5 kg", False),
         ("DURATION_SECONDS = 30", "DURATION_SECONDS = 60", False),
         ("animation-duration: 200ms", "animation-duration: 900ms", False),
         ("error: the lock expires in 5s", "error: the lock expires in 500s", False),
@@ -204,12 +243,26 @@ def test_only_a_labelled_measurement_may_differ_in_a_result(old, new, fits):
         ("/home/ann/.config/x", "/Users/bob/.config/x"),
         ("file:///home/ann/my_shop/a.py", "file:///Users/bob/My%20Work/shop/a.py"),
         ("/home/ann/.p/-home-ann-my-shop/m", "/Users/bob/.p/-Users-bob-My-Work-shop/m"),
+        ("?at=%2Fhome%2Fann%2Fmy_shop", "?at=%2FUsers%2Fbob%2FMy%20Work%2Fshop"),
+        ("\\/home\\/ann\\/my_shop\\/a", "\\/Users\\/bob\\/My Work\\/shop\\/a"),
+        (
+            "/home/ann/my_shop/a.py is file:///home/ann/my_shop/a.py",
+            "/Users/bob/My Work/shop/a.py is file:///Users/bob/My%20Work/shop/a.py",
+        ),
         ("project -home-ann-my-shop", "project -Users-bob-My-Work-shop"),
         ("root@anns-laptop", "root@studio.local"),
     ],
 )
 def test_the_runs_own_directories_and_host_are_bound(old, new):
     assert Replayer(call(old, old), there=ANN, here=BOB).ask(new).text == new
+
+
+@pytest.mark.parametrize(
+    "moved", ["/Users/bob/My Work/shop/old", "/Users/bob", "/tmp", "/opt/other"]
+)
+def test_a_file_that_has_left_the_working_directory_is_a_real_change(moved):
+    tape = Replayer(call("Delete /home/ann/my_shop/a.py"), there=ANN, here=BOB)
+    assert tape.ask(f"Delete {moved}/a.py") is None
 
 
 def test_a_directory_is_not_rewritten_inside_a_longer_name():

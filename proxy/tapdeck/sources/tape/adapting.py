@@ -29,13 +29,12 @@ class AnswerAdapter:
 
     def adapt(self, match: Match, request: Request, response: Response) -> Response:
         bindings, recorded = match.bindings, match.entry.tape.surroundings
-        own = dict(recorded.moves_to(self._index.current))
-        if (temporary := recorded.directories.get("temporary")) != recorded.directories.get(
-            "working"
-        ):
-            own.pop(temporary or "", None)  # anyone may use /tmp, whatever their own is
+        own = dict(bindings.situation.own_moves)
+        temporary = recorded.directories.get("temporary", "")
+        if temporary != recorded.directories.get("working"):
+            own.pop(temporary, None)  # anyone may use /tmp, whatever their own is
         moved = {old: new for old, new in own.items() if old != new}
-        anything_bound = any(bindings.bound.maps) or bindings.directories or bindings.days
+        anything_bound = any(bindings.bound.maps) or bindings.directories or bindings.dates.days
         if not (anything_bound or moved or self._hides_text) or response.opaque:
             return response
         text = texts_of(response)
@@ -59,7 +58,9 @@ class AnswerAdapter:
         if self._hides_text:
             known = dict.fromkeys([*own, *bindings.directories], "-")
             self._check_hidden_paths(directories.move(text, known), match, request)
-        return Rewriter(bindings, text, kept).response(response)
+        rewriter = Rewriter(bindings, text, kept)
+        match.rewritten = rewriter.rewritten
+        return rewriter.response(response)
 
     def _is_here(self, match: Match) -> bool:
         """Whether the agent has shown that it is in this process's working directory after all."""

@@ -22,9 +22,10 @@ from tapdeck.wire.http import Ending, Request
 from tapdeck.wire.outcome import outcome_of
 from tapdeck.wire.redaction import Patterns
 from tapdeck.wire.sameness import Normalizer
-from tapdeck.wire.sameness.ids import LONG_WORD, UUID, ids_in
+from tapdeck.wire.sameness.ids import ids_in_text
 from tapdeck.wire.sameness.parts import Part
-from tapdeck.wire.sameness.requests import Link, ReadRequest, RequestReader
+from tapdeck.wire.sameness.reading import RequestReader
+from tapdeck.wire.sameness.requests import Link, ReadRequest
 from tapdeck.wire.sameness.skeleton import Scanner
 from tapdeck.wire.sameness.surroundings import Surroundings
 from tapdeck.wire.threads import Threads, has_messages
@@ -225,8 +226,6 @@ class RecordingIndex:
 
     def _note_answer(self, text: str, own_ids: list[str]) -> None:
         """Note the ids in an answer that no request had held, since the model made those up."""
-        text = " ".join([text, *own_ids])
-        words = (part for word in LONG_WORD.findall(UUID.sub(" ", text)) for part in ids_in(word))
-        made_up = {*words, *UUID.findall(text)} - self.on_tape
+        made_up = ids_in_text(" ".join([text, *own_ids])) - self.on_tape
         self.from_model |= {*made_up, *own_ids}
         self.on_tape |= made_up

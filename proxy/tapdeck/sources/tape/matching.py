@@ -5,7 +5,6 @@ bindings of its parent, and those that agree best with what is already bound are
 answers still differ, nothing is served: a guess could hand one task another's answer.
 """
 
-import re
 from collections import ChainMap, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -19,17 +18,19 @@ from tapdeck.wire.history import History, meaning
 from tapdeck.wire.http import Request
 from tapdeck.wire.model import CallKind, Message
 from tapdeck.wire.sameness.aligning import align, fit_leniently
-from tapdeck.wire.sameness.bindings import Binding, Bindings, Situation
+from tapdeck.wire.sameness.bindings import Binding, Bindings
 from tapdeck.wire.sameness.dates import Clock
 from tapdeck.wire.sameness.parts import Part, PartRole
-from tapdeck.wire.sameness.requests import Link, ReadRequest, RequestReader
+from tapdeck.wire.sameness.reading import RequestReader
+from tapdeck.wire.sameness.requests import Link, ReadRequest
+from tapdeck.wire.sameness.restoring import Restorer
 from tapdeck.wire.sameness.rewriting import Rewriter
+from tapdeck.wire.sameness.situation import Situation
 
 Available = Callable[[list[IndexedCall]], Iterator[IndexedCall]]
 """Yields those of a list of recordings that may still be served, in order."""
 _MASKED_CANDIDATES = 64
 """How many recordings that differ only in masked text are compared with one request."""
-_TOKEN = re.compile(r"(?:(?<=\\[nrt])|(?<![\w\\]))\w(?:[\w.:/-]*\w)?")
 
 
 @dataclass(eq=False)
@@ -45,6 +46,8 @@ class Match:
     through_redaction: bool = False
     guessed: bool = False
     """Other recordings fitted as well, with the same answer."""
+    rewritten: dict[str, str] = field(default_factory=dict)
+    """For each text of the answer that was served with today's values, the recorded one."""
 
     @property
     def rank(self) -> tuple[int, ...]:
@@ -59,13 +62,16 @@ class Ambiguous(Exception):
 
 
 class Matcher:
-    def __init__(self, index: RecordingIndex, began_at: float) -> None:
-        self.index, self._began_at = index, began_at
+    def __init__(
+        self, index: RecordingIndex, began_at: float, *, beside_agent: bool = False
+    ) -> None:
+        """`beside_agent` says that the agent runs in the index's current directories."""
+        self.index, self._began_at, self._beside_agent = index, began_at, beside_agent
         self._played: dict[IndexedCall | None, Match] = {}
         self._stands_for: dict[str, str] = {}
         self._shifts: defaultdict[RecordedTape, set[int]] = defaultdict(set)
-        self._masked_ids: dict[str, str] = {}
-        self._restoring = RequestReader(index.normalizer, index.scanner, self._restore)
+        self._restorer = Restorer()
+        self._restoring = RequestReader(index.normalizer, index.scanner, self._restorer.restore)
         self.bindings: dict[Binding, None] = {}
         """Every binding so far, in order."""
 
@@ -76,7 +82,7 @@ class Matcher:
             same_kind = (e for e in available(self.index.entries) if _kind(e.read) == _kind(read))
             return next((self.force(entry, request, at) for entry in same_kind), None)
         match = self._find(read, request, at, available)
-        if match is None and self._masked_ids:
+        if match is None and not self._restorer.is_empty:
             match = self._find(self._restoring.read(request), request, at, available)
         return match
 
@@ -126,14 +132,14 @@ class Matcher:
     def commit(self, match: Match) -> None:
         """Note that a recording is being served, so that its bindings hold for what follows it."""
         self._played[match.entry] = match
+        self._restorer.add_rewritten(match.rewritten)
         for binding in match.bindings.news():
             self.bindings[binding] = None
             if binding.kind == "mask":
-                self._masked_ids[binding.new] = binding.old
+                self._restorer.add_masked_id(binding.old, binding.new)
             if binding.kind in ("id", "mask") and not match.guessed:
                 self._stands_for[binding.new] = binding.old
-        shift = match.bindings.shift
-        self._shifts[match.entry.tape] |= match.bindings.today_shifts if shift is None else {shift}
+        self._shifts[match.entry.tape] |= match.bindings.dates.shifts
         match.bindings.settle()
         while len(layers := match.checked.maps) > 2:
             layers[-1].update(layers.pop(-2))
@@ -213,6 +219,7 @@ class Matcher:
             now=Clock(self._began_at, at, offset),
             recorded=recorded,
             current=index.current,
+            beside_agent=self._beside_agent,
             on_tape=index.on_tape,
             from_model=index.from_model,
             stands_for=self._stands_for,
@@ -221,10 +228,6 @@ class Matcher:
         if parent is None:
             return Match(entry, Bindings(situation).child(), ChainMap({}, {}), entry.parent is None)
         return Match(entry, parent.bindings.child(situation), parent.checked.new_child(), True)
-
-    def _restore(self, text: str) -> str:
-        """Put back the recorded ids that masks have bound, where an answer took them out of context."""
-        return _TOKEN.sub(lambda found: self._masked_ids.get(found[0], found[0]), text)
 
 
 def _kind(read: ReadRequest) -> CallKind:

@@ -68,7 +68,9 @@ class TapeSource:
         self._active_rules, self._has_fired = active_rules, has_fired
         self._replay, self._index, self._live = replay, replay.index, live
         self.name = replay.index.name
-        self.matcher = Matcher(replay.index, began_at or time.time())
+        self.matcher = Matcher(
+            replay.index, began_at or time.time(), beside_agent=replay.beside_agent
+        )
         self._adapter = AnswerAdapter(replay.index, beside_agent=replay.beside_agent)
         self._played: set[IndexedCall] = set()
         self._spent: set[IndexedCall] = set()

@@ -6,17 +6,18 @@ dropped if it fails. A conversation's ids are kept in layers, so a child costs t
 
 import re
 from collections import ChainMap
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import date
+from functools import partial
 from typing import Literal, NamedTuple
 
-from tapdeck.wire.sameness import dates, directories, ids
-from tapdeck.wire.sameness.dates import Clock, Move
-from tapdeck.wire.sameness.directories import PATH_LIST
+from tapdeck.wire.sameness import ids
+from tapdeck.wire.sameness.dates import Move, moves
+from tapdeck.wire.sameness.moved_days import MovedDays
+from tapdeck.wire.sameness.moved_paths import PathFitter
 from tapdeck.wire.sameness.parts import Part
-from tapdeck.wire.sameness.skeleton import Scanner, ValueKind
-from tapdeck.wire.sameness.surroundings import Surroundings
+from tapdeck.wire.sameness.situation import Situation
+from tapdeck.wire.sameness.skeleton import ValueKind
 
 BindingKind = Literal[
     "directory",
@@ -33,8 +34,6 @@ BindingKind = Literal[
 ]
 _WORD = re.compile(r"[\w.:/-]*\w")
 _SHORTEST_MASKED_ID = 4
-_RELATIVE_DAYS = 400
-"""A date further from the recording than this is hardly worked out from today's."""
 _SERVICE_PORTS = frozenset(
     map(str, (22, 25, 53, 80, 443, 3306, 5432, 5672, 6379, 9200, 11211, 27017))
 )
@@ -47,25 +46,6 @@ class Binding(NamedTuple):
     new: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class Situation:
-    """The facts about the two runs against which a pair of values is judged."""
-
-    scanner: Scanner
-    then: Clock
-    now: Clock
-    recorded: Surroundings
-    current: Surroundings
-    on_tape: Container[str]
-    """Ids that occur on the tape. Today's id is not fresh if it is one of these."""
-    from_model: Container[str]
-    """Ids that the model made up. A replay hands out the same ones, so they cannot change."""
-    stands_for: Mapping[str, str]
-    """For each of today's ids that is bound in any conversation, the recorded one."""
-    run_shifts: Collection[int]
-    """By how many days today's date has moved in the run's other conversations."""
-
-
 @dataclass(eq=False)
 class Bindings:
     situation: Situation
@@ -76,11 +56,7 @@ class Bindings:
     unchanged: ChainMap[str, None] = field(default_factory=ChainMap)
     """Ids that the agent has sent as they were recorded, and so must go on sending."""
     directories: Mapping[str, str] = field(default_factory=dict)
-    days: Mapping[date, date] = field(default_factory=dict)
-    shift: int | None = None
-    """By how many days the conversation's dates have moved."""
-    today_shifts: frozenset[int] = frozenset()
-    """By how many days the dates have moved that are known to be today's."""
+    dates: MovedDays = field(default_factory=MovedDays)
     labelled: frozenset[str] = frozenset()
     """The paths that either run has called a directory."""
     measured: tuple[Binding, ...] = ()
@@ -111,7 +87,7 @@ class Bindings:
     def news(self) -> Iterator[Binding]:
         """Yield the bindings made since the last `child`, and those of directories and days."""
         yield from (Binding("directory", *pair) for pair in self.directories.items())
-        yield from (Binding("date", str(old), str(new)) for old, new in self.days.items())
+        yield from (Binding("date", str(old), str(new)) for old, new in self.dates.days.items())
         yield from (one for one in self.bound.maps[0].values() if one.kind != "spelled date")
 
     def attempt(self, change: Callable[["Bindings"], bool]) -> bool:
@@ -122,8 +98,7 @@ class Bindings:
         self.bound.update(trial.bound.maps[0])
         self.taken.update(trial.taken.maps[0])
         self.unchanged.update(trial.unchanged.maps[0])
-        self.directories, self.days, self.labelled = trial.directories, trial.days, trial.labelled
-        self.shift, self.today_shifts = trial.shift, trial.today_shifts
+        self.directories, self.labelled, self.dates = trial.directories, trial.labelled, trial.dates
         self.measured += trial.measured
         self.agreements += trial.agreements
         self.conflicts += trial.conflicts
@@ -156,7 +131,7 @@ class Bindings:
             if kind is ValueKind.DATE:
                 for move in self._moves(before, after):
                     if move.near and (move.timed or before == after):
-                        self.today_shifts |= {move.days}
+                        self.dates = self.dates.with_today(move)
         if any(kind is ValueKind.PATH for kind, _, _ in changed) or old.role == "other":
             self.labelled |= old.labelled_directories | new.labelled_directories
         # A copy of an answer may hold an old id in a signed field, which was not rewritten.
@@ -250,100 +225,28 @@ class Bindings:
         return pairs is not None and all(self._bind_id(*pair) for pair in pairs)
 
     def _moves(self, old: str, new: str) -> Iterator[Move]:
-        return dates.moves(old, new, self.situation.then, self.situation.now)
+        return moves(old, new, self.situation.then, self.situation.now)
 
     def _fit_date(self, old: str, new: str, move: Move) -> bool:
-        must_move_alike = not move.timed and (move.days or not move.time_differs)
-        if move.old and must_move_alike and not self._shift_by(move, move.old):
+        if (moved := self.dates.after(move, self.situation)) is None:
             return False
-        if move.old and move.new and move.days:
-            self.days = {move.old: move.new, **self.days}
-        self.bound[old] = Binding(
-            "time" if move.timed or not move.old else "spelled date", old, new
-        )
-        return True
-
-    def _shift_by(self, move: Move, old: date) -> bool:
-        """Whether a date has moved as far as today's did. All later ones must then move as far."""
-        then, now = self.situation.then.days(), self.situation.now.days()
-        by_the_clock = move.days in [(new - old).days for old, new in zip(then, now, strict=True)]
-        if self.today_shifts:
-            fits = by_the_clock or move.days in self.today_shifts
-        elif by_the_clock:
-            fits = abs((old - then[0]).days) <= _RELATIVE_DAYS
-        else:  # the agent may have a time zone of its own
-            elsewhere = self.situation.run_shifts
-            fits = move.days == self.shift or (
-                move.near and (not elsewhere or move.days in elsewhere)
-            )
-        if not (fits and move.days and self.shift in (None, move.days)):
-            return False
-        self.shift = move.days
-        self.conflicts += not by_the_clock
+        self.dates = moved
+        self.conflicts += move.is_shift and move.days not in self.situation.days_passed
+        kind: BindingKind = "time" if move.timed or not move.old else "spelled date"
+        self.bound[old] = Binding(kind, old, new)
         return True
 
     def _fit_path(self, old: str, new: str) -> bool:
-        own = self.situation.recorded.moves_to(self.situation.current)
-        if PATH_LIST in old:  # a sorted list, in which the new names may have another order
-            moved = (
-                directories.move(path, {**own, **self.directories}) for path in old.split(PATH_LIST)
-            )
-            if sorted(moved) == sorted(new.split(PATH_LIST)):
-                return True
-            paths = old.split(PATH_LIST), new.split(PATH_LIST)
-            return len(paths[0]) == len(paths[1]) and all(
-                one == other or self._fit_path(one, other)
-                for one, other in zip(*paths, strict=True)
-            )
-        if self._fit_moved(old, new, {}):
-            return True
-        used = {path: own[path] for path in own if directories.mentions(old, path)}
-        return self._fit_moved(old, new, used) or self._fit_moved(old, new, self._guess(old, new))
-
-    def _fit_moved(self, old: str, new: str, more: Mapping[str, str]) -> bool:
-        """Whether a path fits once these directories have moved too. If so, they are bound."""
-        moves = {**more, **self.directories}
-        moved = directories.move(old, moves)
-        same = moved.replace("\\", "") == new.replace("\\", "")  # a shell's escapes may differ
-        if same or self.fit_text(moved, new, skip=(ValueKind.PATH, ValueKind.DATA)):
-            self.directories = {before: after for before, after in moves.items() if before != after}
-            return True
-        return False
-
-    def _guess(self, old: str, new: str) -> dict[str, str]:
-        """Return the prefixes in which two paths differ, if they can be one directory in two runs."""
-
-        def alike(one: str, other: str) -> bool:
-            return one == other or self.child().fit_text(
-                directories.move(one, self.directories), other
-            )
-
-        pairs = directories.prefix_pairs(old, new, alike)
-        recorded, current = self.situation.recorded.directories, self.situation.current.directories
-        named = self.labelled | {*recorded.values(), *current.values()}
-        before, after = next((pair for pair in pairs if set(pair) <= named), pairs[-1])
-        if after in self.directories.values():
-            return {}
-        if directories.are_temporary_twins(before, after):
-            return {before: after}
-        # Inside a directory that is known, another name is another file.
-        places = {recorded.get("working", ""), current.get("working", "")} - {""}
-        if not {before, after} <= named:
-            places |= {*self.labelled, *self.directories, *self.directories.values()}
-        if all(any(directories.is_inside(path, one) for one in places) for path in (before, after)):
-            return {}
-        # A tape may not say where it was made, but today's directories are always known.
-        own = {
-            current[role]
-            for role in ("working", "home")
-            if role in current and role not in recorded
-        }
-        fits = (
-            {before, after} & self.labelled
-            or (after in own and (before != old or directories.is_workplace(before)))
-            or directories.could_be_checkouts(before, after, whole=before == old)
+        fitter = PathFitter(
+            self.situation,
+            self.directories,
+            self.labelled,
+            bind_values=partial(self.fit_text, skip=(ValueKind.PATH, ValueKind.DATA)),
+            values_fit=lambda one, other: self.child().fit_text(one, other),
         )
-        return {before: after} if fits and "/" == before[0] == after[0] else {}
+        fits = fitter.fit(old, new)
+        self.directories = fitter.moved
+        return fits
 
 
 def _zipped(old: Part, new: Part) -> Iterator[tuple[ValueKind, str, str]]:

@@ -32,9 +32,9 @@ def _spellings(names: tuple[str, ...], *more: str) -> str:
 _MONTH = rf"(?P<month>{_spellings(_MONTHS, 'Sept')})\.?"
 _WEEKDAY = _spellings(_WEEKDAYS, "Tues", "Thurs")
 _CJK_WEEKDAY = f"[{_JAPANESE_DAYS}]曜日?|(?:星期|[周週]|[礼禮]拜)[{_CHINESE_DAYS}天]"
-_BEFORE = rf"(?:(?P<weekday>{_WEEKDAY})\.?,? )?"
+_BEFORE = rf"(?:(?P<weekday>(?:{_WEEKDAY})\b|{_CJK_WEEKDAY})\.?[,，、]? ?[(（]?)?"
 _AFTER = (
-    rf"(?:,? ?(?P<open>[(（])?(?P<weekday2>(?:{_WEEKDAY})\b|{_CJK_WEEKDAY}"
+    rf"(?:[,，、]? ?[(（]?(?P<weekday2>(?:{_WEEKDAY})\b|(?:{_CJK_WEEKDAY})(?![日到至〜~-])"
     rf"|[{_JAPANESE_DAYS}](?=[)）])))?"
 )
 _YEAR, _DAY = r"(?P<year>(?:19|20)\d\d)", r"(?P<day>[0-3]?\d)(?P<ordinal>st|nd|rd|th)?"
@@ -44,24 +44,30 @@ _TIME = (
     r"(?:Z| (?:UTC|[A-Z]{1,3}T)\b)?(?P<zone> ?[+-][01]\d:?[0-5]\d)?"
 )
 _AT = rf"(?:[)）]?(?:[T:]|,? (?:at |- )?|){_TIME}(?: \((?P<weekday3>{_WEEKDAY}))?)?"
-_ISO = rf"{_YEAR}[-/.](?P<month>[01]?\d)[-/.](?P<day>[0-3]?\d)(?!\d)"
+_ISO = rf"{_YEAR}[-/._](?P<month>[01]?\d)[-/._](?P<day>[0-3]?\d)(?!\d)"
 _FORMS = (
     rf"{_BEFORE}{_MONTH} {{1,2}}{_DAY} {_TIME} {_YEAR}",  # as `date` and `ctime` write it
     rf"{_ISO}[T_-](?P<hour>[0-2]\d)-?(?P<minute>[0-5]\d)-?(?P<second>[0-5]\d)Z?",  # in a file's name
     rf"{_BEFORE}{_ISO}{_AFTER}{_AT}",
+    rf"{_BEFORE}{_YEAR}[/-]{_MONTH}[/-]{_DAY}(?![\d:]){_AT}",
+    rf"{_YEAR} {_MONTH} {_DAY}(?![\d:]| +\d|, \d)",  # but in `ls -l`, a size and a time surround it
+    rf"{_MONTH}[/-]{_DAY}[/-]{_YEAR}",
+    rf"(?P<day>[0-3]\d){_MONTH}{_YEAR}",
     rf"{_YEAR}, (?P<month>1?\d), (?P<day>[1-3]?\d)"  # as Python's `repr` writes it
     r"(?:, (?P<hour>[12]?\d), (?P<minute>[1-5]?\d)(?:, (?P<second>[1-5]?\d)(?:, \d{1,6})?)?)?",
     rf"{_BEFORE}(?P<month>[0-3]?\d)[-/.](?P<day>[0-3]?\d)[-/.]{_YEAR}(?!\d){_AT}",
     rf"{_BEFORE}(?P<month>[0-3]?\d)/(?P<day>[0-3]?\d)/(?P<year>\d\d)(?!\d){_AT}",
     # In `12 Dec 25 10:30`, from `ls -l`, the 12 is a size.
-    rf"{_BEFORE}(?:the )?{_DAY}(?: of)?[ /-]{_MONTH}(?! {{1,2}}\d\d? {{1,2}}(?:\d\d?:|\d{{4}}))"
+    rf"{_BEFORE}(?:the )?{_DAY}(?: of|\.(?= \w+ \d{{4}}))?[ /-]{_MONTH}"
+    r"(?! {1,2}\d\d? {1,2}(?:\d\d?:|\d{4}))"
     rf"(?:,?[ /-](?P<year>(?:19|20)?\d\d(?!:\d\d(?!:\d\d:))))?(?![A-Za-z\d]){_AT}",
     rf"{_BEFORE}{_MONTH} {{1,2}}{_DAY}(?:,? {_YEAR})?(?![\d:]){_AFTER}{_AT}",
-    rf"(?:(?:{_YEAR}|令和(?P<era>\d\d?)) ?年 ?)?(?P<month>[01]?\d) ?月 ?(?P<day>[0-3]?\d)"
+    rf"{_BEFORE}(?:(?:{_YEAR}|令和(?P<era>\d\d?)) ?年 ?)?(?P<month>[01]?\d) ?月 ?(?P<day>[0-3]?\d)"
     rf" ?[日号]{_AFTER}{_AT}",
     rf"{_YEAR}(?P<month>[01]\d)(?P<day>[0-3]\d)"
     r"(?:[T_-]?(?P<hour>[0-2]\d)(?P<minute>[0-5]\d)(?P<second>[0-5]\d)Z?)?",
     r"(?P<epoch>[12]\d{9})(?:\d{3}|\.\d{1,9})?",
+    r"(?P<epoch>1[789]\d{8})(?:\d{3}){2,3}",  # in microseconds or nanoseconds
     rf"{_MONTH},? {_YEAR}",
     rf"{_YEAR}年(?P<month>[01]?\d)月",
     rf"{_YEAR}-(?P<month>[01]\d)(?!-)",
@@ -138,6 +144,11 @@ class Move(NamedTuple):
     def days(self) -> int:
         return (self.new - self.old).days if self.old and self.new else 0
 
+    @property
+    def is_shift(self) -> bool:
+        """It is a date and no reading of a clock, so it must move as the conversation's others do."""
+        return bool(self.old) and not self.timed and bool(self.days or not self.time_differs)
+
 
 def moves(old: str, new: str, then: Clock, now: Clock) -> Iterator[Move]:
     """Yield each way in which the passing of time could explain a pair. `01/02/2027` has two."""
@@ -200,7 +211,7 @@ def _is_padded(text: str, fields: Mapping[str, str]) -> bool:
     numbers = [fields[name] for name in ("month", "day") if fields[name].isdigit()]
     if any(number.startswith("0") for number in numbers):
         return True
-    return [len(number) for number in numbers] == [2, 2] and not re.search("月|, ", text)
+    return [len(number) for number in numbers] == [2, 2] and not re.search(r"月|^\d+, ", text)
 
 
 def _spell(role: str, old: str, new: date, padded: bool) -> str:

@@ -7,6 +7,7 @@ from functools import lru_cache
 from urllib.parse import quote
 
 from tapdeck.wire.sameness.ids import are_random
+from tapdeck.wire.texts.edits import Span, apply
 
 _WORK_ROOTS = (
     "home|Users|root|tmp|private|var/folders|var/tmp|work|workdir|workspaces?|app|builds?|mnt|srv|opt"
@@ -17,6 +18,8 @@ _WORKPLACE = re.compile(rf"/(?:{_WORK_ROOTS})(?:/|$)")
 _TEMPORARY_ROOT = re.compile(r"(?:/private)?/(?:var/)?(?:tmp|folders)/")
 _LAST_SUFFIX = re.compile(r"\.(?=\w{1,5}$)")
 _START = r"(?:(?<![\w./~<*)\x00-\x08\x0e-\x1f-])|(?<=file://))"
+AFTER_AN_ESCAPE = r"(?<=\\[nrt])|(?<=\\u[0-9A-Fa-f]{4})"
+"""In a tool's arguments, which are JSON text, a line break or `年` may still be an escape."""
 _END = r"(?![A-Za-z0-9_-]|\.\w)"
 _STEP = r"/[\w.@+%~-]*[\w@+%~-]"
 PATH = re.compile(rf"{_START}(?:{_STEP})+", re.ASCII)
@@ -24,7 +27,7 @@ PATH_LIST = "`, `"
 """What stands between the paths of a list, as Codex writes its writable roots."""
 _SLUG = rf"(?<![\w-])-(?:{_WORK_ROOTS.replace('/', '-')})-[\w.-]*\w"
 _LABELLED = re.compile(
-    r"(?i:(?:work(?:ing)?|current|home|project|repo(?:sitory)?|root|te?mp(?:orary)?)[ _]?"
+    r"(?i:(?:work(?:ing)?|current|home|project|repo(?:sitory)?|root(?! root)|te?mp(?:orary)?)[ _]?"
     r"(?:dir(?:ector(?:y|ies))?|folder|root)|cwd|pwd|workspace|checkout|home|project|repo(?:sitory)?"
     rf"|(?:you are|you're|work|working|running) in)(?: is)?(?: at)?"
     rf"[\s\\\"'`:=>]{{1,6}}({PATH.pattern})",
@@ -44,8 +47,10 @@ def shell_escaped(path: str) -> str:
 
 _SPELLINGS: tuple[Callable[[str], str], ...] = (
     lambda path: quote(path.replace("\\", "/"), safe="/:"),  # in a file:// URL
+    lambda path: quote(path, safe=""),  # in a URL's query
     lambda path: json.dumps(path)[1:-1],
     lambda path: path.replace("/", "\\/"),
+    lambda path: path.replace("/", "\\\\/"),
     shell_escaped,
     lambda path: _escaped(shell_escaped(path)),
     lambda path: _escaped(_escaped(shell_escaped(path))),
@@ -85,31 +90,38 @@ def path_pattern(known: Iterable[str]) -> re.Pattern[str]:
     return re.compile(f"(?=[{first}])(?:{path}(?:{PATH_LIST}{path})*|{_SLUG})", re.ASCII)
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=256)
 def _mover(pairs: tuple[tuple[str, str], ...]) -> tuple[re.Pattern[str], dict[str, str]]:
     table = {old: new for pair in pairs for old, new in spellings(*pair).items()}
-    # In a tool's arguments a line break is still the two characters of its escape.
-    pattern = _any_of(table).replace(_START, rf"(?:{_START}|(?<=\\[nrt]))")
+    pattern = _any_of(table).replace(_START, rf"(?:{_START}|{AFTER_AN_ESCAPE})")
     return re.compile(pattern, re.ASCII), table
 
 
-def moved_in(text: str, moves: Mapping[str, str]) -> Iterator[tuple[int, int, str]]:
+@lru_cache(maxsize=16384)
+def _last_word(directory: str) -> str:
+    """Return the last run of letters and digits, which every spelling of the directory has."""
+    return str(["", *re.findall("[A-Za-z0-9]+", directory)][-1])
+
+
+def moved_in(text: str, moves: Mapping[str, str]) -> Iterator[Span]:
     """Yield the span of each old directory in the text, and the new one in the same spelling."""
-    if moves:
-        pattern, table = _mover(tuple(moves.items()))
+    # An agent may make a directory on every turn, and a pattern for them all is slow to compile.
+    if possible := tuple(pair for pair in moves.items() if _last_word(pair[0]) in text):
+        pattern, table = _mover(possible)
         for found in pattern.finditer(text):
-            yield found.start(), found.end(), table[found[0]]
+            new = table[found[0]]
+            if found[0] in moves and text.endswith("file://", 0, found.start()):
+                new = quote(moves[found[0]], safe="/:")
+            yield found.start(), found.end(), new
 
 
 def move(text: str, moves: Mapping[str, str]) -> str:
-    for start, end, new in reversed(list(moved_in(text, moves))):
-        text = text[:start] + new + text[end:]
-    return text
+    return apply(text, list(moved_in(text, moves)))
 
 
 def named_in(text: str, candidates: Iterable[str]) -> set[str]:
     """Return the directories that the text names. Of two that start a path, the longer counts."""
-    same = {path: path for path in candidates}
+    same = {path: path for path in candidates if _last_word(path) in text}
     owners = {spelling: path for path in same for spelling in spellings(path)}
     return {owners[text[start:end]] for start, end, _ in moved_in(text, same)}
 
@@ -125,6 +137,11 @@ def labelled_in(text: str) -> frozenset[str]:
 
 def is_workplace(path: str) -> bool:
     return _WORKPLACE.match(path) is not None
+
+
+def is_shared(path: str) -> bool:
+    """Whether it is a directory such as `/tmp` or `/home`, which holds many checkouts."""
+    return bool(_SHARED_ROOTS.fullmatch(path) or _TEMPORARY_ROOT.fullmatch(f"{path}/"))
 
 
 def is_inside(path: str, directory: str) -> bool:

@@ -11,7 +11,7 @@ from typing import Literal
 from tapdeck.wire.redaction import PLACEHOLDER
 from tapdeck.wire.sameness import directories
 from tapdeck.wire.sameness.differences import redacted_spans
-from tapdeck.wire.sameness.ids import ids_in
+from tapdeck.wire.sameness.ids import ids_in, ids_in_text
 from tapdeck.wire.sameness.skeleton import Scanned, Scanner, ValueKind
 
 PartRole = Literal["result", "answer", "route", "other"]
@@ -50,8 +50,8 @@ class Part:
     values: dict[ValueKind, list[str]] = field(init=False)
 
     def __post_init__(self) -> None:
-        self._scanned = _scan(self) if self.is_redacted else None
-        skeleton, self.values = self.scan()
+        skeleton, self.values = scanned = _scan(self)
+        self._scanned = scanned if PLACEHOLDER in skeleton else None
         self.key = digest(skeleton, self.fixed)
 
     def scan(self) -> Scanned:
@@ -63,15 +63,16 @@ class Part:
         """Every value in it that could be a random id."""
         words = self.values.get(ValueKind.WORD, ())
         parts = (part for word in set(words) for part in ids_in(word))
-        return frozenset([*parts, *self.values.get(ValueKind.UUID, ())])
+        in_paths = ids_in_text(" ".join(self.values.get(ValueKind.PATH, ())))
+        return frozenset([*parts, *in_paths, *self.values.get(ValueKind.UUID, ())])
 
     @cached_property
     def labelled_directories(self) -> frozenset[str]:
         return directories.labelled_in(self.text) if ValueKind.PATH in self.values else frozenset()
 
-    @cached_property
+    @property
     def is_redacted(self) -> bool:
-        return PLACEHOLDER in self.text
+        return self._scanned is not None
 
     def through_redaction(self, recorded: "Part") -> "Part | None":
         """Return this part redacted wherever the recorded one is, or None if they differ elsewhere."""

@@ -2,27 +2,32 @@
 
 import json
 import re
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 
 from tapdeck.wire.http import Response
 from tapdeck.wire.sameness import dates, directories
 from tapdeck.wire.sameness.bindings import Binding, Bindings
+from tapdeck.wire.sameness.restoring import JSON_STRING
 from tapdeck.wire.sameness.skeleton import PORT_LEAD
 from tapdeck.wire.texts import edit_response
+from tapdeck.wire.texts.edits import Span, apply
 from tapdeck.wire.texts.escapes import without_json_escapes
 
-Edit = tuple[int, int, str]
 _SEALED = re.compile(r"thinking|.*signature|encrypted_\w+|b64_json", re.IGNORECASE)
 """Fields that stay as they are: signed or encrypted ones, and images."""
 _OWN_FIELDS = re.compile(r"model(?:Version)?|created(?:_at)?|index|\w*_tokens|\w*Count")
 """The provider's own facts, in which a date or a number is not one of the agent's."""
 _COMMAND_FIELDS = ("command", "cmd", "script")
-_COMMAND_SO_FAR = re.compile(
-    rf'"(?:{"|".join(_COMMAND_FIELDS)})": ?(?:\[[^\]]*?)?"((?:[^"\\]|\\.)*+)\Z'
+_COMMAND = re.compile(
+    rf'"(?:{"|".join(_COMMAND_FIELDS)})": ?(?:"(?:[^"\\]|\\.)*+|\[(?:[^]"]|"(?:[^"\\]|\\.)*+"?)*+)'
 )
-_EDGE = re.compile(r"(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-Fa-f]{2})")
+"""A command in a tool's arguments: one string, or a list of them."""
+_OUTSIDE_QUOTES = re.compile(r"""("[^"]*+"?|'[^']*+'?)|[^"']++""")
+_EDGE = re.compile(rf"(?<![A-Za-z0-9])|{directories.AFTER_AN_ESCAPE}|(?<=%[0-9A-Fa-f]{{2}})")
 _PORT_BEFORE, _HOST_BEFORE = re.compile(rf"{PORT_LEAD}\Z"), ("@", "://")
 _AMOUNT = re.compile(r"(?<=[$€£¥])|(?<=\d[.,])|\d+[.,]\d")
+_YEAR = re.compile(r"\d{4}")
 _RANGE_END = re.compile(r" ?[-–] ?\d\d?(?![\d:-])")
 """As in `Dec 25-28`, of which moving the first day alone would make nonsense."""
 
@@ -55,21 +60,24 @@ class Rewriter:
             if old in text
         }
         self._literals = list(filter(_is_rewritten, bound.values()))
+        self.rewritten: dict[str, str] = {}
+        """For each text that `response` has changed, what it was."""
 
     def response(self, response: Response) -> Response:
         """Return the response with today's values. If it has none to change, it is the same object."""
-        if not (self._literals or self._bindings.directories or self._bindings.days):
+        if not (self._literals or self._bindings.directories or self._bindings.dates.days):
             return response
-        return edit_response(
-            response, lambda text, name: () if _SEALED.fullmatch(name) else self.edits(text, name)
-        )
+        return edit_response(response, self._rewrite_field)
+
+    def _rewrite_field(self, text: str, name: str) -> list[Span]:
+        if edits := [] if _SEALED.fullmatch(name) else self.edits(text, name):
+            self.rewritten[apply(text, edits)] = text
+        return edits
 
     def text(self, text: str) -> str:
-        for start, end, new in reversed(self.edits(text)):
-            text = text[:start] + new + text[end:]
-        return text
+        return apply(text, self.edits(text))
 
-    def edits(self, text: str, name: str = "") -> list[Edit]:
+    def edits(self, text: str, name: str = "") -> list[Span]:
         """Return the edits in order. Of two that overlap, the earlier or else the longer is made."""
         edits, done = [], 0
         for edit in sorted(self._candidates(text, name), key=lambda edit: (edit[0], -edit[1])):
@@ -78,12 +86,9 @@ class Rewriter:
                 done = edit[1]
         return edits
 
-    def _candidates(self, text: str, name: str) -> Iterator[Edit]:
+    def _candidates(self, text: str, name: str) -> Iterator[Span]:
         bindings = self._bindings
-        for start, end, new in directories.moved_in(text, self._moves):
-            if new != text[start:end]:
-                new = _for_a_shell(new, text, start, name) if "\\" not in new else new
-            yield start, end, new
+        yield from _for_a_shell(list(directories.moved_in(text, self._moves)), text, name)
         if _OWN_FIELDS.fullmatch(name):
             return
         for binding in self._literals:
@@ -91,33 +96,47 @@ class Rewriter:
             while (start := text.find(binding.old, start + 1)) >= 0:
                 if _stands_alone(binding, text, start):
                     yield start, start + len(binding.old), binding.new
-        if bindings.days:
+        if bindings.dates.days:
             yield from self._dates(text)
 
-    def _dates(self, text: str) -> Iterator[Edit]:
+    def _dates(self, text: str) -> Iterator[Span]:
         """A tool's arguments are JSON text, in which a line break or `年` may be an escape."""
         bindings, plain = self._bindings, without_json_escapes(text)
         for found in dates.DATE.finditer(plain.text):
-            new = dates.respell(found[0], bindings.days, bindings.situation.then.at)
-            if new != found[0] and not _RANGE_END.match(plain.text, found.end()):
+            new = dates.respell(found[0], bindings.dates.days, bindings.situation.then.at)
+            is_range = not _YEAR.search(found[0]) and _RANGE_END.match(plain.text, found.end())
+            if new != found[0] and not is_range:
                 # Only the agent's own spelling tells whether `12/25` is padded with zeros.
                 new = own.new if (own := bindings.bound.get(found[0])) else new
                 start, end = map(plain.offset, found.span())
                 yield start, end, new if text[start:end] == found[0] else json.dumps(new)[1:-1]
 
 
-def _for_a_shell(directory: str, text: str, start: int, name: str) -> str:
-    """Escape a directory that stands unquoted in a command, where a space would make it two words."""
-    escaped = directories.shell_escaped(directory)
-    if escaped == directory:
-        return directory
-    if name in _COMMAND_FIELDS:
-        command = text[:start]
-    elif found := _COMMAND_SO_FAR.search(text, 0, start):
-        command, escaped = found[1], json.dumps(escaped, ensure_ascii=False)[1:-1]
-    else:
-        return directory
-    return directory if command.count('"') % 2 or command.count("'") % 2 else escaped
+def _for_a_shell(edits: list[Span], text: str, name: str) -> Iterator[Span]:
+    """Escape each directory that stands unquoted in a command, where a space would split it."""
+    bounds: list[int] | None = None
+    for start, end, new in edits:
+        escaped = directories.shell_escaped(new)
+        if escaped != new and new != text[start:end] and "\\" not in new:
+            bounds = list(_unquoted_bounds(text, name)) if bounds is None else bounds
+            if bisect_right(bounds, start) % 2:
+                new = escaped if name in _COMMAND_FIELDS else escaped.replace("\\", "\\\\")
+        yield start, end, new
+
+
+def _unquoted_bounds(text: str, name: str) -> Iterator[int]:
+    """Yield the start and the end of each stretch of a command that is outside quotes."""
+    commands = [(0, len(text))]
+    if name not in _COMMAND_FIELDS:
+        commands = [
+            string.span(1)
+            for found in _COMMAND.finditer(text)
+            for string in JSON_STRING.finditer(text, text.index(":", found.start()), found.end())
+        ]
+    for start, end in commands:
+        for stretch in _OUTSIDE_QUOTES.finditer(text, start, end):
+            if not stretch[1]:
+                yield from stretch.span()
 
 
 def _is_rewritten(binding: Binding) -> bool:

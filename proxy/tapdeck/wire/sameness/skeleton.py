@@ -17,6 +17,7 @@ from functools import partial
 from itertools import compress, count
 from typing import NamedTuple
 
+from tapdeck.wire.redaction import PLACEHOLDER
 from tapdeck.wire.sameness import directories
 from tapdeck.wire.sameness.dates import DATE
 from tapdeck.wire.sameness.ids import LONG_WORD, TEMPORARY_NAME, UUID
@@ -58,31 +59,56 @@ _CALL_ID = re.compile(r'("(?:id|call_id|tool_call_id|tool_use_id)":")([^"\\]+)')
 _IS = r"[\\\"']{0,8}+(?:[ \t]{0,40}+:[ \t]{0,40}+|=|[ \t]{0,40}+)[\\\"']{0,8}+"
 _NUMBER = r"\d+(?:[.,]\d+)?(?:e-\d+)?"
 _SPAN = rf"(?:\d+m ?)?{_NUMBER} ?(?:[mµun]?s|secs?|(?:milli)?seconds?)\b"
+_TIMED = "total|api|wall|cpu|query|tool|request|response|run|exec|execution|processing|build|test"
 _TIMER = (
-    r"(?:(?:total|api|wall|cpu|query|tool)[_ ]?)?(?:duration|elapsed(?:[_ ]?time)?|took|latency"
-    r"|(?:wall|run|exec|execution|response|processing|query)[_ ]?time|time[_ ]?(?:taken|elapsed))"
+    rf"(?:(?:{_TIMED})[_ ]?)?(?:duration|elapsed(?:[_ ]?time)?|took|latency|time[_ ]?(?:taken|elapsed))"
+    rf"|(?:{_TIMED})[_ ]?time"
+)
+_NOT_A_SETTING = "".join(
+    f"(?<!{word} )" for word in ("max", "min", "maximum", "minimum", "timeout", "default", "wait")
 )
 _FINISHED = (
     r"x?passed|x?failed|errors?|warnings?|skipped|deselected|tests?|ran|finished|completed?|done|built"
     r"|compiled|succeeded|successful(?:ly)?|packages?|files?|target\(s\)"
 )
 _MEASURED = re.compile(
-    r"(?<![A-Za-z_-])(?=[a-fl-x])(?!(?-i:[A-Z]+_))(?:"
-    rf"({_TIMER}[_ ]?(?:ms|us|ns|s|secs?|seconds|millis)\b{_IS}){_NUMBER}"
-    rf"|((?:{_TIMER}|time(?=:)|real|user|sys){_IS}){_SPAN}"
-    rf"|((?:{_TIMER}){_IS})\d+\.\d{{3,}}(?:e-\d+)?"
+    rf"(?<![A-Za-z_-])(?=[a-fk-x]|\d+\.\d\ds )(?!(?-i:[A-Z]+_)){_NOT_A_SETTING}(?:"
+    rf"((?:{_TIMER}|time)[_ ]?(?:ms|us|ns|s|secs?|seconds|millis)\b{_IS}){_NUMBER}"
+    rf"|((?:{_TIMER}|(?<![a-z] )time(?=:)){_IS}){_SPAN}"
+    rf"|((?:{_TIMER}){_IS})(?:\d+\.\d{{3,}}(?:e-\d+)?|\d:\d\d:\d\d\.\d+)"
+    rf"|((?:elapsed|took){_IS})\d+\.\d+(?![\d ]*[a-z%])"
+    rf"|((?:real|user|sys){_IS}|(?:ok|fail)[ \t]+\S+[ \t]+)(?=[\dm]+[.,]){_SPAN}"
     rf"|((?:{_FINISHED})[.,)]? in ){_SPAN}(?: \(\d+:\d\d:\d\d\))?"
+    rf"|((?:passed|failed|set|affected) \(){_SPAN}(?=\))"
     rf"|((?:transform|setup|collect|import|tests|environment|prepare) ){_SPAN}(?=[,)])"
+    r"|()\d+\.\d\ds(?= (?:call|setup|teardown) )"
     r"|(at 0x)[0-9a-f]{6,16}\b"
     rf"|((?:p?pid|process[_ ]?id|original token count){_IS})\d+"
-    rf"|(chunk[_ ]id{_IS})[0-9a-f]{{4,11}}\b"
-    rf"|((?:ok|fail)[ \t]+\S+[ \t]+){_SPAN})"
+    r"|((?:started|killed) (?:server )?process \[?)\d+"
+    rf"|(chunk[_ ]id{_IS})[0-9a-f]{{4,11}}\b)"
+    rf"|((?:耗时|用时|(?:処理|実行|経過)時間)[:：]? ?){_NUMBER} ?(?:m?s\b|[毫]?秒|ミリ秒)"
     r"|(={3})=+",  # pytest's rules grow and shrink with the duration between them
     re.IGNORECASE,
 )
 """Durations and process ids that are labelled as measured, as in `passed in 0.4s` or `pid 71`."""
+_NOT_A_VALUE = "".join(
+    f"(?<!{word} )"
+    for word in (
+        "[:=]",
+        " to",
+        " of",
+        " is",
+        " in",
+        " at",
+        "after",
+        "within",
+        "timeout",
+        "expected",
+    )
+)
 _TEST_TIME = re.compile(
-    rf"((?:[✓✔✖✕√]|\b(?:PASS|FAIL):? |\d passing)[^\n\"]{{0,300}}?) (?:\({_SPAN}\)|{_SPAN})(?=[\n\"]|$)"
+    rf"((?:[✓✔✖✕√]|\b(?:PASS|FAIL):? |\d passing)[^\n\"✓✔✖✕√]{{0,300}}?)"
+    rf" (?:\({_SPAN}\)|{_NOT_A_VALUE}\d+ms)(?=[\n\"]|$)"
     rf"|(s), estimated {_SPAN}"
 )
 """A test's duration. Runners print it only for slow tests, so it is taken out and not blanked."""
@@ -102,7 +128,8 @@ _BASE64_AS_A = bytes.maketrans((string.ascii_letters + string.digits + "+/").enc
 _TEMPORARY_WORDS = ("tmp", "pytest-", "popen-gw")
 _MEASURED_WORDS = (
     *("duration", "elapsed", "took", "latency", "time", "real", "user", "sys", " in ", "pid"),
-    *("process", "chunk", "token count", "ok", "fail", "s,", "s)", "at 0x", "===="),
+    *("process", "chunk", "token count", "ok", "fail", "s,", "s)", "at 0x", "====", "sec)"),
+    *("s call", "s setup", "s teardown", "时", "時"),
 )
 _DATE_WORDS = (
     "day",
@@ -126,7 +153,9 @@ _DIGIT = re.compile("[0-9]").search
 _DIGIT_OR_STAND_IN = re.compile("|".join(["[0-9]", *_STAND_INS])).search
 _TWO_DIGITS = re.compile("[0-9][0-9]|[0-9]:[0-9]")
 _ESCAPED_CHARACTER = re.compile(
-    r"(?<!\\)\\{2,}+u(?!00[01]|0022|005c|d[89a-f])([0-9a-f]{4})", re.IGNORECASE
+    r"(?<!\\)\\{2,}+u(?:(?!00[01]|0022|005c|d[89a-f])([0-9a-f]{4})"
+    r"|(d[89ab][0-9a-f]{2})\\{2,}+u(d[c-f][0-9a-f]{2}))",
+    re.IGNORECASE,
 )
 
 
@@ -137,7 +166,11 @@ def unescape(json_text: str) -> str:
     text = json_text.replace("\\n", "\n").replace("\\t", "\t").replace("\\r", "\r")
     if "\\u" not in text:
         return text
-    return _ESCAPED_CHARACTER.sub(lambda found: chr(int(found[1], 16)), text)
+    return _ESCAPED_CHARACTER.sub(_character, text)
+
+
+def _character(escape: re.Match[str]) -> str:
+    return bytes.fromhex("".join(escape.groups(""))).decode("utf-16-be")
 
 
 def fill(skeleton: str, values: Mapping[ValueKind, Iterable[str]]) -> str:
@@ -222,7 +255,7 @@ def _blank(marker: str, found: list[str], match: re.Match[str]) -> str:
 def _blank_call_id(
     ids: Collection[str], values: dict[ValueKind, list[str]], match: re.Match[str]
 ) -> str:
-    if match[2] not in ids:
+    if match[2] not in ids or PLACEHOLDER in match[2]:
         return match[0]
     values.setdefault(ValueKind.CALL_ID, []).append(match[2])
     return match[1] + ValueKind.CALL_ID.value
