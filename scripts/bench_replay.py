@@ -23,6 +23,8 @@ from relay_bench.proxies import started
 
 Heading = Callable[[int], str]
 Figures = tuple[float, float]
+WHOLE_CASSETTE_TURNS = 200
+"""Beyond this, vcrpy keeps no request's body. For 2,000 turns its cassette would be 9 GB."""
 
 
 def fixed(turn: int) -> str:
@@ -73,12 +75,17 @@ def vcrpy_run(upstream: str, turns: int, cassette: str) -> None:
 
     import vcr
 
-    with vcr.use_cassette(cassette, record_mode="once"):
+    def trimmed(request: vcr.request.Request) -> vcr.request.Request:
+        if turns > WHOLE_CASSETTE_TURNS:
+            request.body = None
+        return request
+
+    with vcr.use_cassette(cassette, record_mode="once", before_record_request=trimmed):
         uvloop.run(work.tool_loop(upstream, turns, fixed))
     print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000)
 
 
-def one_round(upstream: str, turns: int, folder: Path, vcrpy: bool) -> dict[str, Figures]:
+def one_round(upstream: str, turns: int, folder: Path) -> dict[str, Figures]:
     db, figures = ["--db", str(folder / "t.db")], {}
     for tape, (heading, options) in RECORDINGS.items():
         measured = through_tapdeck(upstream, turns, heading, [*db, "--tape", tape, *options])
@@ -90,7 +97,7 @@ def one_round(upstream: str, turns: int, folder: Path, vcrpy: bool) -> dict[str,
         heading = RECORDINGS[tape.removesuffix(".tape")][0]
         replay = ["--replay", file if tape.endswith(".tape") else tape]
         figures[title] = through_tapdeck(upstream, turns, heading, [*db, *replay, *options])
-    for title in ("vcrpy, recording", "vcrpy, replaying by order") if vcrpy else ():
+    for title in ("vcrpy, recording", "vcrpy, replaying by order"):
         figures[title] = through_vcrpy(upstream, turns, folder / "cassette.yaml")
     return figures
 
@@ -99,12 +106,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--turns", type=int, nargs="+", default=[200, 2000])
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument(
-        "--vcrpy-up-to",
-        type=int,
-        default=200,
-        help="Its cassette holds every request whole, which for 2,000 turns is 9 GB.",
-    )
     parser.add_argument("--vcrpy-run", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.vcrpy_run:
@@ -114,10 +115,7 @@ def main() -> None:
             rounds = defaultdict(list)
             for _ in range(arguments.rounds):
                 with tempfile.TemporaryDirectory() as folder:
-                    vcrpy = turns <= arguments.vcrpy_up_to
-                    for title, figures in one_round(
-                        provider.url, turns, Path(folder), vcrpy
-                    ).items():
+                    for title, figures in one_round(provider.url, turns, Path(folder)).items():
                         rounds[title].append(figures)
             medians = {
                 title: [*map(statistics.median, zip(*all, strict=True))]
