@@ -11,7 +11,7 @@ from tapdeck.server.routing import Router
 from tapdeck.server.settings import Settings
 from tapdeck.wire.providers import BY_ROUTE, OLLAMA
 from tapdeck_inspector.session import summary_lines
-from tapdeck_inspector.views.routes import route_lines, route_warnings
+from tapdeck_inspector.views.routes import route_line, route_warnings
 from tests.support.client import CHAT, send
 from tests.support.upstream import Upstream
 
@@ -100,7 +100,7 @@ def test_a_gateway_from_the_environment_is_intercepted_for_the_mock(cli, upstrea
 
 def said(*upstream, **options):
     settings = Settings.load(Options(upstream, **options))
-    return [*route_lines(settings), *route_warnings(settings)]
+    return [route_line(settings), *route_warnings(settings)]
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,8 @@ AGENT = """
 import os, sys, urllib.request
 for url in [os.environ.get("OPENAI_BASE_URL", "") + "/chat/completions"] * MODEL + sys.argv[1:]:
     try:
-        urllib.request.urlopen(url, b'{"model":"m","messages":[{"role":"user","content":"Hi"}]}')
+        body = b'{"model":"m","messages":[{"role":"user","content":"Hi"}]}'
+        urllib.request.urlopen(url, body).read()
     except OSError as error:
         print("swallowed", error)
 """
@@ -96,6 +97,17 @@ def test_a_drill_stops_at_a_refusal(cli, outside):
     done = cli.process("drill", "--offline", "--upstream", "mock", *agent(outside.url), status=1)
     assert f"refused 1 connection, to 127.0.0.2:{outside.port}" in done.stderr
     assert outside.accepted == 0
+
+
+def test_a_drill_stops_if_its_first_run_left_a_providers_calls_off_the_tape(cli, upstream):
+    vertex = (
+        "import os, sys\n"
+        "if url := os.environ.get('ANTHROPIC_VERTEX_BASE_URL'):\n"
+        "    sys.argv.append(url + '/models/m:rawPredict')\n"
+    )
+    command = "--", sys.executable, "-c", f"{vertex}MODEL = 1{AGENT}"
+    done = cli.process("drill", "--upstream", upstream.url, *command, status=1)
+    assert "does not replay cleanly, at POST /anthropic-vertex/" in done.stderr
 
 
 def test_traces_are_not_sent(cli, upstream):

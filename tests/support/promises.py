@@ -12,6 +12,7 @@ import sqlite3
 import tempfile
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import patch
 
 import click
 
@@ -25,6 +26,7 @@ from tapdeck.tapefile.lines import VERSION as TAPE_VERSION
 from tapdeck.wire.apis import DIALECTS
 from tapdeck.wire.model import Message, Prompt, Reply, ToolCall, Usage
 from tapdeck.wire.outcome import Outcome
+from tapdeck.wire.sameness.surroundings import Surroundings
 from tapdeck_inspector.diagnosis.catalog import CATALOG
 from tapdeck_inspector.drill.report import Cell, Report
 from tests.support.cli import Cli
@@ -106,14 +108,17 @@ def contents(db):
         for side in ("request", "response", "original"):
             body = cli("show", call["id"], "--raw", side, "--db", db).stdout_bytes
             call[f"{side}_sha256"] = hashlib.sha256(body).hexdigest()
+        call["forwarded"] = cli.json("show", call["id"], "--db", db)["forwarded"]
         call["offsets_ms"] = [
             one["offset_ms"] for one in cli.json("chunks", call["id"], "--db", db)
         ]
     (tape,) = cli.json("tapes", "--db", db)
-    tape["seed"] = tape.pop("about")["seed"]
+    about = tape.pop("about")
+    tape |= {"seed": about["seed"], "matching": about.get("matching")}
     marks = cli.json("sql", "select name, data from marks", "--db", db)
     found = [hit["call"] for hit in cli.json("search", "東京", "--db", db)]
-    return [tape, {"marks": marks, "found": found}, *calls]
+    tools = cli.json("sql", "select name, arguments, result from tool_calls", "--db", db)
+    return [tape, {"marks": marks, "found": found, "tools": tools}, *calls]
 
 
 def record(db, tape):
@@ -121,7 +126,11 @@ def record(db, tape):
         {"type": "function", "function": {"name": "get_order", "parameters": {"type": "object"}}}
     ]
     first = json.loads(chat("Where is my order to 東京 🙂?", tools=tools, stream=True))
-    with tapdeck.Proxy("mock", db=db, tape="released", seed=1) as proxy:
+    here = Surroundings({"working": "/home/ann/shop"}, "laptop", 0)  # and not this machine's
+    with (
+        patch("tapdeck.server.settings.current_surroundings", return_value=here),
+        tapdeck.Proxy("mock", db=db, tape="released", seed=1, mask="uuid") as proxy,
+    ):
         send(proxy.url, CHAT, json.dumps(first).encode(), {"Authorization": "Bearer x"})
         (call,) = proxy.calls[0].reply.message.tool_calls
         function = {"name": call.name, "arguments": call.arguments}
@@ -129,7 +138,8 @@ def record(db, tape):
             {"role": "assistant", "tool_calls": [{"id": call.id, "function": function}]},
             {"role": "tool", "tool_call_id": call.id, "content": "shipped " * 100},
         ]
-        for headers in ({"x-tapdeck-fault": "drop"}, {"x-tapdeck-fault": "error:status=429"}, {}):
+        for fault in ("drop", "error:status=429", "tool_result", ""):
+            headers = {"x-tapdeck-fault": fault} if fault else {}
             send(proxy.url, CHAT, json.dumps(first).encode(), headers)
         send(proxy.url, "/_tapdeck/api/marks", b'{"name":"step","data":{"n":1}}', JSON)
         send(proxy.url, "/v1/responses", b'{"model":"m","input":"One"}')

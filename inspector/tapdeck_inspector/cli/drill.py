@@ -66,7 +66,7 @@ def drill(command: tuple[str, ...], options: CommandOptions, as_json: bool) -> N
     once for each fault and call, and has recovered, failed, hung or, worst of all, been silent.
     Its own tools really run each time. --fault and --faults replace the default faults.
     """
-    from tapdeck.server.environment import upstreams_in
+    from tapdeck.server.environment import agent_upstreams
     from tapdeck.server.settings import Settings
     from tapdeck_inspector import child
     from tapdeck_inspector.drill.baseline import DrilledAgent
@@ -76,12 +76,13 @@ def drill(command: tuple[str, ...], options: CommandOptions, as_json: bool) -> N
     from tapdeck_inspector.session import run_loop
     from tapdeck_inspector.views.drill import progress_bar, show_report
     from tapdeck_inspector.views.printer import Printer
-    from tapdeck_inspector.views.routes import route_lines, route_warnings
+    from tapdeck_inspector.views.routes import route_line, route_warnings
 
     jobs, junit, pytest = options.jobs, options.junit, options.pytest
     fail_on = _verdicts(options.fail_on)
     choice = None if options.calls is None else _chosen_calls(options.calls)
-    settings = Settings.load(options, upstreams_in(os.environ), command=child.title(command))
+    inherited = agent_upstreams(os.environ, options)
+    settings = Settings.load(options, inherited, command=child.title(command))
     faults, label = settings.faults, settings.label
     check_faults(faults)
     _check(options, settings)
@@ -92,7 +93,7 @@ def drill(command: tuple[str, ...], options: CommandOptions, as_json: bool) -> N
     reproduce = _reproduce_options(command, options, settings, secrets)
 
     errors = console(stderr=True)
-    for line in (*route_lines(settings, "in the first run, "), *route_warnings(settings)):
+    for line in (route_line(settings, "in the first run, "), *route_warnings(settings)):
         errors.print(escape_controls(f"tapdeck: {line}"), soft_wrap=True)
     pace = "one run at a time" if jobs == 1 else f"{jobs} runs at a time"
     errors.print(f"tapdeck: the command's own tools really run in every cell, {pace}")

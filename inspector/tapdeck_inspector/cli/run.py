@@ -43,16 +43,13 @@ def run(command: tuple[str, ...], options: CommandOptions) -> None:
     foreground = click.get_current_context().with_resource(child.Foreground())
     from contextlib import AsyncExitStack
 
-    from tapdeck.server.environment import LOCAL_OLLAMA, upstreams_in
+    from tapdeck.server.environment import agent_upstreams
     from tapdeck.server.settings import Settings
-    from tapdeck.wire.providers import OLLAMA
     from tapdeck_inspector.session import run_loop, session, summary_lines
     from tapdeck_inspector.views.printer import Printer
-    from tapdeck_inspector.views.routes import route_lines, route_warnings
+    from tapdeck_inspector.views.routes import route_line, route_warnings
 
-    inherited = upstreams_in(os.environ)
-    if not (options.intercepting or any(one.startswith(f"{OLLAMA.route}=") for one in inherited)):
-        inherited.insert(0, LOCAL_OLLAMA)
+    inherited = agent_upstreams(os.environ, options)
     settings = Settings.load(options, inherited, command=child.title(command))
 
     async def run_behind_proxy(printer: Printer) -> tuple["Server", int]:
@@ -74,7 +71,7 @@ def run(command: tuple[str, ...], options: CommandOptions) -> None:
             return server, status
 
     with Printer(stderr=True, debug=options.debug) as printer:
-        for line in (*route_lines(settings), *route_warnings(settings)):
+        for line in (route_line(settings), *route_warnings(settings)):
             printer.say(line)
         try:
             server, status = run_loop(run_behind_proxy(printer))

@@ -46,7 +46,7 @@ def serve(options: CommandOptions) -> None:
 
 
 def _banner(server: "Server") -> str:
-    from tapdeck_inspector.views.routes import destination, route_lines
+    from tapdeck_inspector.views.routes import destination, route_line
 
     settings, url = server.settings, server.url
     replay = settings.replay
@@ -57,7 +57,7 @@ def _banner(server: "Server") -> str:
             (name or "base_url", f"{url}/{name or 'v1'}".ljust(len(url) + 10) + f" → {goes_to}")
         )
     if server.intercept:
-        rows += (("intercept", line) for line in route_lines(settings))
+        rows.append(("intercept", route_line(settings)))
     if replay:
         rows.append(("replaying", f"{len(replay.index.entries)} calls of {replay.index.name}"))
     rows += (("fault", str(rule)) for rule in settings.faults)

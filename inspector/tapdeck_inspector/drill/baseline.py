@@ -73,9 +73,9 @@ class DrilledAgent(Struct, frozen=True):
         """Return a proxy that answers only from `source`, and records on a tape under the drill's."""
         owner = self.settings.label.name
         label = Label(f"{owner}.{name}", {**about, "replay": owner}, owner)
-        return self.server(
-            replace(self.settings, label=label, replay=Replay(index)), source, watchdog
-        )
+        router = self.settings.router.for_replay()
+        settings = replace(self.settings, label=label, router=router, replay=Replay(index))
+        return self.server(settings, source, watchdog)
 
 
 class Baseline(Struct, frozen=True):

@@ -13,7 +13,7 @@ from tapdeck.wire.providers import BY_ROUTE, PROVIDERS
 _OPENAI = "openai"
 
 
-def route_lines(settings: Settings, lead: str = "") -> list[str]:
+def route_line(settings: Settings, lead: str = "") -> str:
     """Return one line that starts with `lead`, such as `openai, gemini → mock; anthropic → URL`."""
     router, groups = settings.router, dict[str, list[str]]()
     for route, upstream in router.upstreams.items():
@@ -33,7 +33,7 @@ def route_lines(settings: Settings, lead: str = "") -> list[str]:
         tape = f"model calls → tape {replay.index.name}"
         live = f"{tape}, and those that go live: {live}" if settings.may_leave_tape else tape
     refusing = "; other connections are refused" if settings.options.offline else ""
-    return [lead + live + refusing]
+    return lead + live + refusing
 
 
 def destination(settings: Settings, upstream: Upstream) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import urlsplit
 
 from tapdeck.errors import SettingError
+from tapdeck.options import Options
 from tapdeck.options.upstream import Upstream
 from tapdeck.server.routing import Router
 from tapdeck.sources.outbound import LOOPBACK
@@ -12,7 +13,7 @@ from tapdeck.wire.providers import BUILT_IN, BY_ROUTE, OLLAMA, Provider
 
 log = logging.getLogger(__name__)
 
-LOCAL_OLLAMA = "ollama=http://127.0.0.1:11434"
+_LOCAL_OLLAMA = "ollama=http://127.0.0.1:11434"
 """Where Ollama's clients go when OLLAMA_HOST is not set."""
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
 _RARE_PROXY_VARIABLES = ("ws_proxy", "wss_proxy", "socks_proxy", "grpc_proxy", "ftp_proxy")
@@ -38,6 +39,14 @@ def upstreams_in(environ: Mapping[str, str]) -> list[str]:
             else:
                 upstreams.append(f"{route}={url}" if route else url)
     return upstreams
+
+
+def agent_upstreams(environ: Mapping[str, str], options: Options) -> list[str]:
+    """Return those, and a local Ollama, for a command that `run` or `drill` starts."""
+    upstreams = upstreams_in(environ)
+    if options.intercepting or any(one.startswith(f"{OLLAMA.route}=") for one in upstreams):
+        return upstreams
+    return [_LOCAL_OLLAMA, *upstreams]
 
 
 def _base_urls(provider: Provider, environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:

@@ -26,8 +26,9 @@ class Router:
 
         `tape_only` says that a replay answers every call, so that no upstream is ever asked.
         """
-        self.named = dict(_parse(upstreams))
-        self._inherited = _parse(inherited)
+        self._given = list(upstreams), list(inherited)
+        self.named = dict(_parse(self._given[0]))
+        self._inherited = _parse(self._given[1])
         """Routes and their URLs. A route comes twice if two of its variables are set."""
         built_in = {name: Upstream.parse(str(one.base_url)) for name, one in BUILT_IN.items()}
         self._agents_own = built_in | dict(self._inherited)
@@ -48,6 +49,10 @@ class Router:
         # off again even if the inherited URL has no path. A given URL with no path keeps it.
         self._replaces_v1 = DEFAULT not in self.named or bool(self.upstreams[DEFAULT].path)
         self.mock = all(upstream == _MOCK for upstream in self.upstreams.values())
+
+    def for_replay(self) -> "Router":
+        """Return the same routes, for a run in which a tape answers every call."""
+        return Router(*self._given, tape_only=True)
 
     def route_of(self, target: str) -> str:
         first = _split(target)[0]

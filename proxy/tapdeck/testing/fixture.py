@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-from itertools import dropwhile
 from pathlib import Path
 
 import pytest
@@ -27,14 +26,12 @@ class FixtureProxy(Proxy):
         """A marked test replays its tape file, or records it. Any other gets the mock model."""
         self.tape_file = path = tape_file(test)
         self.record_to = path if record else None
-        inherited = []
         if path:
             marked = _read_markers(test)[1]
             # In a store that is kept, a name that was used before would bring its calls along.
             kept = any(one.option.name == "db" for one in marked)
             name = f"{path.stem}-{fresh_name()}" if kept else path.stem
             given = from_arguments({"tape": name}) + marked
-            inherited = upstreams_in(os.environ)
             if not (record or path.exists()):
                 raise TapdeckError(
                     f"there is no tape at {path}. Record it: pytest --tapdeck-mode=missing "
@@ -55,7 +52,7 @@ class FixtureProxy(Proxy):
         start = test.config.invocation_params.dir
         resolved = resolve(given, PROXY_OPTIONS.values(), "pytest", start)
         self.warnings = resolved.warnings
-        self._prepare(Settings.load(Options(**resolved.values), inherited), given)
+        self._prepare(Settings.load(Options(**resolved.values), upstreams_in(os.environ)), given)
 
     def test_variables(self) -> dict[str, str]:
         """Return the environment variables to set while the test runs."""
@@ -77,9 +74,9 @@ class FixtureProxy(Proxy):
         return [problem for problem in found if problem.kind not in ignored]
 
     def differences_let_pass(self) -> str:
-        """Return the replay's report on drift and on what was learned, which follows its bindings."""
-        lines = replay.report.lines() if (replay := self._started.replay) else ()
-        return "\n".join(dropwhile(lambda line: not line.startswith(("drift:", "call ")), lines))
+        """Return the replay's report on drift and on what was learned."""
+        replay = self._started.replay
+        return "\n".join(replay.report.difference_lines()) if replay else ""
 
     def save(self, teardown_calls: int) -> Saved:
         """Save the tape, but never put a failure of the provider's in place of a good answer.

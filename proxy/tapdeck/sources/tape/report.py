@@ -73,6 +73,10 @@ class ReplayReport:
                 plural(count, "request")
                 + " had text where the tape is redacted, which was not compared"
             )
+        yield from self.difference_lines()
+
+    def difference_lines(self) -> Iterator[str]:
+        """Yield the lines about drift and about what was learned."""
         for entry, change in self._drift.values():
             yield f"drift: a tool's result differs from that in call {entry.call}"
             yield from change.lines()
