@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import pytest
 
+from tests.support.recordings import recorded
 from tests.support.replaying import ANN, BOB, NOW, THEN, Replayer, call
 from tests.support.runs import user, uses
 
@@ -275,3 +276,16 @@ def test_a_directory_is_not_rewritten_inside_a_longer_name():
 def test_a_sorted_list_of_directories_may_come_in_another_order():
     tape = Replayer(call("Roots: `/home/ann/my_shop`, `/opt`."), there=ANN, here=BOB)
     assert tape.ask("Roots: `/opt`, `/Users/bob/My Work/shop`.")
+
+
+def test_a_url_encoded_form_is_compared_field_by_field():
+    def form(text):
+        headers = [("Content-Type", "application/x-www-form-urlencoded")]
+        return recorded(text.encode(), target="/search", headers=headers)
+
+    def fits(text):
+        return bool(tape.source.matcher.fitting(form(text).request, tape.now))
+
+    tape = Replayer(form("q=on+December+25%2C+2026&n=5"))
+    assert fits("n=5&q=on%20January%204%2C%202027")
+    assert not fits("n=6&q=on+January+4%2C+2027")

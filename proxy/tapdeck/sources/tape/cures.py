@@ -13,7 +13,7 @@ from tapdeck.wire.sameness import MASKS, Difference
 from tapdeck.wire.sameness.aligning import line_up
 from tapdeck.wire.sameness.bindings import Bindings
 from tapdeck.wire.sameness.ids import are_random
-from tapdeck.wire.sameness.normalizer import MASKED, canonical
+from tapdeck.wire.sameness.normalizer import MASKED, canonical, field_as_text
 from tapdeck.wire.sameness.parts import Part
 
 _NUMBER = r"\d+(?:[.,:/-]\d+)*"
@@ -35,7 +35,17 @@ _VERDICT_BEFORE = re.compile(
 )
 _VERDICT_AFTER = re.compile(r"(?i) (?:tests? )?(?:pass(?:ed|ing)|fail(?:ed|ing|ures?)|errors?)\b")
 """A number that tells whether something worked is never noise."""
-_ALPHABETS = ("0-9a-f", "0-9A-F", "0-9a-z", "0-9A-Z", "0-9A-Za-z")
+_NO_WORD = r"(?=\w*(?:\d|[^\WaeiouyAEIOUY]{4}))"
+"""It has a digit or four consonants in a row. A mask for `code kq7x2m` must not hide `code review`."""
+_ALPHABETS = {
+    "0-9a-f": "",
+    "0-9A-F": "",
+    "0-9a-z": _NO_WORD,
+    "0-9A-Z": _NO_WORD,
+    "0-9A-Za-z": _NO_WORD,
+}
+_RESULT_TEXT = ("content", "text", "output")
+"""The fields in which an API holds a result as text. Any other field is the tool's own."""
 _SHORTEST_RANDOM = 4
 
 
@@ -62,21 +72,38 @@ def cures_for(
     for _, before, after in changes:
         if _value_pattern(before, after) is None or bindings.contradicts(before, after):
             return None
+    is_field = recorded.role == "result" and name.isidentifier() and name not in _RESULT_TEXT
+    if is_field and (cure := _field_mask(name, old, new)):
+        return [cure]
     if _LABEL.search(name) and (len(path) == 1 or not isinstance(new, str)):
         return [Cure("ignore", re.sub(r"\[\d+]", ".*", difference.field))]
     if path[:1] == ("@query",) and _LABEL.search(str(path[1])):
         return [Cure("ignore", f"@query.{path[1]}")]
     if not (isinstance(old, str) and isinstance(new, str)):
         return None
-    cures = [_mask(new, *change, recorded) for change in changes]
+    cures = [_mask(new, *change, recorded, bare=not is_field) for change in changes]
     found = [cure for cure in cures if cure]
     for pattern in dict.fromkeys(cure.value for cure in found):
         old, new = (re.sub(pattern, MASKED, text) for text in (old, new))
     return found if len(found) == len(cures) and old == new else None
 
 
-def _mask(text: str, start: int, old: str, new: str, recorded: Part) -> Cure | None:
-    """Return a mask for one token of today's text, anchored on words that the recording has too."""
+def _field_mask(name: str, old: str | float, new: str | float) -> Cure | None:
+    """Return a mask for the whole of one field, in a tool's result that is an object."""
+    lead, pair = field_as_text(name, new)[0], (str(old), str(new))
+    value = _value_pattern(*pair)
+    if value is None or not all(re.fullmatch(value, text) for text in pair):
+        return None
+    if _VERDICT_BEFORE.search(lead) or isinstance(old, str) != isinstance(new, str):
+        return None
+    return Cure("mask", f"(?<={lead}){value}", pair)
+
+
+def _mask(text: str, start: int, old: str, new: str, recorded: Part, *, bare: bool) -> Cure | None:
+    """Return a mask for one token of today's text, anchored on words that the recording has too.
+
+    With `bare`, a tool's result that is nothing but the token needs no anchor.
+    """
     value = _value_pattern(old, new)
     if old.rstrip(digits) == new.rstrip(digits) and not old[0].isdigit():
         size = len(old.rstrip(digits))  # as in `job17`, whose letters are an anchor
@@ -91,11 +118,9 @@ def _mask(text: str, start: int, old: str, new: str, recorded: Part) -> Cure | N
         return Cure("mask", f"(?<={edge}{_literal(lead[0])}){value}", (old, new))
     if (trail := _TRAIL.match(after)) and _has(recorded, old + trail[0]):
         return Cure("mask", f"{value}(?={_literal(trail[0])})", (old, new))
-    return (
-        Cure("mask", f"^{value}$", (old, new))
-        if recorded.role == "result" and new == text
-        else None
-    )
+    if bare and recorded.role == "result" and new == text:
+        return Cure("mask", f"^{value}$", (old, new))
+    return None
 
 
 def _has(part: Part, text: str) -> bool:
@@ -129,8 +154,9 @@ def _value_pattern(old: str, new: str) -> str | None:
     if old.rstrip(digits) == new.rstrip(digits) and old[-1].isdigit() and new[-1].isdigit():
         return r"\d+"
     if len(old) >= _SHORTEST_RANDOM and are_random(old, new, strictly=True):
-        alphabets = (one for one in _ALPHABETS if re.fullmatch(f"[{one}]+", old + new))
-        return next((f"[{alphabet}]{{{len(old)}}}" for alphabet in alphabets), None)
+        for alphabet, guard in _ALPHABETS.items():
+            if re.fullmatch(f"[{alphabet}]+", old + new):
+                return f"{guard}[{alphabet}]{{{len(old)}}}"
     return None
 
 

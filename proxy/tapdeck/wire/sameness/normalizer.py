@@ -35,6 +35,7 @@ MASKED = "<masked>"
 
 _STEP = re.compile(r"[^.\[\]]+")
 _BOUNDARY = re.compile(r'boundary="?([^";]+)', re.IGNORECASE)
+_FORM_START = re.compile(rb"[\w.%-]+=")
 _PART_NAME = re.compile(r'\bname="?([^";\r\n]*)', re.IGNORECASE)
 _decode = msgspec.json.Decoder(
     float_hook=lambda text: int(value) if (value := float(text)).is_integer() else value
@@ -53,6 +54,7 @@ class Normalizer:
     ) -> None:
         self.ignored: IgnoredPaths = tuple(_steps(path) for path in (*IGNORED, *ignore))
         self.masks = compile_patterns((MASKS.get(mask.lower(), mask) for mask in masks), "--mask")
+        self._field_masks = [mask for mask in self.masks if '":' in mask.pattern]
         self.redact, self._clean = redact, Redactor((), redact).text
 
     def normalize(self, request: Request) -> NormalizedRequest:
@@ -71,13 +73,15 @@ class Normalizer:
     def decode(self, request: Request) -> NormalizedRequest:
         """Return the redacted request as a value, with nothing ignored or masked yet."""
         redactor = Redactor.of(request, self.redact)
-        query: dict[str, list[str]] = {}
-        for name, value in parse_qsl(redactor.url(request.target).partition("?")[2], True):
-            if not is_secret(name):
-                query.setdefault(name, []).append(value)
+        query = _url_encoded(redactor.url(request.target).partition("?")[2])
+        query = {name: values for name, values in query.items() if not is_secret(name)}
         body = redactor.body(request.body, fields=True)
-        if boundary := _BOUNDARY.search(header(request.headers, "content-type") or ""):
+        content_type = header(request.headers, "content-type") or ""
+        content: Any
+        if boundary := _BOUNDARY.search(content_type):
             content = {"@body": _form(body, boundary[1].encode(errors="replace"))}
+        elif "urlencoded" in content_type and _FORM_START.match(body):  # curl says so of JSON too
+            content = {"@body": _url_encoded(body.decode(errors="backslashreplace"))}
         else:
             content = decode_json(body) if body else {}
         fields = content if isinstance(content, dict) else {"@body": content}
@@ -99,12 +103,34 @@ class Normalizer:
         elif not (ignored or self.masks):
             pass
         elif isinstance(value, dict):
+            if self._field_masks:
+                value = {key: self._mask_field(key, value[key], masked) for key in sorted(value)}
             inner = {key: inside(ignored, key) for key in sorted(value)}
             return {k: self._trim(value[k], v, masked) for k, v in inner.items() if () not in v}
         elif isinstance(value, list):
             size = len(value)
             return [self._trim(v, inside(ignored, n, size), masked) for n, v in enumerate(value)]
         return value
+
+    def _mask_field(self, key: str, value: Any, masked: list[str]) -> Any:
+        """Mask a whole value for its field's name, as it would be if its object were JSON text.
+
+        Gemini takes a tool's result as an object, so `(?<=ticket": )\\d+` has no text to match there.
+        """
+        if type(value) in (str, int, float):
+            lead, text = field_as_text(key, value)
+            for mask in self._field_masks:
+                if (found := mask.match(text, len(lead))) and found[0] == str(value):
+                    masked.append(found[0])
+                    return MASKED
+        return value
+
+
+def field_as_text(key: str, value: str | float) -> tuple[str, str]:
+    """Return what leads up to a field's value in JSON text, and the whole field."""
+    quote = '"' if isinstance(value, str) else ""
+    lead = f'"{key}": {quote}'
+    return lead, f"{lead}{value}{quote}"
 
 
 def inside(ignored: IgnoredPaths, key: str | int, length: int = 0) -> IgnoredPaths:
@@ -140,6 +166,13 @@ def _steps(path: str) -> tuple[str, ...]:
     if not steps or steps[-1] == "**":
         raise SettingError(f"--ignore {path!r} names no field. Try: user, messages[0], **.id")
     return tuple(steps)
+
+
+def _url_encoded(text: str) -> dict[str, list[str]]:
+    fields: dict[str, list[str]] = {}
+    for name, value in parse_qsl(text, keep_blank_values=True, errors="backslashreplace"):
+        fields.setdefault(name, []).append(value)
+    return fields
 
 
 def _form(body: bytes, boundary: bytes) -> dict[str, list[dict[str, str]]]:
