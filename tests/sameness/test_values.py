@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import pytest
 
+from tapdeck.wire.sameness.surroundings import Surroundings
 from tests.support.recordings import recorded
 from tests.support.replaying import ANN, BOB, NOW, THEN, Replayer, call
 from tests.support.runs import user, uses
@@ -73,6 +74,7 @@ REWRITTEN = [
     ("/tmp/pytest-of-ann/pytest-9/test_a0", "/tmp/pytest-of-ci/pytest-10/popen-gw1/test_a0"),
     ("/home/ann/shop/app.py", "/builds/42/app.py"),
     ("file:///home/ann/shop/app.py", "file:///Users/bob/shop/app.py"),
+    ("/home/josé/boutique/app.py", "/Users/田中/shop/app.py"),
     ("Working directory: /srv/one", "Working directory: /opt/two"),
 ]
 LEFT_ALONE = [
@@ -119,6 +121,8 @@ REAL_CHANGES = [
     ("Clean the folder /data/staging", "Clean the folder /data/prod"),
     ("On 2026-12-25, due 2026-12-25T23:59:59", "On 2027-01-04, due 2027-01-05T23:59:59"),
     ("/etc/passwd", "/etc/shadow"),
+    ("/tmp/a复制到/tmp/b", "/tmp/a移动到/tmp/b"),
+    ("/home/ann/résumé.txt", "/home/ann/rêverie.txt"),
     ("GET /api/v1/users", "GET /api/v2/users"),
     ("/data/prod/users.csv", "/data/test/users.csv"),
     ("/home/ann/photos", "/home/ann/letters"),
@@ -264,6 +268,14 @@ def test_the_runs_own_directories_and_host_are_bound(old, new):
 def test_a_file_that_has_left_the_working_directory_is_a_real_change(moved):
     tape = Replayer(call("Delete /home/ann/my_shop/a.py"), there=ANN, here=BOB)
     assert tape.ask(f"Delete {moved}/a.py") is None
+
+
+@pytest.mark.parametrize("there", [ANN, Surroundings({"working": "/home/ann"})])
+def test_serve_may_be_started_above_both_checkouts(there):
+    recording = call("cwd: /home/ann/my_shop", "Edit /home/ann/my_shop/a.py")
+    here = Surroundings({"working": "/home/ann"})
+    tape = Replayer(recording, there=there, here=here, beside_agent=False)
+    assert tape.ask("cwd: /home/ann/copy").text == "Edit /home/ann/copy/a.py"
 
 
 def test_a_directory_is_not_rewritten_inside_a_longer_name():

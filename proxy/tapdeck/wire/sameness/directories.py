@@ -20,8 +20,11 @@ _LAST_SUFFIX = re.compile(r"\.(?=\w{1,5}$)")
 _START = r"(?:(?<![\w./~<*)\x00-\x08\x0e-\x1f-])|(?<=file://))"
 AFTER_AN_ESCAPE = r"(?<=\\[nrt])|(?<=\\u[0-9A-Fa-f]{4})"
 """In a tool's arguments, which are JSON text, a line break or `年` may still be an escape."""
-_END = r"(?![A-Za-z0-9_-]|\.\w)"
-_STEP = r"/[\w.@+%~-]*[\w@+%~-]"
+_LETTERS = r"\wÀ-ÖØ-öø-ɏЀ-ӿ"
+"""Chinese and Japanese text follows a path with no space, so their letters end one."""
+_END = rf"(?![{_LETTERS}-]|\.\w)"
+_USER_NAME = r"(?:(?<=/home/)|(?<=/Users/))[^\x00-\x7f]{1,16}(?=/)"
+_STEP = rf"/(?:{_USER_NAME}|[{_LETTERS}.@+%~-]*[{_LETTERS}@+%~-])"
 PATH = re.compile(rf"{_START}(?:{_STEP})+", re.ASCII)
 PATH_LIST = "`, `"
 """What stands between the paths of a list, as Codex writes its writable roots."""

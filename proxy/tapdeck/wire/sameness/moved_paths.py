@@ -71,8 +71,11 @@ class PathFitter:
             return {before: after}
         # Inside a directory that is known, another name is another file.
         places = {recorded.get("working", ""), current.get("working", "")} - {""}
+        the_agents = {*self.labelled, *self.moved, *self.moved.values()}
         if not {before, after} <= named:
-            places |= {*self.labelled, *self.moved, *self.moved.values()}
+            places |= the_agents
+        elif not self.situation.beside_agent:  # `serve` may have been started above both checkouts
+            places &= the_agents
         if all(any(is_inside(path, one) for one in places) for path in (before, after)):
             return {}
         fits = {before, after} & self.labelled or self._fit_unlabelled(old, before, after)
