@@ -29,10 +29,11 @@ def _spellings(names: tuple[str, ...], *more: str) -> str:
     return "|".join([*words, *map(str.upper, words), *map(str.lower, names)])
 
 
-_MONTH = rf"(?P<month>{_spellings(_MONTHS, 'Sept')})\.?"
+# Most attempts start at a digit, which the look-aheads turn away at once.
+_MONTH = rf"(?=\D)(?P<month>{_spellings(_MONTHS, 'Sept')})\.?"
 _WEEKDAY = _spellings(_WEEKDAYS, "Tues", "Thurs")
 _CJK_WEEKDAY = f"[{_JAPANESE_DAYS}]曜日?|(?:星期|[周週]|[礼禮]拜)[{_CHINESE_DAYS}天]"
-_BEFORE = rf"(?:(?P<weekday>(?:{_WEEKDAY})\b|{_CJK_WEEKDAY})\.?[,，、]? ?[(（]?)?"
+_BEFORE = rf"(?:(?=\D)(?P<weekday>(?:{_WEEKDAY})\b|{_CJK_WEEKDAY})\.?[,，、]? ?[(（]?)?"
 _AFTER = (
     rf"(?:[,，、]? ?[(（]?(?P<weekday2>(?:{_WEEKDAY})\b|(?:{_CJK_WEEKDAY})(?![日到至〜~-])"
     rf"|[{_JAPANESE_DAYS}](?=[)）])))?"
@@ -80,9 +81,10 @@ _PARSERS = [re.compile(form + r"[)）]?", re.ASCII) for form in _FORMS]
 _FIRST = "|".join(
     {name[:3] for word in _MONTHS + _WEEKDAYS for name in (word, word.upper(), word.lower())}
 )
+_FIRST_CJK = _JAPANESE_DAYS + "令午上下星周週礼禮"
 DATE = re.compile(
     # The look-ahead spares trying every form at every word.
-    rf"(?<![A-Za-z\d])(?<!\d:)(?=\d|{_FIRST}|the \d|[^\x00-\x7f])(?:"
+    rf"(?<![A-Za-z\d])(?<!\d:)(?=\d|{_FIRST}|the \d|[{_FIRST_CJK}])(?:"
     + re.sub(r"\(\?P<\w+>", "(?:", "|".join(_FORMS))
     + r")(?![A-Za-z\d])",
     re.ASCII,

@@ -21,6 +21,7 @@ from tapdeck.wire.redaction import PLACEHOLDER
 from tapdeck.wire.sameness import directories
 from tapdeck.wire.sameness.dates import DATE
 from tapdeck.wire.sameness.ids import LONG_WORD, TEMPORARY_NAME, UUID
+from tapdeck.wire.sameness.measurements import MEASURED, MEASURED_WORDS, TEST_TIME, TEST_WORDS
 
 
 class ValueKind(Enum):
@@ -56,62 +57,6 @@ _DATA = re.compile(
     re.ASCII,
 )
 _CALL_ID = re.compile(r'("(?:id|call_id|tool_call_id|tool_use_id)":")([^"\\]+)')
-_IS = r"[\\\"']{0,8}+(?:[ \t]{0,40}+:[ \t]{0,40}+|=|[ \t]{0,40}+)[\\\"']{0,8}+"
-_NUMBER = r"\d+(?:[.,]\d+)?(?:e-\d+)?"
-_SPAN = rf"(?:\d+m ?)?{_NUMBER} ?(?:[mµun]?s|secs?|(?:milli)?seconds?)\b"
-_TIMED = "total|api|wall|cpu|query|tool|request|response|run|exec|execution|processing|build|test"
-_TIMER = (
-    rf"(?:(?:{_TIMED})[_ ]?)?(?:duration|elapsed(?:[_ ]?time)?|took|latency|time[_ ]?(?:taken|elapsed))"
-    rf"|(?:{_TIMED})[_ ]?time"
-)
-_NOT_A_SETTING = "".join(
-    f"(?<!{word} )" for word in ("max", "min", "maximum", "minimum", "timeout", "default", "wait")
-)
-_FINISHED = (
-    r"x?passed|x?failed|errors?|warnings?|skipped|deselected|tests?|ran|finished|completed?|done|built"
-    r"|compiled|succeeded|successful(?:ly)?|packages?|files?|target\(s\)"
-)
-_MEASURED = re.compile(
-    rf"(?<![A-Za-z_-])(?=[a-fk-x]|\d+\.\d\ds )(?!(?-i:[A-Z]+_)){_NOT_A_SETTING}(?:"
-    rf"((?:{_TIMER}|time)[_ ]?(?:ms|us|ns|s|secs?|seconds|millis)\b{_IS}){_NUMBER}"
-    rf"|((?:{_TIMER}|(?<![a-z] )time(?=:)){_IS}){_SPAN}"
-    rf"|((?:{_TIMER}){_IS})(?:\d+\.\d{{3,}}(?:e-\d+)?|\d:\d\d:\d\d\.\d+)"
-    rf"|((?:elapsed|took){_IS})\d+\.\d+(?![\d ]*[a-z%])"
-    rf"|((?:real|user|sys){_IS}|(?:ok|fail)[ \t]+\S+[ \t]+)(?=[\dm]+[.,]){_SPAN}"
-    rf"|((?:{_FINISHED})[.,)]? in ){_SPAN}(?: \(\d+:\d\d:\d\d\))?"
-    rf"|((?:passed|failed|set|affected) \(){_SPAN}(?=\))"
-    rf"|((?:transform|setup|collect|import|tests|environment|prepare) ){_SPAN}(?=[,)])"
-    r"|()\d+\.\d\ds(?= (?:call|setup|teardown) )"
-    r"|(at 0x)[0-9a-f]{6,16}\b"
-    rf"|((?:p?pid|process[_ ]?id|original token count){_IS})\d+"
-    r"|((?:started|killed) (?:server )?process \[?)\d+"
-    rf"|(chunk[_ ]id{_IS})[0-9a-f]{{4,11}}\b)"
-    rf"|((?:耗时|用时|(?:処理|実行|経過)時間)[:：]? ?){_NUMBER} ?(?:m?s\b|[毫]?秒|ミリ秒)"
-    r"|(={3})=+",  # pytest's rules grow and shrink with the duration between them
-    re.IGNORECASE,
-)
-"""Durations and process ids that are labelled as measured, as in `passed in 0.4s` or `pid 71`."""
-_NOT_A_VALUE = "".join(
-    f"(?<!{word} )"
-    for word in (
-        "[:=]",
-        " to",
-        " of",
-        " is",
-        " in",
-        " at",
-        "after",
-        "within",
-        "timeout",
-        "expected",
-    )
-)
-_TEST_TIME = re.compile(
-    rf"((?:[✓✔✖✕√]|\b(?:PASS|FAIL):? |\d passing)[^\n\"✓✔✖✕√]{{0,300}}?)"
-    rf" (?:\({_SPAN}\)|{_NOT_A_VALUE}\d+ms)(?=[\n\"]|$)"
-    rf"|(s), estimated {_SPAN}"
-)
-"""A test's duration. Runners print it only for slow tests, so it is taken out and not blanked."""
 _CLIENT_STAMP = re.compile(r'(?<=x-anthropic-billing-header:)(?: ?\w+=[^;\s"\\]*;?)+')
 """Claude Code's note to the provider, which holds a hash of the request. The model never sees it."""
 _PORT = re.compile(rf"({PORT_LEAD})\d{{2,5}}(?!\d)")
@@ -126,11 +71,6 @@ _DATA_WORDS = (
 )
 _BASE64_AS_A = bytes.maketrans((string.ascii_letters + string.digits + "+/").encode(), b"a" * 64)
 _TEMPORARY_WORDS = ("tmp", "pytest-", "popen-gw")
-_MEASURED_WORDS = (
-    *("duration", "elapsed", "took", "latency", "time", "real", "user", "sys", " in ", "pid"),
-    *("process", "chunk", "token count", "ok", "fail", "s,", "s)", "at 0x", "====", "sec)"),
-    *("s call", "s setup", "s teardown", "时", "時"),
-)
 _DATE_WORDS = (
     "day",
     "jan",
@@ -146,7 +86,6 @@ _DATE_WORDS = (
     "nov",
     "dec",
 )
-_TEST_WORDS = (*"✓✔✖✕√", "PASS", "FAIL", " passing", "estimated")
 _STAND_INS = ("day", "====", "hunk", "曜", "星期", "周", "週", "拜")
 """What marks a value that has no digit: a weekday, one of pytest's rules, a chunk's id."""
 _DIGIT = re.compile("[0-9]").search
@@ -216,10 +155,10 @@ class Scanner:
         lines = text.split("\n")
         numbers = _lines_with_figures(text, lines)
         some = "\n".join([lines[number] for number in numbers])
-        if ValueKind.MEASURED not in skip and _has(some, _TEST_WORDS):
-            some = _TEST_TIME.sub(r"\1\2", some)
+        if ValueKind.MEASURED not in skip and _has(some, TEST_WORDS):
+            some = TEST_TIME.sub(r"\1\2", some)
         some = blank(ValueKind.UUID, UUID, some, some.count("-") >= 4)
-        some = blank(ValueKind.MEASURED, _MEASURED, some, _has(some.lower(), _MEASURED_WORDS))
+        some = blank(ValueKind.MEASURED, MEASURED, some, _has(some.lower(), MEASURED_WORDS))
         some = blank(ValueKind.PORT, _PORT, some)
         some = blank(ValueKind.DATE, DATE, some, _has_date_marks(some))
         for number, line in zip(numbers, some.split("\n"), strict=False):
