@@ -67,7 +67,10 @@ async def session(
         _warn_if_tape_exists(settings)
         if not settings.offline:
             prices.preload()
+        # What is loaded by now lives as long as the process, and a call's objects are mostly freed
+        # by their reference counts. So the cycle collector can skip the former, and run seldom.
         gc.freeze()
+        gc.set_threshold(20_000)
         yield server
 
 

@@ -75,6 +75,7 @@ async def test_an_address_that_is_not_loopback_gets_a_warning_and_needs_its_toke
 ):
     monkeypatch.setattr("tapdeck.server.sockets.is_loopback", lambda listener: False)
     monkeypatch.setattr("gc.freeze", lambda: None)
+    monkeypatch.setattr("gc.set_threshold", lambda _: None)
     async with session(
         Settings(db=db, label=Label("t"), router=Router(["mock"])), None, False
     ) as server:

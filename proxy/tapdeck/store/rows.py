@@ -87,4 +87,8 @@ class Rows:
 
 @cache
 def _statement(into: str, width: int, count: int) -> str:
-    return f"insert into {into} values " + ", ".join([f"({', '.join('?' * width)})"] * count)
+    # To be able to undo a plain insert halfway, SQLite copies every page that it changes. `or fail`
+    # spares it that, and an error rolls the whole transaction back anyway. It would also override
+    # the conflict rule that `tool_results` declares, by which a tool call's first result is kept.
+    verb = "insert" if into == "tool_results" else "insert or fail"
+    return f"{verb} into {into} values " + ", ".join([f"({', '.join('?' * width)})"] * count)

@@ -55,7 +55,7 @@ STUCK_SECONDS = 10.0
 """A batch that takes this long, as on a disk that hangs, no longer holds calls back."""
 STUCK_LIMIT = 256 * 1024 * 1024
 """Bytes to hold meanwhile. The batch may only be slow, so this allows for the largest calls."""
-_HURRY_BYTES = 2 * 1024 * 1024
+_HURRY_BYTES = 4 * 1024 * 1024
 """With this much waiting, the thread does not wait for the next tick."""
 _BEHIND_BYTES = 6 * 1024 * 1024
 _BEHIND_SECONDS = 0.4
