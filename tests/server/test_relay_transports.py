@@ -166,7 +166,7 @@ async def test_a_bug_outside_any_call_is_logged_too(connect, caplog, monkeypatch
         raise KeyError(SECRET)
 
     caplog.set_level(logging.WARNING, "tapdeck")
-    monkeypatch.setattr(link.Link, "forward", buggy_forward)
+    monkeypatch.setattr(link.UpstreamLink, "forward", buggy_forward)
     async with connect(pages=[web.get("/_tapdeck/page", buggy_page)]) as client:
         assert (await client.get("/_tapdeck/page")).status == 500
         assert await over_a_socket(client, {"type": "hello"}) == (200, b"", True)

@@ -41,7 +41,7 @@ class Pair(Struct, frozen=True):
     match: Match
     request: Request
     """The later request, with the ids that the provider made up in the earlier run."""
-    fields: list[misses.Change] | None
+    fields: list[misses.Mismatch] | None
     """How the requests differ, as a replay's miss would put it. None if they match."""
     same_ending: bool
     answers: tuple[str, str] | None
@@ -134,7 +134,7 @@ class Comparison:
 
     def _compare(
         self, entry: IndexedCall, request: Request, at: float
-    ) -> tuple[Match, list[misses.Change]]:
+    ) -> tuple[Match, list[misses.Mismatch]]:
         """Compare only what the calls add to their parents, or a long run would be quadratic."""
         read, parent = self.index.reader.read(request), entry.parent
         if parent and parent in self._histories and entry.recording().request.path == request.path:
@@ -183,7 +183,7 @@ class Comparison:
         return (entry for entry in entries if not self._answer(entry).failed)
 
     def _pair(
-        self, match: Match, request: Request, answer: _Answer, fields: list[misses.Change] | None
+        self, match: Match, request: Request, answer: _Answer, fields: list[misses.Mismatch] | None
     ) -> Pair:
         self.unpaired.remove(match.entry.number - 1)
         self._histories[match.entry] = self.index.reader.read(request).chain

@@ -24,7 +24,7 @@ from tapdeck.server.offline import Refusals, refuse_forwarding
 from tapdeck.server.relay import Relay
 from tapdeck.server.settings import Settings
 from tapdeck.server.websocket import relay_socket
-from tapdeck.server.websocket.link import Link
+from tapdeck.server.websocket.link import UpstreamLink
 from tapdeck.sources.tape.source import TapeSource
 from tapdeck.sources.upstream import HEADER_COUNT_LIMIT, HEADER_LIMIT, Upstreams
 from tapdeck.store.opening import save_settings
@@ -246,7 +246,7 @@ class Server:
             return problem(400, f"tapdeck: {error}")
         if "Sec-WebSocket-Key" not in request.headers:
             return await self.relay.answer(request, exchange)
-        link = Link(self.upstreams, self.settings.options.max_body)
+        link = UpstreamLink(self.upstreams, self.settings.options.max_body)
         return await relay_socket(request, exchange, self.relay, link)
 
 

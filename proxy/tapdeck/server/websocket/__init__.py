@@ -8,13 +8,13 @@ from tapdeck.pipeline import Exchange
 from tapdeck.server.access import log_handler_crashes
 from tapdeck.server.relay import Relay
 from tapdeck.server.websocket.frames import FrameSocket
-from tapdeck.server.websocket.link import Link
+from tapdeck.server.websocket.link import UpstreamLink
 from tapdeck.server.websocket.turns import TurnSocket
 from tapdeck.wire.apis import detect
 
 
 async def relay_socket(
-    request: web.Request, handshake: Exchange, relay: Relay, link: Link
+    request: web.Request, handshake: Exchange, relay: Relay, link: UpstreamLink
 ) -> web.StreamResponse:
     """Serve a WebSocket from its handshake until it closes."""
     dialect = detect("WS", handshake.request.path, b"")

@@ -11,13 +11,15 @@ from aiohttp import web
 from tapdeck.pipeline import Exchange
 from tapdeck.server.delivery import Delivery
 from tapdeck.server.relay import Relay
-from tapdeck.server.websocket.link import End, Frame, Link, accept, frame_lines, send
+from tapdeck.server.websocket.link import End, Frame, UpstreamLink, accept, frame_lines, send
 
 
 class FrameSocket:
     """The upstream's frames are the answer's body, so faults and the recorder see them as events."""
 
-    def __init__(self, request: web.Request, handshake: Exchange, relay: Relay, link: Link) -> None:
+    def __init__(
+        self, request: web.Request, handshake: Exchange, relay: Relay, link: UpstreamLink
+    ) -> None:
         self._request, self._exchange, self._relay, self._link = request, handshake, relay, link
 
     async def serve(self) -> web.StreamResponse:

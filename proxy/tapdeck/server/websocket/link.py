@@ -99,7 +99,7 @@ class _UpgradeRefused(Exception):
         self.response = response
 
 
-class Link:
+class UpstreamLink:
     """The WebSocket from tapdeck to the upstream. `end` is None until `open` succeeds."""
 
     def __init__(self, upstreams: Upstreams, limit: int) -> None:

@@ -26,7 +26,7 @@ from tapdeck.server import sockets
 from tapdeck.server.delivery import Delivery, limit_message
 from tapdeck.server.relay import Relay
 from tapdeck.server.websocket.frames import LineBuffer, until_one_ends
-from tapdeck.server.websocket.link import Frame, Link, accept, receive, send
+from tapdeck.server.websocket.link import Frame, UpstreamLink, accept, receive, send
 from tapdeck.sources import UPSTREAM, describe
 from tapdeck.wire.apis import TurnProtocol
 from tapdeck.wire.http import Ending, Headers
@@ -41,7 +41,7 @@ class TurnSocket:
         request: web.Request,
         handshake: Exchange,
         relay: Relay,
-        link: Link,
+        link: UpstreamLink,
         turns: TurnProtocol,
     ) -> None:
         self._request, self._handshake, self._relay, self._link = request, handshake, relay, link

@@ -37,7 +37,7 @@ AFTER_AN_EDIT = (
 _RECORD_AGAIN = f"Record the tape again, or go upstream for it: {GO_LIVE}"
 
 
-class Change(Struct, frozen=True):
+class Mismatch(Struct, frozen=True):
     """A difference from a recording that no binding explains."""
 
     field: str
@@ -56,7 +56,7 @@ class Miss(Struct, frozen=True):
     request: str
     reason: str
     advice: str = _RECORD_AGAIN
-    changes: tuple[Change, ...] = ()
+    changes: tuple[Mismatch, ...] = ()
     flags: tuple[str, ...] = ()
     """Options with which the request would have matched."""
 
@@ -85,7 +85,7 @@ def nearest(
 
 def compare(
     matcher: Matcher, entry: IndexedCall, request: Request, at: float
-) -> tuple[Match, list[Change]]:
+) -> tuple[Match, list[Mismatch]]:
     """Return a request's real differences from a recording, and the bindings that explain the rest."""
     index, match = matcher.index, matcher.begin(entry, at)
     pairs = align(entry.read, index.reader.read(request))
@@ -104,16 +104,16 @@ def compare(
     return match, [describe_change(*pair, match.bindings) for pair in found]
 
 
-def describe_change(difference: Difference, part: Part | None, bindings: Bindings) -> Change:
+def describe_change(difference: Difference, part: Part | None, bindings: Bindings) -> Mismatch:
     old, new = _text(difference.recorded), _text(difference.asked)
     parting = len(os.path.commonprefix([old, new])) if max(len(old), len(new)) > _SHOWN else 0
     cures, role = cures_for(difference, part, bindings), part.role if part else "route"
     excerpts = excerpt(old, _SHOWN, parting), excerpt(new, _SHOWN, parting)
-    return Change(difference.field, *excerpts, role, None if cures is None else tuple(cures))
+    return Mismatch(difference.field, *excerpts, role, None if cures is None else tuple(cures))
 
 
 def explain(
-    title: str, entry: IndexedCall, changes: list[Change], *, used: bool, faulted: bool
+    title: str, entry: IndexedCall, changes: list[Mismatch], *, used: bool, faulted: bool
 ) -> Miss:
     """`used` says that the recording has been served, and `faulted` that a fault has fired."""
     where = f"call {entry.call} of {entry.tape.name}"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from tapdeck.sources.tape.index import IndexedCall, RecordedTape
 from tapdeck.sources.tape.matching import Match, Matcher
-from tapdeck.sources.tape.misses import Change, describe_change
+from tapdeck.sources.tape.misses import Mismatch, describe_change
 from tapdeck.sources.tape.notes import MatchSettings
 from tapdeck.text import excerpt, plural
 from tapdeck.wire.sameness.aligning import real_differences
@@ -22,9 +22,9 @@ class ReplayReport:
         self._matcher = matcher
         self._redacted = 0
         self._measured: list[Binding] = []
-        self._changes: dict[tuple[str, str], tuple[IndexedCall, Change]] = {}
+        self._changes: dict[tuple[str, str], tuple[IndexedCall, Mismatch]] = {}
         """What `--learn` has met, each difference once."""
-        self._drift: dict[tuple[str, str], tuple[IndexedCall, Change]] = {}
+        self._drift: dict[tuple[str, str], tuple[IndexedCall, Mismatch]] = {}
 
     def add(self, match: Match) -> None:
         self._redacted += match.through_redaction
@@ -35,7 +35,7 @@ class ReplayReport:
                 change = describe_change(difference, part, match.bindings)
                 self._drift.setdefault((change.recorded, change.asked), (match.entry, change))
 
-    def learn(self, entry: IndexedCall, changes: list[Change]) -> list[Change]:
+    def learn(self, entry: IndexedCall, changes: list[Mismatch]) -> list[Mismatch]:
         """Note a request's differences, and return those that no earlier request had."""
         new = [one for one in changes if (one.recorded, one.asked) not in self._changes]
         self._changes.update(((one.recorded, one.asked), (entry, one)) for one in new)
