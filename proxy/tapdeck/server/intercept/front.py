@@ -1,4 +1,8 @@
-"""The front end's process: mitmproxy, which only terminates TLS and passes the bytes on."""
+"""The front end's process: mitmproxy, which only terminates TLS and passes the bytes on.
+
+It listens on one port for each proxy that it serves. The port on which a client connected decides
+which hosts are intercepted, and which relay gets the requests.
+"""
 
 import asyncio
 import logging
@@ -8,7 +12,7 @@ from contextlib import closing, suppress
 from urllib.parse import quote, unquote, urlsplit
 
 import msgspec
-from mitmproxy import http, master, options, tcp
+from mitmproxy import ctx, http, master, options, tcp
 from mitmproxy.addons import (
     block,
     core,
@@ -18,22 +22,44 @@ from mitmproxy.addons import (
     tlsconfig,
     upstream_auth,
 )
-from mitmproxy.connection import Server
+from mitmproxy.connection import Client, Server
 from mitmproxy.net.http.url import hostport
-from mitmproxy.proxy import layer, server, server_hooks
+from mitmproxy.proxy import layer, mode_specs, server, server_hooks
 
-from tapdeck.server.intercept.front_config import HANDOVER, FrontEndConfig
+from tapdeck.server.intercept.front_config import DONE, HANDOVER, FrontEndConfig, FrontEndRequest
 from tapdeck.sources.outbound import Outbound
 
 _FOR_EVER = 10**7
 
 
+class Configs(dict[int, FrontEndConfig]):
+    """By port. A closed port's stays, or a connection that outlived it would pass unchecked."""
+
+    def of(self, client: Client) -> FrontEndConfig:
+        return self[client.sockname[1]]
+
+
+class NextLayer(next_layer.NextLayer):
+    """Chooses between decrypting and tunnelling, by the hosts of the client's own port."""
+
+    def __init__(self, configs: Configs) -> None:
+        super().__init__()
+        self._configs = configs
+
+    def next_layer(self, nextlayer: layer.NextLayer) -> None:
+        # mitmproxy has one list for all ports. It reads that here, before any other hook can run.
+        hosts = [self._configs.of(nextlayer.context.client).hosts]
+        if ctx.options.allow_hosts != hosts:
+            ctx.options.update(allow_hosts=hosts)
+        super().next_layer(nextlayer)
+
+
 class Handover:
-    def __init__(self, config: FrontEndConfig) -> None:
-        self._config = config
+    def __init__(self, configs: Configs) -> None:
+        self._configs = configs
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
-        request, config = flow.request, self._config
+        request, config = flow.request, self._configs.of(flow.client_conn)
         request.stream = True
         if not re.match(config.hosts, f"{request.host}:{request.port}"):
             return
@@ -100,36 +126,37 @@ def _bracketed(host: str) -> str:
 
 
 class Offline:
-    """Refuses every connection that does not end at the relay, and reports it there."""
+    """With --offline, refuses every connection that does not end at the relay, and reports it there."""
 
-    def __init__(self, config: FrontEndConfig, refuser: tuple[str, int]) -> None:
-        self._config, self._refuser = config, refuser
+    def __init__(self, configs: Configs) -> None:
+        self._configs = configs
 
     async def http_connect(self, flow: http.HTTPFlow) -> None:
         host, port = flow.request.host, flow.request.port
-        if not re.match(self._config.hosts, f"{host}:{port}"):
+        if not re.match(self._configs.of(flow.client_conn).hosts, f"{host}:{port}"):
             await self.requestheaders(flow)
 
     async def requestheaders(self, flow: http.HTTPFlow) -> None:
         """Runs after `Handover`, which has pointed the intercepted requests at loopback."""
-        if message := await self._refusal(flow.request.host, flow.request.port):
+        if message := await self._refusal(flow.client_conn, flow.request.host, flow.request.port):
             flow.request.stream = False
             flow.response = http.Response.make(403, message, {"Content-Type": "application/json"})
 
     async def server_connect(self, data: server_hooks.ServerConnectionHookData) -> None:
         """Every connection passes here, even one to an intercepted host that carries no HTTP."""
-        if data.server.address and await self._refusal(*data.server.address):
+        if data.server.address and await self._refusal(data.client, *data.server.address):
             data.server.error = "offline"
 
-    async def _refusal(self, host: str, port: int) -> bytes | None:
+    async def _refusal(self, client: Client, host: str, port: int) -> bytes | None:
         """Return the body of the refusal once tapdeck has noted it, or None for a direct host."""
-        if host.lower() in self._config.direct:
+        config = self._configs.of(client)
+        if config.refuser is None or host.lower() in config.direct:
             return None
         target = f"[{host}]:{port}" if ":" in host else f"{quote(host)}:{port}"
         answer = b""
         # mitmproxy carries on after an error in a hook, which would let the connection through.
         with suppress(OSError, EOFError):
-            reader, writer = await asyncio.open_connection(*self._refuser)
+            reader, writer = await asyncio.open_connection(*config.refuser)
             with closing(writer):
                 writer.write(f"CONNECT {target} HTTP/1.0\r\n\r\n".encode())
                 answer = await reader.readuntil(b"}")
@@ -138,38 +165,33 @@ class Offline:
 
 async def main(config: FrontEndConfig) -> None:
     proxy = master.Master(options.Options())
-    listener = proxyserver.Proxyserver()
-    parts = (
-        core.Core,
-        block.Block,
-        disable_h2c.DisableH2C,
-        next_layer.NextLayer,
-        tlsconfig.TlsConfig,
-    )
+    listener, configs = proxyserver.Proxyserver(), Configs()
     # Hooks run in this order. `Bypass` undoes `UpstreamAuth`, and must come before `NextLayer`.
     proxy.addons.add(
         upstream_auth.UpstreamAuth(),
         Bypass(),
-        *(part() for part in parts),
+        core.Core(),
+        block.Block(),
+        disable_h2c.DisableH2C(),
+        NextLayer(configs),
+        tlsconfig.TlsConfig(),
         listener,
-        Handover(config),
+        Handover(configs),
+        Offline(configs),
     )
-    if config.refuser:
-        proxy.addons.add(Offline(config, config.refuser))
     proxy.options.update(
         listen_host=config.host,
-        listen_port=config.port,
         confdir=config.ca_folder,
-        allow_hosts=[config.hosts],
         connection_strategy="lazy",
         upstream_cert=False,
         websocket=False,
     )
+    mode = "regular"
     if config.outer_proxy:
         outer = urlsplit(config.outer_proxy)
         user, _, address = outer.netloc.rpartition("@")
+        mode = f"upstream:{outer.scheme}://{address}"
         proxy.options.update(
-            mode=[f"upstream:{outer.scheme}://{address}"],
             upstream_auth=unquote(user) or None,
             ssl_verify_upstream_trusted_ca=config.trusted,
         )
@@ -178,10 +200,26 @@ async def main(config: FrontEndConfig) -> None:
         proxy.options.update(tcp_timeout=_FOR_EVER)
     else:
         vars(server)["TCP_TIMEOUT"] = _FOR_EVER
-    if await listener.setup_servers():
-        await proxy.running()
-        print("ready", flush=True)
-        await asyncio.to_thread(sys.stdin.read)
+    await proxy.running()
+    await _follow_requests(config, listener, mode, configs)
+
+
+async def _follow_requests(
+    request: FrontEndRequest, listener: proxyserver.Proxyserver, mode: str, configs: Configs
+) -> None:
+    """Carry out this request, and then each one on the standard input, until that closes."""
+    ports: set[int] = set()
+    while True:
+        if isinstance(request, int):
+            ports.discard(request)
+        else:
+            ports.add(request.port)
+            configs[request.port] = request
+        modes = [mode_specs.ProxyMode.parse(f"{mode}@{port}") for port in ports]
+        print(DONE if await listener.servers.update(modes) else "failed", flush=True)
+        if not (line := await asyncio.to_thread(sys.stdin.readline)):
+            return
+        request = msgspec.json.decode(line, type=FrontEndRequest)
 
 
 if __name__ == "__main__":

@@ -4,9 +4,13 @@ from msgspec import Struct
 
 HANDOVER = "x-tapdeck-handover"
 """The header that carries the secret and, after a space, the request's origin."""
+DONE = "done"
+"""The line with which the front end answers a request that it has carried out."""
 
 
 class FrontEndConfig(Struct, frozen=True):
+    """One port of the front end. Its ports must agree in `host`, `ca_folder` and the outer proxy."""
+
     host: str
     port: int
     internal_port: int
@@ -23,3 +27,7 @@ class FrontEndConfig(Struct, frozen=True):
     """With --offline, the address at which tapdeck is told of each refused connection."""
     direct: tuple[str, ...]
     """The hosts that can be reached even then."""
+
+
+FrontEndRequest = FrontEndConfig | int
+"""A line of the front end's input: a port to open, or the number of one to close."""

@@ -1,33 +1,26 @@
 """The relay's side of interception: it starts the front end, and takes requests from it."""
 
-import asyncio
 import hmac
-import logging
 import os
 import secrets
-import subprocess
-import sys
-import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing, nullcontext
 from itertools import filterfalse
 from urllib.parse import urlsplit
 
-import msgspec
 from aiohttp import web
 
-from tapdeck.errors import SettingError, TapdeckError
+from tapdeck.errors import SettingError
 from tapdeck.options import Options
 from tapdeck.server import sockets
 from tapdeck.server.access import problem
 from tapdeck.server.environment import direct_hosts, in_both_cases, refusing_variables
 from tapdeck.server.intercept import authority, hosts
 from tapdeck.server.intercept.front_config import HANDOVER, FrontEndConfig
+from tapdeck.server.intercept.front_process import FrontEnd
 from tapdeck.server.settings import Settings
 from tapdeck.sources import MOCK
 from tapdeck.sources.outbound import TRUST_VARIABLES, Outbound
-
-log = logging.getLogger(__name__)
 
 
 class Intercept:
@@ -96,26 +89,11 @@ class Intercept:
         return await self._relay(request, MOCK if mocked else origin)
 
     @asynccontextmanager
-    async def front_end(self) -> AsyncIterator[None]:
-        """Run mitmproxy. It exits when its input closes, so it cannot outlive this process."""
-        stopping = threading.Event()
-        with subprocess.Popen(
-            [sys.executable, "-P", "-m", f"{__package__}.front"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            start_new_session=True,  # out of Ctrl-C's reach, while the command still needs it
-        ) as process:
-            try:
-                assert process.stdin and process.stdout
-                process.stdin.write(msgspec.json.encode(self._config) + b"\n")
-                process.stdin.flush()
-                if await asyncio.to_thread(process.stdout.readline) != b"ready\n":
-                    raise TapdeckError(f"mitmproxy could not start on {self.url}")
-                threading.Thread(target=_watch, args=(process, stopping), daemon=True).start()
+    async def front_end(self, shared: FrontEnd | None = None) -> AsyncIterator[None]:
+        """Listen on a port of the `shared` front end, or else of one that ends with the block."""
+        with nullcontext(shared) if shared else closing(FrontEnd()) as front_end:
+            async with front_end.listening(self._config):
                 yield
-            finally:
-                stopping.set()
-                process.kill()
 
 
 def _front_end_port(options: Options) -> int:
@@ -123,9 +101,3 @@ def _front_end_port(options: Options) -> int:
     if options.intercept_port is not None:
         return options.intercept_port
     return options.port + 1 if 0 < options.port < 65535 else 0
-
-
-def _watch(process: "subprocess.Popen[bytes]", stopping: threading.Event) -> None:
-    status = process.wait()
-    if not stopping.is_set():
-        log.error("mitmproxy ended with status %d, so nothing more can be intercepted", status)
