@@ -32,6 +32,7 @@ from tapdeck.store.writer import Writer
 from tapdeck.text import plural
 
 if TYPE_CHECKING:
+    from tapdeck.server.intercept.front_process import FrontEnd
     from tapdeck.server.intercept.handover import Intercept
 
 log = logging.getLogger(__name__)
@@ -89,7 +90,8 @@ class Server:
     """One proxy, which runs inside `async with`.
 
     `pages` are more routes under /_tapdeck/. A `source` takes the place of the tape and the upstream.
-    `stages` see each call first, before the guards and the faults.
+    `stages` see each call first, before the guards and the faults. With a `front_end`, interception
+    uses that one and does not start its own.
     """
 
     def __init__(
@@ -98,9 +100,10 @@ class Server:
         pages: Iterable[web.RouteDef] = (),
         source: Source | None = None,
         stages: Sequence[Stage] = (),
+        front_end: "FrontEnd | None" = None,
     ) -> None:
         self.settings, self._pages, self._source = settings, pages, source
-        self._stages = stages
+        self._stages, self._front_end = stages, front_end
         self.faults = Faults(settings.seed, settings.normalizer)
         for rule in settings.faults:
             self.faults.add(rule)
@@ -211,7 +214,7 @@ class Server:
         )
         handed_over = web.route("*", f"/{_ANY}", self.intercept.handed_over)
         await serve(stack, internal, [handed_over], self.relay.turned_away, refusals)
-        await stack.enter_async_context(self.intercept.front_end())
+        await stack.enter_async_context(self.intercept.front_end(self._front_end))
 
     def _pipeline(self) -> Source:
         """Return the path of a call: extra stages, guards, faults, then the tape or upstream."""
