@@ -10,10 +10,11 @@ import trustme
 from hypothesis import HealthCheck, settings
 
 from tapdeck import Proxy
+from tapdeck.sources.outbound import TRUST_VARIABLES
 from tests.support.cli import Cli
 from tests.support.upstream import Upstream
 
-pytest_plugins = ["pytester"]
+pytest_plugins = ["pytester", "tests.support.speed"]
 
 settings.register_profile(
     "seeded",
@@ -27,7 +28,8 @@ settings.load_profile("seeded")
 
 _FROM_OUTSIDE = re.compile(
     r"(AWS|OPENAI|ANTHROPIC|GEMINI|GOOGLE|AZURE|OLLAMA|LANGCHAIN|LANGSMITH|OTEL|TAPDECK)_.*"
-    r"|(HTTPS?|ALL|NO)_PROXY|COLUMNS|FORCE_COLOR",
+    r"|(HTTPS?|ALL|NO)_PROXY|COLUMNS|FORCE_COLOR|SSL_CERT_DIR|"
+    + "|".join(TRUST_VARIABLES),
     re.IGNORECASE,
 )
 for name in list(filter(_FROM_OUTSIDE.fullmatch, os.environ)):

@@ -267,7 +267,8 @@ print(urllib.request.urlopen(sys.argv[1], b'{"model":"m","messages":[]}').read()
 """
 
 
-def test_run_intercepts_a_fixed_url_and_replays_it(cli, authority, tls_upstream):
+def test_run_intercepts_a_fixed_url_and_replays_it(cli, authority, tls_upstream, monkeypatch):
+    monkeypatch.delenv("SSL_CERT_FILE")  # so the replay's bundle is made from the usual roots
     command = (
         "--upstream",
         tls_upstream.url,

@@ -19,7 +19,8 @@ def trusted(authority, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", authority.path)
 
 
-def test_an_untrusted_certificate_is_refused_and_named(tls_upstream):
+def test_an_untrusted_certificate_is_refused_and_named(tls_upstream, monkeypatch):
+    monkeypatch.delenv("SSL_CERT_FILE")  # so the system's roots are used
     with Proxy(tls_upstream.url) as proxy:
         got = send(proxy.url)
     assert (got.status, tls_upstream.requests) == (502, [])
