@@ -28,8 +28,7 @@ settings.load_profile("seeded")
 
 _FROM_OUTSIDE = re.compile(
     r"(AWS|OPENAI|ANTHROPIC|GEMINI|GOOGLE|AZURE|OLLAMA|LANGCHAIN|LANGSMITH|OTEL|TAPDECK)_.*"
-    r"|(HTTPS?|ALL|NO)_PROXY|COLUMNS|FORCE_COLOR|SSL_CERT_DIR|"
-    + "|".join(TRUST_VARIABLES),
+    r"|(HTTPS?|ALL|NO)_PROXY|COLUMNS|FORCE_COLOR|SSL_CERT_DIR|" + "|".join(TRUST_VARIABLES),
     re.IGNORECASE,
 )
 for name in list(filter(_FROM_OUTSIDE.fullmatch, os.environ)):

@@ -11,11 +11,13 @@ from functools import cached_property
 from typing import Literal
 
 from tapdeck.errors import TooLarge
-from tapdeck.records import Injection, SourceName, kind_of
-from tapdeck.wire.apis import Dialect, detect, read_prompt, read_reply, write_error
+from tapdeck.records import Injection, SourceName
+from tapdeck.wire.apis import Dialect, read_prompt, write_error
+from tapdeck.wire.calls import Callee
 from tapdeck.wire.codecs.encoding import Decoder, Undecodable
 from tapdeck.wire.http import Ending, Headers, Request, header
 from tapdeck.wire.model import CallKind, Prompt, Reply
+from tapdeck.wire.tools import ToolRequest
 
 
 @dataclass(slots=True)
@@ -73,7 +75,7 @@ class Exchange:
     intercepted: bool = False
     """It came by HTTPS_PROXY, so its Host header is the upstream's own."""
     channel: "Source | None" = None
-    """The way to the upstream, where that is a socket of this client's own."""
+    """The way to the upstream, where that is a socket or a process of this client's own."""
     forwarded: Request | None = None
     """What the source is asked in place of `request`, if a fault changed it."""
     sent: Tap | None = None
@@ -93,8 +95,16 @@ class Exchange:
     """Run when the call ends, however it ends, and before `ending` is set."""
 
     @cached_property
+    def callee(self) -> Callee:
+        return Callee.of(self.request)
+
+    @property
     def dialect(self) -> Dialect | None:
-        return detect(self.request.method, self.request.path, self.request.body)
+        return self.callee.dialect
+
+    @property
+    def tool(self) -> ToolRequest | None:
+        return self.callee.tool
 
     @cached_property
     def prompt(self) -> Prompt:
@@ -103,7 +113,7 @@ class Exchange:
 
     @property
     def kind(self) -> CallKind:
-        return kind_of(self.dialect)
+        return self.callee.kind
 
     def reply(self, *, original: bool = False) -> Reply:
         """Read what the client has been told so far.
@@ -118,7 +128,7 @@ class Exchange:
             body = decoder.feed(b"".join([chunk for _, chunk in tap.chunks]))
         except (Undecodable, TooLarge):
             return Reply(malformed=True)
-        return read_reply(self.dialect, tap.status, body)
+        return self.callee.read_reply(tap.status, body)
 
     @property
     def elapsed_ms(self) -> float:
@@ -128,8 +138,10 @@ class Exchange:
         return Tap(answer.status, answer.reason, answer.headers, time.perf_counter())
 
     def refuse(self, verdict: Ending, status: int, message: str) -> Answer:
-        """Return tapdeck's own error, in the shape that the caller's SDK expects of its provider."""
+        """Return tapdeck's own error, in the shape that the caller's SDK expects."""
         self.verdict, self.error = verdict, message
+        if tool := self.tool:
+            return Answer.of(*tool.protocol.write_error(tool, status, f"tapdeck: {message}"))
         headers, body = write_error(
             self.dialect, status, f"tapdeck: {message}", code=f"tapdeck_{verdict}"
         )

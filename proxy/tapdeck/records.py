@@ -4,10 +4,12 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from tapdeck.wire.apis import DIALECTS, Dialect, detect, read_response
+from tapdeck.wire.apis import DIALECTS, Dialect, dialect_of, read_response
+from tapdeck.wire.calls import Callee
 from tapdeck.wire.http import Ending, Headers, Request, Response
 from tapdeck.wire.model import CallKind, Prompt, Reply
 from tapdeck.wire.outcome import Outcome
+from tapdeck.wire.tools import PROTOCOLS, ToolRequest
 
 SourceName = Literal["upstream", "replay", "mock", "import"]
 
@@ -54,11 +56,15 @@ class Recording(Struct, frozen=True):
 
     @property
     def dialect(self) -> Dialect | None:
-        return detect(self.request.method, self.request.path, self.request.body)
+        return dialect_of(self.request)
+
+    @property
+    def callee(self) -> Callee:
+        return Callee.of(self.request)
 
     def reply(self) -> Reply:
         """Read what the client was told, as far as the response got."""
-        return read_response(self.dialect, self.response)
+        return self.callee.read_response(self.response)
 
 
 class Call(Struct, frozen=True):
@@ -102,14 +108,25 @@ class Call(Struct, frozen=True):
     """What was called: a model, an embedding model, a tool, or anything else."""
     recorded_cost_usd: float | None = None
     """For a replayed call, what its answer cost when it was recorded. Otherwise `cost_usd`."""
+    tool: str | None = None
+    """For a call of the kind `tool`, the tool's name."""
+    server: str | None = None
+    """The name of the MCP server or the HTTP tool. For a function, its own name."""
+    caused_by: int | None = None
+    """For a call of the kind `tool`, the model call whose answer asked for it."""
+    caused_by_position: int | None = None
+    """Which of that answer's tool calls it was, from 0."""
 
-
-def kind_of(dialect: Dialect | None) -> CallKind:
-    return dialect.kind if dialect else "other"
+    @property
+    def housekeeping(self) -> bool:
+        """It is MCP's own traffic, such as a handshake, a listing or a ping, and runs no tool."""
+        return self.server is not None and self.tool is None
 
 
 def reply_of(call: Call, response: Response | None) -> Reply:
     """Read one of a stored call's responses: the one that the client got, or the original."""
+    if response and (protocol := PROTOCOLS.get(call.dialect or "")):
+        return protocol.read_reply(response.status, response.body)
     return read_response(DIALECTS.get(call.dialect or ""), response)
 
 
@@ -125,6 +142,8 @@ class Turn(Struct, frozen=True):
     """Where the request was bound for."""
     forwarded: Prompt | None = None
     """What the model was asked in place of `prompt`, where a fault changed the request."""
+    tool: ToolRequest | None = None
+    """What a request to a tool asked. The result is then the text of the reply's message."""
 
 
 class Mark(Struct, frozen=True):

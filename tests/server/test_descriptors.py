@@ -55,7 +55,7 @@ def test_a_call_waits_until_the_writer_has_a_descriptor_again(proxy, monkeypatch
         raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
 
     with monkeypatch.context() as patch:
-        patch.setattr(ingest, "detect", cannot_import)
+        patch.setattr(ingest, "has_messages", cannot_import)
         assert send(proxy.url).status == 200
         eventually(lambda: "ulimit -n" in caplog.text)
     assert [turn.call.outcome for turn in proxy.calls] == ["ok"]

@@ -85,7 +85,7 @@ def test_a_call_in_flight_holds_nothing_back_once_its_request_is_written(writer)
 
 
 def test_a_call_that_was_lost_in_flight_does_not_count_when_it_ends(writer, monkeypatch):
-    monkeypatch.setattr(ingest, "detect", lambda *_: 1 / 0)
+    monkeypatch.setattr(ingest, "has_messages", lambda *_: 1 / 0)
     exchange = start(writer, LARGE)
     writer.flush()
     exchange.end(Ending.CLIENT_LEFT)

@@ -23,7 +23,7 @@ def health(proxy):
 
 
 def test_a_call_that_trips_the_recorder_logs_frames_and_no_message(proxy, monkeypatch, caplog):
-    monkeypatch.setattr(ingest, "detect", broken_function)
+    monkeypatch.setattr(ingest, "has_messages", broken_function)
     send(proxy.url)
     eventually(lambda: health(proxy) == (True, 1))
     assert "in broken_function" in caplog.text and SECRET not in caplog.text

@@ -112,9 +112,11 @@ def test_a_full_disk_stops_no_traffic_and_recording_resumes(proxy, db, caplog):
 
 
 def test_a_call_that_trips_the_recorder_is_relayed_and_costs_no_other(proxy, cli, monkeypatch):
-    detect = ingest.detect
+    store = ingest.ChainWriter.store
     monkeypatch.setattr(
-        ingest, "detect", lambda *call: 1 / 0 if b"trap" in call[2] else detect(*call)
+        ingest.ChainWriter,
+        "store",
+        lambda *call: 1 / 0 if b"trap" in call[2].body else store(*call),
     )
     assert {send(proxy.url, body=chat(text)).status for text in ("a", "trap", "b")} == {200}
     assert [turn.prompt.history.last.text for turn in proxy.calls] == ["a", "b"]

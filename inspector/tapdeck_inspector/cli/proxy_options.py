@@ -14,7 +14,7 @@ from tapdeck.options.values import FILE, SWITCH
 from tapdeck.text import escape_controls
 
 Command = Callable[..., Any]
-PROXY_GROUPS = ("relay", "faults", "matching", "playback", "guards", "otlp")
+PROXY_GROUPS = ("relay", "tools", "faults", "matching", "playback", "guards", "otlp")
 """The groups that `serve` and `run` share."""
 
 

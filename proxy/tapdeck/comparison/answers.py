@@ -8,12 +8,12 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from tapdeck.records import Recording, kind_of
+from tapdeck.records import Recording
 from tapdeck.wire.apis import DELTA_FIELDS
 from tapdeck.wire.codecs.framing import frame
 from tapdeck.wire.lenient import as_count, as_object, as_text, loads
 from tapdeck.wire.model import Reply
-from tapdeck.wire.outcome import Outcome, outcome_of
+from tapdeck.wire.outcome import Outcome
 
 IDS = ("id", "call_id", "item_id", "tool_use_id", "responseId")
 SEALED = ("signature", "thoughtSignature", "thought_signature", "encrypted_content")
@@ -55,12 +55,12 @@ class Meaning(Struct, frozen=True):
 
 def meaning_of(recording: Recording, reply: Reply, events: list[Any]) -> Meaning:
     """Return the meaning of a recording, given its `reply()` and its `events_of`."""
-    dialect, response = recording.dialect, recording.response
+    callee, response = recording.callee, recording.response
     status = response.status if response else None
-    outcome = outcome_of(recording.ending, status, reply if dialect else None)
+    outcome = callee.outcome(recording.ending, status, reply)
     faults = frozenset(one.rule for one in recording.injections if one.spoils)
     content: object
-    if kind_of(dialect) == "model" and (reply.choices or reply.failure):
+    if callee.kind == "model" and (reply.choices or reply.failure):
         content = _said(reply, events)
     else:
         content = [_without_bookkeeping(event) for event in events]

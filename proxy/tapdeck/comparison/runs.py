@@ -204,7 +204,7 @@ def _after(read: ReadRequest, start: Link) -> ReadRequest | None:
     parts: tuple[Located, ...] = ()
     for link in read.chain.links():
         if link is start:
-            return ReadRequest(read.dialect, read.envelope, Link(Link(), parts=parts))
+            return ReadRequest(read.callee, read.envelope, Link(Link(), parts=parts))
         parts = link.parts + parts
     return None
 

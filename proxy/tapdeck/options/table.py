@@ -13,6 +13,7 @@ from typing import Any, Literal, TypeVar
 
 from tapdeck.options import values
 from tapdeck.options.declaration import Option
+from tapdeck.options.tools import HttpTool
 from tapdeck.store import default_path
 from tapdeck.wire.codecs.encoding import BODY_LIMIT
 
@@ -93,6 +94,26 @@ class Options:
         "Refuse what neither a tape nor the mock answers, and fail.",
         default=False,
         safe=True,
+    )
+
+    tools: Many = Option(
+        "tools",
+        values.TOOL,
+        "Record an HTTP tool: the VARIABLE with its URL, NAME=URL, or a HOST to intercept.",
+        key="tool",
+        repeats=True,
+    )
+    mcp: Many = Option(
+        "tools",
+        values.MCP,
+        "Record each MCP server whose command line fits, such as 'npx *server-filesystem*'.",
+        repeats=True,
+    )
+    live_tools: Many = Option(
+        "tools",
+        values.text("GLOB"),
+        "In a replay, really run the tools or servers with such a name.",
+        repeats=True,
     )
 
     # In a drill these two replace the default faults, which a file must not do unnoticed.
@@ -210,7 +231,8 @@ class Options:
 
     @property
     def intercepting(self) -> bool:
-        return self.intercept or bool(self.intercept_host) or self.intercept_port is not None
+        hosts = self.intercept_host or any(HttpTool.parse(one).is_host for one in self.tools)
+        return self.intercept or bool(hosts) or self.intercept_port is not None
 
 
 def _switch(group: str, help: str, **more: Any) -> One[bool]:

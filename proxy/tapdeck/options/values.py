@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 
 from tapdeck.errors import SettingError
+from tapdeck.options.tools import HttpTool, McpPattern
 from tapdeck.options.upstream import Upstream, split_name
 from tapdeck.store.tapes import check_name
 from tapdeck.wire.redaction import PLACEHOLDER, Redactor, compile_patterns
@@ -211,6 +212,8 @@ FILE_OR_STDIN = text("FILE", locate=lambda name, at: name if name == "-" else _i
 SECRET = text("TEXT", show=lambda secret: PLACEHOLDER)
 URL = text("URL", Upstream.parse, show=lambda url: Redactor((), ()).url(url))
 UPSTREAM = text("[NAME=]URL", lambda one: Upstream.parse(split_name(one)[1]), show=_show_upstream)
+TOOL = text("TOOL", HttpTool.parse, show=lambda one: str(HttpTool.parse(one)))
+MCP = text("GLOB", McpPattern.parse)
 HOST = text("HOST", host_name, show=host_name)
 REGEX = text("REGEX", _regex)
 REGEX_OR_COMPILED = ValueType("REGEX", _regex)

@@ -14,7 +14,7 @@ from tapdeck import descriptors
 from tapdeck.errors import TapdeckError
 from tapdeck.store.location import Location, inode
 from tapdeck.store.pacing import pause
-from tapdeck.store.schema import APPLICATION_ID, VERSION, migrate
+from tapdeck.store.schema import APPLICATION_ID, VERSION, is_current, migrate
 
 READ_ONLY = "it is read-only, or its folder is"
 
@@ -185,7 +185,8 @@ def _open_read_only(path: Path, location: Location) -> Connection:
             mode = "mode=ro" if location.log in logs else "immutable=1"
             connection = _connect(f"{location.file.as_uri()}?{mode}", uri=True)
         stack.callback(connection.close)
-        if _read_version(connection, path) < VERSION or copied:
+        _read_version(connection, path)
+        if copied or not is_current(connection):
             private = _connect("")  # a temporary file, which SQLite deletes
             connection.backup(private)
             connection = _upgrade(private)
@@ -220,7 +221,7 @@ def _set_layout(connection: Connection) -> Connection:
 
 
 def _upgrade(connection: Connection) -> Connection:
-    if connection.execute("pragma user_version").fetchone()[0] < VERSION:
+    if not is_current(connection):
         with transaction(connection):
             migrate(connection)
     return connection

@@ -24,6 +24,9 @@ _CONDITIONS = {
     "before": "c.id < :before",
     "tape": "c.tape_id = (select id from tapes where name = :tape)",
     "conversation": "c.conversation = :conversation",
+    "kind": "c.kind = :kind",
+    "housekeeping": "(c.server is not null and c.tool is null and c.outcome in ('ok', 'in_flight'))"
+    " = :housekeeping",
     "model": "(lower(c.model) glob lower(:model) or lower(c.model) glob lower(:model) || '-20*')",
     "status": "c.status between :status_low and :status_high",
     "outcome": f"(c.outcome = :outcome or :outcome = 'failed' and c.outcome in ({_FAILED}))",
@@ -31,9 +34,9 @@ _CONDITIONS = {
     "replayed": f"{source_is(lambda source: source.replayed)} = :replayed",
     "since": "c.started_at >= :since",
     "until": "c.started_at < :until",
-    "tool": """exists (
+    "tool": """(c.tool glob :tool or exists (
         select 1 from mentions used join message_rows tool on tool.id = used.message_id
-        where used.call_id = c.id and used.side = 'response' and tool.tool_name glob :tool)""",
+        where used.call_id = c.id and used.side = 'response' and tool.tool_name glob :tool))""",
 }
 
 
@@ -45,6 +48,9 @@ class Filter(Struct, frozen=True, kw_only=True):
     before: int | None = None
     tape: str | None = None
     conversation: int | None = None
+    kind: str | None = None
+    housekeeping: bool | None = None
+    """MCP's handshakes, listings and pings, other than those that failed."""
     model: str | None = None
     """A name or a glob. `gpt-4.1` also finds dated versions, such as `gpt-4.1-2025-04-14`."""
     status: int | None = None
@@ -56,7 +62,7 @@ class Filter(Struct, frozen=True, kw_only=True):
     since: float | None = None
     until: float | None = None
     tool: str | None = None
-    """The name or glob of a tool that the answer called."""
+    """The name or glob of a tool that the answer called, or that the call ran."""
     listed: bool = False
     """Leave out the tapes that have an owner, such as the cells of a drill."""
 

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import accumulate
 
+from cachetools import LRUCache
 from msgspec import Struct
 from msgspec.json import encode
 from msgspec.structs import astuple, replace
 
 from tapdeck.prices import Prices
-from tapdeck.records import Mark, Recording, kind_of
+from tapdeck.records import Mark, Recording
 from tapdeck.sources import describe
 from tapdeck.store import tapes
 from tapdeck.store.chains import ChainWriter
@@ -22,15 +23,17 @@ from tapdeck.store.messages import MessageWriter
 from tapdeck.store.rows import Rows
 from tapdeck.store.tapes import Label
 from tapdeck.store.tool_results import ToolResultWriter
-from tapdeck.wire.apis import Dialect, detect, read_reply, read_response
+from tapdeck.wire.calls import Callee
 from tapdeck.wire.codecs.packing import as_json, pack
 from tapdeck.wire.http import Ending, Request, Response
-from tapdeck.wire.model import Reply
-from tapdeck.wire.outcome import Outcome, outcome_of
+from tapdeck.wire.model import Message, Reply
+from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.redaction import LEFT_OUT, InFlight, Redactor
 from tapdeck.wire.threads import has_messages
+from tapdeck.wire.threads.causes import Cause, Causes
 
 _BODY_LEFT_OUT = "the body is not kept, as it is binary and has a secret in it"
+_TAPES_FOLLOWED = 256
 
 
 class OpenCall(Struct, frozen=True):
@@ -39,7 +42,7 @@ class OpenCall(Struct, frozen=True):
     id: int
     tape: str
     conversation: int | None
-    dialect: Dialect | None
+    callee: Callee
     model: str | None
     stream: bool
     redactor: Redactor
@@ -61,6 +64,7 @@ class Ingest:
     def _drop_all_state(self) -> None:
         """Forget every id, since a rollback or a prune may have taken its row away."""
         self._threads, self._results = ThreadsByTape(self._rows), ToolResultWriter(self._rows)
+        self._causes: LRUCache[str, Causes] = LRUCache(_TAPES_FOLLOWED)
         self._drop_caches()
 
     def _drop_caches(self) -> None:
@@ -114,8 +118,14 @@ class Ingest:
             self._rows.flush()
             self._drop_caches()
         request, started_at = redactor.request(recording.request), recording.started_at
-        dialect = detect(request.method, recording.request.path, request.body)
-        stored = self._chains.store(label.name, request, dialect, redactor)
+        callee = recording.callee
+        stored = self._chains.store(label.name, request, callee.dialect, redactor)
+        if stored.credentials:  # the response may quote them
+            redactor = redactor.knowing(stored.credentials)
+        tool = callee.tool
+        if tool:  # read again, so that only redacted text is stored
+            body = redactor.body(request.body, fields=True)
+            tool = tool.protocol.read_request(replace(request, body=body))
         prompt = stored.prompt
         tape = self.tape(label, started_at)
         id = self._rows.new_id("call_rows")
@@ -123,6 +133,7 @@ class Ingest:
         if has_messages(prompt):
             place = self._threads[label.name].place(id, prompt, started_at, request.headers)
             self._results.asked(id, place, prompt.history, self._messages)
+            self._causes_on(label.name).asked(id, started_at, (place.parent, place.retry_of))
         conversation, parent, retry_of = place or (None, None, None)
         self._rows.add_call(
             id=id,
@@ -133,8 +144,10 @@ class Ingest:
             started_at=timestamp(started_at),
             method=request.method,
             path=request.path,
-            dialect=dialect and dialect.name,
-            kind=kind_of(dialect),
+            dialect=callee.name,
+            kind=callee.kind,
+            tool=tool.call.name if tool and tool.call else None,
+            server=tool and tool.server,
             model=prompt.model,
             source=recording.source,
             stream=prompt.stream,
@@ -144,12 +157,13 @@ class Ingest:
         headers, chains = as_json(request.headers), astuple(stored.body)
         self._rows.add("requests", id, request.target, request.url, headers, *chains)
         self._messages.asked(id, conversation, prompt, stored.known, retry=retry_of is not None)
+        if tool and tool.call:
+            self._messages.ran(id, tool.call)
+            self._tie(self._causes_on(label.name).ran(id, started_at, tool.call))
         self._begun[tape] += 1
-        if stored.credentials:  # the response may quote them
-            redactor = redactor.knowing(stored.credentials)
-        in_flight = redactor.in_flight(answer=dialect is not None) if recorder else None
+        in_flight = redactor.in_flight(answer=callee.answers_in_conversation) if recorder else None
         return OpenCall(
-            id, label.name, conversation, dialect, prompt.model, prompt.stream, redactor, in_flight
+            id, label.name, conversation, callee, prompt.model, prompt.stream, redactor, in_flight
         )
 
     def progress(self, call: OpenCall, recording: Recording, chunks_before: int) -> None:
@@ -171,8 +185,9 @@ class Ingest:
 
     def finish(self, call: OpenCall, recording: Recording, *, replacing: bool = False) -> None:
         """Store a call's end. With `replacing`, its parts so far give way to the whole."""
-        response, redactor = recording.response, call.redactor
-        answer, cause = call.dialect is not None, recording.error and redactor.url(recording.error)
+        response, redactor, callee = recording.response, call.redactor, call.callee
+        answer = callee.answers_in_conversation
+        cause = recording.error and redactor.url(recording.error)
         if replacing:
             self._db.execute("delete from responses where call_id = ?", (call.id,))
         if recording.original is not None:
@@ -181,17 +196,17 @@ class Ingest:
             self._store_forwarded(call, replace(recording.request, body=recording.forwarded))
         reply = kept = Reply()
         if response is not None:
-            reply = kept = read_reply(call.dialect, response.status, response.body)
+            reply = kept = callee.read_response(response)
             stored = redactor.response(response, answer=answer, followed=call.in_flight)
             self._store(call, stored)
             if stored.body is not response.body:
-                kept = read_reply(call.dialect, response.status, stored.body)
+                kept = callee.read_response(stored)
             if stored.body.startswith(LEFT_OUT):
                 cause = cause or _BODY_LEFT_OUT
         status = response.status if response else None
-        outcome = outcome_of(recording.ending, status, reply if call.dialect else None)
+        outcome = callee.outcome(recording.ending, status, reply)
         refetch = self._is_refetch(call, recording, reply)
-        usage = reply.usage
+        usage, excused = reply.usage, callee.tool and not outcome.failed
         self._rows.update_call(
             call.id,
             recorder=None,
@@ -209,18 +224,31 @@ class Ingest:
             recorded_cost_usd=recording.recorded_cost_usd,
             refetch=refetch,
             finish_reason=kept.finish_reason,
-            error=cause or (kept.failure and kept.failure.message),
+            error=None if excused else cause or (kept.failure and kept.failure.message),
             injections=_injections(recording, redactor),
             response_id=kept.response_id,
             ending=recording.ending and recording.ending.value,
             cause=cause,
         )
-        self._messages.answered(call.id, call.conversation, kept.message)
+        if not callee.tool:
+            self._messages.answered(call.id, call.conversation, kept.message)
+        elif callee.tool.call and response is not None:
+            text = kept.message.text or (kept.failure.message if kept.failure else "")
+            result = Message("tool", text, tool_name=redactor.text(callee.tool.call.name))
+            self._messages.answered(call.id, None, result)
         self._results.answered(call.id, kept.message, self._messages)
         if call.conversation is not None and (threads := self._threads.get(call.tape)):
             ended_at = recording.started_at + (recording.duration_us or 0) / 1e6
             threads.answer(call.id, kept, outcome, ended_at)
+            self._tie(self._causes_on(call.tape).answered(call.id, kept.message.tool_calls))
         self._finished.append(call.id)
+
+    def _causes_on(self, tape: str) -> Causes:
+        return self._causes.get(tape) or self._causes.setdefault(tape, Causes())
+
+    def _tie(self, causes: list[Cause]) -> None:
+        for run, call, position in causes:
+            self._rows.update_call(run, caused_by=call, caused_by_position=position)
 
     def _store(
         self, call: OpenCall, response: Response, *, original: bool = False, part: int = 0
@@ -233,7 +261,7 @@ class Ingest:
     def _store_forwarded(self, call: OpenCall, request: Request) -> None:
         # Under another name than the tape's, so that its messages do not count as seen there.
         scope, redactor = f"{call.tape}\0forwarded", call.redactor
-        stored = self._chains.store(scope, redactor.request(request), call.dialect, redactor)
+        stored = self._chains.store(scope, redactor.request(request), call.callee.dialect, redactor)
         self._rows.add("forwarded", call.id, *astuple(stored.body))
 
     def _is_refetch(self, call: OpenCall, recording: Recording, reply: Reply) -> bool:
@@ -247,7 +275,7 @@ class Ingest:
         return counted.fetchone() is not None
 
     def _cost(self, call: OpenCall, recording: Recording, reply: Reply) -> float | None:
-        if not describe(recording.source).billed:
+        if not describe(recording.source).billed or call.callee.tool:
             return 0.0
         made_up = recording.original is None and any(one.spoils for one in recording.injections)
         if made_up and reply.usage.input_tokens is None:  # a fault answered, and no model did
@@ -255,7 +283,7 @@ class Ingest:
         if self._prices is None or recording.cost_usd is not None:
             return recording.cost_usd
         if recording.original is not None:  # the provider charges for what a fault held back too
-            reply = read_response(call.dialect, recording.original)
+            reply = call.callee.read_response(recording.original)
         url, at = recording.request.url, recording.started_at
         return self._prices.cost(call.model, url, reply.usage, at, reply.model)
 

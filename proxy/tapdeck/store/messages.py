@@ -8,7 +8,7 @@ import msgspec
 
 from tapdeck.store.rows import Rows
 from tapdeck.store.words import indexed
-from tapdeck.wire.model import Message, Prompt
+from tapdeck.wire.model import Message, Prompt, ToolCall
 
 _REMEMBERED = 4096
 
@@ -61,6 +61,11 @@ class MessageWriter:
             if not self._mentioned(message, conversation)
         ]
         self._mention(call, "request", unseen + self._store(parts(history.after(answered))))
+
+    def ran(self, call: int, tool_call: ToolCall) -> None:
+        """Note the tool and the arguments of a call of the kind `tool`."""
+        message = Message("assistant", tool_calls=(tool_call,))
+        self._mention(call, "request", self._store(parts([message])))
 
     def answered(self, call: int, conversation: int | None, message: Message) -> None:
         for one in (messages := self._store(parts([message]))):

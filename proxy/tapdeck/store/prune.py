@@ -53,6 +53,10 @@ def prune(store: Store, filter: Filter) -> Pruned:
         for table in ("requests", "forwarded", "responses", "tool_results"):
             db.execute(f"delete from {table} where call_id in {_SELECTED}")
         db.execute(f"delete from call_rows where id in {_SELECTED}")
+        db.execute(
+            "update call_rows set caused_by = null, caused_by_position = null "
+            f"where caused_by in {_SELECTED}"
+        )
         pass_on(store)
         db.execute(f"delete from mentions where call_id in {_SELECTED}")
         db.execute(_SWEEP)

@@ -20,6 +20,7 @@ from tapdeck.wire.apis import DIALECTS
 from tapdeck.wire.codecs.packing import unpack
 from tapdeck.wire.http import Ending, Headers, Request, Response
 from tapdeck.wire.outcome import Outcome
+from tapdeck.wire.tools import read_tool_request
 
 EVERYTHING = Filter()
 
@@ -188,6 +189,9 @@ class Queries:
     def _turn(self, call: Call, chains: ChainReader) -> Turn:
         target, url, headers, body, forwarded = self._request(call.id)
         dialect, response = DIALECTS.get(call.dialect or ""), self.response(call.id)
+        tool = None
+        if call.server is not None:
+            tool = read_tool_request(Request(call.method, target, url, headers, chains.body(body)))
         return Turn(
             call,
             chains.prompt(body, dialect, target),
@@ -196,6 +200,7 @@ class Queries:
             response.headers if response else (),
             url,
             chains.prompt(forwarded, dialect, target) if forwarded else None,
+            tool,
         )
 
     def _recording(self, call: Call, chains: ChainReader) -> Recording:

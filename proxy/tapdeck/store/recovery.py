@@ -18,7 +18,6 @@ from msgspec.structs import replace
 
 from tapdeck.store.ingest import Ingest, OpenCall
 from tapdeck.store.queries import Queries
-from tapdeck.wire.apis import DIALECTS
 from tapdeck.wire.http import Ending
 from tapdeck.wire.redaction import Redactor
 
@@ -71,13 +70,12 @@ def _interrupt(store: Queries, recorder: str) -> None:
         query = "select id from call_rows where recorder = ?"
         for (id,) in store.connection.execute(query, (recorder,)).fetchall():
             call, recording = store.call(id), store.recording(id)
-            dialect = DIALECTS.get(call.dialect or "")
             ingest.finish(
                 OpenCall(
                     id,
                     call.tape,
                     call.conversation,
-                    dialect,
+                    recording.callee,
                     call.model,
                     call.stream,
                     Redactor((), ()),

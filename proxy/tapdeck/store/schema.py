@@ -1,6 +1,7 @@
 """The store's tables and views, as the migrations that make them. docs/store.md explains them.
 
-A released migration never changes. To alter the schema, add one and raise `VERSION`.
+A released migration never changes. To alter the schema, add one and point `is_current` at it. The
+first one after a release also raises `VERSION`.
 """
 
 import sqlite3
@@ -236,6 +237,45 @@ select c.id, t.name as tape, conversation, parent, retry_of, started_at, method,
 from call_rows c join tapes t on t.id = c.tape_id
 """
 
+_TOOLS = """
+alter table call_rows add column tool text;
+alter table call_rows add column server text;
+alter table call_rows add column caused_by integer;
+alter table call_rows add column caused_by_position integer;
+create index calls_by_cause on call_rows (caused_by) where caused_by is not null;
+
+drop view calls;
+create view calls as
+select c.id, t.name as tape, conversation, parent, retry_of, started_at, method, path, dialect,
+    model, source, stream, status, outcome, ttft_ms, duration_ms, longest_gap_ms, chunks,
+    c.input_tokens, c.output_tokens, cached_tokens, reasoning_tokens, c.cost_usd, refetch,
+    finish_reason, error,
+    (select json_group_array(json_extract(value, '$.rule')) from json_each(injections)) as faults,
+    injections, kind, iif(source = 'replay', recorded_cost_usd, c.cost_usd) as recorded_cost_usd,
+    tool, server, caused_by, caused_by_position
+from call_rows c join tapes t on t.id = c.tape_id;
+
+create view tool_runs as
+select c.id as call_id, t.name as tape, tool as name, server, dialect as protocol, started_at,
+    duration_ms, outcome, source, caused_by, caused_by_position,
+    (select tool_call_id from (
+        select tool_call_id, row_number() over (order by position) - 1 as nth
+        from mentions join message_rows m on m.id = message_id
+        where call_id = c.caused_by and side = 'response' and role = 'tool_call'
+    ) where nth = c.caused_by_position) as tool_call_id,
+    (select text from mentions join message_rows m on m.id = message_id
+        where call_id = c.id and side = 'request') as arguments,
+    (select text from mentions join message_rows m on m.id = message_id
+        where call_id = c.id and side = 'response') as result
+from call_rows c join tapes t on t.id = c.tape_id where kind = 'tool'
+"""
+
+
+def is_current(connection: sqlite3.Connection) -> bool:
+    """Return whether the store has had every migration. A version may consist of several."""
+    query = "select 1 from sqlite_master where name = 'tool_runs'"
+    return connection.execute(query).fetchone() is not None
+
 
 def migrate(connection: sqlite3.Connection) -> None:
     """Bring the store up to `VERSION`, inside the caller's transaction."""
@@ -251,6 +291,11 @@ def migrate(connection: sqlite3.Connection) -> None:
     @migrations()
     def m002_kinds_forwards_and_pairs(db: "Database") -> None:
         for statement in _KINDS_FORWARDS_AND_PAIRS.split(";"):
+            db.execute(statement)
+
+    @migrations()
+    def m003_tools(db: "Database") -> None:
+        for statement in _TOOLS.split(";"):
             db.execute(statement)
 
     migrations.apply(Database(connection, execute_plugins=False))

@@ -9,6 +9,10 @@ Headers = tuple[tuple[str, str], ...]
 """Names and values in the order and the letter case in which they were sent."""
 
 
+TOOL_HEADER = "x-tapdeck-tool"
+"""Marks a request as a tool's, and holds the tool's name. It is recorded, but not sent on."""
+
+
 def header(headers: Headers, name: str) -> str | None:
     """Return the first value of the header with this lower-case name, or None."""
     for key, value in headers:
@@ -48,6 +52,11 @@ class Request(Struct, frozen=True):
     @property
     def path(self) -> str:
         return self.target.partition("?")[0]
+
+    @property
+    def tool_name(self) -> str | None:
+        """The name of the function, MCP server or HTTP tool that this was declared to be for."""
+        return header(self.headers, TOOL_HEADER)
 
 
 class Response(Struct, frozen=True):

@@ -21,6 +21,16 @@ class Tool(Struct, frozen=True):
     schema: dict[str, Any] | None = None
 
 
+class ListedTool(Struct, frozen=True):
+    """A tool as its MCP server describes it. A hint that the server does not give is None."""
+
+    name: str
+    description: str
+    schema: dict[str, Any]
+    read_only: bool | None
+    idempotent: bool | None
+
+
 class Prompt(Struct, frozen=True):
     """What a request asks."""
 
@@ -95,3 +105,5 @@ class Reply(Struct, frozen=True):
     streamed: bool = False
     first_token: int | None = None
     """In a stream, the byte offset just past the first event with text, reasoning or a tool call."""
+    listed_tools: tuple[ListedTool, ...] = ()
+    """What an MCP server answered to `tools/list`."""

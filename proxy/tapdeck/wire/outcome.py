@@ -13,6 +13,7 @@ class Outcome(StrEnum):
     OK = "ok"
     HTTP_ERROR = "http_error"
     STREAM_ERROR = "stream_error"
+    TOOL_ERROR = "tool_error"
     TRUNCATED = "truncated"
     MALFORMED = "malformed"
     DROPPED = "dropped"
@@ -49,7 +50,7 @@ def outcome_of(ending: Ending | None, status: int | None, reply: Reply | None) -
     if reply is None or status is None or not 200 <= status < 300:
         return Outcome.CLIENT_DROPPED if left else Outcome.OK
     if reply.failure:
-        return Outcome.STREAM_ERROR
+        return Outcome.TOOL_ERROR if reply.message.role == "tool" else Outcome.STREAM_ERROR
     if reply.malformed and (reply.streamed or not left):
         return Outcome.MALFORMED
     if reply.finished:

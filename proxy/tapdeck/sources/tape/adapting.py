@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tapdeck.sources.tape.index import RecordingIndex
 from tapdeck.sources.tape.matching import Match
 from tapdeck.wire.http import Request, Response
-from tapdeck.wire.sameness import IGNORED, directories
+from tapdeck.wire.sameness import directories
 from tapdeck.wire.sameness.parts import Part
 from tapdeck.wire.sameness.requests import Link
 from tapdeck.wire.sameness.rewriting import Rewriter, texts_of
@@ -24,7 +24,7 @@ class AnswerAdapter:
         self._named: set[str] = set()
         """The paths that today's agent has named itself, outside its copies of the answers."""
         normalizer = index.normalizer
-        leaves_out = normalizer.masks or normalizer.ignored[len(IGNORED) :]
+        leaves_out = normalizer.masks or normalizer.ignored_by_user
         self._hides_text = bool(leaves_out) or index.mode in ("turns", "order")
 
     def adapt(self, match: Match, request: Request, response: Response) -> Response:

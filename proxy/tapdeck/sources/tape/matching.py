@@ -11,9 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 
-from tapdeck.records import kind_of
 from tapdeck.sources.tape.index import IndexedCall, RecordedTape, RecordingIndex, Repeats
-from tapdeck.wire.apis import read_response
 from tapdeck.wire.history import History, meaning
 from tapdeck.wire.http import Request
 from tapdeck.wire.model import CallKind, Message
@@ -231,7 +229,7 @@ class Matcher:
 
 
 def _kind(read: ReadRequest) -> CallKind:
-    return kind_of(read.dialect)
+    return read.callee.kind
 
 
 def _unchecked_parts(
@@ -295,7 +293,7 @@ def _answer(match: Match) -> tuple[int, str] | None:
     """Return what the recording would say today, apart from the ids of its response and calls."""
     if (response := match.entry.recording().response) is None:
         return None
-    reply = read_response(match.entry.read.dialect, response)
+    reply = match.entry.read.callee.read_response(response)
     said = b"".join(meaning(reply.message)) + reply.refusal.encode(errors="replace")
     text = (said or response.body).decode(errors="replace")
     return response.status, Rewriter(match.bindings, text).text(text)

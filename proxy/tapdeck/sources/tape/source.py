@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tapdeck.pipeline import Answer, Exchange, Source
-from tapdeck.records import Injection, Recording, kind_of
+from tapdeck.records import Injection, Recording
 from tapdeck.sources import REPLAY, describe
 from tapdeck.sources.synthetic import synthesize_answer
 from tapdeck.sources.tape import misses
@@ -170,7 +170,7 @@ class TapeSource:
         steps = [
             entry
             for entry in self._available(self._index.entries)
-            if entry.read.chain.size == size and kind_of(entry.read.dialect) == exchange.kind
+            if entry.read.chain.size == size and entry.read.callee.kind == exchange.kind
         ]
         if (entry := misses.nearest(self._index, request, steps)) is None:
             return None

@@ -7,11 +7,11 @@ Each folder is one API, exported as a `Dialect`; the modules beside them are wha
 Reading never raises, whatever the bytes: what cannot be read is left empty or marked malformed.
 """
 
-from tapdeck.wire.apis.detection import detect
+from tapdeck.wire.apis.detection import detect, dialect_of
 from tapdeck.wire.apis.dialect import Dialect, TurnProtocol
 from tapdeck.wire.apis.editor import CallSite, Editor, Halves, ResultSite
 from tapdeck.wire.apis.errors import ErrorKind, QuotaReport, gateway_page, retry_headers
-from tapdeck.wire.apis.failures import read_failure
+from tapdeck.wire.apis.failures import failure_in, read_failure
 from tapdeck.wire.apis.openai_chat import OPENAI_CHAT
 from tapdeck.wire.apis.reader import Carries, Reader
 from tapdeck.wire.apis.registry import DIALECTS
@@ -40,7 +40,10 @@ __all__ = [
     "TurnProtocol",
     "default_status",
     "detect",
+    "dialect_of",
+    "failure_in",
     "or_default",
+    "read_failure",
     "read_prompt",
     "read_reply",
     "read_response",

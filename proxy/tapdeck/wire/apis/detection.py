@@ -4,11 +4,18 @@ import msgspec
 
 from tapdeck.wire.apis.dialect import Dialect, Endpoint
 from tapdeck.wire.apis.registry import DIALECTS
+from tapdeck.wire.http import Request
 from tapdeck.wire.lenient import load_object
 
 # Vertex AI counts tokens at the same endpoint as it answers, under this name of a model.
 _COUNTS_TOKENS = "/count-tokens:rawPredict"
 _top_level = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+def dialect_of(request: Request) -> Dialect | None:
+    """Return a request's dialect. What is declared to be a tool's has none, whatever its path."""
+    dialect = detect(request.method, request.path, request.body)
+    return None if dialect and request.tool_name else dialect
 
 
 def detect(method: str, path: str, body: bytes) -> Dialect | None:

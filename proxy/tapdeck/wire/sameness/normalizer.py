@@ -9,10 +9,12 @@ from urllib.parse import parse_qsl, unquote
 import msgspec
 
 from tapdeck.errors import SettingError
+from tapdeck.wire.calls import Callee
 from tapdeck.wire.http import Request, header
 from tapdeck.wire.lenient import loads
 from tapdeck.wire.redaction import Patterns, Redactor, compile_patterns, is_secret
 from tapdeck.wire.sameness.ids import UUID
+from tapdeck.wire.tools import ToolRequest
 
 IGNORED = (
     "prompt_cache_key",
@@ -53,14 +55,20 @@ class Normalizer:
         self, ignore: Iterable[str] = (), masks: Iterable[str] = (), redact: Patterns = ()
     ) -> None:
         self.ignored: IgnoredPaths = tuple(_steps(path) for path in (*IGNORED, *ignore))
+        self.ignored_by_user = self.ignored[len(IGNORED) :]
         self.masks = compile_patterns((MASKS.get(mask.lower(), mask) for mask in masks), "--mask")
         self._field_masks = [mask for mask in self.masks if '":' in mask.pattern]
         self.redact, self._clean = redact, Redactor((), redact).text
 
     def normalize(self, request: Request) -> NormalizedRequest:
         """Return the value to compare. The request is redacted first, as a recording was."""
-        normalized: NormalizedRequest = self.trim(self.decode(request), self.ignored, [])
+        ignored = self.ignored_for(Callee.of(request).tool)
+        normalized: NormalizedRequest = self.trim(self.decode(request), ignored, [])
         return normalized
+
+    def ignored_for(self, tool: ToolRequest | None) -> IgnoredPaths:
+        """Return what to leave out of a request. To a tool, a field such as `metadata` matters."""
+        return (*tool.protocol.unstable_fields, *self.ignored_by_user) if tool else self.ignored
 
     def fields(self, request: Request) -> bytes:
         """Return the normalised body as canonical JSON. Requests that are the same share it."""

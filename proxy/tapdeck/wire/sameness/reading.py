@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 from cachetools import LRUCache
 from msgspec.structs import replace
 
-from tapdeck.wire.apis import Dialect, detect
+from tapdeck.wire.apis import Dialect
+from tapdeck.wire.calls import Callee
 from tapdeck.wire.growing import UNSETTLED_ITEMS, RecentBodies
 from tapdeck.wire.http import Request, header
 from tapdeck.wire.model import Message
@@ -67,17 +68,18 @@ class RequestReader:
         """How far from the end of a list an ignored path can reach."""
 
     def read(self, request: Request) -> ReadRequest:
-        body, dialect = request.body, detect(request.method, request.path, request.body)
+        body, callee = request.body, Callee.of(request)
+        dialect = callee.dialect
         redactor = Redactor.of(request, self.normalizer.redact)
         name = dialect.history_field if dialect else None
         ignored = inside(self.normalizer.ignored, name or "")
         scope = dialect, tuple(redactor.secrets)
         cuts, start = self._recent.cut(scope, body, None if () in ignored else name)
         count = len(cuts) - 1
-        envelope = self._envelope(request, scope, dialect, body[: cuts[0]], body[cuts[-1] :], count)
+        envelope = self._envelope(request, scope, callee, body[: cuts[0]], body[cuts[-1] :], count)
         link = kept = start.state if start else self._root
         if dialect is None or not count:
-            return ReadRequest(dialect, envelope, link)
+            return ReadRequest(callee, envelope, link)
 
         def item(index: int) -> Item:
             paths = inside(ignored, envelope.leading + index, envelope.leading + count)
@@ -95,7 +97,7 @@ class RequestReader:
             if link.length <= count - UNSETTLED_ITEMS - self._from_end and not may_grow:
                 kept = link
         self._recent.keep(scope, body, cuts[: kept.length + 1], kept)
-        return ReadRequest(dialect, envelope, link)
+        return ReadRequest(callee, envelope, link)
 
     def route(self, host: str, path: str) -> Part:
         """Return a request's path as a part. Its host must be equal, whatever port it names."""
@@ -119,14 +121,15 @@ class RequestReader:
         self,
         request: Request,
         scope: object,
-        dialect: Dialect | None,
+        callee: Callee,
         head: bytes,
         tail: bytes,
         count: int,
     ) -> Envelope:
-        content_type = header(request.headers, "content-type")
+        content_type, dialect = header(request.headers, "content-type"), callee.dialect
         key = (
             scope,
+            callee.name,
             request.method,
             request.target,
             content_type,
@@ -141,7 +144,7 @@ class RequestReader:
         leading = value[name] if count and isinstance(value.get(name), list) else None
         if leading is not None and self._from_end:  # so that `messages[-1]` is not a system message
             value[name] = [*leading, *[None] * count]
-        value = self.normalizer.trim(value, self.normalizer.ignored, masked)
+        value = self.normalizer.trim(value, self.normalizer.ignored_for(callee.tool), masked)
         if leading is not None:
             value[name] = value[name][: len(leading)]
         part = self._part(value, "other", masked, fixed=str(value.get("model")))

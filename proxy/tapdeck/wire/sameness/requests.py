@@ -14,6 +14,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from tapdeck.wire.apis import Dialect, read_prompt
+from tapdeck.wire.calls import Callee
 from tapdeck.wire.history import History
 from tapdeck.wire.model import Message, Prompt, ToolCall
 from tapdeck.wire.sameness.differences import FieldPath
@@ -85,9 +86,13 @@ class Envelope:
 
 @dataclass(eq=False, frozen=True, slots=True)
 class ReadRequest:
-    dialect: Dialect | None
+    callee: Callee
     envelope: Envelope
     chain: Link
+
+    @property
+    def dialect(self) -> Dialect | None:
+        return self.callee.dialect
 
     @property
     def digest(self) -> bytes:

@@ -1,0 +1,96 @@
+"""What a request to a tool says, and what tapdeck must know of each protocol."""
+
+from abc import ABC, abstractmethod
+from enum import StrEnum
+from typing import Any, ClassVar, NamedTuple
+
+from msgspec import Struct
+
+from tapdeck.wire.http import Ending, Headers, Request, Response
+from tapdeck.wire.model import Reply, ToolCall
+from tapdeck.wire.outcome import Outcome, outcome_of
+
+JSON: Headers = (("Content-Type", "application/json"),)
+
+
+class Purpose(StrEnum):
+    """What a request is for. All but `RUN` are MCP's housekeeping, which views fold away."""
+
+    RUN = "run"
+    """It runs a tool, or reads a resource or a prompt."""
+    HANDSHAKE = "handshake"
+    """It opens or sets up a session."""
+    LIST = "list"
+    """It asks which tools, resources or prompts there are."""
+    LISTEN = "listen"
+    """It stays open, for whatever the server wants to say unasked."""
+    ANSWER = "answer"
+    """It answers a request that the server made."""
+    SIGNAL = "signal"
+    """A ping, a notification or the end of a session. Its answer says nothing."""
+
+
+class ToolRequest(Struct, frozen=True):
+    protocol_name: str
+    server: str
+    """The name of the MCP server or of the HTTP tool. For a function, its own name."""
+    purpose: Purpose
+    method: str
+    """MCP's method, such as `tools/call`, or else HTTP's."""
+    call: ToolCall | None = None
+    """The tool and its arguments, if one is run. Its id is that of the model's tool call, where the
+    client passed that on, and otherwise empty."""
+    id: Any = None
+    """The JSON-RPC id."""
+
+    @property
+    def protocol(self) -> "ToolProtocol":
+        return ToolProtocol.BY_NAME[self.protocol_name]
+
+    @property
+    def title(self) -> str:
+        """Such as `refund on shop`, or `tools/list on shop`."""
+        name = self.call.name if self.call else self.method
+        return name if name == self.server else f"{name} on {self.server}"
+
+
+class MadeAnswer(NamedTuple):
+    """An answer that tapdeck makes up. The headers have no Content-Length."""
+
+    status: int
+    headers: Headers
+    body: bytes
+
+
+class ToolProtocol(ABC):
+    BY_NAME: ClassVar[dict[str, "ToolProtocol"]] = {}
+
+    name: ClassVar[str]
+    unstable_fields: ClassVar[tuple[tuple[str, ...], ...]] = ()
+    """The fields of a request that differ from run to run, and that a replay does not compare."""
+    is_for_a_model: ClassVar[bool] = True
+    """Its results are written for a model to read, so they are redacted as a conversation is."""
+
+    def __init__(self) -> None:
+        self.BY_NAME[self.name] = self
+
+    @abstractmethod
+    def read_request(self, request: Request) -> ToolRequest | None:
+        """Return what the request asks, or None if it is not in this protocol."""
+
+    @abstractmethod
+    def read_reply(self, status: int, body: bytes) -> Reply:
+        """Return what a response says, as far as it got. Its message has the role `tool`."""
+
+    @abstractmethod
+    def write_error(self, tool: ToolRequest, status: int | None, message: str) -> MadeAnswer:
+        """Return an error of the protocol itself. With no status, it has the protocol's usual one."""
+
+    def outcome(
+        self, tool: ToolRequest, ending: Ending | None, status: int | None, reply: Reply
+    ) -> Outcome:
+        return outcome_of(ending, status, reply)
+
+    def readdress(self, response: Response, recorded: Request, request: Request) -> Response:
+        """Return a recorded response with the ids that today's request has chosen."""
+        return response
