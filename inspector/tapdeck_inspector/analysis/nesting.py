@@ -44,7 +44,7 @@ class _RunningTool:
 
     @cached_property
     def until(self) -> float:
-        return self.use.ended_at or self.use.started_at + _UNANSWERED_FOR
+        return self.use.result_at or self.use.asked_at + _UNANSWERED_FOR
 
     @cached_property
     def arguments(self) -> list[str]:

@@ -15,6 +15,9 @@ that asked for it, so the pass hands it back to that call's `ToolUse`.
 Call 1 has one tool use, whose result is "snow", from call 2. Call 3 is attempt 2 and adds nothing,
 and call 2 is superseded by it. Call 5 is a branch, as it goes back to an answer that was already
 continued. The main line is the longest chain of calls: 1, 3, 4.
+
+Where the tools are on the tape too, each run of one is a call of its own, which the store has tied
+to a tool call. It becomes one of that `ToolUse`'s `runs`, and gives it its true start and end.
 """
 
 from collections import defaultdict
@@ -29,6 +32,7 @@ from msgspec.structs import replace
 from tapdeck.records import Call, Turn
 from tapdeck.wire.history import History
 from tapdeck.wire.model import Message, Prompt, Reply, ToolCall
+from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.threads.pairing import latest_turn, pair
 from tapdeck_inspector.analysis.additions import new_messages
 
@@ -42,14 +46,34 @@ class ToolUse(Struct, frozen=True):
     request: ToolCall
     call: int
     """The call whose answer asked for it."""
-    started_at: float
+    asked_at: float
+    """When that answer ended."""
     result: Message | None = None
     result_call: int | None = None
     """The call that took the result to the model."""
     result_position: int | None = None
     """The result's place in that call's history, from 1."""
-    ended_at: float | None = None
-    """When that call began. Tools that were asked for together cannot be timed apart."""
+    result_at: float | None = None
+    """When that call began."""
+    runs: tuple[Turn, ...] = ()
+    """The recorded runs of the tool, in order of start. There are several if the agent retried."""
+
+    @property
+    def started_at(self) -> float:
+        return start_time(self.runs[0].call) if self.runs else self.asked_at
+
+    @property
+    def ended_at(self) -> float | None:
+        """When its runs were over. Without runs, tools asked for together cannot be timed apart."""
+        if not self.runs or any(run.call.outcome is Outcome.IN_FLIGHT for run in self.runs):
+            return self.result_at
+        return max(time_span(run.call)[1] for run in self.runs)
+
+    @property
+    def failed(self) -> bool:
+        """The model was told of an error, or the run that ended last failed."""
+        last = max(reversed(self.runs), key=lambda run: time_span(run.call)[1], default=None)
+        return bool((self.result and self.result.is_error) or (last and last.call.outcome.failed))
 
     @property
     def duration_ms(self) -> float | None:
@@ -106,6 +130,12 @@ class Run:
         self.continued = {turn.call.parent for turn in ordered}
         """The ids of the calls whose answer a later call builds on."""
         self.by_id: dict[int | None, ThreadedTurn] = {}
+        self.tool_runs = [turn for turn in ordered if turn.call.kind == "tool"]
+        """Every run of a tool, whether or not it is tied to a tool call. They are in `turns` too."""
+        self._runs_of: dict[tuple[int | None, int | None], list[Turn]] = {}
+        for run in self.tool_runs:
+            cause = run.call.caused_by, run.call.caused_by_position
+            self._runs_of.setdefault(cause, []).append(run)
         self._retried = {turn.call.retry_of for turn in ordered}
         self._parents_so_far: set[int | None] = set()
         self._asker_of_id: dict[tuple[int | None, str], int] = {}
@@ -177,7 +207,10 @@ class Run:
             retry_wait=max(0, started - earlier.ended_at) if earlier else None,
             retried=retried,
             is_branch=not call.retry_of and call.parent in self._parents_so_far,
-            tools=tuple([ToolUse(request, call.id, ended) for request in requests]),
+            tools=tuple(
+                ToolUse(request, call.id, ended, runs=tuple(self._runs_of.get((call.id, at), ())))
+                for at, request in enumerate(requests)
+            ),
         )
         if call.parent:
             self._parents_so_far.add(call.parent)
@@ -217,8 +250,8 @@ class Run:
         tools = list(self.by_id[id].tools)
         if (use := tools[index]).result is None:
             # A client can act on an answer just before the proxy sees the answer end.
-            started = min(use.started_at, at)
-            tools[index] = ToolUse(use.request, id, started, result, call.id, position, at)
+            asked = min(use.asked_at, at)
+            tools[index] = ToolUse(use.request, id, asked, result, call.id, position, at, use.runs)
             self.by_id[id] = replace(self.by_id[id], tools=tuple(tools))
 
 
