@@ -66,6 +66,8 @@ def marked(project, **keywords):
 
 
 def command_for(option):
+    if option.group == "effects":
+        return "run", ["--", "agent"]
     if option.group in ("run", "drill"):
         return option.group, ["--", "agent"]
     return "serve", ["--replay=t"] if option.group == "playback" else []

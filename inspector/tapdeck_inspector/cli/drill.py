@@ -56,6 +56,7 @@ def _chosen_calls(text: str) -> "CallSelection":
     "faults",
     "matching",
     "relay",
+    "effects",
     reader="drill",
     checks={"fail_on": _verdicts, "calls": _chosen_calls},
 )

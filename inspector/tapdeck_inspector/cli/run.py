@@ -28,7 +28,7 @@ _NO_CALLS = {
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
-@proxy_options(*PROXY_GROUPS, "run")
+@proxy_options(*PROXY_GROUPS, "run", "effects")
 def run(command: tuple[str, ...], options: CommandOptions) -> None:
     """Run a command with its model calls going through the proxy.
 

@@ -255,6 +255,23 @@ class CommandOptions(Options):
     diagnose: One[bool] = _switch("run", "Print a diagnosis at the end.", safe=True)
     check: One[bool] = _switch("run", "Also exit with 1 if the diagnosis is `failed`.", safe=True)
 
+    safe_tools: Many = Option(
+        "effects",
+        values.text("GLOB"),
+        "A tool or server with such a name does no harm when it runs twice.",
+        key="safe-tool",
+        repeats=True,
+        safe=True,
+    )
+    unsafe_tools: Many = Option(
+        "effects",
+        values.text("GLOB"),
+        "A tool or server with such a name changes things, and must not run twice.",
+        key="unsafe-tool",
+        repeats=True,
+        safe=True,
+    )
+
     calls: One[str | None] = Option(
         "drill", values.CALL_LIST, "Such as 1-3,last or all.", default_help="up to five", safe=True
     )
