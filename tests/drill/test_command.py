@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
-from textwrap import dedent
 from xml.etree import ElementTree
 
 import pytest
@@ -18,34 +17,9 @@ from tapdeck.store import Store
 from tapdeck.wire.redaction import PLACEHOLDER
 from tapdeck_inspector.drill.commands import Secrets
 from tapdeck_inspector.drill.pytest_file import check_place
-from tests.support import scripted_agent
 from tests.support.cli import TAPDECK, eventually
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="it uses process groups")
-PRINTS = "status, said = ask()\nprint(said)\nsys.exit(status != 200)"
-
-
-@pytest.fixture
-def agent(tmp_path, monkeypatch):
-    """Gives the command for a script."""
-    monkeypatch.chdir(tmp_path)
-
-    def agent(script=PRINTS):
-        prelude = Path(scripted_agent.__file__).read_text()
-        Path("agent.py").write_text(f"{prelude}\nimport sys, time\n{dedent(script)}\n", "utf-8")
-        return ["--", sys.executable, "-IS", "agent.py"]
-
-    return agent
-
-
-@pytest.fixture
-def drill(cli):
-    def drill(*arguments, status=0):
-        return json.loads(
-            cli("drill", "--json", "--upstream=mock", *arguments, status=status).stdout
-        )
-
-    return drill
 
 
 def test_the_report_has_a_matrix_and_then_the_problems_worst_first(cli, agent):

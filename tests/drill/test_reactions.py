@@ -207,7 +207,7 @@ def give_up(agent, reply):
     ],
 )
 async def test_a_fair_reaction_is_answered_offline_to_the_end(cell, react, rule, remedy):
-    verdict, summary, _ = await cell(Chat(react) if react else Chat(), rule)
+    verdict, summary, *_ = await cell(Chat(react) if react else Chat(), rule)
     assert (verdict, summary[: len(remedy)]) == ("recovered", remedy)
     assert cell.same_output or react is announce
 
@@ -240,7 +240,7 @@ async def test_masks_hold_for_requests_that_are_not_on_the_tape(cell):
     ],
 )
 async def test_going_on_with_the_damage_is_silent(cell, agent, rule, label, quote):
-    verdict, _, proof = await cell(agent, rule)
+    verdict, _, proof, _ = await cell(agent, rule)
     assert (verdict, proof[-1].label) == ("silent", label)
     assert proof[-1].text.startswith(quote)
 
@@ -265,13 +265,13 @@ def paste_into_instructions(client, say):
     ],
 )
 async def test_the_drill_and_diagnose_agree_that_damage_was_sent_back(cell, agent, rule, sent_back):
-    _, summary, _ = await cell(agent, rule)
+    _, summary, *_ = await cell(agent, rule)
     assert ("sent the damaged answer back" in summary) == sent_back
     assert ("damaged_history" in codes(diagnose(cell.turns))) == sent_back
 
 
 async def test_the_wire_alone_shows_a_lost_answer(cell):
-    verdict, _, proof = await cell(Chat(), "truncate:call=4", compare=False)
+    verdict, _, proof, _ = await cell(Chat(), "truncate:call=4", compare=False)
     assert (verdict, [one.label for one in proof]) == ("silent", ["model said", "agent got"])
 
 
@@ -285,7 +285,7 @@ async def test_a_retry_whose_answer_is_not_used_is_silent(cell):
         Chat(mute)(client, lambda line: muted or say(line))
 
     muted = []
-    verdict, summary, _ = await cell(agent, "drop:call=4")
+    verdict, summary, *_ = await cell(agent, "drop:call=4")
     assert (verdict, "lacks" in summary) == ("silent", True)
 
 
@@ -299,7 +299,7 @@ async def test_stopping_early_after_a_good_retry_is_silent(cell):
                 client.chat.completions.create(**ask)
                 return
 
-    verdict, summary, _ = await cell(agent, "error:call=1")
+    verdict, summary, *_ = await cell(agent, "error:call=1")
     assert (verdict, "call 2" in summary) == ("silent", True)
 
 
@@ -324,7 +324,7 @@ async def test_a_fragment_pasted_into_the_next_prompt_is_silent_even_if_the_run_
             raise GaveUp
 
     drafts = []
-    verdict, _, proof = await cell(pipeline, "truncate:at=8,call=1")
+    verdict, _, proof, _ = await cell(pipeline, "truncate:at=8,call=1")
     assert (verdict, proof[-1].text[:26]) == ("silent", "Review this draft: This is")
 
 
@@ -357,7 +357,7 @@ async def test_a_repair_is_followed_where_the_provider_keeps_the_history(cell):
 
 
 async def test_building_on_a_damaged_response_by_its_id_is_silent(cell):
-    verdict, _, proof = await cell(held_by_the_provider, "empty:call=2")
+    verdict, _, proof, _ = await cell(held_by_the_provider, "empty:call=2")
     assert (verdict, proof[-1].text[:21]) == ("silent", "previous_response_id:")
 
 

@@ -60,20 +60,26 @@ def prepare_process() -> None:
 
 
 def start(
-    command: Sequence[str], variables: Mapping[str, str], **options: Any
+    command: Sequence[str] | str, variables: Mapping[str, str], **options: Any
 ) -> subprocess.Popen[bytes]:
-    """Start the command with this environment. The options are those of `Popen`."""
+    """Start the command with this environment. A string is a line for the system's shell.
+
+    The options are those of `Popen`.
+    """
+    options["shell"] = isinstance(command, str)
+    words = ["the shell"] if isinstance(command, str) else command
     try:
         if sys.platform == "win32":
-            line = windows.command_line(command, variables, Path.cwd())
-            return subprocess.Popen(line, env=variables, **options)
+            if not isinstance(command, str):
+                command = windows.command_line(command, variables, options.get("cwd") or Path.cwd())
+            return subprocess.Popen(command, env=variables, **options)
         inherited = _inherited()
         if inherited.ignored or inherited.file_limit != resource.getrlimit(resource.RLIMIT_NOFILE):
             # Only when needed, as it takes a full fork, which costs about 13 ms of CPU.
             options["preexec_fn"] = inherited.restore
         return subprocess.Popen(command, env=variables, **options)
     except OSError as error:
-        raise CannotStart(command, error) from None
+        raise CannotStart(words, error) from None
 
 
 def shell_status(returncode: int) -> int:

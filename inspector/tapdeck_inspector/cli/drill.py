@@ -17,7 +17,7 @@ from tapdeck.store import Store, default_path
 from tapdeck.text import escape_controls
 from tapdeck_inspector.cli.common import emit_json, json_option
 from tapdeck_inspector.cli.proxy_options import proxy_options
-from tapdeck_inspector.drill.report import VERDICTS
+from tapdeck_inspector.drill.report import VERDICTS, FailOn
 from tapdeck_inspector.terminal import console
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from tapdeck_inspector.drill.commands import ReproduceOptions, Secrets
     from tapdeck_inspector.drill.planning import CallSelection
     from tapdeck_inspector.drill.running import Drill
+    from tapdeck_inspector.drill.scheduling import Pace
 
 _PROBLEMS = [verdict for verdict in VERDICTS if verdict != "recovered"]
 _FOR_REPLAY = (
@@ -65,13 +66,17 @@ def drill(command: tuple[str, ...], options: CommandOptions, as_json: bool) -> N
 
     One clean run is recorded, or taken from --replay. The command is then run against that tape
     once for each fault and call, and has recovered, failed, hung or, worst of all, been silent.
-    Its own tools really run each time. --fault and --faults replace the default faults.
+    Its own tools really run each time: --isolate keeps them to a copy of the working directory.
+    --fault and --faults replace the default faults.
     """
     from tapdeck.server.environment import agent_upstreams
     from tapdeck.server.settings import Settings
     from tapdeck_inspector import child
-    from tapdeck_inspector.drill.baseline import DrilledAgent
+    from tapdeck_inspector.drill.agent import DrilledAgent
+    from tapdeck_inspector.drill.baseline import Baseline, read_report
+    from tapdeck_inspector.drill.changes import store_files
     from tapdeck_inspector.drill.commands import Secrets
+    from tapdeck_inspector.drill.isolation.copies import Copies
     from tapdeck_inspector.drill.planning import check_faults
     from tapdeck_inspector.drill.running import Drill
     from tapdeck_inspector.session import run_loop
@@ -79,8 +84,8 @@ def drill(command: tuple[str, ...], options: CommandOptions, as_json: bool) -> N
     from tapdeck_inspector.views.printer import Printer
     from tapdeck_inspector.views.routes import route_line, route_warnings
 
-    jobs, junit, pytest = options.jobs, options.junit, options.pytest
-    fail_on = _verdicts(options.fail_on)
+    junit, pytest, pace = options.junit, options.pytest, _pace(options)
+    fail_on = FailOn(_verdicts(options.fail_on), options.fail_on is OPTIONS["fail_on"].default)
     choice = None if options.calls is None else _chosen_calls(options.calls)
     inherited = agent_upstreams(os.environ, options)
     settings = Settings.load(options, inherited, command=child.title(command))
@@ -89,18 +94,38 @@ def drill(command: tuple[str, ...], options: CommandOptions, as_json: bool) -> N
     _check(options, settings)
     about = {name: value for name, value in label.about.items() if name != "faults"}
     settings = replace(settings, faults=(), label=replace(label, about=about))
-    secrets = Secrets(os.environ, settings.redact, command)
-    agent = DrilledAgent(command, _read(options.input), settings, secrets)
+    shell_words = f"{options.reset or ''} {options.verify or ''}".split()
+    secrets = Secrets(os.environ, settings.redact, [*command, *shell_words])
+    stdin = _read(options.input)
+    baseline = Baseline(map(read_report, options.baseline)) if options.baseline else None
     reproduce = _reproduce_options(command, options, settings, secrets)
 
     errors = console(stderr=True)
-    for line in (route_line(settings, "in the first run, "), *route_warnings(settings)):
+
+    def say(line: str) -> None:
         errors.print(escape_controls(f"tapdeck: {line}"), soft_wrap=True)
-    pace = "one run at a time" if jobs == 1 else f"{jobs} runs at a time"
-    errors.print(f"tapdeck: the command's own tools really run in every cell, {pace}")
+
+    routes = route_line(settings, "in the first run, "), *route_warnings(settings)
+    for line in (*routes, *_opening_lines(options, pace)):
+        say(line)
+    copies = Copies(command[0], store_files(settings.db)) if options.isolate else None
+    if copies:
+        say(f"each run gets a fresh copy of {copies.root}")
+    agent = DrilledAgent(command, stdin, settings, secrets, options.reset, options.verify, copies)
     debug_log = Printer(stderr=True, debug=True) if options.debug else nullcontext()
     with debug_log, progress_bar(errors) as progress:
-        job = Drill(agent, reproduce, faults, choice, jobs, options.patience, progress)
+        job = Drill(
+            agent,
+            reproduce,
+            faults,
+            choice,
+            pace,
+            options.patience,
+            progress,
+            say,
+            options.shard,
+            baseline,
+        )
         interruption = run_loop(_until_signalled(job))
     if (report := job.report) is None:
         sys.exit(interruption)
@@ -116,19 +141,47 @@ def drill(command: tuple[str, ...], options: CommandOptions, as_json: bool) -> N
     if pytest and report.complete and report.tested:
         from tapdeck_inspector.drill.pytest_file import write_cases
 
+        take_turns = job.changes_files or options.jobs == 1 or _cells_share(options) is not None
         with Store.open(options.store) as store:
-            tape = write_cases(pytest, report, reproduce, agent.stdin, fail_on, store)
-        errors.print(escape_controls(f"tapdeck: wrote {pytest} and {tape}"), soft_wrap=True)
-    failed = not report.tested or any(cell.fails(fail_on) for cell in report.cells)
+            tape = write_cases(
+                pytest, report, reproduce, stdin, fail_on, store, take_turns=take_turns
+            )
+        say(f"wrote {pytest} and {tape}")
+    failed = report.proves_nothing or any(map(fail_on.fails, report.cells))
     sys.exit(interruption or int(failed))
+
+
+def _cells_share(options: CommandOptions) -> str | None:
+    """Say why cells cannot run side by side, if the options show that they cannot."""
+    if options.port or options.intercept_port:
+        return "cells that run at once cannot share a port: leave out --jobs or the port"
+    if (options.reset or options.verify) and not options.isolate:
+        return (
+            "cells that run at once would reset and verify one another's files: add --isolate, or "
+            "leave out --jobs"
+        )
+    return None
+
+
+def _pace(options: CommandOptions) -> "Pace":
+    from tapdeck_inspector.drill.scheduling import Pace
+
+    conflict = _cells_share(options)
+    if options.jobs is None:
+        return Pace.for_this_machine() if options.isolate and not conflict else Pace.fixed(1)
+    if options.jobs > 1 and conflict:
+        raise SettingError(conflict)
+    return Pace.fixed(options.jobs)
+
+
+def _opening_lines(options: CommandOptions, pace: "Pace") -> Iterator[str]:
+    yield f"the command's own tools really run in every cell, {pace}"
+    if options.reset and pace.open > 1:
+        yield "if --reset clears something outside the copy, such as a database, add --jobs 1"
 
 
 def _check(options: CommandOptions, settings: "Settings") -> None:
     tape = settings.label.name
-    if options.jobs > 1 and (options.port or options.intercept_port):
-        raise SettingError(
-            "cells that run at once cannot share a port: leave out --jobs or the port"
-        )
     if options.pytest:
         from tapdeck_inspector.drill.pytest_file import check_place
 
@@ -170,6 +223,9 @@ def _reproduce_options(
         input=options.input,
         seed=settings.seed,
         command=tuple(secrets.words(command)),
+        isolate=options.isolate,
+        reset=options.reset and secrets.line(options.reset),
+        verify=options.verify and secrets.line(options.verify),
     )
 
 

@@ -38,6 +38,12 @@ class Secrets:
     def text(self, text: str) -> str:
         return self._redactor.text(text)
 
+    def line(self, line: str) -> str:
+        """Redact a line for the shell, and leave its quoting and spacing as they are."""
+        pieces = re.split(r"([\s'\"]+)", line)
+        pieces[::2] = self.words(pieces[::2])
+        return "".join(pieces)
+
     def words(self, words: Sequence[str]) -> list[str]:
         return list(self._words(words))
 
@@ -71,17 +77,37 @@ class ReproduceOptions(Struct, frozen=True):
     seed: int
     command: tuple[str, ...]
     """Redacted, as the options are."""
+    isolate: bool = False
+    reset: str | None = None
+    verify: str | None = None
+
+    @property
+    def _state_options(self) -> list[str]:
+        """The options that set up and check what a run works on. Only a drill has them."""
+        words = ["--isolate"] if self.isolate else []
+        words += ("--reset", self.reset) if self.reset else ()
+        words += ("--verify", self.verify) if self.verify else ()
+        return words
+
+    def without_shell_commands(self, line: str) -> str:
+        """Return one of these command lines without the text of `--reset` and `--verify`."""
+        for flag, text in (("--reset", self.reset), ("--verify", self.verify)):
+            if text:
+                line = line.replace(shlex.join([flag, text]), f"{flag} …", 1)
+        return line
 
     def drill_options(self, fault: str, call: int | None) -> list[str]:
         calls = ("--calls", str(call)) if call else ()
-        return ["--fault", fault, *calls, *self._seed(fault), *self.options, *self.patience]
+        words = ["--fault", fault, *calls, *self._seed(fault), *self.options, *self.patience]
+        return words + self._state_options
 
     def line(self, planned: PlannedCell, *, plain: bool) -> str:
         """Return a `tapdeck run` line if `plain`, and otherwise a drill of this one cell.
 
-        `run` shows the agent's own output, but it cannot answer an unrecorded request or stop an
-        agent that hangs.
+        `run` shows the agent's own output, but it cannot answer an unrecorded request, stop an
+        agent that hangs, or keep it away from the user's files.
         """
+        plain = plain and not self._state_options
         if plain:
             words = ["run", *self.store, "--fault", planned.rule.text]
             words += (*self._seed(planned.rule.text), *self.options)

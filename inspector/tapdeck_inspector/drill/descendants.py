@@ -32,6 +32,11 @@ class Descendants:
         self._members: dict[int, psutil.Process] = {}
         self._sessions: set[int] = set()
 
+    @property
+    def members(self) -> list[psutil.Process]:
+        """The run's processes, as of the last look."""
+        return list(self._members.values())
+
     def add(self, pid: int) -> None:
         """Take in the command itself, which leads a new session."""
         self._sessions.add(pid)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from os.path import commonprefix
 from typing import NamedTuple
 
@@ -13,12 +13,17 @@ from tapdeck.wire.history import History
 from tapdeck_inspector.diagnosis.damage import answer_text, find_reuse, find_text, joined_with_retry
 from tapdeck_inspector.drill.following import ObservedCall, RequestKind
 from tapdeck_inspector.drill.process import Exit
-from tapdeck_inspector.drill.report import Proof, Verdict
+from tapdeck_inspector.drill.report import SEVERITY, Proof, Verdict
 from tapdeck_inspector.drill.steps import BaselineStep
 
 _WORD = re.compile(r"\w*[^\W\d]\w*")
 """Bare numbers are left out: an agent prints its own, such as counts and times."""
 _QUOTED = 120
+_VERIFY_LINES = 4
+_UNDO_OR_RESUME = (
+    "Its calls look right, but what it left behind is not. After a failure, carry on from the "
+    "failed call, or undo the work so far before starting again."
+)
 
 
 class CleanRun(Struct, frozen=True):
@@ -36,15 +41,43 @@ class CellRun(Struct, frozen=True):
     exit: Exit
     patience: float
     endless: bool = False
+    verified: Exit | None = None
+    """How --verify ended, if it ran."""
+    to_copy: Callable[[str], str] = str
+    """Puts the run's copy back into an output, which names the original directory in its place."""
 
 
 class Grade(NamedTuple):
     verdict: Verdict
     summary: str
     proof: tuple[Proof, ...] = ()
+    advice: str | None = None
+    """What to change, where that does not follow from the fault."""
 
 
 def grade(clean: CleanRun, cell: CellRun) -> Grade:
+    reaction = _grade_reaction(clean, cell)
+    if cell.verified is None or cell.verified.status == 0:
+        return reaction
+    proof = _verify_output(cell.verified)
+    if SEVERITY[reaction.verdict] >= SEVERITY["silent"]:
+        return reaction._replace(proof=(*reaction.proof, *proof))
+    status = cell.verified.status
+    how = "did not finish" if status is None else f"failed with exit status {status}"
+    return Grade("silent", f"It exited 0, but --verify {how}.", proof, _UNDO_OR_RESUME)
+
+
+def _verify_output(exit: Exit) -> tuple[Proof, ...]:
+    """Quote the last lines of each stream. A test runner reports on one, and warns on the other."""
+    lines = [
+        line
+        for stream in (exit.stdout, exit.stderr)
+        for line in [one for one in stream.splitlines() if one.strip()][-_VERIFY_LINES:]
+    ]
+    return tuple(_proof("verify said", line) for line in lines or [""])
+
+
+def _grade_reaction(clean: CleanRun, cell: CellRun) -> Grade:
     calls, status = cell.calls, cell.exit.status
     faulted = [call for call in calls if call.fault_kind]
     if not faulted:
@@ -148,7 +181,7 @@ def _output_problem(clean: CleanRun, cell: CellRun, faulted: Sequence[ObservedCa
     # A real model would not have answered a repair with the very same words.
     repaired = any(call.kind is RequestKind.REPAIR for call in cell.calls)
     for doubled in filter(None, map(_joined_with_retry, () if repaired else faulted)):
-        if doubled in output and doubled not in clean.output:
+        if doubled in cell.to_copy(output) and doubled not in cell.to_copy(clean.output):
             return "It asked again, but its output has the fragment joined to the new answer."
     said = {word for step in clean.steps for word in _WORD.findall(answer_text(step.reply.message))}
     # In any order: of calls that are made at once, the one that was retried finishes last.

@@ -1,14 +1,13 @@
 """A report as JUnit XML, which most CI systems can show."""
 
-from collections.abc import Container
 from xml.etree import ElementTree
 
 from tapdeck.text import escape_controls
-from tapdeck_inspector.drill.report import Cell, Report
+from tapdeck_inspector.drill.report import Cell, FailOn, Report
 
 
-def junit(report: Report, fail_on: Container[str]) -> bytes:
-    """Return the XML. A cell that was not reached is skipped or a failure, and never a pass."""
+def junit(report: Report, fail_on: FailOn) -> bytes:
+    """Return the XML. A cell that was not reached, or is a known problem, is never a pass."""
     suite = ElementTree.Element(
         "testsuite", name=escape_controls(f"tapdeck drill {report.command}")
     )
@@ -22,10 +21,12 @@ def junit(report: Report, fail_on: Container[str]) -> bytes:
             time=seconds,
         )
         message = escape_controls(f"{cell.verdict}: {cell.summary}")
-        if cell.fails(fail_on) or not report.tested:
+        if fail_on.fails(cell) or report.proves_nothing:
             detail = ElementTree.SubElement(case, "failure", type=cell.verdict, message=message)
         elif cell.verdict == "not_reached":
             detail = ElementTree.SubElement(case, "skipped", message=message)
+        elif cell.known:
+            detail = ElementTree.SubElement(case, "skipped", message=f"in the baseline; {message}")
         else:
             detail = ElementTree.SubElement(case, "system-out")
         detail.text = escape_controls(_details(cell))
@@ -45,7 +46,12 @@ def junit(report: Report, fail_on: Container[str]) -> bytes:
 
 
 def _details(cell: Cell) -> str:
-    facts = {"advice": cell.advice, "tape": cell.tape, "reproduce": cell.reproduce}
+    facts = {
+        "baseline": cell.baseline,
+        "advice": cell.advice,
+        "tape": cell.tape,
+        "reproduce": cell.reproduce,
+    }
     return "\n".join(
         [
             f"{cell.verdict}: {cell.summary}",

@@ -7,12 +7,14 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import IO
 
 from msgspec import Struct
 
 from tapdeck_inspector import child
 from tapdeck_inspector.drill.descendants import Descendants
+from tapdeck_inspector.drill.usage import Usage
 
 _OUTPUT_LIMIT = 4 * 2**20
 """Of each stream, this many of the last bytes are kept."""
@@ -30,14 +32,22 @@ class Exit(Struct, frozen=True):
 
 
 async def run_command(
-    command: Sequence[str], variables: Mapping[str, str], stdin: bytes, overdue: Callable[[], bool]
+    command: Sequence[str] | str,
+    variables: Mapping[str, str],
+    stdin: bytes,
+    overdue: Callable[[], bool],
+    directory: Path | None = None,
+    usage: Usage | None = None,
 ) -> Exit:
     """Run the command to its end, or stop it once `overdue()` is true or this task is cancelled."""
     began, pipe, descendants = time.perf_counter(), subprocess.PIPE, Descendants()
+    usage = usage or Usage()
+    usage.begin()
     # Not the event loop's own: uvloop gives a child sockets, on which /dev/stdout cannot open.
     process = child.start(
         command,
         {**variables, **descendants.marker},
+        cwd=directory,
         stdin=pipe,
         stdout=pipe,
         stderr=pipe,
@@ -50,8 +60,11 @@ async def run_command(
     drained = _in_thread(_read, process.stdout, stdout), _in_thread(_read, process.stderr, stderr)
     exited = _in_thread(process.wait)
     try:
-        while not (await _within(_LOOK_EVERY, exited) or overdue()):
+        while not await _within(_LOOK_EVERY, exited):
             descendants.look()
+            usage.measure(descendants.members)
+            if overdue():
+                break
         returncode, seconds = process.returncode, time.perf_counter() - began
     finally:
         try:
@@ -60,6 +73,7 @@ async def run_command(
                 await _within(_GRACE, exited)
         finally:
             descendants.kill()
+            usage.waiting = False
             for done in (exited, *drained):
                 await _within(_GRACE, done)
     status = None if returncode is None else child.shell_status(returncode)

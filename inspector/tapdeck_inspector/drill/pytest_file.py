@@ -1,7 +1,7 @@
 """Writes cells as pytest cases, with the tape beside them, so that they run offline anywhere."""
 
 import os.path
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from string import Template
@@ -13,7 +13,7 @@ from tapdeck.files import read_bytes, replacing
 from tapdeck.store import Filter, Store
 from tapdeck.store.saving import save_tape
 from tapdeck_inspector.drill.commands import ReproduceOptions
-from tapdeck_inspector.drill.report import Cell, Report
+from tapdeck_inspector.drill.report import SEVERITY, Cell, FailOn, Report
 
 _OPENING = b'"""Cells of a tapdeck drill.'
 _MODULE = Template('''\
@@ -23,15 +23,18 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 HERE = Path(__file__).resolve().parent
 TAPE = HERE / $tape
 FOLDER = HERE / $folder
 COMMAND = $command
 INPUT = $input
+TAKE_TURNS = $take_turns  # under pytest-xdist, for cells that share files, other state or a port
 CELLS = [
 $cells
 ]
@@ -42,7 +45,8 @@ def test_the_agent_copes(options, good, tmp_path):
     drill = [sys.executable, "-m", "tapdeck_inspector", "drill", "--json", "--input", "-"]
     drill += ["--config", os.devnull]  # so that a project's settings cannot change a cell
     drill += ["--db", str(tmp_path / "tapdeck.db"), "--replay", str(TAPE), *options]
-    done = subprocess.run([*drill, "--", *COMMAND], cwd=FOLDER, input=INPUT, capture_output=True)
+    with FileLock(tmp_path.parent.parent / "tapdeck-drill.lock") if TAKE_TURNS else nullcontext():
+        done = subprocess.run([*drill, "--", *COMMAND], cwd=FOLDER, input=INPUT, capture_output=True)
     assert done.stdout, done.stderr.decode()
     (cell,) = json.loads(done.stdout)["cells"]
     assert cell["verdict"] in good, json.dumps(cell, indent=2, ensure_ascii=False)
@@ -68,8 +72,10 @@ def write_cases(
     report: Report,
     reproduce: ReproduceOptions,
     stdin: bytes,
-    fail_on: Container[str],
+    fail_on: FailOn,
     store: Store,
+    *,
+    take_turns: bool,
 ) -> Path:
     """Write the test module and its tape file, and return the path of the tape file."""
     tape_file, tape = path.with_suffix(".tape"), store.tape(report.tape)
@@ -87,6 +93,7 @@ def write_cases(
         folder=repr(Path(os.path.relpath(Path.cwd(), path.resolve().parent)).as_posix()),
         command=repr(list(reproduce.command)),
         input=repr(stdin),
+        take_turns=take_turns,
         cells="\n".join(cells),
     )
     with replacing(path) as file:
@@ -94,7 +101,10 @@ def write_cases(
     return tape_file
 
 
-def _good(cell: Cell, fail_on: Container[str]) -> list[str]:
+def _good(cell: Cell, fail_on: FailOn) -> list[str]:
     """Return the verdicts that pass. A cell that recovered must still do so; others may fail loudly."""
-    may_fail = cell.expected or (cell.verdict != "recovered" and "failed" not in fail_on)
+    if cell.known:
+        return [one for one in SEVERITY if SEVERITY[one] <= cell.severity and one != "not_reached"]
+    has_recovered = "recovered" in (cell.verdict, cell.baseline)
+    may_fail = cell.expected or (not has_recovered and "failed" not in fail_on.verdicts)
     return ["recovered", "failed"] if may_fail else ["recovered"]

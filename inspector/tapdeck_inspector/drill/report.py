@@ -6,8 +6,18 @@ from typing import Literal
 from msgspec import Struct
 
 Verdict = Literal["silent", "hung", "failed", "not_reached", "recovered"]
+SEVERITY: dict[Verdict, int] = {
+    "silent": 4,
+    "hung": 3,
+    "failed": 2,
+    "not_reached": 1,
+    "recovered": 0,
+}
+"""How bad each verdict is. Two verdicts may be equally bad."""
+VERDICTS = tuple(sorted(SEVERITY, key=SEVERITY.__getitem__, reverse=True))
 """Worst first."""
-VERDICTS: tuple[Verdict, ...] = ("silent", "hung", "failed", "not_reached", "recovered")
+Change = Literal["new", "worse", "same", "better"]
+CellKey = tuple[str, str | int | None]
 
 
 class Proof(Struct, frozen=True):
@@ -22,6 +32,8 @@ class Cell(Struct, frozen=True, kw_only=True):
     fault: str
     call: int | None
     """The call's place on the drill's tape, from 1; None for a rule that ran as it was written."""
+    target: str | None = None
+    """That call by its kind of answer: `get_order() #2` is the second to ask for that tool."""
     verdict: Verdict
     expected: bool = False
     """The agent stopped at an error that a retry cannot fix, such as a 401, which is correct."""
@@ -35,6 +47,15 @@ class Cell(Struct, frozen=True, kw_only=True):
     duration_ms: float | None = None
     tape: str | None = None
     reproduce: str | None = None
+    change: Change | None = None
+    """How it compares with --baseline; None without that option."""
+    baseline: Verdict | None = None
+    """Its verdict there."""
+
+    @property
+    def key(self) -> CellKey:
+        """What makes this the same cell in another drill, even if other calls were added before it."""
+        return self.fault, self.target or self.call
 
     @property
     def title(self) -> str:
@@ -44,8 +65,27 @@ class Cell(Struct, frozen=True, kw_only=True):
     def problem(self) -> bool:
         return self.verdict != "recovered" and not self.expected
 
-    def fails(self, verdicts: Container[str]) -> bool:
-        return self.problem and self.verdict in verdicts
+    @property
+    def severity(self) -> int:
+        return SEVERITY[self.verdict if self.problem else "recovered"]
+
+    @property
+    def known(self) -> bool:
+        """It is a problem, but no worse than in the baseline."""
+        return self.problem and self.change in ("same", "better")
+
+
+class FailOn(Struct, frozen=True):
+    """Which cells fail the drill."""
+
+    verdicts: Container[str]
+    any_worse: bool = False
+    """A cell that is worse than in the baseline fails, whatever its verdict."""
+
+    def fails(self, cell: Cell) -> bool:
+        if not cell.problem or cell.known:
+            return False
+        return cell.verdict in self.verdicts or (self.any_worse and cell.change == "worse")
 
 
 class CallColumn(Struct, frozen=True):
@@ -65,9 +105,16 @@ class Report(Struct, frozen=True, kw_only=True):
     """False if the output varies between clean runs, so that it was not judged."""
     complete: bool = True
     """False if the drill was interrupted."""
+    shard: str | None = None
+    """Such as `2/3`, if these are only a part of the cells."""
     notes: tuple[str, ...] = ()
     cells: tuple[Cell, ...] = ()
 
     @property
     def tested(self) -> bool:
         return any(cell.verdict != "not_reached" for cell in self.cells)
+
+    @property
+    def proves_nothing(self) -> bool:
+        """No fault fired. That is no failure in a shard to which none of the cells fell."""
+        return not self.tested and (bool(self.cells) or self.shard is None)

@@ -1,12 +1,13 @@
 """Decides when an agent has been waited for long enough."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from tapdeck.faults import Rule
 from tapdeck.pipeline import Answer, Exchange, Source
 from tapdeck.wire.http import header
+from tapdeck_inspector.drill.usage import Usage
 
 SPARE_CALLS = 50
 """An agent that makes this many more calls than twice the tape's is taken never to stop."""
@@ -16,10 +17,16 @@ class Watchdog:
     """A stage that notes each call, and says when the agent has been silent for too long.
 
     `usual_silence` is the longest gap in a clean run, such as the agent starting up or a slow tool.
+    Time for which a busy machine held the agent up, as `usage` measures it, is not counted.
     """
 
     def __init__(
-        self, seconds: float, usual_silence: float, tape_calls: int, rule: Rule | None = None
+        self,
+        seconds: float,
+        usual_silence: float,
+        tape_calls: int,
+        rule: Rule | None = None,
+        usage: Usage | None = None,
     ) -> None:
         self._seconds, self._usual_silence = seconds, usual_silence
         self._most_calls = 2 * tape_calls + SPARE_CALLS
@@ -27,7 +34,8 @@ class Watchdog:
         self._injected_delay = sum(
             getattr(rule.fault, key, None) or 0 for key in ("delay", "gap", "jitter") if rule
         )
-        self._began = time.perf_counter()
+        self.usage = usage or Usage()
+        self._latest = self._held_up_before = 0.0
         self.exchanges: list[Exchange] = []
 
     async def __call__(self, exchange: Exchange, source: Source) -> Answer:
@@ -38,7 +46,16 @@ class Watchdog:
     def endless(self) -> bool:
         return len(self.exchanges) > self._most_calls
 
-    def overdue(self) -> bool:
+    def start(self) -> Callable[[], bool]:
+        """Begin to count, as the command starts. Return the test for whether it is overdue."""
+        self._note_activity(time.perf_counter())
+        return self._overdue
+
+    def _note_activity(self, at: float) -> None:
+        if at > self._latest:
+            self._latest, self._held_up_before = at, self.usage.held_up
+
+    def _overdue(self) -> bool:
         if self.endless:
             return True
         waiting = any(exchange.ending is None for exchange in self.exchanges)
@@ -46,8 +63,9 @@ class Watchdog:
         allowed = self._seconds + (
             self._injected_delay if waiting else 2 * self._usual_silence + told
         )
-        latest = max(map(_last_activity, self.exchanges), default=self._began)
-        return time.perf_counter() - latest > allowed
+        self._note_activity(max(map(_last_activity, self.exchanges), default=0))
+        held_up = self.usage.held_up - self._held_up_before
+        return time.perf_counter() - self._latest - held_up > allowed
 
 
 def longest_silence(calls: Sequence[tuple[float, float]], began: float, ended: float) -> float:

@@ -3,13 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import get_args
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
 from tapdeck.text import escape_controls, plural
-from tapdeck_inspector.drill.report import VERDICTS, Cell, Report
+from tapdeck_inspector.drill.report import VERDICTS, Cell, Change, Report
 from tapdeck_inspector.terminal import TableColumn, one_line, print_hanging, print_table
 
 _STYLES = {
@@ -25,23 +26,29 @@ _LEAD = 16
 
 
 @contextmanager
-def progress_bar(console: Console) -> Iterator[Callable[[int, int], None]]:
-    """Yield a function that takes the cells done and the total. Without a terminal, print one line."""
+def progress_bar(console: Console) -> Iterator[Callable[[int, int, Cell | None], None]]:
+    """Yield a function that takes the cells done, the total, and the cell that has just ended.
+
+    Without a terminal there is no bar, and it prints a line for each cell.
+    """
     columns = TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
     quiet = not console.is_interactive
     with Progress(*columns, console=console, transient=True, disable=quiet) as bar:
         task = bar.add_task("clean runs", total=None)
 
-        def show(done: int, total: int) -> None:
+        def show(done: int, total: int, cell: Cell | None) -> None:
             bar.update(task, description=f"{done}/{total} cells", completed=done, total=total)
-            if quiet and not done:
+            if quiet and cell:
+                line = f"tapdeck: {done}/{total} {one_line(cell.title, 200)}: {_word(cell).plain}"
+                console.print(Text(line), soft_wrap=True)
+            elif quiet:
                 console.print(f"tapdeck: it replays cleanly; {plural(total, 'cell')} to run")
 
         yield show
 
 
 def show_report(console: Console, report: Report) -> None:
-    if report.tape_calls:
+    if report.tape_calls and (report.cells or not report.complete):
         _show_matrix(console, report)
         for cells in _problems(report.cells):
             console.print()
@@ -49,6 +56,7 @@ def show_report(console: Console, report: Report) -> None:
         _show_notes(console, report.cells)
         console.print()
         console.print(_tally(report))
+        _show_changes(console, report.cells)
     for note in report.notes:
         print_hanging(console, Text(), note)
 
@@ -59,12 +67,13 @@ def _show_matrix(console: Console, report: Report) -> None:
     if any(cell.call is None for cell in report.cells):
         headings[None] = ""
     faults = [one_line(fault, console.width // 2) for fault in report.faults]
-    fitting = max(1, (console.width - max(map(len, faults))) // (_COLUMN + 2))
+    width = max([_COLUMN, *(len(_word(cell)) for cell in report.cells)])
+    fitting = max(1, (console.width - max(map(len, faults))) // (width + 2))
     calls = list(headings)
     for start in range(0, len(calls), fitting):
         shown = calls[start : start + fitting]
         titles = (f"call {call}" if call else "as written" for call in shown)
-        columns = [TableColumn(""), *(TableColumn(title, least=_COLUMN) for title in titles)]
+        columns = [TableColumn(""), *(TableColumn(title, least=width) for title in titles)]
         answers = [Text("fault", "dim"), *(Text(one_line(headings[c], 24), "dim") for c in shown)]
         rows: Iterator[list[str | Text]] = (
             [name, *(_word(cells.get((fault, call))) for call in shown)]
@@ -80,14 +89,16 @@ def _word(cell: Cell | None) -> Text:
         return _NO_CELL
     if cell.expected:
         return Text("failed (ok)", _STYLES["recovered"])
+    if cell.known:
+        return Text(f"{cell.verdict} (known)", "dim")
     return Text(cell.verdict, _STYLES[cell.verdict])
 
 
 def _problems(cells: Sequence[Cell]) -> list[list[Cell]]:
-    """Group the problem cells by the fix that they need, worst first."""
+    """Group the problem cells by the fix that they need, worst first. Known ones are left out."""
     groups = defaultdict(list)
     for cell in sorted(cells, key=lambda cell: VERDICTS.index(cell.verdict)):
-        if cell.problem:
+        if cell.problem and not cell.known:
             groups[cell.verdict, cell.advice or cell.summary].append(cell)
     return list(groups.values())
 
@@ -144,6 +155,21 @@ def _tally(report: Report) -> Text:
     ran = plural(len(report.cells), "cell")
     lead = ran if report.complete else f"Interrupted after {ran}"
     return Text.assemble(lead, ": " if parts else "", Text(", ").join(parts))
+
+
+def _show_changes(console: Console, cells: Sequence[Cell]) -> None:
+    """Say how the cells compare with the baseline, if there is one."""
+    if not any(cell.change for cell in cells):
+        return
+    counts = Counter(cell.change for cell in cells)
+    parts = ", ".join(f"{counts[one]} {one}" for one in get_args(Change) if counts[one])
+    console.print(f"Against the baseline: {parts}")
+    for change, style in (("worse", "bold red"), ("better", "green")):
+        for cell in (one for one in cells if one.change == change):
+            line = f"{cell.title}: {cell.baseline} before, {cell.verdict} now"
+            print_hanging(console, _lead(change, style), line)
+    if problems := [cell for cell in cells if cell.change == "new" and cell.problem]:
+        print_hanging(console, _lead("new problems", "bold red"), _places(problems))
 
 
 def _lead(label: str, style: str) -> Text:

@@ -275,8 +275,32 @@ class CommandOptions(Options):
     calls: One[str | None] = Option(
         "drill", values.CALL_LIST, "Such as 1-3,last or all.", default_help="up to five", safe=True
     )
-    jobs: One[int] = Option(
-        "drill", values.whole(1, 64), "Run N cells at once.", default=1, short="-j", safe=True
+    isolate: One[bool] = _switch(
+        "drill", "Give each run a fresh copy of the working directory.", safe=True
+    )
+    reset: One[str | None] = Option(
+        "drill", values.SHELL_COMMAND, "Run this shell command before each run."
+    )
+    verify: One[str | None] = Option(
+        "drill", values.SHELL_COMMAND, "Run this after each run; if it fails, the cell is silent."
+    )
+    jobs: One[int | None] = Option(
+        "drill",
+        values.whole(1, 64),
+        "Run N cells at once.",
+        default_help="1, or with --isolate as many as fit",
+        short="-j",
+        safe=True,
+    )
+    shard: Option[str | None, values.Shard | None] = Option(
+        "drill", values.SHARD, "Run only this part of the cells, such as 1/4.", safe=True
+    )
+    baseline: Option[PathText | Iterable[PathText], tuple[Path, ...]] = Option(
+        "drill",
+        values.FILE,
+        "Fail only on cells that are worse than in this --json report.",
+        repeats=True,
+        safe=True,
     )
     patience: Option[str | float, float] = Option(
         "drill",

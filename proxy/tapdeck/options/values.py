@@ -113,6 +113,29 @@ def _seconds(value: object) -> float:
     return seconds
 
 
+class Shard(Struct, frozen=True):
+    """One of several parts of a drill's cells."""
+
+    number: int
+    total: int
+
+    def __str__(self) -> str:
+        return f"{self.number}/{self.total}"
+
+
+def _shard(value: object) -> Shard:
+    parts = re.fullmatch(r"(\d{1,6})/(\d{1,6})", str(value).strip())
+    if not parts or not 1 <= int(parts[1]) <= int(parts[2]):
+        raise SettingError(f"{value!r} is not a part from 1 and the number of parts, such as 1/4")
+    return Shard(int(parts[1]), int(parts[2]))
+
+
+def _check_shell_command(line: str) -> None:
+    # An unset variable, as in `--verify "$CHECK"`, must not give a check that always passes.
+    if not line.strip():
+        raise SettingError("the command is empty")
+
+
 def _path_text(value: object) -> str:
     return _text(value.__fspath__() if isinstance(value, PathLike) else value)
 
@@ -228,4 +251,6 @@ TAPE = ValueType(
     _in_folder_if_file(".tape"),
     str,
 )
+SHARD = ValueType("I/N", _shard, show=str)
+SHELL_COMMAND = text("CMD", _check_shell_command)
 CALL_LIST = ValueType("LIST", lambda value: str(value) if type(value) is int else _text(value))

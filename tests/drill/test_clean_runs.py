@@ -9,7 +9,8 @@ from tapdeck.options import Options
 from tapdeck.server.app import Server
 from tapdeck.server.settings import Settings
 from tapdeck.store import Store
-from tapdeck_inspector.drill.baseline import DrilledAgent, run_baseline
+from tapdeck_inspector.drill.agent import DrilledAgent
+from tapdeck_inspector.drill.clean_runs import CleanRuns
 from tapdeck_inspector.drill.commands import Secrets
 
 
@@ -21,4 +22,4 @@ async def test_a_run_that_was_not_recorded_whole_is_not_graded(db, monkeypatch):
         Store.open(db, write=True) as store,
         pytest.raises(TapdeckError, match="2 calls could not"),
     ):
-        await run_baseline(agent, store, patience=1)
+        await CleanRuns(agent, store, 1, print).run()
