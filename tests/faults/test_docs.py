@@ -20,7 +20,8 @@ def key_table(keys):
 
 def entry(kind):
     about = textwrap.fill(f"{kind.summary} {kind.notes}", 100)
-    parts = [f"### `{kind.kind}`", about, f"Example: `{kind.example}`"]
+    targets = " or a ".join(kind.on)
+    parts = [f"### `{kind.kind}`", about, f"It acts on a {targets}. Example: `{kind.example}`"]
     return "\n\n".join([*parts, key_table(kind.keys)] if kind.keys else parts)
 
 

@@ -50,7 +50,13 @@ def test_a_bad_file_is_refused_with_its_name_and_the_cause(tmp_path, content, ca
 
 
 def test_the_presets_load_by_name():
-    assert list(PRESETS) == ["flaky-network", "provider-outage", "rate-limited", "slow-model"]
+    assert list(PRESETS) == [
+        "flaky-network",
+        "flaky-tools",
+        "provider-outage",
+        "rate-limited",
+        "slow-model",
+    ]
     for name, path in PRESETS.items():
         assert load_rules(name) == load_rules(name.upper().replace("-", "_")) == load_rules(path)
 

@@ -40,11 +40,11 @@ def test_a_rule_has_one_canonical_text(typed, canonical):
     [
         ("dorp", "Did you mean drop?"),
         ("trunc:at=2", "Did you mean truncate?"),
-        ("", "Choose from: max_connections"),
+        ("", "Choose from: crash, max_connections"),
         ("drop at=text", "A colon goes between"),
         ("drop,times=1", "A colon goes between"),
         ("drop:tims=1", "Did you mean times?"),
-        ("drop:delay=1s", "a key of latency, stall. Choose from: at, how, model"),
+        ("drop:delay=1s", "a key of latency, stall. Choose from: at, how, on, tool"),
         ("drop:text", "'text' is not key=value"),
         ("drop:at=txt", "Did you mean text?"),
         ("drop:at=-1", "is not a position"),

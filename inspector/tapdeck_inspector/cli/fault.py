@@ -119,7 +119,7 @@ def fault() -> None:
 @click.argument("rule")
 @_api_options
 def add(api: _Api, rule: str, as_json: bool) -> None:
-    """Put RULE in force, such as drop:at=text,times=1."""
+    """Put RULE in force, such as drop:at=text,times=1 or lost_answer:tool=refund."""
     from tapdeck.faults import RuleStatus, parse_rule
 
     added = api.call("POST", RuleStatus, body={"rule": str(parse_rule(rule))})
@@ -174,8 +174,10 @@ def kinds(as_json: bool, db: object) -> None:
         return
     click.echo("A rule is KIND[:key=value,...]. Durations are 250ms, 2s, 5m or plain seconds.")
     click.echo("A POSITION is start, text, tool_args, end, or a number of events.")
+    click.echo("A rule acts on calls to the model. With on=tool or tool=NAME, it acts on tools.")
     for kind in reference.kinds():
         click.secho(f"\n{kind.kind}", bold=True)
+        click.secho(f"  Acts on a {' or a '.join(kind.on)}.", dim=True)
         click.echo(_wrapped(f"{kind.summary} {kind.notes}", "  "))
         _print_keys(kind.keys)
         click.secho(f"  Example: {kind.example}", dim=True)

@@ -15,6 +15,7 @@ from tapdeck.wire.lenient import Object, dumps
 
 _WHOLE_LIMIT = 64 * 1024 * 1024
 _STREAM_TYPES = ("event-stream", "ndjson", "jsonl")
+_ERROR_KINDS = ("error", "tool_error", "lost_answer")
 
 
 def unsized(headers: Headers) -> Headers:
@@ -131,14 +132,21 @@ class WholeBody:
         return replace(sized, reason=self.untouched.reason)
 
 
-def succeeded(answer: Answer) -> bool:
-    """Return whether the status is 2xx. Faults leave errors alone, so the client still sees them."""
-    return 200 <= answer.status < 300
+def is_an_error(exchange: Exchange, answer: Answer) -> bool:
+    """Return whether faults must leave this answer alone, so that the client still sees the error.
+
+    For a tool, a replay's miss or an injected error can come with the status 200.
+    """
+    return (
+        not 200 <= answer.status < 300
+        or exchange.verdict is not Ending.COMPLETE
+        or any(one.kind in _ERROR_KINDS for one in exchange.injections)
+    )
 
 
 async def open_body(exchange: Exchange, answer: Answer) -> EventStream | WholeBody | Answer:
     """Return an answer as events or as a whole body, or unchanged if a fault cannot act on it."""
-    if not succeeded(answer):
+    if is_an_error(exchange, answer):
         return answer
     content_type = (header(answer.headers, "content-type") or "").lower()
     if (
@@ -159,20 +167,18 @@ async def _read_whole(answer: Answer) -> WholeBody | Answer:
         async for chunk in answer.body:
             chunks.append(chunk)
             if (size := size + len(chunk)) > _WHOLE_LIMIT:
-                return _resumed(answer, chunks)
+                return resumed(answer, chunks)
     except Cut as cut:
-        return _resumed(answer, chunks, cut)
+        return resumed(answer, chunks, cut)
     raw = b"".join(chunks)
     try:
         content = Decoder(header(answer.headers, "content-encoding"), _WHOLE_LIMIT).feed(raw)
     except (Undecodable, TooLarge):
         content = b""
-    return (
-        WholeBody(_resumed(answer, chunks), raw, content) if content else _resumed(answer, chunks)
-    )
+    return WholeBody(resumed(answer, chunks), raw, content) if content else resumed(answer, chunks)
 
 
-def _resumed(answer: Answer, taken: Iterable[bytes], cut: Cut | None = None) -> Answer:
+def resumed(answer: Answer, taken: Iterable[bytes], cut: Cut | None = None) -> Answer:
     """Return the answer with the chunks that were already read from it put back in front."""
 
     async def body() -> AsyncIterator[bytes]:

@@ -1,6 +1,7 @@
 """What a fault works with: the call, its rule's state, and a record of what it did."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -12,10 +13,14 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from tapdeck.faults.continuations import Continuations
+from tapdeck.faults.listings import Listings
 from tapdeck.pipeline import Answer, Exchange
 from tapdeck.records import Injection
 from tapdeck.sources.synthetic import synthesize_answer
+from tapdeck.wire.apis import ErrorKind, write_error
+from tapdeck.wire.apis.failures import PHRASES
 from tapdeck.wire.model import Message, Reply
+from tapdeck.wire.tools import ToolRequest
 
 T = TypeVar("T")
 Until = Callable[[], Awaitable[object]]
@@ -66,15 +71,20 @@ class FaultContext:
 
     exchange: Exchange
     continuations: Continuations
+    listings: Listings
     _state: RuleState
     _new_rng: Callable[[], Random]
+    tool: ToolRequest | None = None
+    """What the call asks of a tool, if the rule has `on=tool`."""
+    after_effect: bool = False
+    """The rule reaches this call through what it did to an earlier one, and is not used up by it."""
     _index: int | None = None
     """Where this fault's entry is in the exchange's injections, once it has fired."""
 
     @property
     def can_fire(self) -> bool:
         """Whether `fire` would succeed now."""
-        return self._state.can_fire
+        return self.after_effect or self._state.can_fire
 
     @property
     def fired(self) -> bool:
@@ -101,7 +111,8 @@ class FaultContext:
         `event` is the number of events that the client already has.
         """
         if not self.fired and self.can_fire:
-            self._state.fired += 1
+            if not self.after_effect:
+                self._state.fired += 1
             self._index = len(self.exchange.injections)
             injection = replace(
                 self._state.injection,
@@ -129,6 +140,28 @@ class FaultContext:
                 self.exchange.injections[self._index] = replace(
                     injection, delay_ms=round(delay_ms, 3), spoils=injection.spoils or abandoned
                 )
+
+    def synthesize_error(
+        self,
+        status: int | None,
+        message: str | None = None,
+        *,
+        kind: ErrorKind | None = None,
+        retry_after: float | None = None,
+    ) -> Answer:
+        """Return an error as the provider or the tool would. With no status, it has their usual one."""
+        dialect, tool = self.exchange.dialect, self.exchange.tool
+        if tool is None or kind == "html":
+            status = status or 500
+            headers, body = write_error(
+                dialect, status, message, kind=kind, retry_after=retry_after
+            )
+            return Answer.of(status, headers, body)
+        message = message or PHRASES.get(status or 500, "Error")
+        usual, headers, body = tool.protocol.write_error(tool, status, message)
+        if retry_after is not None:
+            headers += (("Retry-After", str(math.ceil(retry_after))),)
+        return Answer.of(status or usual, headers, body)
 
     def synthesize_reply(self, message: Message) -> Answer:
         """Return a 200 in which the model says `message`. Nothing is billed, so it has no usage."""

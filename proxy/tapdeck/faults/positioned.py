@@ -6,10 +6,11 @@ from typing import Annotated
 
 from msgspec.structs import replace
 
+from tapdeck.errors import SettingError
 from tapdeck.faults.bodies import EventStream, WholeBody, open_body
 from tapdeck.faults.context import FaultContext
 from tapdeck.faults.declaration import Fault, Key
-from tapdeck.faults.positions import EventPoint, PositionFinder
+from tapdeck.faults.positions import EventPoint, PositionFinder, ResultFinder
 from tapdeck.faults.values import POSITION, Position
 from tapdeck.pipeline import Answer, Source
 from tapdeck.wire.codecs.framing import Event
@@ -37,6 +38,13 @@ class StreamPoint:
 class PositionedFault(Fault):
     at: Annotated[Position, Key(POSITION, "where it acts")] = "text"
 
+    def check_for_tools(self) -> None:
+        if self.at == "tool_args":
+            raise SettingError(
+                f"{self.kind}: at=tool_args is a place in a model's answer. For a tool, use "
+                "at=start (before it runs), at=text (in its result) or at=end."
+            )
+
     def in_stream(self, context: FaultContext, point: StreamPoint) -> AsyncIterator[bytes]:
         """Yield what the client gets at the position. The stream then goes on, unless it was ended."""
         raise NotImplementedError
@@ -63,7 +71,8 @@ class PositionedFault(Fault):
         return body
 
     async def _relay(self, context: FaultContext, stream: EventStream) -> AsyncIterator[bytes]:
-        finder = PositionFinder(self.at, context.exchange.dialect)
+        dialect, tool = context.exchange.dialect, context.tool
+        finder = ResultFinder(self.at, tool.protocol) if tool else PositionFinder(self.at, dialect)
         found: EventPoint | None = None
 
         def reached(event: Event) -> EventPoint | None:
@@ -73,7 +82,9 @@ class PositionedFault(Fault):
         if self.at in ("start", 0):
             found = EventPoint("after the headers")
         else:
-            unknown_end = self.at == "end" and context.exchange.dialect is None
+            unknown_end = self.at == "end" and not (
+                dialect or (tool and tool.protocol.streams_messages)
+            )
             async for chunk in stream.until_last() if unknown_end else stream.until(reached):
                 yield chunk
             if event := await stream.take():

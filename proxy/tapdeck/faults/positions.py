@@ -14,6 +14,7 @@ from tapdeck.wire.apis import Carries, Dialect, Editor, Halves
 from tapdeck.wire.codecs.events import in_two
 from tapdeck.wire.codecs.framing import Event
 from tapdeck.wire.lenient import Object, load_object, loads
+from tapdeck.wire.tools import ToolProtocol
 
 _CONTENT = Carries.TEXT | Carries.TOOL_CALL | Carries.TOOL_ARGS
 _ARGUMENTS = re.compile(rb'"(?:args|arguments|input)"\s*:\s*')
@@ -90,6 +91,32 @@ class PositionFinder:
         return _split(where, event, self._editor.split_arguments) or EventPoint(
             where, None, event, inside
         )
+
+
+class ResultFinder:
+    """Looks for one position in a tool's stream. Unless it is a number, it is at the result."""
+
+    finished = False
+
+    def __init__(self, at: Position, protocol: ToolProtocol) -> None:
+        self._at, self._protocol = at, protocol
+        self._count = 0
+
+    def feed(self, event: Event) -> EventPoint | None:
+        if event.data is None or event.partial or self.finished:
+            return None
+        self._count += 1
+        is_result = self._protocol.is_result(event.data)
+        if isinstance(self._at, int):
+            # Nothing that happens after the result can reach the tool's caller.
+            self.finished = is_result and self._protocol.streams_messages
+            reached = self._count == self._at and not self.finished
+            return EventPoint(f"after event {self._at}", event) if reached else None
+        if not is_result:
+            return None
+        if self._at == "end":
+            return EventPoint("before the result", after=event)
+        return EventPoint("part-way through the result", after=event, inside=len(event.raw) // 2)
 
 
 def _split(where: str, event: Event, split: Callable[[Object], Halves | None]) -> EventPoint | None:

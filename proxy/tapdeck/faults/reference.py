@@ -4,7 +4,7 @@ from inspect import cleandoc
 
 from msgspec import Struct
 
-from tapdeck.faults.declaration import keys_of
+from tapdeck.faults.declaration import field_name, keys_of
 from tapdeck.faults.kinds import KINDS
 from tapdeck.faults.selection import Selector
 
@@ -24,6 +24,8 @@ class KindReference(Struct, frozen=True):
     notes: str
     example: str
     keys: list[KeyReference]
+    on: tuple[str, ...]
+    """What it can act on: `model`, `tool` or both."""
 
 
 def kinds() -> list[KindReference]:
@@ -32,7 +34,7 @@ def kinds() -> list[KindReference]:
     for name, kind in KINDS.items():
         summary, _, notes = cleandoc(kind.__doc__ or "").partition("\n\n")
         notes = " ".join(notes.split())
-        entries.append(KindReference(name, summary, notes, kind.example, _keys(kind)))
+        entries.append(KindReference(name, summary, notes, kind.example, _keys(kind), kind.targets))
     return entries
 
 
@@ -44,7 +46,7 @@ def selectors() -> list[KeyReference]:
 def _keys(settings: type) -> list[KeyReference]:
     entries = []
     for name, key in keys_of(settings).items():
-        default = getattr(settings, name)
+        default = getattr(settings, field_name(name))
         written = None if default is None else key.value.write(default)
         entries.append(KeyReference(name, key.value.label, key.value.choices, written, key.help))
     return entries

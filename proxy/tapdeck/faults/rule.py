@@ -4,9 +4,10 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from tapdeck.errors import SettingError
-from tapdeck.faults.declaration import Fault, Key, keys_of
+from tapdeck.faults.declaration import Fault, Key, field_name, keys_of
 from tapdeck.faults.kinds import KINDS
 from tapdeck.faults.selection import Selector
 from tapdeck.faults.values import FREE_TEXT, name_of, nearest, quote
@@ -119,8 +120,14 @@ def _unquoted(text: str) -> str:
         ) from None
 
 
+def _keys(kind: type[Fault]) -> dict[str, Key]:
+    """Return a kind's own keys and then the selector's. Its own `tool` hides the selector's."""
+    own = keys_of(kind)
+    return own | {name: key for name, key in keys_of(Selector).items() if name not in own}
+
+
 def _key(kind: type[Fault], name: str) -> Key:
-    keys = keys_of(kind) | keys_of(Selector)
+    keys = _keys(kind)
     if name in keys:
         return keys[name]
     advice = nearest(name, keys)
@@ -146,16 +153,35 @@ def _build(kind: type[Fault], pairs: Iterable[tuple[str, str]]) -> Rule:
         except (SettingError, UnicodeError) as error:
             reason = error if isinstance(error, SettingError) else "is not valid UTF-8."
             raise SettingError(f"{kind.kind}: {name}={quote(text)} {reason}") from None
-    own, shared = keys_of(kind), keys_of(Selector)
     written = ",".join(
         f"{name}={declared.value.write(values[name])}"
-        for name, declared in (own | shared).items()
+        for name, declared in _keys(kind).items()
         if name in values
     )
     text = f"{kind.kind}:{written}" if written else kind.kind
     _check_size(text)
-    return Rule(
-        text,
-        kind(**{name: values[name] for name in own if name in values}),
-        Selector(**{name: values[name] for name in shared if name in values}),
-    )
+    own = keys_of(kind)
+    fault = kind(**{field_name(name): values[name] for name in values if name in own})
+    return Rule(text, fault, _selector(fault, {k: v for k, v in values.items() if k not in own}))
+
+
+def _selector(fault: Fault, given: dict[str, Any]) -> Selector:
+    """Return the selector with what the kind and the other keys imply, if they all agree."""
+    kind = fault.kind
+    on = given.get("on", "tool" if "tool" in given else fault.targets[0])
+    if on not in fault.targets:
+        others = ", ".join(name for name, other in KINDS.items() if on in other.targets)
+        key = f"on={on}" if "on" in given else "tool="
+        raise SettingError(
+            f"{kind} acts only on a {fault.targets[0]}, so it cannot take {key}. "
+            f"For a {on}, choose from: {others}."
+        )
+    if on == "model" and "tool" in given:
+        raise SettingError(f"{kind}: tool= selects a tool, and on=model does not. Keep one.")
+    if on == "tool":
+        if "model" in given:
+            raise SettingError(f"{kind}: a call to a tool names no model. Narrow it with tool=.")
+        fault.check_for_tools()
+    if fault.fires_once and not given.keys() & {"times", "call", "p"}:
+        given = given | {"times": 1}
+    return Selector(**given | {"on": on})

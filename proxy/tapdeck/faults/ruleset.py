@@ -25,6 +25,7 @@ from tapdeck.faults.context import FaultContext, RuleState
 from tapdeck.faults.continuations import Continuations
 from tapdeck.faults.declaration import Fault
 from tapdeck.faults.kinds import KINDS
+from tapdeck.faults.listings import Listings
 from tapdeck.faults.rule import Rule, parse_rules
 from tapdeck.faults.selection import DEFAULT_NORMALIZER, RequestView
 from tapdeck.pipeline import Answer, Exchange, Source, Tap
@@ -45,7 +46,7 @@ class RuleStatus(Struct, frozen=True):
     id: int
     rule: str
     matched: int
-    """Calls that its `model`, `path`, `contains` and `tape` matched."""
+    """Calls that its `on`, `tool`, `model`, `path`, `contains` and `tape` matched."""
     fired: int
     """Calls that it did something to."""
 
@@ -73,6 +74,7 @@ class Faults:
         self._from_headers = LRUCache[tuple[str, Rule], ActiveRule](_REMEMBERED)
         self._attempts = LRUCache[tuple[RuleState, str, bytes], int](_REMEMBERED)
         self._continuations = Continuations()
+        self._listings = Listings()
 
     def add(self, rule: Rule) -> int:
         """Put a rule in force for calls that begin from now on, and return its id."""
@@ -99,6 +101,7 @@ class Faults:
     async def serve(self, exchange: Exchange, source: Source) -> Answer:
         """Return the source's answer, as changed by the rules that select this call."""
         self._continuations.inline_missing_turn(exchange)
+        self._listings.watch(exchange)
         written = [value for name, value in exchange.request.headers if name.lower() == HEADER]
         if not (self._rules or written):
             return await source(exchange)
@@ -120,14 +123,21 @@ class Faults:
     def _select(self, active: ActiveRule, view: RequestView) -> FaultContext | None:
         """Return the context in which the rule's fault runs, or None if the rule skips the call."""
         selector, state = active.rule.selector, active.state
-        if not selector.matches(view):
-            return None
-        state.matched += 1
-        if not (state.can_fire and selector.includes(state.matched)):
+        exchange, chosen = view.exchange, False
+        if selector.matches(view):
+            state.matched += 1
+            chosen = state.can_fire and selector.includes(state.matched)
+        after_effect = active.rule.fault.still_affects(state, exchange)
+        if not (chosen or after_effect):
             return None
         new_rng = partial(self._new_rng, active, view)
-        context = FaultContext(view.exchange, self._continuations, state, new_rng)
-        return context if selector.p == 1 or context.rng.random() < selector.p else None
+        tool = exchange.tool if selector.on == "tool" else None
+        context = FaultContext(
+            exchange, self._continuations, self._listings, state, new_rng, tool, after_effect
+        )
+        if after_effect or selector.p == 1 or context.rng.random() < selector.p:
+            return context
+        return None
 
     def _new_rng(self, active: ActiveRule, view: RequestView) -> Random:
         """Seed a generator for this attempt at this request. The order of calls plays no part."""
@@ -140,13 +150,21 @@ class Faults:
         rules = dict.fromkeys(rule for text in written for rule in parse_rules(text))
         if len(rules) > _MOST_IN_HEADERS:
             raise SettingError(f"A request can carry at most {_MOST_IN_HEADERS} rules.")
-        return [self._from_headers.setdefault((tape, rule), ActiveRule.of(rule)) for rule in rules]
+        return [
+            self._from_headers.setdefault((tape, rule), ActiveRule.of(_for_own_path(rule)))
+            for rule in rules
+        ]
 
     def list(self) -> list[RuleStatus]:
         return [
             RuleStatus(rule_id, rule.text, state.matched, state.fired)
             for rule_id, (rule, state) in self._rules.items()
         ]
+
+
+def _for_own_path(rule: Rule) -> Rule:
+    """A rule in a header is aimed at its own request, as much as one that names the path."""
+    return replace(rule, selector=replace(rule.selector, path=rule.selector.path or "*"))
 
 
 async def _stage(fault: Fault, context: FaultContext, source: Source, exchange: Exchange) -> Answer:

@@ -9,9 +9,10 @@ from typing import Annotated
 import msgspec
 
 from tapdeck.faults.declaration import Key
-from tapdeck.faults.values import GLOB, PHRASE, PROBABILITY, SPAN, Span, number
+from tapdeck.faults.values import GLOB, PHRASE, PROBABILITY, SPAN, Span, Target, choice, number
 from tapdeck.pipeline import Exchange
 from tapdeck.wire.sameness import Normalizer
+from tapdeck.wire.tools import ToolRequest
 
 DEFAULT_NORMALIZER = Normalizer()
 
@@ -49,8 +50,14 @@ class RequestView:
 
 @dataclass(frozen=True)
 class Selector:
-    """The keys that every rule takes. The first four match calls; the rest choose among the matches."""
+    """The keys that every rule takes. The last three choose among the calls that the rest match."""
 
+    on: Annotated[Target, Key(choice("model", "tool"), "calls to the model, or runs of tools")] = (
+        "model"
+    )
+    tool: Annotated[
+        str | None, Key(GLOB, "the name of the tool or of its server; it implies `on=tool`")
+    ] = None
     model: Annotated[str | None, Key(GLOB, "the model that the request names")] = None
     path: Annotated[str | None, Key(GLOB, "the request's path, without its query")] = None
     contains: Annotated[str | None, Key(PHRASE, "text anywhere in the request's body")] = None
@@ -62,11 +69,25 @@ class Selector:
     def matches(self, view: RequestView) -> bool:
         exchange = view.exchange
         return (
-            (self.tape is None or fnmatchcase(exchange.tape, self.tape))
+            self._is_aimed_at(exchange)
+            and (self.tape is None or fnmatchcase(exchange.tape, self.tape))
             and (self.path is None or fnmatchcase(exchange.request.path, self.path))
             and (self.model is None or fnmatchcase(exchange.prompt.model or "", self.model))
             and (self.contains is None or view.contains(self.contains))
         )
+
+    def _is_aimed_at(self, exchange: Exchange) -> bool:
+        tool = exchange.tool
+        if self.on == "tool":
+            return tool is not None and self._names(tool)
+        # An MCP server that nobody declared as a tool is also just an upstream, which has paths.
+        return tool is None or (self.path is not None and exchange.request.tool_name is None)
+
+    def _names(self, tool: ToolRequest) -> bool:
+        if tool.call is None:
+            return self.tool == tool.method
+        pattern = (self.tool or "*").casefold()
+        return any(fnmatchcase(name.casefold(), pattern) for name in (tool.call.name, tool.server))
 
     def includes(self, call: int) -> bool:
         return self.call is None or self.call.first <= call <= self.call.last

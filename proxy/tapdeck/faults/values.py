@@ -1,5 +1,6 @@
 """The types of value that a rule's keys take: how each is read, and how it is written back."""
 
+import builtins
 import json
 import math
 import re
@@ -14,6 +15,7 @@ from tapdeck.text import excerpt
 
 T = TypeVar("T")
 Position = Literal["start", "text", "tool_args", "end"] | int
+Target = Literal["model", "tool"]
 
 _LONGEST_WAIT = 24 * 3600
 _SECONDS_IN = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600}
@@ -150,6 +152,18 @@ def _read_pattern(text: str) -> str:
     return text
 
 
+def _read_exception(text: str) -> str:
+    if not all(part.isidentifier() for part in text.split(".")):
+        raise SettingError("is not the name of a class, such as TimeoutError or shop.OutOfStock.")
+    found = getattr(builtins, text, None)
+    if "." not in text and not (isinstance(found, type) and issubclass(found, Exception)):
+        raise SettingError(
+            "is not one of Python's built-in errors. Name any other with its module, as in "
+            "httpx.ReadTimeout."
+        )
+    return text
+
+
 DURATION = Value("DURATION", _read_duration, _write_duration)
 PROBABILITY = Value("0..1", _read_probability, _decimal)
 POSITION: Value[Position] = Value("POSITION", _read_position, choices=tuple(_PLACES))
@@ -157,4 +171,5 @@ SPAN = Value("N|N-M|N-", _read_span, _write_span)
 TEXT = Value("TEXT", str, _write_text)
 PHRASE = Value("TEXT", _read_pattern, _write_text)
 GLOB = Value("GLOB", _read_pattern, _write_text)
+EXCEPTION = Value("CLASS", _read_exception)
 FREE_TEXT = (TEXT, PHRASE, GLOB)

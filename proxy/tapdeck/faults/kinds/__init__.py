@@ -3,10 +3,12 @@
 from tapdeck.faults.declaration import Fault
 from tapdeck.faults.kinds.bad_arguments import BadArguments
 from tapdeck.faults.kinds.corrupt import Corrupt
+from tapdeck.faults.kinds.crash import Crash
 from tapdeck.faults.kinds.drop import Drop
 from tapdeck.faults.kinds.empty import Empty
 from tapdeck.faults.kinds.error import Error
 from tapdeck.faults.kinds.latency import Latency
+from tapdeck.faults.kinds.lost_answer import LostAnswer
 from tapdeck.faults.kinds.max_connections import MaxConnections
 from tapdeck.faults.kinds.rate_limit import RateLimit
 from tapdeck.faults.kinds.repeat_tool_call import RepeatToolCall
@@ -14,15 +16,17 @@ from tapdeck.faults.kinds.slow import Slow
 from tapdeck.faults.kinds.split import Split
 from tapdeck.faults.kinds.stall import Stall
 from tapdeck.faults.kinds.stream_error import StreamError
+from tapdeck.faults.kinds.tool_error import ToolError
 from tapdeck.faults.kinds.tool_result import ToolResult
 from tapdeck.faults.kinds.truncate import Truncate
 from tapdeck.faults.kinds.unknown_tool import UnknownTool
 
 # In the order in which they are stacked, from the client to the source: first what a network or a
-# gateway would do, then the provider, then the model.
+# gateway would do, then the provider, then the model or the tool.
 KINDS: dict[str, type[Fault]] = {
     fault.kind: fault
     for fault in (
+        Crash,
         MaxConnections,
         RateLimit,
         Latency,
@@ -34,7 +38,9 @@ KINDS: dict[str, type[Fault]] = {
         StreamError,
         Corrupt,
         Error,
+        ToolError,
         Empty,
+        LostAnswer,
         UnknownTool,
         BadArguments,
         RepeatToolCall,

@@ -3,39 +3,70 @@
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from tapdeck.faults.bodies import WholeBody
+from tapdeck.errors import SettingError
+from tapdeck.faults.bodies import EventStream, WholeBody, open_body
 from tapdeck.faults.context import FaultContext
 from tapdeck.faults.positioned import PositionedFault, StreamPoint
-from tapdeck.pipeline import Answer
+from tapdeck.pipeline import Answer, Source
 from tapdeck.wire.codecs.events import with_data
+from tapdeck.wire.tools import ToolProtocol
+from tapdeck.wire.tools.damage import broken_json
+
+_GARBLED = "garbled the result"
 
 
 @dataclass(frozen=True)
 class Corrupt(PositionedFault):
     """Break the JSON of the event that follows the position.
 
-    The framing and all the other events stay intact.
+    The framing and all the other events stay intact. For a tool, the text of the result is garbled
+    and the message around it stays valid, so the damage reaches the caller.
     """
 
     kind = "corrupt"
     example = "corrupt:at=text"
+    targets = ("model", "tool")
+
+    def check_for_tools(self) -> None:
+        if self.at != "text":
+            raise SettingError("corrupt garbles the whole of a tool's result. Leave out at=.")
+
+    async def apply(self, context: FaultContext, source: Source) -> Answer:
+        if context.tool is None:
+            return await super().apply(context, source)
+        protocol = context.tool.protocol
+        body = await open_body(context.exchange, await source(context.exchange))
+        if isinstance(body, EventStream):
+            return body.answer(_garble_result(context, protocol, body))
+        if not isinstance(body, WholeBody):
+            return body
+        if (content := protocol.garble(body.content)) and context.fire(_GARBLED, 0):
+            return body.with_content(content)
+        return body.untouched
 
     async def in_stream(self, context: FaultContext, point: StreamPoint) -> AsyncIterator[bytes]:
         stream = point.stream
         while (event := await stream.take()) and event.data is None:
             yield stream.send(event)
         if event and event.data and context.fire(f"broke the event {point.where}", stream.sent):
-            event = with_data(event, _broken(event.data))
+            event = with_data(event, broken_json(event.data))
         if event:
             yield stream.send(event)
 
     def in_whole(self, context: FaultContext, whole: WholeBody) -> Answer:
         if context.fire("broke the body's JSON", 0):
-            return whole.with_content(_broken(whole.content))
+            return whole.with_content(broken_json(whole.content))
         return whole.untouched
 
 
-def _broken(data: bytes) -> bytes:
-    """Make JSON invalid. Its brackets and quotes still pair, so it does not look cut short."""
-    head, colon, tail = data.partition(b'":')
-    return head + b'"#' + tail if colon else data[:1] + b"#" + data[1:]
+async def _garble_result(
+    context: FaultContext, protocol: ToolProtocol, stream: EventStream
+) -> AsyncIterator[bytes]:
+    async for chunk in stream.until(lambda event: protocol.is_result(event.data or b"")):
+        yield chunk
+    if event := await stream.take():
+        if (data := protocol.garble(event.data or b"")) and context.fire(_GARBLED, stream.sent):
+            event = with_data(event, data)
+        yield stream.send(event)
+    async for chunk in stream.rest():
+        yield chunk

@@ -22,6 +22,7 @@ class Drop(PositionedFault):
 
     kind = "drop"
     example = "drop:at=text,how=reset"
+    targets = ("model", "tool")
 
     how: Annotated[str, Key(choice("reset", "close"), "a TCP RST, or a FIN")] = "reset"
 

@@ -12,14 +12,18 @@ from tapdeck.wire.model import Message
 class Empty(Fault):
     """Answer with a 200 that finishes normally and says nothing.
 
-    The upstream is not called. For a 200 with no body at all, use `truncate:at=0`.
+    The upstream is not called. For a 200 with no body at all, use `truncate:at=0`. An MCP tool
+    gives a result with no content, a function returns `None`, and an HTTP tool answers `{}`.
     """
 
     kind = "empty"
     example = "empty:times=1"
+    targets = ("model", "tool")
     alters_answer = False
 
     async def apply(self, context: FaultContext, source: Source) -> Answer:
-        if context.fire("answered with nothing in place of the source"):
-            return context.synthesize_reply(Message("assistant"))
-        return await source(context.exchange)
+        if not context.fire("answered with nothing in place of the source"):
+            return await source(context.exchange)
+        if tool := context.tool:
+            return Answer.of(*tool.protocol.write_empty(tool, context.listings.result_schema(tool)))
+        return context.synthesize_reply(Message("assistant"))

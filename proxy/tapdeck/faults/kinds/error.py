@@ -3,23 +3,26 @@
 from dataclasses import dataclass
 from typing import Annotated, get_args
 
+from tapdeck.errors import SettingError
 from tapdeck.faults.context import FaultContext
 from tapdeck.faults.declaration import Fault, Key
 from tapdeck.faults.values import DURATION, choice, number
 from tapdeck.pipeline import Answer, Source
-from tapdeck.wire.apis import ErrorKind, default_status, write_error
+from tapdeck.wire.apis import ErrorKind, default_status
 
 
 @dataclass(frozen=True)
 class Error(Fault):
-    """Answer with an error in the provider's own shape.
+    """Answer with an error in the provider's or the tool's own shape.
 
     The upstream is not called. A `type` brings the status that the provider uses for it; `html`
-    is a gateway's error page.
+    is a gateway's error page. An MCP tool gives a JSON-RPC error, in a 200 unless there is a
+    `status`, and a function raises `RuntimeError`.
     """
 
     kind = "error"
     example = "error:status=429,retry_after=2s"
+    targets = ("model", "tool")
     alters_answer = False
 
     status: Annotated[
@@ -28,10 +31,15 @@ class Error(Fault):
     retry_after: Annotated[float | None, Key(DURATION, "the wait that it asks for")] = None
     type: Annotated[ErrorKind | None, Key(choice(*get_args(ErrorKind)), "which error")] = None
 
+    def check_for_tools(self) -> None:
+        if self.type:
+            raise SettingError(
+                "error: type= names an error of a model's provider. For a tool, give status=."
+            )
+
     async def apply(self, context: FaultContext, source: Source) -> Answer:
-        dialect = context.exchange.dialect
-        status = self.status or default_status(dialect, self.type)
-        if not context.fire(f"answered {status} in place of the source"):
+        usual = None if context.tool else default_status(context.exchange.dialect, self.type)
+        status = self.status or usual
+        if not context.fire(f"answered {status or 'with an error'} in place of the source"):
             return await source(context.exchange)
-        headers, body = write_error(dialect, status, kind=self.type, retry_after=self.retry_after)
-        return Answer.of(status, headers, body)
+        return context.synthesize_error(status, kind=self.type, retry_after=self.retry_after)

@@ -18,6 +18,7 @@ class Latency(Fault):
 
     kind = "latency"
     example = "latency:delay=2s,jitter=500ms"
+    targets = ("model", "tool")
     spoils = False
     alters_answer = False
 

@@ -8,7 +8,6 @@ from tapdeck.faults.context import FaultContext
 from tapdeck.faults.declaration import Fault, Key
 from tapdeck.faults.values import choice, number
 from tapdeck.pipeline import Answer, Cut, Source
-from tapdeck.wire.apis import write_error
 from tapdeck.wire.http import Ending
 
 
@@ -21,6 +20,7 @@ class MaxConnections(Fault):
 
     kind = "max_connections"
     example = "max_connections:limit=4"
+    targets = ("model", "tool")
     alters_answer = False
 
     limit: Annotated[int, Key(number(1), "how many")] = 1
@@ -33,9 +33,7 @@ class MaxConnections(Fault):
         detail = f"the limit of {self.limit} at once was reached"
         if places.locked() and context.fire(detail, spoils=self.how != "queue"):
             if self.how == "error":
-                return Answer.of(
-                    503, *write_error(context.exchange.dialect, 503, "Too many connections.")
-                )
+                return context.synthesize_error(503, "Too many connections.")
             if self.how == "reset":
                 raise Cut(Ending.RESET, f"an injected fault reset the connection: {detail}")
 

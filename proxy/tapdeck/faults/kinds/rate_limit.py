@@ -11,7 +11,7 @@ from tapdeck.faults.declaration import Fault, Key
 from tapdeck.faults.quota import Quota
 from tapdeck.faults.values import number
 from tapdeck.pipeline import Answer, Exchange, Source
-from tapdeck.wire.apis import or_default, write_error
+from tapdeck.wire.apis import or_default
 from tapdeck.wire.http import Headers, without
 
 _BYTES_PER_TOKEN = 4
@@ -22,11 +22,13 @@ class RateLimit(Fault):
     """Enforce a quota, with 429s and rate-limit headers that tell the truth.
 
     The quota starts full and refills continuously. A request is charged a token for every four
-    bytes, and the charge is corrected to the usage that its answer reports.
+    bytes, and the charge is corrected to the usage that its answer reports. A tool takes only
+    `rpm`, and its only header is `Retry-After`.
     """
 
     kind = "rate_limit"
     example = "rate_limit:rpm=20,tpm=40000"
+    targets = ("model", "tool")
     alters_answer = False
 
     rpm: Annotated[int | None, Key(number(1), "requests a minute")] = None
@@ -35,6 +37,10 @@ class RateLimit(Fault):
     def __post_init__(self) -> None:
         if not (self.rpm or self.tpm):
             raise SettingError(f"rate_limit needs rpm, tpm or both, as in {self.example}.")
+
+    def check_for_tools(self) -> None:
+        if self.tpm:
+            raise SettingError("rate_limit: a tool uses no tokens. Give rpm in place of tpm.")
 
     async def apply(self, context: FaultContext, source: Source) -> Answer:
         exchange, now = context.exchange, time.monotonic()
@@ -45,13 +51,12 @@ class RateLimit(Fault):
         if (wait := tightest.wait_for(asked, now)) and context.fire(f"over the limit of {limit}"):
             never_fits = asked > tightest.per_minute
             problem = "Request too large" if never_fits else "Rate limit reached"
-            headers, body = write_error(
-                exchange.dialect,
+            refusal = context.synthesize_error(
                 429,
                 f"{problem}: the limit is {limit}, and this request needs {asked}.",
                 retry_after=None if never_fits else wait,
             )
-            return _with_headers(Answer.of(429, headers, body), _headers(exchange, quotas, now))
+            return _with_headers(refusal, _headers(exchange, quotas, now))
         for quota in quotas:
             quota.charge(cost[quota.unit], now)
             if quota.unit == "tokens":
@@ -65,6 +70,8 @@ class RateLimit(Fault):
 
 
 def _headers(exchange: Exchange, quotas: list[Quota], now: float) -> Headers:
+    if exchange.tool:
+        return ()
     write = or_default(exchange.dialect).errors.quota_headers
     return tuple(pair for quota in quotas for pair in write(quota.report(now, time.time())))
 

@@ -20,11 +20,12 @@ class Slow(Fault):
     """Spread the events out.
 
     Time that the model takes counts towards each gap. A body that is not streamed comes in
-    eight pieces.
+    eight pieces, and so does a tool's result.
     """
 
     kind = "slow"
     example = "slow:gap=200ms,jitter=100ms"
+    targets = ("model", "tool")
     spoils = False
 
     gap: Annotated[float, Key(DURATION, "the least time from one event to the next")] = 0.1
@@ -37,8 +38,12 @@ class Slow(Fault):
         return body.answer(self._pieces(context, body.raw)) if isinstance(body, WholeBody) else body
 
     async def _events(self, context: FaultContext, stream: EventStream) -> AsyncIterator[bytes]:
-        due = -math.inf
+        due, protocol = -math.inf, context.tool and context.tool.protocol
         while event := await stream.take():
+            if protocol and protocol.is_result(event.data or b""):
+                async for piece in self._pieces(context, stream.send(event)):
+                    yield piece
+                continue
             if event.data is not None:
                 due = await self._pace(context, due, stream.sent)
             yield stream.send(event)

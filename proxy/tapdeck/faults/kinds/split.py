@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 from typing import Annotated
 
-from tapdeck.faults.bodies import succeeded, unsized
+from tapdeck.faults.bodies import is_an_error, unsized
 from tapdeck.faults.context import FaultContext
 from tapdeck.faults.declaration import Fault, Key
 from tapdeck.faults.values import number
@@ -21,13 +21,14 @@ class Split(Fault):
 
     kind = "split"
     example = "split:bytes=1"
+    targets = ("model", "tool")
     spoils = False
 
     bytes: Annotated[int, Key(number(1), "the size of each chunk")] = 1
 
     async def apply(self, context: FaultContext, source: Source) -> Answer:
         answer = await source(context.exchange)
-        if not succeeded(answer):
+        if is_an_error(context.exchange, answer):
             return answer
         # Only HTTP's own chunks stay apart on their way to the client.
         headers = unsized(answer.headers)

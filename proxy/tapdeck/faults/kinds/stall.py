@@ -21,6 +21,7 @@ class Stall(PositionedFault):
 
     kind = "stall"
     example = "stall:at=text,delay=30s"
+    targets = ("model", "tool")
     spoils = False
 
     delay: Annotated[float | None, Key(DURATION, "how long; for ever if not given")] = None

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from tapdeck.faults.bodies import WholeBody
 from tapdeck.faults.context import FaultContext
 from tapdeck.faults.positioned import PositionedFault, StreamPoint
-from tapdeck.pipeline import Answer
+from tapdeck.pipeline import Answer, Source
+from tapdeck.wire.tools.protocol import JSON
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,12 @@ class Truncate(PositionedFault):
 
     kind = "truncate"
     example = "truncate:at=text"
+    targets = ("model", "tool")
+
+    async def apply(self, context: FaultContext, source: Source) -> Answer:
+        if context.tool and self.at == "start" and context.fire("ended before the tool ran", 0):
+            return Answer.of(200, JSON, b"")
+        return await super().apply(context, source)
 
     async def in_stream(self, context: FaultContext, point: StreamPoint) -> AsyncIterator[bytes]:
         stream = point.stream

@@ -9,8 +9,9 @@ The request's body is an object of its arguments. The response's body is one of 
 """
 
 from tapdeck.wire.http import Request
-from tapdeck.wire.lenient import as_object, as_text, dumps, load_object
+from tapdeck.wire.lenient import Object, as_object, as_text, dumps, load_object
 from tapdeck.wire.model import Failure, Message, Reply, ToolCall
+from tapdeck.wire.tools.damage import garbled
 from tapdeck.wire.tools.protocol import JSON, MadeAnswer, Purpose, ToolProtocol, ToolRequest
 
 FUNCTION_ORIGIN = "function://"
@@ -43,6 +44,20 @@ class Function(ToolProtocol):
 
     def write_error(self, tool: ToolRequest, status: int | None, message: str) -> MadeAnswer:
         return self.write_exception("builtins.RuntimeError", message)._replace(status=status or 200)
+
+    def write_failure(self, tool: ToolRequest, message: str, exception: str) -> MadeAnswer:
+        type_name = exception if "." in exception else f"builtins.{exception}"
+        return self.write_exception(type_name, message)
+
+    def write_timeout(self, tool: ToolRequest) -> MadeAnswer:
+        return self.write_exception("builtins.TimeoutError", "timed out")
+
+    def write_empty(self, tool: ToolRequest, schema: Object | None) -> MadeAnswer:
+        return MadeAnswer(200, JSON, dumps({"result": None}).encode())
+
+    def garble(self, answer: bytes) -> bytes | None:
+        reply = self.read_reply(200, answer)
+        return dumps({"result": garbled(reply.message.text)}).encode() if reply.finished else None
 
     def write_exception(self, type_name: str, message: str) -> MadeAnswer:
         """Return an answer that makes the function raise this, such as `builtins.TimeoutError`."""

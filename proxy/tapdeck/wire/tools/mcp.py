@@ -19,6 +19,7 @@ from tapdeck.wire.lenient import Object, as_object, as_objects, as_text, dumps, 
 from tapdeck.wire.model import Failure, ListedTool, Message, Reply, ToolCall
 from tapdeck.wire.outcome import Outcome, outcome_of
 from tapdeck.wire.tools import mcp_ids
+from tapdeck.wire.tools.damage import blank, garbled, with_garbled_strings
 from tapdeck.wire.tools.protocol import JSON, MadeAnswer, Purpose, ToolProtocol, ToolRequest
 
 STDIO_ORIGIN = "stdio://"
@@ -38,10 +39,24 @@ _ESSENTIAL = ("initialize", "tools/list")
 """A client gets by when a server refuses any other housekeeping, and many ask just to find out."""
 _STAYS_OPEN_UNTIL = (Ending.CLIENT_LEFT, Ending.INTERRUPTED)
 _TOOL_CALL_ID = "claudecode/toolUseId"
+_COMPLETE: Object = {"resultType": "complete"}
+"""The later generation requires this of a result, and the earlier one ignores it."""
+_NOT_CACHED: Object = {"ttlMs": 0, "cacheScope": "private"}
+_EMPTY_RESULTS: dict[str, Object] = {
+    "tools/call": {"content": [], "isError": False},
+    "tools/list": {"tools": [], **_NOT_CACHED},
+    "resources/read": {"contents": [], **_NOT_CACHED},
+    "resources/list": {"resources": [], **_NOT_CACHED},
+    "resources/templates/list": {"resourceTemplates": [], **_NOT_CACHED},
+    "prompts/get": {"messages": []},
+    "prompts/list": {"prompts": [], **_NOT_CACHED},
+    "completion/complete": {"completion": {"values": []}},
+}
 
 
 class Mcp(ToolProtocol):
     name = "mcp"
+    streams_messages = True
     unstable_fields = (
         ("id",),
         ("params", "_meta"),
@@ -95,6 +110,47 @@ class Mcp(ToolProtocol):
         return MadeAnswer(
             200, JSON, dumps({"jsonrpc": "2.0", "id": tool.id, "result": result}).encode()
         )
+
+    def write_failure(self, tool: ToolRequest, message: str, exception: str) -> MadeAnswer:
+        if tool.method != "tools/call":  # no other result can say that it failed
+            return self.write_error(tool, None, message)
+        content = [{"type": "text", "text": message}]
+        return self.write_result(tool, {"content": content, "isError": True} | _COMPLETE)
+
+    def write_empty(self, tool: ToolRequest, schema: Object | None) -> MadeAnswer:
+        if tool.id is None:
+            return MadeAnswer(202, (), b"")
+        result = _EMPTY_RESULTS.get(tool.method, {}) | _COMPLETE
+        if schema:
+            result["structuredContent"] = blank(schema)
+        return self.write_result(tool, result)
+
+    def garble(self, answer: bytes) -> bytes | None:
+        # The message stays valid: most clients skip one that is not, and then just wait.
+        message = load_object(answer)
+        result = as_object(message.get("result"))
+        texts = [block for block in _blocks(result) if type(block.get("text")) is str]
+        for block in texts:
+            block["text"] = garbled(block["text"])
+        structured = result.pop("structuredContent", None)
+        if (damaged := with_garbled_strings(structured)) != structured:
+            result["structuredContent"] = damaged
+        return dumps(message).encode() if texts or structured is not None else None
+
+    def result_schemas(self, listing: bytes) -> dict[str, Object]:
+        results = (load_object(event.data or b"").get("result") for event in frame(listing))
+        tools = (tool for result in results for tool in as_objects(as_object(result).get("tools")))
+        return {as_text(tool.get("name")): as_object(tool.get("outputSchema")) for tool in tools}
+
+    def is_result(self, data: bytes) -> bool:
+        return is_response(load_object(data))
+
+    def is_final(self, data: bytes) -> bool:
+        message = load_object(data)
+        return "result" in message and _reply(message, False).finish_reason is None
+
+    def is_started_by_client(self, request: Request) -> bool:
+        return request.url.startswith(STDIO_ORIGIN)
 
     def outcome(
         self, tool: ToolRequest, ending: Ending | None, status: int | None, reply: Reply

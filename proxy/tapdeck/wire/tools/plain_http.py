@@ -4,9 +4,10 @@ from typing import Any
 
 from tapdeck.wire.apis import read_failure
 from tapdeck.wire.http import Ending, Request
-from tapdeck.wire.lenient import dumps, loads
+from tapdeck.wire.lenient import Object, dumps, loads
 from tapdeck.wire.model import Message, Reply, ToolCall
 from tapdeck.wire.outcome import Outcome, outcome_of
+from tapdeck.wire.tools.damage import broken_json, garbled
 from tapdeck.wire.tools.protocol import JSON, MadeAnswer, Purpose, ToolProtocol, ToolRequest
 
 
@@ -33,6 +34,12 @@ class PlainHttp(ToolProtocol):
 
     def write_error(self, tool: ToolRequest, status: int | None, message: str) -> MadeAnswer:
         return MadeAnswer(status or 500, JSON, dumps({"error": message}).encode())
+
+    def write_empty(self, tool: ToolRequest, schema: Object | None) -> MadeAnswer:
+        return MadeAnswer(200, JSON, b"{}")
+
+    def garble(self, answer: bytes) -> bytes | None:
+        return broken_json(answer) if (text := _text(answer)) is None else garbled(text).encode()
 
     def outcome(
         self, tool: ToolRequest, ending: Ending | None, status: int | None, reply: Reply

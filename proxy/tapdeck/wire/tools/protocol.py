@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 from msgspec import Struct
 
 from tapdeck.wire.http import Ending, Headers, Request, Response
+from tapdeck.wire.lenient import Object
 from tapdeck.wire.model import Reply, ToolCall
 from tapdeck.wire.outcome import Outcome, outcome_of
 
@@ -70,6 +71,8 @@ class ToolProtocol(ABC):
     """The fields of a request that differ from run to run, and that a replay does not compare."""
     is_for_a_model: ClassVar[bool] = True
     """Its results are written for a model to read, so they are redacted as a conversation is."""
+    streams_messages: ClassVar[bool] = False
+    """A response is a series of messages, of which only one is the result."""
 
     def __init__(self) -> None:
         self.BY_NAME[self.name] = self
@@ -85,6 +88,41 @@ class ToolProtocol(ABC):
     @abstractmethod
     def write_error(self, tool: ToolRequest, status: int | None, message: str) -> MadeAnswer:
         """Return an error of the protocol itself. With no status, it has the protocol's usual one."""
+
+    def write_failure(self, tool: ToolRequest, message: str, exception: str) -> MadeAnswer:
+        """Return the answer of a tool that failed. `exception` is the type that a function raises."""
+        return self.write_error(tool, None, message)
+
+    def write_timeout(self, tool: ToolRequest) -> MadeAnswer:
+        """Return what a caller gets when something on the way has given up waiting for the tool."""
+        return self.write_error(tool, 504, "Gateway Timeout")
+
+    @abstractmethod
+    def write_empty(self, tool: ToolRequest, schema: Object | None) -> MadeAnswer:
+        """Return a success that says nothing, in the shape that the tool has promised, if any."""
+
+    @abstractmethod
+    def garble(self, answer: bytes) -> bytes | None:
+        """Return a body or event with a damaged result that still reaches the tool's caller.
+
+        Return None if it holds no result.
+        """
+
+    def result_schemas(self, listing: bytes) -> dict[str, Object]:
+        """Return the JSON schema of each tool's result, from the body of a list of tools."""
+        return {}
+
+    def is_result(self, data: bytes) -> bool:
+        """Return whether an event's data is the result or an error, and not news of progress."""
+        return bool(data)
+
+    def is_final(self, data: bytes) -> bool:
+        """Return whether an event's data shows that the tool has run to its end."""
+        return self.is_result(data)
+
+    def is_started_by_client(self, request: Request) -> bool:
+        """Return whether the server is a process of the client's, which it can start again."""
+        return False
 
     def outcome(
         self, tool: ToolRequest, ending: Ending | None, status: int | None, reply: Reply
