@@ -12,6 +12,8 @@ from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.tools import PROTOCOLS, ToolRequest
 
 SourceName = Literal["upstream", "replay", "mock", "import"]
+ToolPart = Literal["not_reached", "ran", "declined"]
+"""A tool has declined if it answered with an error, or asked for more input."""
 
 
 class Injection(Struct, frozen=True):
@@ -28,6 +30,8 @@ class Injection(Struct, frozen=True):
     spoils: bool = True
     """The client did not get the source's answer. False for a fault that only changes timing."""
     detail: str = ""
+    tool: ToolPart | None = None
+    """For a call to a tool that has ended, what the tool itself did behind the fault."""
 
 
 class Recording(Struct, frozen=True):

@@ -28,6 +28,7 @@ from tapdeck.faults.kinds import KINDS
 from tapdeck.faults.listings import Listings
 from tapdeck.faults.rule import Rule, parse_rules
 from tapdeck.faults.selection import DEFAULT_NORMALIZER, RequestView
+from tapdeck.faults.tool_runs import watched
 from tapdeck.pipeline import Answer, Exchange, Source, Tap
 from tapdeck.records import Injection
 from tapdeck.wire.codecs.encoding import BODY_LIMIT
@@ -113,6 +114,8 @@ class Faults:
             self._continuations.watch(exchange)
         view = RequestView(exchange, self._normalizer)
         selected = [(one.rule.fault, found) for one in rules if (found := self._select(one, view))]
+        if selected and exchange.tool:
+            source = watched(source, exchange)
         if altering := [context for fault, context in selected if fault.alters_answer]:
             source = partial(_tapped, source, altering)
         selected.sort(key=lambda pair: _DEPTH[pair[0].kind])
