@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from click.testing import CliRunner
 
 from tapdeck_inspector.cli import main
+from tests.support import preloaded
 
 TAPDECK = [sys.executable, "-m", "tapdeck_inspector"]
 
@@ -34,11 +35,19 @@ class Cli(ExitStack):
     def json(self, *args, status=0):
         return json.loads(self(*args, "--json", status=status).stdout)
 
-    def process(self, *args, status=0, env=None, **options):
-        """The same in a real process, as `run` and `drill` need."""
+    def process(self, *args, status=0, env=None, fresh=False, **options):
+        """The same in a real process, as `run` and `drill` need.
+
+        Where it can be, that is a fork with tapdeck already imported. `fresh` asks for a new
+        interpreter, for a test of what happens on import or of what a process inherits.
+        """
+        env, command = {**os.environ, **(env or {})}, TAPDECK
+        ordinary = status >= 0 and options.keys() <= {"cwd", "input"}
+        if ordinary and not fresh and preloaded.can_run(env):
+            command = preloaded.command(options.get("cwd") or ".")
         done = subprocess.run(
-            [*TAPDECK, *map(str, args)],
-            env={**os.environ, **(env or {})},
+            [*command, *map(str, args)],
+            env=env,
             capture_output=True,
             encoding="utf-8",
             timeout=100,

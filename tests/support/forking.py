@@ -39,16 +39,18 @@ def serve(path):
         while True:
             with listener.accept()[0] as client:
                 if not os.fork():
-                    argv = _become(client)
+                    argv = become(client)
                     # The drill kills only the client, and the script must go with it.
                     threading.Thread(target=lambda: (client.recv(1), os._exit(1))).start()
                     client.send(bytes([_run(argv)]))
                     os._exit(0)
 
 
-def _become(client):
+def become(client):
+    """Take over the client's streams and environment, and return its arguments."""
     for number, descriptor in enumerate(socket.recv_fds(client, 1, 3)[1]):
         os.dup2(descriptor, number)
+        os.close(descriptor)
     argv, variables = marshal.load(client.makefile("rb"))
     os.environ.clear()
     os.environ.update(variables)
