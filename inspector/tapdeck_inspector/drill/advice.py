@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from tapdeck.wire.http import header
+from tapdeck.wire.clients import Client, client_of
 from tapdeck_inspector.analysis.run import ThreadedTurn
 from tapdeck_inspector.diagnosis import diagnose_turns
 from tapdeck_inspector.diagnosis.catalog import CATALOG
@@ -11,6 +11,7 @@ from tapdeck_inspector.diagnosis.verdict import HINT
 from tapdeck_inspector.drill.following import ObservedCall, RequestKind, last_unrecovered_call
 from tapdeck_inspector.drill.grading import CellRun
 from tapdeck_inspector.drill.report import Verdict
+from tapdeck_inspector.drill.sdk_settings import Setting, how_to_set
 
 _NOTED = ("retry_storm", "retry_after_ignored", "futile_retry", "no_backoff", "no_jitter")
 _PERMANENT = ("bad_key", "quota_exhausted", "rejected_request")
@@ -22,6 +23,25 @@ _IN_A_GOOD_RESPONSE = {
     "unknown_tool": "unknown_tool",
     "repeat_tool_call": "tool_loop",
 }
+_SETTING_FOR: dict[str | None, Setting] = {
+    "stream_stalled": "timeout",
+    "slow_response": "timeout",
+    "server_error": "retries",
+    "rate_limited": "retries",
+    "unreachable": "retries",
+    "stream_truncated": "finish_check",
+}
+_NOT_STREAMED: dict[str | None, str] = {
+    "stream_cut": "Retry when the connection breaks before the whole body has arrived.",
+    "stream_truncated": "Treat a body that is empty or has no finish reason as a failure, and retry.",
+    "malformed_response": (
+        "Treat a body that is not valid JSON as a failed call, and ask again. SDKs do not retry a 200."
+    ),
+    "stream_error": (
+        "Check that a 200 holds an answer and not an error, and retry. SDKs do not retry a 200."
+    ),
+}
+"""Takes the place of the catalog's advice, which speaks of streams and events."""
 _DO_NOT_SWALLOW = "Do not swallow the error: if a retry cannot help, exit with a non-zero status."
 _START_AFRESH = "Throw away what arrived of a failed attempt, and use only the new answer."
 _DEADLINE = "Find what it waits for after the error. If that is a long backoff, raise --patience."
@@ -51,12 +71,26 @@ def advise(verdict: Verdict, code: str | None, cell: CellRun) -> str | None:
         return _START_AFRESH
     if verdict == "hung" and code != "stream_stalled":
         return _DEADLINE
-    action = CATALOG[code][1].action if code else None
+    action = _action(code, cell.calls) if code else None
     if verdict != "silent" or code in (*_UNNOTICED, *_IN_A_GOOD_RESPONSE.values()):
         return action
     return (
         _DO_NOT_SWALLOW if action is None or is_permanent(code) else f"{action} {_DO_NOT_SWALLOW}"
     )
+
+
+def _action(code: str, calls: Sequence[ObservedCall]) -> str:
+    """Return what to do about a failure, in the terms of the request that met it and of its SDK."""
+    action = CATALOG[code][1].action
+    faulted = next((call for call in reversed(calls) if call.fault_kind), None)
+    if faulted is None:
+        return action
+    streamed, setting = faulted.asked.prompt.stream, _SETTING_FOR.get(code)
+    if not streamed and code in _NOT_STREAMED:
+        # SDKs do retry a cut body, though never a cut stream.
+        action, setting = _NOT_STREAMED[code], "retries" if code == "stream_cut" else None
+    how = setting and how_to_set(setting, faulted.asked.request.headers, streamed=streamed)
+    return f"{action} {how}" if how else action
 
 
 def notes(turns: Sequence[ThreadedTurn], calls: Sequence[ObservedCall]) -> Iterator[str]:
@@ -74,8 +108,8 @@ def base_url_note(turns: Sequence[ThreadedTurn]) -> Iterator[str]:
     LangChain has no user agent of its own, so any call from the openai SDK counts.
     """
     for turn in turns:
-        agent = (header(turn.turn.request_headers, "user-agent") or "").lower()
-        suspect = agent.startswith(("agents/python", "langchain")) or "openai/python" in agent
+        client = client_of(turn.turn.request_headers)
+        suspect = client in (Client.AGENTS_SDK, Client.LANGCHAIN, Client.OPENAI_PYTHON)
         if suspect and turn.call.stream and failure_code(turn) == "stream_truncated":
             yield _BASE_URL
             return

@@ -164,8 +164,10 @@ class FaultContext:
         return Answer.of(status or usual, headers, body)
 
     def synthesize_reply(self, message: Message) -> Answer:
-        """Return a 200 in which the model says `message`. Nothing is billed, so it has no usage."""
-        response_id = f"fault_{self.rng.getrandbits(96):024x}"
+        """Return a 200 in which the model says `message`. List its kind in `is_made_up`."""
+        writer = self.exchange.dialect.writer if self.exchange.dialect else None
+        prefix = writer.response_id_prefix if writer else ""
+        response_id = f"{prefix}fault{self.rng.getrandbits(96):024x}"
         self.continuations.remember_synthetic(self.exchange, response_id, message)
         reply = Reply(message, model=self.exchange.prompt.model, response_id=response_id)
         return synthesize_answer(self.exchange, reply) or Answer.of(200, (), b"")

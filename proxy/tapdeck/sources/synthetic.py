@@ -3,22 +3,47 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterable
 
+from msgspec.structs import replace
+
 from tapdeck.pipeline import Answer, Exchange
+from tapdeck.records import Injection
 from tapdeck.wire.apis import write_reply
-from tapdeck.wire.model import Reply
+from tapdeck.wire.apis.writer import has_usage
+from tapdeck.wire.model import Reply, Usage
+
+_BYTES_PER_TOKEN = 4
+_SPEAK_FOR_THE_MODEL = ("empty", "repeat_tool_call")
+
+
+def is_made_up(injections: Iterable[Injection]) -> bool:
+    """Return whether a fault answered in the model's place. Nobody is billed for its usage."""
+    return any(one.kind in _SPEAK_FOR_THE_MODEL for one in injections)
 
 
 def synthesize_answer(exchange: Exchange, reply: Reply, *, gap: float = 0) -> Answer | None:
     """Return a 200 that gives the reply in the caller's dialect, streamed if it asked for that.
 
     `gap` is the wait before each event, in seconds. Traffic that has no replies, such as a call
-    for embeddings, gets None.
+    for embeddings, gets None. The answer has usage just where the provider would report it, since
+    some clients crash without it. If the reply has none, it is estimated.
     """
     dialect, request, stream = exchange.dialect, exchange.request, exchange.prompt.stream
     if dialect is None or dialect.writer is None:
         return None
+    if not dialect.writer.reports_usage(exchange.prompt):
+        reply = replace(reply, usage=Usage())
+    elif not has_usage(reply):
+        reply = replace(reply, usage=_estimated_usage(request.body, reply))
     content_type, chunks = write_reply(dialect, reply, stream=stream, request=request)
     return answer_from_chunks(content_type, chunks, stream=stream, gap=gap)
+
+
+def _estimated_usage(asked: bytes, reply: Reply) -> Usage:
+    """Neither count is 0, as even an empty answer has the token that ends it."""
+    said = reply.message.text + "".join(
+        one.name + one.arguments for one in reply.message.tool_calls
+    )
+    return Usage(len(asked) // _BYTES_PER_TOKEN + 1, len(said) // _BYTES_PER_TOKEN + 1)
 
 
 def answer_from_chunks(

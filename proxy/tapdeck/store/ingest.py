@@ -15,6 +15,7 @@ from msgspec.structs import astuple, replace
 from tapdeck.prices import Prices
 from tapdeck.records import Mark, Recording
 from tapdeck.sources import describe
+from tapdeck.sources.synthetic import is_made_up
 from tapdeck.store import tapes
 from tapdeck.store.chains import ChainWriter
 from tapdeck.store.conversations import ThreadsByTape
@@ -26,7 +27,7 @@ from tapdeck.store.tool_results import ToolResultWriter
 from tapdeck.wire.calls import Callee
 from tapdeck.wire.codecs.packing import as_json, pack
 from tapdeck.wire.http import Ending, Request, Response
-from tapdeck.wire.model import Message, Reply
+from tapdeck.wire.model import Message, Reply, Usage
 from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.redaction import LEFT_OUT, InFlight, Redactor
 from tapdeck.wire.threads import has_messages
@@ -205,6 +206,8 @@ class Ingest:
                 cause = cause or _BODY_LEFT_OUT
         status = response.status if response else None
         outcome = callee.outcome(recording.ending, status, reply)
+        if is_made_up(recording.injections):  # its usage is only there for the client to read
+            reply = replace(reply, usage=Usage())
         refetch = self._is_refetch(call, recording, reply)
         usage, excused = reply.usage, callee.tool and not outcome.failed
         self._rows.update_call(

@@ -7,7 +7,8 @@ by default, but not once a base URL is set, so behind tapdeck their tokens go mi
 from msgspec.structs import replace
 
 from tapdeck.wire.apis import Dialect
-from tapdeck.wire.http import Headers, header
+from tapdeck.wire.clients import Client, client_of
+from tapdeck.wire.http import Headers
 from tapdeck.wire.model import Prompt
 
 _ASKING = {"stream_options": {"include_usage": True}}
@@ -22,11 +23,11 @@ def usage_advice(
         return None
     if not writer.reports_usage(replace(prompt, parameters=_ASKING)):
         return None
-    client = header(headers, "user-agent") or ""
-    if client.startswith("Agents/Python"):
+    client = client_of(headers)
+    if client is Client.AGENTS_SDK:
         advice = "Give the agent model_settings=ModelSettings(include_usage=True)."
         framework = "the Agents SDK"
-    elif "OpenAI/Python" in client:  # LangChain sends just what the SDK under it does
+    elif client in (Client.OPENAI_PYTHON, Client.LANGCHAIN):
         advice = (
             'Pass stream_options={"include_usage": True}, or in LangChain use '
             "ChatOpenAI(stream_usage=True)."

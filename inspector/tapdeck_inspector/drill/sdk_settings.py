@@ -1,0 +1,87 @@
+"""Names the setting to change, in the SDK that sent a request."""
+
+import re
+from typing import Literal, NamedTuple
+
+from tapdeck.wire.clients import Client, client_of
+from tapdeck.wire.http import Headers, header
+
+Setting = Literal["timeout", "retries", "finish_check"]
+
+
+class _Settings(NamedTuple):
+    """Each is the end of a sentence that begins with the SDK's name."""
+
+    timeout: str
+    retries: str
+    finish_check: str | None = None
+
+
+_OPENAI_FINISH = (
+    "check the last choice's finish_reason, or with the Responses API wait for response.completed"
+)
+_ANTHROPIC_FINISH = "check that the message has a stop_reason"
+_JS_TIMEOUT = (
+    "pass { signal: AbortSignal.timeout(60_000) } with each call, as the client's timeout may "
+    "cover only the wait for the headers"
+)
+_SETTINGS = {
+    Client.OPENAI_PYTHON: _Settings(
+        "use OpenAI(timeout=30)", "use OpenAI(max_retries=5)", _OPENAI_FINISH
+    ),
+    Client.OPENAI_JS: _Settings(_JS_TIMEOUT, "use new OpenAI({ maxRetries: 5 })", _OPENAI_FINISH),
+    Client.ANTHROPIC_PYTHON: _Settings(
+        "use Anthropic(timeout=30)", "use Anthropic(max_retries=5)", _ANTHROPIC_FINISH
+    ),
+    Client.ANTHROPIC_JS: _Settings(
+        _JS_TIMEOUT, "use new Anthropic({ maxRetries: 5 })", _ANTHROPIC_FINISH
+    ),
+    Client.AGENTS_SDK: _Settings(
+        "call set_default_openai_client(AsyncOpenAI(timeout=30))",
+        "call set_default_openai_client(AsyncOpenAI(max_retries=5))",
+        "use OpenAIResponsesModel, which raises ModelBehaviorError for an unfinished stream",
+    ),
+    Client.LANGCHAIN: _Settings(
+        "give the chat model timeout=30",
+        "give the chat model max_retries=5",
+        "give the chat model require_finish_signal=True",
+    ),
+    Client.PYDANTIC_AI: _Settings(
+        "give the agent model_settings=ModelSettings(timeout=30)",
+        "give the provider an http_client with pydantic_ai.retries.AsyncTenacityTransport",
+        "check result.response.finish_reason",
+    ),
+    Client.AI_SDK: _Settings(
+        "give the call timeout: { stepMs: 60_000 }",
+        "give the call maxRetries: 5",
+        'accept only a finishReason of "stop" or "tool-calls"',
+    ),
+    Client.GENAI_PYTHON: _Settings(
+        "use Client(http_options=HttpOptions(timeout=30_000)), in milliseconds",
+        "use HttpOptions(retry_options=HttpRetryOptions(attempts=5)), as there are none by default",
+        "check candidates[0].finish_reason in the last chunk",
+    ),
+    Client.LITELLM: _Settings("use completion(timeout=30)", "use completion(num_retries=5)"),
+    Client.CLAUDE_CODE: _Settings(
+        "set API_TIMEOUT_MS, and CLAUDE_STREAM_IDLE_TIMEOUT_MS for a stream",
+        "set CLAUDE_CODE_MAX_RETRIES",
+    ),
+}
+_SECONDS = re.compile(r"([0-9]{1,6})(?:\.0)?")
+
+
+def how_to_set(setting: Setting, headers: Headers, *, streamed: bool) -> str | None:
+    """Return a sentence or two, such as "In LiteLLM, use completion(timeout=30).", if any fit."""
+    if (client := client_of(headers)) is None:
+        return None
+    clients = [client]
+    # LangChain hides behind OpenAI's SDK. Unless it streams, it asks that for the raw response.
+    if client is Client.OPENAI_PYTHON and (streamed or header(headers, "x-stainless-raw-response")):
+        clients.append(Client.LANGCHAIN)
+    sentences = [
+        f"In {one}, {how}." for one in clients if (how := getattr(_SETTINGS[one], setting))
+    ]
+    timeout = _SECONDS.fullmatch(header(headers, "x-stainless-read-timeout") or "")
+    if setting == "timeout" and timeout:
+        sentences.insert(0, f"It is now {timeout[1]} s.")
+    return " ".join(sentences) or None
