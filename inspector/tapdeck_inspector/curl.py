@@ -24,6 +24,8 @@ def curl_command(recording: Recording, *, imported: bool = False) -> str:
     variable = (known or default_provider(recording)).keys[0]
     if (imported or describe(recording.source).imported) and (known is None or known.rented):
         variable = "API_KEY"  # so that a file cannot direct the user's real key to its own host
+    if recording.callee.tool and known is None:
+        variable = "API_KEY"  # a tool has a key of its own, and must not get a model's
     url = quote(request.url)
     if sent.key_parameter:
         url = f'{quote(with_parameter(request.url, sent.key_parameter))}"${variable}"'

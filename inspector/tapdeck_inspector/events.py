@@ -5,6 +5,7 @@ from msgspec import Struct
 from tapdeck.wire.apis import DIALECTS, Carries
 from tapdeck.wire.codecs.framing import Event, Framer
 from tapdeck.wire.http import Response
+from tapdeck.wire.tools import PROTOCOLS
 
 
 class TimedEvent(Struct, frozen=True):
@@ -32,9 +33,12 @@ def timed_events(response: Response, dialect: str | None) -> list[TimedEvent]:
     for chunk, (at_us, data) in enumerate(response.chunks(), 1):
         found += ((chunk, at_us, event) for event in framer.feed(data))
     found += ((chunk, at_us, event) for event in framer.close())
+    result = _result_event([event for *_, event in found], response.status, dialect)
     events, before_us = [], response.headers_us
     for number, (chunk, at_us, event) in enumerate(found, 1):
         carried = reader.feed(event) if reader else Carries.NOTHING
+        if event is result:
+            carried = Carries.TEXT | Carries.FINISH
         events.append(
             TimedEvent(
                 number,
@@ -50,3 +54,11 @@ def timed_events(response: Response, dialect: str | None) -> list[TimedEvent]:
         )
         before_us = at_us
     return events
+
+
+def _result_event(events: list[Event], status: int, dialect: str | None) -> Event | None:
+    """Return the event that has a tool's result, as against its progress or its log."""
+    if (protocol := PROTOCOLS.get(dialect or "")) is None or status >= 300:
+        return None
+    whole = (event for event in reversed(events) if not event.partial)
+    return next((event for event in whole if protocol.is_result(event.data or b"")), None)

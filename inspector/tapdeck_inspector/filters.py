@@ -4,11 +4,13 @@ import re
 import time
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, get_args
 
 from tapdeck.errors import SettingError
 from tapdeck.store import Filter
+from tapdeck.wire.model import CallKind
 
+KINDS: tuple[str, ...] = get_args(CallKind)
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
@@ -25,6 +27,12 @@ def _status(text: str) -> int:
     return int(text.lower().rstrip("x"))
 
 
+def _kind(text: str) -> str:
+    if text.lower() not in KINDS:
+        raise ValueError
+    return text.lower()
+
+
 def _id(text: str) -> int:
     if not 0 < (id := int(text.removeprefix("#"))) < 2**63:
         raise ValueError
@@ -34,6 +42,7 @@ def _id(text: str) -> int:
 _TIME = "a time such as 10m, 2h, 7d or 2026-03-01T09:00"
 FILTER_FIELDS: dict[str, tuple[Callable[[str], Any], str]] = {
     "tape": (str, ""),
+    "kind": (_kind, f"one of {', '.join(KINDS)}"),
     "model": (str, ""),
     "status": (_status, "a status such as 429, or a class such as 5xx"),
     "outcome": (str.lower, ""),

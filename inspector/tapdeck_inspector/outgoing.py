@@ -7,15 +7,20 @@ from urllib.parse import quote, unquote, urlsplit
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tapdeck.errors import TapdeckError
 from tapdeck.records import Recording
 from tapdeck.sources.headers import end_to_end
+from tapdeck.text import excerpt
 from tapdeck.wire.http import Headers, Request, without
 from tapdeck.wire.lenient import dumps, load_object
 from tapdeck.wire.providers import OPENAI, Provider
 from tapdeck.wire.redaction import PLACEHOLDER, is_secret
+from tapdeck.wire.tools import FUNCTION_ORIGIN, STDIO_ORIGIN
 
 IMPORTED = "imported"
 """The key in `Tape.about` that marks an imported tape, whose URLs must not be trusted with a key."""
+LOCAL_ORIGINS = (STDIO_ORIGIN, FUNCTION_ORIGIN)
+"""How the URL of a call begins if it reached its tool without HTTP."""
 PROXY = "http://127.0.0.1:4141"
 _WEB_URL = re.compile(
     r"(?:http|ws)(s?)://(?:[^/?#]*@)?((?:[\w.-]+|\[[\da-f:.]+\])(?::\d{1,5})?)([/?][^#]*|)(?:#.*)?",
@@ -66,6 +71,11 @@ def upstream_headers(request: Request) -> Headers:
 
 
 def outgoing(request: Request) -> Outgoing:
+    if request.url.startswith(LOCAL_ORIGINS):
+        raise TapdeckError(
+            f"this call went to {excerpt(request.url, 80)}, and not over HTTP, so there is no URL to "
+            "send it to. `tapdeck show ID --raw request` prints what it sent."
+        )
     passed = [
         (name, value)
         for name, value in end_to_end(request.headers)

@@ -1,6 +1,7 @@
 """Describes a call as plain data, in the same way for the CLI, the exports and the web page."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -19,16 +20,47 @@ def asks_a_model(call: Call) -> bool:
     return call.kind in MODEL_KINDS and call.method != "GET"
 
 
+def is_for_a_tool(call: Call) -> bool:
+    """Return whether the call runs a tool, or is housekeeping with a tool's server."""
+    return call.server is not None
+
+
+def is_folded(call: Call) -> bool:
+    """Return whether views leave the call out, as they do with housekeeping unless it failed."""
+    return call.housekeeping and not call.outcome.failed
+
+
+def call_title(call: Call, method: str = "") -> str:
+    """Return whom a call is for: `gpt-4.1`, `refund on shop`, `api GET /parcels/7` or `GET /v1`.
+
+    `method` is MCP's, such as `tools/list`, which a call's summary does not have.
+    """
+    if call.server is None:
+        return call.model or f"{call.method} {call.path}"
+    if call.tool != call.server:
+        return f"{call.tool or method or 'housekeeping'} on {call.server}"
+    path = call.path.removeprefix(f"/{call.server}")
+    return f"{call.server} {call.method} {path}" if path else call.server
+
+
+def turn_title(turn: Turn) -> str:
+    return call_title(turn.call, turn.tool.method if turn.tool else "")
+
+
 def full_call(turn: Turn) -> dict[str, Any]:
-    """Return the call's summary and the model's answer, as `calls --full` prints them."""
+    """Return the call's summary and its answer, as `calls --full` prints them.
+
+    For a run of a tool, `text` is the result and `tool_calls` has the call that the request makes.
+    """
     answer = turn.reply.message
-    tool_calls = [{"id": c.id, "name": c.name, "arguments": c.parsed} for c in answer.tool_calls]
+    called = (turn.tool.call,) if turn.tool and turn.tool.call else answer.tool_calls
+    tool_calls = [{"id": c.id, "name": c.name, "arguments": c.parsed} for c in called]
     said = {"text": answer.text, "reasoning": answer.reasoning, "refusal": turn.reply.refusal}
     return {**msgspec.structs.asdict(turn.call), **said, "tool_calls": tool_calls}
 
 
-def whole_call(turn: Turn) -> dict[str, Any]:
-    """Return `full_call` plus the request, as `show --json` prints it."""
+def whole_call(turn: Turn, tool_runs: Iterable[Call] = ()) -> dict[str, Any]:
+    """Return `full_call` plus the request and the runs that it caused, as `show --json` does."""
     return {
         **full_call(turn),
         "url": turn.url,
@@ -36,6 +68,8 @@ def whole_call(turn: Turn) -> dict[str, Any]:
         "forwarded": None if turn.forwarded is None else _prompt_fields(turn.forwarded),
         "request_headers": turn.request_headers,
         "response_headers": turn.response_headers,
+        "tool_method": turn.tool.method if turn.tool else None,
+        "tool_runs": [call.id for call in tool_runs],
     }
 
 

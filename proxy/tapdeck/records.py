@@ -179,3 +179,12 @@ class Tape(Struct, frozen=True):
     """The tape that this one belongs to, such as a drill's. It is then not listed by default."""
     about: dict[str, Any]
     """How the tape was made: `seed`, `faults`, `command` and the like."""
+    tool_runs: int = 0
+    """How many of the `calls` ran a tool."""
+    housekeeping: int = 0
+    """How many of the `calls` are MCP's handshakes, listings and pings."""
+
+    @property
+    def requests(self) -> int:
+        """The number of calls that are not for a tool."""
+        return self.calls - self.tool_runs - self.housekeeping

@@ -10,7 +10,7 @@ from tapdeck.wire.model import Message
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.agents import Handoff, identify_agents
 from tapdeck_inspector.analysis.nesting import Caller, callers
-from tapdeck_inspector.analysis.run import Run, ThreadedTurn, ToolKey
+from tapdeck_inspector.analysis.run import Run, ThreadedTurn, ToolKey, time_span
 from tapdeck_inspector.analysis.totals import Totals, total
 
 
@@ -32,6 +32,16 @@ class Conversation(Struct, frozen=True):
         if last.call.outcome is not Outcome.OK or last.tools:
             return None
         return last.reply.message.text or last.reply.refusal
+
+    @property
+    def tool_runs(self) -> list[Turn]:
+        """Return the recorded runs of the tools that it asked for."""
+        return [run for turn in self.turns for use in turn.tools for run in use.runs]
+
+    @property
+    def ended_at(self) -> float:
+        calls = [turn.call for turn in self.turns] + [run.call for run in self.tool_runs]
+        return max(time_span(call)[1] for call in calls)
 
 
 class Summary(Struct, frozen=True):
@@ -60,14 +70,14 @@ def conversations(turns: Iterable[Turn]) -> list[Conversation]:
     """Return the conversations in order of start. Calls with no messages belong to none."""
     tapes: dict[str, list[Turn]] = {}
     for turn in turns:
-        if turn.call.conversation is not None:
+        if turn.call.conversation is not None or turn.call.caused_by is not None:
             tapes.setdefault(turn.call.tape, []).append(turn)
     found = [each for own in tapes.values() for each in _on_one_tape(own)]
     return sorted(found, key=lambda each: each.turns[0].started_at)
 
 
 def _on_one_tape(turns: Iterable[Turn]) -> list[Conversation]:
-    threaded = Run(turns).turns
+    threaded = [turn for turn in Run(turns).turns if turn.call.conversation is not None]
     threads: dict[int, list[ThreadedTurn]] = {}
     for turn in threaded:
         threads.setdefault(turn.call.conversation or turn.call.id, []).append(turn)
@@ -133,7 +143,7 @@ def summarise(conversation: Conversation) -> Summary:
         id=conversation.id,
         tape=calls[0].tape,
         started_at=calls[0].started_at,
-        duration_ms=round((max(turn.ended_at for turn in turns) - turns[0].started_at) * 1000, 3),
+        duration_ms=round((conversation.ended_at - turns[0].started_at) * 1000, 3),
         calls=tuple(call.id for call in calls),
         retries=sum(call.retry_of is not None for call in calls),
         branches=sum(turn.is_branch for turn in turns),
@@ -144,5 +154,5 @@ def summarise(conversation: Conversation) -> Summary:
         input=readable(opening[-1]) if opening else "",
         output=conversation.output,
         outcome=calls[-1].outcome,
-        totals=total(calls),
+        totals=total([*calls, *(run.call for run in conversation.tool_runs)]),
     )

@@ -84,7 +84,8 @@ def diagram(steps: Sequence[TimelineStep], *, fold: bool = True) -> Diagram:
         run = step.run or run
         runs.setdefault(run, []).append(step)
     several = len(runs.keys() - {None}) > 1
-    builder = _DiagramBuilder(fold, {step.name for step in steps if step.mock})
+    first_agent = next((step.agent for step in steps if step.agent), "agent")
+    builder = _DiagramBuilder(fold, {step.name for step in steps if step.mock}, first_agent)
     rows: list[DiagramRow] = []
     for run, own in runs.items():
         if several and run is not None:
@@ -100,9 +101,10 @@ def diagram(steps: Sequence[TimelineStep], *, fold: bool = True) -> Diagram:
 
 
 class _DiagramBuilder:
-    def __init__(self, fold: bool, mocks: set[str | None]) -> None:
+    def __init__(self, fold: bool, mocks: set[str | None], first_agent: str) -> None:
         self.lifelines: dict[Lifeline, int] = {}
-        self._fold, self._mocks = fold, mocks
+        self._fold, self._mocks, self._first_agent = fold, mocks, first_agent
+        self._runs: dict[_ToolKey, list[TimelineStep]] = {}
 
     def lifeline(self, role: Role, name: str) -> int:
         return self.lifelines.setdefault(Lifeline(role, name), len(self.lifelines))
@@ -117,6 +119,8 @@ class _DiagramBuilder:
         for step in own:
             if step.kind is StepKind.TOOL_START:
                 tools.setdefault(step.call, []).append(step)
+            elif step.caused_by:
+                self._runs.setdefault(step.caused_by, []).append(step)
         rounds = [_Round([], [], [], unique=True)]
         agent = asker
         for step in own:
@@ -128,13 +132,22 @@ class _DiagramBuilder:
                     rounds[-1].rows.append(_row(Shape.REPLY, step.text, agent, asker, step))
             elif step.kind is StepKind.TOOL_END:
                 rounds[-1].awaited = False
-            elif row := self._event(step, agent, asker):
+            elif rows := self._events(step, agent, asker):
                 if step.kind in (StepKind.USER, StepKind.AGENT_END):
                     rounds.append(_Round([], [], [], unique=True))
                 latest = rounds[-1]
-                latest.rows.insert(len(latest.rows) - latest.awaited, row)
-                latest.pattern.append((step.kind, step.name))
+                place = len(latest.rows) - latest.awaited
+                latest.rows[place:place] = rows
+                latest.pattern.append((step.kind, step.name, step.outcome, step.faults))
         return list(_folded(rounds)) if self._fold else [row for r in rounds for row in r.rows]
+
+    def _events(self, step: TimelineStep, agent: int, asker: int) -> list[DiagramRow]:
+        if step.kind is not StepKind.TOOL_RUN:
+            return [row] if (row := self._event(step, agent, asker)) else []
+        if step.caused_by:  # it is drawn with its tool call
+            return []
+        agent = self.lifeline("agent", self._first_agent) if agent == asker else agent
+        return list(self._run(step, agent, _run_label(step), None))
 
     def _event(self, step: TimelineStep, agent: int, asker: int) -> DiagramRow | None:
         if step.kind is StepKind.USER:
@@ -174,6 +187,7 @@ class _DiagramBuilder:
             end, nested = ends.get(key), inner.get(key)
             rows += self._tool(tool, agent, end, nested)
             pattern.append((tool.name, end and end.failed, len(nested or ())))
+            pattern += ((run.outcome, run.faults) for run in self._runs.get(key, ()))
         if len(tools) > 1:
             rows.append(DiagramRow(Shape.END))
         awaited = len(tools) == 1 and (step.call, tools[0].position) in ends
@@ -186,17 +200,38 @@ class _DiagramBuilder:
         end: TimelineStep | None,
         nested: list[TimelineStep] | None,
     ) -> Iterator[DiagramRow]:
+        label = f"{start.name}({_arguments(start.text)})"
+        if not nested and (runs := self._runs.get((start.call, start.position))):
+            for run in runs:
+                asked = label if run is runs[0] else _run_label(run)
+                yield from self._run(run, agent, asked, end if run is runs[-1] else None)
+            return
         if nested:
             agents = [s.agent for s in nested if s.agent and s.depth == start.depth + 1]
             first, last = (self.lifeline("agent", agents[index]) for index in (0, -1))
         else:
             first = last = self.lifeline("tools", "tools")
-        yield _row(Shape.REQUEST, f"{start.name}({_arguments(start)})", agent, first, start)
+        yield _row(Shape.REQUEST, label, agent, first, start)
         if nested:
             yield from self.conversation(nested, agent)
         if end:
             shape = Shape.FAILURE if end.failed else Shape.REPLY
             yield _row(shape, end.text or "(empty)", last, agent, end)
+
+    def _run(
+        self, run: TimelineStep, agent: int, label: str, end: TimelineStep | None
+    ) -> Iterator[DiagramRow]:
+        """Yield the rows of a recorded run. `end` has what the model was then told."""
+        tools = self.lifeline("tools", "tools")
+        yield _row(Shape.REQUEST, label, agent, tools, run)
+        yield from (_row(Shape.FAULT, f"fault: {rule}", tools, tools, run) for rule in run.faults)
+        if run.outcome is not Outcome.IN_FLIGHT:
+            said = _reply_label(run) if run.failed else (end or run).text or "(empty)"
+            shape = Shape.FAILURE if (end or run).failed else Shape.REPLY
+            yield _row(shape, f"{(run.duration_ms or 0) / 1000:.2f} s: {said}", tools, agent, run)
+        elif end:
+            shape = Shape.FAILURE if end.failed else Shape.REPLY
+            yield _row(shape, end.text or "(empty)", tools, agent, end)
 
 
 def _inner_steps(steps: Sequence[TimelineStep], depth: int) -> dict[_ToolKey, list[TimelineStep]]:
@@ -214,8 +249,14 @@ def _row(
     return DiagramRow(shape, excerpt(label or "", _LABEL), source, target, step.call)
 
 
-def _arguments(step: TimelineStep) -> str:
-    return "" if step.text in (None, "{}") else excerpt(step.text or "", _LABEL)
+def _arguments(text: str | None) -> str:
+    return "" if text in (None, "{}") else excerpt(text or "", _LABEL)
+
+
+def _run_label(step: TimelineStep) -> str:
+    if step.wait_ms is not None:
+        return _request_label(step)
+    return f"{step.name} {_arguments(step.arguments)}"
 
 
 def _request_label(step: TimelineStep) -> str:

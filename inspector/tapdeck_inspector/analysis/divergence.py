@@ -24,6 +24,8 @@ from tapdeck_inspector.analysis.run_diff import (
 from tapdeck_inspector.analysis.timeline import StepKind, timeline
 from tapdeck_inspector.analysis.totals import Totals, total
 
+_CALL_STEPS = (StepKind.MODEL, StepKind.TOOL_RUN)
+
 
 class Side(Struct, frozen=True):
     """One of the two runs."""
@@ -77,6 +79,10 @@ class _Run:
             call = earlier
         return call
 
+    def count(self, before: int | None = None) -> int:
+        """Count the calls before a place, apart from housekeeping."""
+        return sum(not turn.call.housekeeping for turn in self.turns[:before])
+
     def added(self, turn: Turn) -> int:
         return added_messages(turn, self._by_id.get(turn.call.parent))
 
@@ -87,7 +93,7 @@ class _Run:
             total(turn.call for turn in self.turns),
             outermost[-1].output if outermost else None,
             call,
-            next((s.number for s in steps if s.kind is StepKind.MODEL and s.call == call), None),
+            next((s.number for s in steps if s.kind in _CALL_STEPS and s.call == call), None),
             Counter(tool.name for turn in self.turns for tool in turn.reply.message.tool_calls),
         )
 
@@ -98,13 +104,13 @@ def diff_tapes(one: tuple[Store, Tape], other: tuple[Store, Tape]) -> TapeDiff:
     alignment = _Alignment(a, b)
     found, left_out = alignment.differences(), (alignment.settings.ignore, alignment.settings.mask)
     if not found:
-        return TapeDiff(a.side(None), b.side(None), len(a.turns), None, [], [], *left_out)
+        return TapeDiff(a.side(None), b.side(None), a.count(), None, [], [], *left_out)
     place, parting = found[0]
     changes = parting.changes
     if parting.reason == "request":
         changes = [change for change in changes if change.part != "answer"]
     calls = [difference for _, difference in found]
-    same = min(place, len(a.turns))
+    same = min((a if parting.a else b).count(place), a.count())
     sides = a.side(parting.a), b.side(parting.b)
     return TapeDiff(*sides, same, parting.reason, changes, calls, *left_out)
 
@@ -144,12 +150,14 @@ class _Alignment:
         followers = defaultdict(list)
         for place in sorted(self._comparison.unpaired):
             call = a.turns[place].call
-            followers[a.first_attempt(call.parent), call.kind].append(place)
+            followers[a.first_attempt(call.parent), call.kind, call.server].append(place)
         turns = [b.turns[place] for place in places]
         for place, turn, recording in zip(places, turns, b.recordings(turns), strict=True):
             call, parent = turn.call, b.first_attempt(turn.call.parent)
             rivals = (
-                followers[self._partners[parent], call.kind] if parent in self._partners else []
+                followers[self._partners[parent], call.kind, call.server]
+                if parent in self._partners
+                else []
             )
             if pair := self._comparison.pair_with_nearest(recording, rivals):
                 added = a.added(a.turns[pair.earlier]), b.added(turn)

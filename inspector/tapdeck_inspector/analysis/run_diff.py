@@ -10,6 +10,7 @@ from tapdeck.wire.model import Message, Prompt
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.additions import new_messages
 from tapdeck_inspector.analysis.diff import Change, message_changes, setup_changes, show
+from tapdeck_inspector.summaries import turn_title
 
 
 class RequestChanges:
@@ -57,20 +58,25 @@ def added_messages(turn: Turn, parent: Turn | None) -> int:
 
 def answer_changes(pair: Pair, a: Turn, b: Turn) -> list[Change]:
     if not pair.same_ending:
-        return [Change("answer", "changed", "outcome", _ending(a.call), _ending(b.call))]
+        name = f"outcome of {turn_title(b)}" if b.tool else "outcome"
+        return [Change("answer", "changed", name, _ending(a.call), _ending(b.call))]
     if pair.answers is None:
         return []
     before, after = pair.as_later(_said(a)), _said(b)
     if before == after:  # it is in something else, such as a citation or an embedding
         before, after = pair.answers
-    return [Change("answer", "changed", "", before, after)]
+    name = f"result of {turn_title(b)}" if b.tool else ""
+    return [Change("answer", "changed", name, before, after)]
 
 
 def lone_call(turn: Turn, change: Literal["added", "dropped"]) -> Change:
     """Describe a call that only one of the runs makes."""
     call = turn.call
     text = _said(turn) or f"{call.method} {call.path}: {_ending(call)}"
-    return Change("answer", change, "", *((None, text) if change == "added" else (text, None)))
+    name = ""
+    if turn.tool:
+        name, text = turn_title(turn), turn.tool.call.arguments if turn.tool.call else _ending(call)
+    return Change("answer", change, name, *((None, text) if change == "added" else (text, None)))
 
 
 def _as_later(pair: Pair, change: Change) -> Change:

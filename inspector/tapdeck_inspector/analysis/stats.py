@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from itertools import pairwise
 from math import ceil
 from typing import Literal
@@ -14,6 +15,7 @@ from tapdeck.sources import describe
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.run import Run, ToolUse
 from tapdeck_inspector.analysis.totals import Totals, total
+from tapdeck_inspector.summaries import is_folded, is_for_a_tool
 
 _BINS = 16
 _POINTS = 32
@@ -35,10 +37,14 @@ class Spread(Struct, frozen=True):
 class ToolStats(Struct, frozen=True):
     uses: int
     errors: int
-    """Results that the request flagged as errors; the OpenAI dialects have no such flag."""
+    """Uses whose last run failed, or whose result was flagged as an error in the request."""
     unanswered: int
     duration_ms: Spread | None
+    """The true times if any run is recorded, and otherwise the gaps before the results."""
     result_chars: Spread | None
+    runs: int = 0
+    """The recorded runs, with every attempt and with those that no model asked for."""
+    failed_runs: int = 0
 
 
 class Group(Struct, frozen=True):
@@ -64,28 +70,46 @@ def stats(calls: Sequence[Call], by: Literal["model", "tape"] = "model") -> list
     """Return the groups, largest first. The calls must be oldest first."""
     groups: dict[str | None, list[Call]] = {}
     for call in calls:
-        groups.setdefault(getattr(call, by), []).append(call)
+        if not (is_for_a_tool(call) if by == "model" else is_folded(call)):
+            groups.setdefault(getattr(call, by), []).append(call)
     turns = _turns(calls)
     found = [_group(name, own, turns) for name, own in groups.items()]
     return sorted(found, key=lambda group: -group.totals.requests)
 
 
-def tool_stats(turns: Sequence[Turn], only: Collection[int] | None = None) -> list[Group]:
-    """Return a group for each tool. With `only`, count just the uses that those calls asked for.
+def tool_stats(
+    turns: Sequence[Turn], only: Collection[int] | None = None, pattern: str = "*"
+) -> list[Group]:
+    """Return a group for each tool whose name, for the model or its own, fits the pattern.
 
-    A result comes in a later call than the one that asked, so give whole conversations.
+    With `only`, count just the uses that those calls asked for or ran. A result comes in a later
+    call than the one that asked, so give whole conversations.
     """
+
+    def wanted(names: Iterable[str | None], ids: Iterable[int]) -> bool:
+        named = any(fnmatchcase(name or "", pattern) for name in names)
+        return named and (only is None or any(id in only for id in ids))
+
+    run = Run(turns)
     uses: dict[str, list[ToolUse]] = {}
-    for turn in Run(turns).turns:
-        if only is None or turn.call.id in only:
-            for use in turn.tools:
-                uses.setdefault(use.request.name, []).append(use)
+    tied: set[int] = set()
+    for use in (use for turn in run.turns for use in turn.tools):
+        ids = [each.call.id for each in use.runs]
+        tied.update(ids)
+        if wanted((use.request.name, *(each.call.tool for each in use.runs)), (use.call, *ids)):
+            uses.setdefault(use.request.name, []).append(use)
+    untied: dict[str, list[Turn]] = {}
+    for each in run.tool_runs:
+        if each.call.id not in tied and wanted([each.call.tool], [each.call.id]):
+            untied.setdefault(each.call.tool or "", []).append(each)
     calls = {turn.call.id: turn.call for turn in turns}
     places = _turns(list(calls.values()))
-    return [
-        _group(name, [calls[id] for id in dict.fromkeys(u.call for u in own)], places, _tool(own))
-        for name, own in sorted(uses.items(), key=lambda entry: -len(entry[1]))
-    ]
+    groups = []
+    for name in sorted(uses | untied, key=lambda name: -len(uses.get(name) or untied[name])):
+        own = uses.get(name, [])
+        askers = [calls[id] for id in dict.fromkeys(use.call for use in own)]
+        groups.append(_group(name, askers, places, _tool(own, untied.get(name, []))))
+    return groups
 
 
 def spread(values: Iterable[float | None]) -> Spread | None:
@@ -121,7 +145,7 @@ def _group(
     turns: Mapping[int | None, tuple[int, int | None, int | None]],
     tool: ToolStats | None = None,
 ) -> Group:
-    own = [call for call in calls if not call.refetch]
+    own = [call for call in calls if not (call.refetch or is_for_a_tool(call))]
     answered = _timed([call for call in own if call.outcome is Outcome.OK])
     places = [turns[call.id] for call in own if call.id in turns]
     return Group(
@@ -166,12 +190,19 @@ def _by_turn(sizes: Iterable[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
     return tuple((n, sorted(by_turn[n])[(len(by_turn[n]) - 1) // 2]) for n in numbers)
 
 
-def _tool(uses: Sequence[ToolUse]) -> ToolStats:
+def _tool(uses: Sequence[ToolUse], untied: Sequence[Turn]) -> ToolStats:
     results = [use.result for use in uses if use.result is not None]
+    runs = [run.call for use in uses for run in use.runs] + [run.call for run in untied]
+    measured = [(use.duration_ms, {run.call.id for run in use.runs}) for use in uses if use.runs]
+    measured += [(run.call.duration_ms, {run.call.id}) for run in untied]
+    real = {call.id for call in _timed(runs)}
+    times = [ms for ms, ids in measured if ids <= real] or [ms for ms, _ in measured]
     return ToolStats(
         len(uses),
-        sum(result.is_error for result in results),
+        sum(use.failed for use in uses),
         len(uses) - len(results),
-        spread(use.duration_ms for use in uses),
-        spread(len(result.text) for result in results),
+        spread(times or (use.duration_ms for use in uses)),
+        spread(len(result.text) for result in (*results, *(run.reply.message for run in untied))),
+        len(runs),
+        sum(call.outcome.failed for call in runs),
     )

@@ -21,7 +21,9 @@ from tapdeck_inspector.analysis.conversations import (
 )
 from tapdeck_inspector.analysis.run import ThreadedTurn, ToolKey, ToolUse, start_time
 from tapdeck_inspector.analysis.timing import TimeSplit, split_time, to_ms
+from tapdeck_inspector.analysis.tool_retries import tool_retries
 from tapdeck_inspector.analysis.totals import Totals, total
+from tapdeck_inspector.summaries import call_title, is_folded, is_for_a_tool, turn_title
 
 
 class StepKind(StrEnum):
@@ -29,6 +31,8 @@ class StepKind(StrEnum):
     AGENT_START = "agent_start"
     MODEL = "model"
     TOOL_START = "tool_start"
+    TOOL_RUN = "tool_run"
+    """A recorded call to a tool, or housekeeping that failed."""
     TOOL_END = "tool_end"
     HANDOFF = "handoff"
     AGENT_END = "agent_end"
@@ -75,8 +79,12 @@ class TimelineStep(Struct, frozen=True):
     """Messages that were cut from the history before this call."""
     mock: bool = False
     usage: Totals | None = None
-    """This model call's usage. `totals` is the running sum up to and including this step."""
+    """This call's usage. `totals` is the running sum up to and including this step."""
     totals: Totals = Totals()
+    caused_by: ToolKey | None = None
+    """For a run of a tool, the `call` and `position` of the start and end that it lies between."""
+    arguments: str | None = None
+    """For a run of a tool, what it was given. Its `text` is the result."""
 
     @property
     def depth(self) -> int:
@@ -102,23 +110,32 @@ def timeline(
     With `finished` false more calls may come, so no run is said to have ended.
     """
     found = conversations(turns)
-    loose = [turn.call for turn in turns if turn.call.conversation is None]
+    outside = [turn for turn in turns if turn.call.conversation is None]
+    loose = [turn.call for turn in outside if not is_for_a_tool(turn.call)]
+    to_tools = [turn for turn in outside if is_for_a_tool(turn.call) and not is_folded(turn.call)]
+    to_tools.sort(key=lambda turn: turn.call.started_at)
     if conversation is not None:
         found, loose = family(found, conversation), []
         start = min((each.turns[0].started_at for each in found), default=0)
-        end = max((turn.ended_at for each in found for turn in each.turns), default=0)
+        end = max((each.ended_at for each in found), default=0)
+        askers = {turn.call.id for each in found for turn in each.turns}
+        to_tools = [turn for turn in to_tools if turn.call.caused_by in askers]
         marks = [mark for mark in marks if start <= mark.at <= end]
     nested = by_caller(found)
     steps: list[TimelineStep] = []
     for each in found:
         if each.caller is None or each.id == conversation:
             steps += _StepBuilder(each, nested, each.id, ()).steps(finished)
-    steps += (_model_step(TimelineStep(StepKind.MODEL, start_time(call)), call) for call in loose)
+    steps += (_call_step(TimelineStep(StepKind.MODEL, start_time(call)), call) for call in loose)
+    placed = {step.call for step in steps if step.kind is StepKind.TOOL_RUN}
+    untied = [turn for turn in to_tools if turn.call.id not in placed]
+    steps += _run_steps(TimelineStep(StepKind.TOOL_RUN, 0), untied)
     steps += (
         TimelineStep(StepKind.MARK, mark.at, name=mark.name, data=mark.data) for mark in marks
     )
     steps = numbered(sorted(steps, key=lambda step: step.at))
-    return Timeline(steps, steps[-1].totals if steps else Totals(), split_time(found, loose))
+    time = split_time(found, loose, [turn for turn in to_tools if not turn.call.housekeeping])
+    return Timeline(steps, steps[-1].totals if steps else Totals(), time)
 
 
 def numbered(
@@ -174,19 +191,27 @@ class _StepBuilder:
             and (use.result or not turn.call.outcome.failed)
         ]
 
+    def _span(self, use: ToolUse, position: int) -> tuple[float, float]:
+        """Return when a tool began and ended. Its runs may not cover an agent that it started."""
+        started, ended = use.started_at, use.ended_at or use.started_at
+        for agent in self._nested.get((use.call, position), ()) if use.runs else ():
+            started, ended = min(started, agent.turns[0].started_at), max(ended, agent.ended_at)
+        return started, ended
+
     def _before(self, turn: ThreadedTurn) -> Iterator[TimelineStep]:
         at, id = turn.started_at, turn.call.id
         for position, use in self._results.get(id, ()):
             assert use.result is not None
+            started, ended = self._span(use, position)
             yield self._step(
                 StepKind.TOOL_END,
-                at,
+                min(ended, at),
                 use.call,
                 position=position,
                 name=use.request.name,
                 text=readable(use.result),
-                duration_ms=to_ms(at - use.started_at),
-                failed=use.result.is_error,
+                duration_ms=to_ms(ended - started),
+                failed=use.failed,
             )
         handoff = self._conversation.handoffs.get(id)
         if handoff:
@@ -210,7 +235,7 @@ class _StepBuilder:
             branch_of=call.parent if turn.is_branch else None,
             dropped=turn.dropped,
         )
-        return _model_step(step, call)
+        return _call_step(step, call)
 
     def _after(self, turn: ThreadedTurn, finished: bool) -> Iterator[TimelineStep]:
         started: list[TimelineStep] = []
@@ -219,18 +244,21 @@ class _StepBuilder:
             if not (finished or use.result) and HANDOFF.match(use.request.name):
                 continue  # the next call will show whether it is a handoff
             at = max(use.started_at, turn.started_at)
+            cause = self._step(StepKind.TOOL_RUN, at, use.call, caused_by=(use.call, position))
+            runs = list(_run_steps(cause, use.runs))
             for agent in self._nested.get((use.call, position), ()):
                 at = min(at, agent.turns[0].started_at)
                 under = (*self._blank.under, (use.call, position))
                 builder = _StepBuilder(agent, self._nested, self._blank.run or 0, under)
                 for step in builder.steps(finished or use.result is not None):
-                    inside.append(replace(step, at=min(step.at, use.ended_at or step.at)))
+                    inside.append(replace(step, at=min(step.at, use.result_at or step.at)))
             name, text = use.request.name, use.request.arguments
             started.append(
                 self._step(
                     StepKind.TOOL_START, at, use.call, position=position, name=name, text=text
                 )
             )
+            started += runs
         return iter(started + inside)
 
     def _ending(self) -> Iterator[TimelineStep]:
@@ -239,11 +267,11 @@ class _StepBuilder:
         if last.outcome is Outcome.IN_FLIGHT:
             return
         inner = (
-            agent.turns[-1].ended_at
+            agent.ended_at
             for position in range(len(turns[-1].tools))
             for agent in self._nested.get((last.id, position), ())
         )
-        at = max(*(turn.ended_at for turn in turns), *inner, 0)
+        at = max(self._conversation.ended_at, *inner, 0)
         error = None
         if output is None:
             error = f"call {last.id} failed" if last.outcome.failed else "stopped at a tool call"
@@ -255,11 +283,26 @@ class _StepBuilder:
             yield replace(end, kind=StepKind.RUN_END, duration_ms=to_ms(at - turns[0].started_at))
 
 
-def _model_step(step: TimelineStep, call: Call) -> TimelineStep:
+def _run_steps(blank: TimelineStep, runs: Sequence[Turn]) -> Iterator[TimelineStep]:
+    retries = tool_retries(runs)
+    for run in runs:
+        retry = retries.get(run.call.id)
+        yield replace(
+            _call_step(blank, run.call),
+            at=start_time(run.call),
+            name=turn_title(run),
+            text=readable(run.reply.message),
+            arguments=run.tool.call.arguments if run.tool and run.tool.call else None,
+            attempt=retry.attempt if retry else 1,
+            wait_ms=to_ms(retry.wait) if retry else None,
+        )
+
+
+def _call_step(step: TimelineStep, call: Call) -> TimelineStep:
     return replace(
         step,
         call=call.id,
-        name=call.model or f"{call.method} {call.path}",
+        name=call_title(call),
         duration_ms=call.duration_ms,
         failed=call.outcome.failed,
         error=call.error,

@@ -8,6 +8,7 @@ from msgspec import Struct
 from tapdeck.records import Call
 from tapdeck.sources import describe
 from tapdeck.wire.outcome import Outcome
+from tapdeck_inspector.summaries import is_for_a_tool
 
 _N = TypeVar("_N", int, float)
 
@@ -16,7 +17,9 @@ class Totals(Struct, frozen=True):
     """Each sum is over the calls that gave the figure, and is None if none did."""
 
     requests: int = 0
+    """The calls that are not for a tool."""
     failures: int = 0
+    """The calls of any kind that failed."""
     input_tokens: int | None = None
     output_tokens: int | None = None
     cached_tokens: int | None = None
@@ -26,6 +29,7 @@ class Totals(Struct, frozen=True):
     """Model calls that were answered but reported no usage, so the tokens are a lower bound."""
     unpriced: int = 0
     """Model calls that were answered at an unknown cost, so the cost is a lower bound."""
+    tool_runs: int = 0
 
     def __add__(self, other: "Totals") -> "Totals":
         return Totals(
@@ -38,16 +42,18 @@ class Totals(Struct, frozen=True):
             _sum((self.cost_usd, other.cost_usd)),
             self.unmetered + other.unmetered,
             self.unpriced + other.unpriced,
+            self.tool_runs + other.tool_runs,
         )
 
 
 def total(calls: Iterable[Call]) -> Totals:
     """Sum the calls. A replayed call costs nothing, and a refetched response adds no tokens."""
     every = list(calls)
-    used = [call for call in every if not call.refetch]
+    requests = [call for call in every if not is_for_a_tool(call)]
+    used = [call for call in requests if not call.refetch]
     answered = [call for call in used if _answered(call)]
     return Totals(
-        len(every),
+        len(requests),
         sum(call.outcome.failed for call in every),
         _sum(call.input_tokens for call in used),
         _sum(call.output_tokens for call in used),
@@ -56,6 +62,7 @@ def total(calls: Iterable[Call]) -> Totals:
         _sum(0.0 if describe(call.source).replayed else call.cost_usd for call in used),
         sum(call.input_tokens is None and call.output_tokens is None for call in answered),
         sum(call.cost_usd is None and not describe(call.source).replayed for call in answered),
+        sum(call.kind == "tool" for call in every),
     )
 
 

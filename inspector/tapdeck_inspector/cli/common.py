@@ -16,7 +16,7 @@ from tapdeck.store.opening import open_tape
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.cli.proxy_options import Command as Command
 from tapdeck_inspector.cli.proxy_options import flag, from_flags, print_warnings
-from tapdeck_inspector.filters import FILTER_FIELDS, read_filter
+from tapdeck_inspector.filters import FILTER_FIELDS, KINDS, read_filter
 from tapdeck_inspector.summaries import json_text
 
 
@@ -71,6 +71,12 @@ def options(*decorators: Callable[[Command], Command]) -> Callable[[Command], Co
 
 _filter_flags = options(
     click.option("--tape", metavar="TAPE", help="On this tape: a name, `last` or a tape file."),
+    click.option(
+        "--kind",
+        type=click.Choice(KINDS, case_sensitive=False),
+        metavar="KIND",
+        help=f"Of this kind: {', '.join(KINDS)}.",
+    ),
     click.option("--model", metavar="GLOB", help="To this model."),
     click.option("--status", metavar="CODE", help="With this HTTP status, such as 429 or 5xx."),
     click.option(
@@ -83,7 +89,7 @@ _filter_flags = options(
         "--since", metavar="TIME", help="From this time: 10m, 2h, 7d or 2026-03-01T09:00."
     ),
     click.option("--until", metavar="TIME", help="Before this time."),
-    click.option("--tool", metavar="GLOB", help="Whose answer calls this tool."),
+    click.option("--tool", metavar="GLOB", help="That ask for this tool, or run it."),
     click.option("--conversation", metavar="ID", help="In this conversation."),
     click.option("--faulted", is_flag=True, default=None, help="Into which a fault was injected."),
 )

@@ -14,7 +14,7 @@ from tapdeck.errors import SettingError, TapdeckError
 from tapdeck.store import Filter, Store, words
 from tapdeck.store.following import Follower
 from tapdeck.store.opening import open_tape, tape_to_follow
-from tapdeck.text import escape_controls
+from tapdeck.text import escape_controls, plural
 from tapdeck_inspector.cli.common import (
     CALL_ID,
     db_option,
@@ -27,7 +27,7 @@ from tapdeck_inspector.cli.common import (
 from tapdeck_inspector.events import timed_events
 from tapdeck_inspector.summaries import bodies, full_call, json_text, whole_call
 from tapdeck_inspector.terminal import TableColumn, console, one_line, print_table
-from tapdeck_inspector.views.calls import call_line, show_calls, show_tapes
+from tapdeck_inspector.views.calls import call_line, housekeeping_methods, show_calls, show_tapes
 from tapdeck_inspector.views.events import show_events
 from tapdeck_inspector.views.printer import paint
 from tapdeck_inspector.views.transcript import TranscriptView
@@ -46,6 +46,11 @@ _file_option = click.option(
     "file",
     type=click.Path(dir_okay=False, path_type=Path),
     help="Look in this tape file, and not in the store.",
+)
+_housekeeping_option = click.option(
+    "--housekeeping",
+    is_flag=True,
+    help="Show MCP's handshakes, listings and pings too. The JSON always has them.",
 )
 
 
@@ -67,7 +72,9 @@ def _open_store(db: Path, file: Path | None) -> Iterator[Store]:
 
 def _call_id(store: Store, text: str) -> int:
     if text == "last":
-        return next((call.id for call in store.calls(Filter(listed=True), 1)), 1)
+        # A session ends with housekeeping, which is not what `last` is meant to find.
+        latest = store.calls(Filter(listed=True, housekeeping=False), 1)
+        return next((call.id for call in latest or store.calls(Filter(listed=True), 1)), 1)
     return int(CALL_ID(text))
 
 
@@ -96,21 +103,36 @@ def tapes(everything: bool, limit: int, as_json: bool, db: Path) -> None:
 @filter_options
 @limit_option(50, "calls")
 @click.option("--full", is_flag=True, help="Add each answer's text and tool calls to the JSON.")
+@_housekeeping_option
 @json_option
 @db_option
-def calls(filter: Filter, limit: int, full: bool, as_json: bool, db: Path) -> None:
+def calls(
+    filter: Filter, limit: int, full: bool, housekeeping: bool, as_json: bool, db: Path
+) -> None:
     """List calls, oldest first."""
     with open_calls(db, filter) as (store, filter):
         if full:
             emit_json([full_call(turn) for turn in store.turns(filter, limit)])
         elif as_json:
             emit_json(store.calls(filter, limit))
-        elif found := store.calls(filter, limit):
-            show_calls(console(), found)
-            if len(found) == limit and store.calls(replace(filter, before=found[0].id), 1):
-                click.echo(f"These are the latest {limit}; --limit 0 lists all.", err=True)
         else:
-            _report_no_results(store, db, "calls match")
+            _list_calls(store, db, filter, limit, housekeeping)
+
+
+def _list_calls(store: Store, db: Path, filter: Filter, limit: int, housekeeping: bool) -> None:
+    shown = filter if housekeeping else replace(filter, housekeeping=False)
+    found = store.calls(shown, limit)
+    older = store.calls(replace(shown, before=found[0].id), 1) if 0 < limit == len(found) else []
+    among = replace(filter, housekeeping=True, after=older[0].id if older else None)
+    folded = 0 if housekeeping else store.count(among)
+    if found:
+        show_calls(console(), found, housekeeping_methods(store, found))
+    elif not folded:
+        _report_no_results(store, db, "calls match")
+    if folded:
+        click.echo(f"Left out: {plural(folded, 'call')} of MCP housekeeping (--housekeeping).")
+    if older:
+        click.echo(f"These are the latest {limit}; --limit 0 lists all.", err=True)
 
 
 @click.command()
@@ -141,7 +163,7 @@ def show(
     """
     with _open_store(db, file) as store:
         id = _call_id(store, which)
-        recording = store.recording(id)
+        recording, runs = store.recording(id), store.calls(Filter(caused_by=(id,)))
         if raw:
             found = bodies(recording)
             body = found.get(raw, found.get(_BODY_WITHOUT_FAULTS.get(raw, raw), b""))
@@ -151,9 +173,10 @@ def show(
                 nl=False,
             )
         elif as_json:
-            emit_json(whole_call(store.turn(id)))
+            emit_json(whole_call(store.turn(id), runs))
         else:
-            TranscriptView(console(), whole=full).show(store.turn(id), recording, headers=headers)
+            view = TranscriptView(console(), whole=full)
+            view.show(store.turn(id), recording, headers=headers, tool_runs=runs)
 
 
 @click.command()
@@ -177,17 +200,23 @@ def chunks(which: str, original: bool, file: Path | None, as_json: bool, db: Pat
 @click.command()
 @filter_options
 @limit_option(10, "calls first", zero="none")
+@_housekeeping_option
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 @db_option
-def tail(filter: Filter, limit: int, as_json: bool, db: Path) -> None:
+def tail(filter: Filter, limit: int, housekeeping: bool, as_json: bool, db: Path) -> None:
     """Print calls as they happen, until Ctrl-C."""
     with Store.open(db) as store, suppress(KeyboardInterrupt):
         tape = None if filter.tape is None else tape_to_follow(store, filter.tape)
+        if not (housekeeping or as_json):
+            filter = replace(filter, housekeeping=False)
         follower = Follower(store, replace(filter, tape=tape, listed=tape is None), limit)
         click.echo("Waiting for calls. Ctrl-C stops.", err=True)
         while True:
-            for call in follower.news(in_flight=not as_json):
-                click.echo(json_text(call, indent=-1) if as_json else paint(call_line(call)))
+            news = follower.news(in_flight=not as_json)
+            methods = housekeeping_methods(store, news) if news and not as_json else {}
+            for call in news:
+                line = call_line(call, methods.get(call.id, ""))
+                click.echo(json_text(call, indent=-1) if as_json else paint(line))
             time.sleep(_POLL_SECONDS)
 
 
@@ -231,7 +260,7 @@ def search(text: tuple[str, ...], filter: Filter, limit: int, as_json: bool, db:
 def sql(query: str, file: Path | None, as_json: bool, db: Path) -> None:
     """Run a read-only SQL query.
 
-    The views are calls, messages, tool_calls and chunks.
+    The views are calls, messages, tool_calls, tool_runs and chunks.
     """
     from tapdeck.store import sql
 

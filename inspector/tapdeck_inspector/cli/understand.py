@@ -1,8 +1,7 @@
 """The commands that show what an agent did."""
 
 import sys
-from collections.abc import Collection, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -62,7 +61,9 @@ def _timeline(db: Path, tape: str | None, call: int | None) -> Timeline:
         turns, marks = store.turns(Filter(tape=found.name)), store.marks(found.name)
     if call is None:
         return timeline(turns, marks)
-    conversation = next((turn.call.conversation for turn in turns if turn.call.id == call), None)
+    calls: dict[int | None, Call] = {turn.call.id: turn.call for turn in turns}
+    named = calls.get(call)
+    conversation = calls.get(named.caused_by, named).conversation if named else None
     if conversation is None:
         raise TapdeckError(
             f"no conversation on tape {found.name} has call {call}. `tapdeck conversations` lists them."
@@ -100,15 +101,22 @@ def _latest_conversations(store: Store, filter: Filter, limit: int) -> list[int]
     """Return the conversations of the calls that a filter picks, most recently active first."""
     found: dict[int, None] = {}
     while (not limit or len(found) < limit) and (calls := store.calls(filter, _PAGE)):
-        found |= dict.fromkeys(call.conversation for call in reversed(calls) if call.conversation)
+        found |= dict.fromkeys(id for id in reversed(_conversations_of(store, calls)) if id)
         filter = replace(filter, before=calls[0].id)
     return list(found)[: limit or None]
 
 
-def _whole(store: Store, ids: Collection[int | None]) -> list[Turn]:
-    """Return every turn of these conversations."""
-    calls = (call for id in ids if id for call in store.calls(Filter(conversation=id)))
-    return store.turns(Filter(ids=tuple(call.id for call in calls)))
+def _conversations_of(store: Store, calls: Sequence[Call]) -> list[int | None]:
+    """Return each call's conversation. For a run of a tool, it is the one that asked for it."""
+    causes = store.calls(Filter(ids=tuple(call.caused_by for call in calls if call.caused_by)))
+    asked_in: dict[int | None, int | None] = {call.id: call.conversation for call in causes}
+    return [call.conversation or asked_in.get(call.caused_by) for call in calls]
+
+
+def _whole(store: Store, ids: Iterable[int | None], more: Iterable[int] = ()) -> list[Turn]:
+    """Return every turn of these conversations with the runs of their tools, and `more` calls."""
+    calls = (call for id in set(ids) if id for call in store.calls(Filter(conversation=id)))
+    return store.turns(Filter(ids=(*(call.id for call in calls), *more)))
 
 
 def _possible_callers(store: Store, firsts: Sequence[Call]) -> set[int | None]:
@@ -257,15 +265,17 @@ def stats_command(
     with open_calls(db, filter) as (store, filter):
         if by == "tool":
             pattern = filter.tool or "*"
-            askers = store.calls(replace(filter, tool=pattern))
-            turns = _whole(store, {call.conversation for call in askers})
-            groups = tool_stats(turns, {call.id for call in askers})
-            groups = [group for group in groups if fnmatchcase(group.name or "", pattern)]
+            picked = store.calls(replace(filter, tool=pattern))
+            ids = {call.id for call in picked}
+            turns = _whole(store, _conversations_of(store, picked), ids)
+            groups = tool_stats(turns, ids, pattern)
         else:
             groups = stats(store.calls(filter), by)
     if as_json:
         emit_json(groups)
     elif groups:
         show_stats(console(), groups, by, full=full)
+    elif by == "model" and filter.kind == "tool":
+        click.echo("A run of a tool has no model. Add --by tool.")
     else:
         click.echo("No tool calls match." if by == "tool" else "No calls match.")

@@ -21,8 +21,10 @@ from tapdeck.text import CONTROLS
 from tapdeck.wire.apis import detect
 from tapdeck.wire.codecs.encoding import BODY_LIMIT, Decoder, Undecodable, codings
 from tapdeck.wire.http import Ending, Headers, Request, Response, header
+from tapdeck.wire.lenient import as_object, as_text
 from tapdeck.wire.redaction import PLACEHOLDER, Redactor
 from tapdeck_inspector.formats.base import Capture
+from tapdeck_inspector.outgoing import LOCAL_ORIGINS
 
 CALL_LIMIT = 100_000
 _MAX_SECONDS = 2**36
@@ -64,6 +66,8 @@ class ForeignCall(Struct, frozen=True):
     """The time from the start of the call to the response's headers."""
     duration: float | None = None
     error: str | None = None
+    tool_address: object = None
+    """What `tool_address` returned, if tapdeck wrote the file."""
 
 
 def capture(path: Path, entries: Iterable[ForeignCall | None]) -> Capture:
@@ -94,6 +98,18 @@ def connection_error(recording: Recording) -> str | None:
     return recording.error or ending.replace("_", " ") if ending in _BROKEN else None
 
 
+def tool_address(recording: Recording) -> dict[str, str] | None:
+    """Return what an export must add so that a call to a tool is read as the same one again.
+
+    Its path at the proxy names the tool, and a stdio server or a function has no web URL.
+    """
+    request = recording.request
+    if recording.callee.tool is None:
+        return None
+    local = {"url": request.url} if request.url.startswith(LOCAL_ORIGINS) else {}
+    return {"target": request.target, **local}
+
+
 def export_comment(recording: Recording) -> str:
     """Return a comment for an export, which says if the call was mocked, replayed or faulted."""
     source = describe(recording.source)
@@ -102,6 +118,8 @@ def export_comment(recording: Recording) -> str:
         notes.insert(0, "answered by tapdeck's mock model")
     elif source.replayed:
         notes.insert(0, "replayed by tapdeck")
+    if recording.request.url.startswith(LOCAL_ORIGINS):
+        notes.append(f"a call to {recording.request.url}, which was not made over HTTP")
     return "; ".join(notes)
 
 
@@ -163,6 +181,11 @@ class _RecordingBuilder:
         body, _ = self._body(headers, entry.request.body or b"")
         # If the base URL was scrubbed, the path starts with a placeholder, as in `<HOST>/v1`.
         target = "/" + parts.path.partition("/")[2] + (f"?{parts.query}" if parts.query else "")
+        address = as_object(entry.tool_address)
+        if (own := _text(as_text(address.get("target")))).startswith("/"):
+            target = own
+        if (own := _text(as_text(address.get("url")))).startswith(LOCAL_ORIGINS):
+            url = own
         return Request(method, target, url, headers, body)
 
     def _response(self, entry: ForeignCall, part: ForeignMessage) -> Response:

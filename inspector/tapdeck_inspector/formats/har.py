@@ -24,6 +24,7 @@ from tapdeck_inspector.formats.foreign import (
     capture,
     connection_error,
     export_comment,
+    tool_address,
 )
 from tapdeck_inspector.outgoing import upstream_headers, web_url
 
@@ -73,6 +74,7 @@ class _HarEntry(Struct, rename="camel"):
     response: _HarResponse | None = None
     time: float | None = None
     timings: _HarTimings | None = None
+    tool_address: Any = field(default=None, name="_tapdeckTool")
 
 
 class _HarCreator(Struct):
@@ -120,6 +122,7 @@ def _read_entry(entry: _HarEntry, creator: str) -> ForeignCall:
         max((duration or 0) - receive, 0),
         duration,
         answered.error or answered.failure,
+        entry.tool_address,
     )
 
 
@@ -196,6 +199,7 @@ def _entry(recording: Recording) -> dict[str, Any]:
         "cache": {},
         "timings": {"send": 0, "wait": wait, "receive": round(total - wait, 3)},
         "comment": export_comment(recording),
+        **({"_tapdeckTool": address} if (address := tool_address(recording)) else {}),
     }
 
 

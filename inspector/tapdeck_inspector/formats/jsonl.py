@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
+from tapdeck.store import Filter
 from tapdeck_inspector.formats.base import Selection
 from tapdeck_inspector.summaries import json_text, whole_call
 
 
 def write(selection: Selection) -> Iterator[bytes]:
     for turn, recording in zip(selection.turns(), selection.recordings(), strict=True):
-        yield json_text(whole_call(turn) | {"url": recording.request.url}, indent=-1) + b"\n"
+        runs = selection.store.calls(Filter(caused_by=(turn.call.id,)))
+        yield json_text(whole_call(turn, runs) | {"url": recording.request.url}, indent=-1) + b"\n"

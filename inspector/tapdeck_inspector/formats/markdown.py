@@ -6,13 +6,15 @@ Captured text always goes inside code spans or blocks, so that no link, image or
 import re
 from collections.abc import Iterator
 
-from tapdeck.records import Call
+from tapdeck.records import Call, Turn
 from tapdeck.store.words import unescaped
 from tapdeck.text import escape_controls, plural
 from tapdeck.wire.model import Message
 from tapdeck_inspector.analysis.conversations import Conversation, conversations, readable
-from tapdeck_inspector.analysis.run import ThreadedTurn
+from tapdeck_inspector.analysis.run import ThreadedTurn, ToolUse
+from tapdeck_inspector.analysis.totals import total
 from tapdeck_inspector.formats.base import Selection
+from tapdeck_inspector.summaries import is_folded
 from tapdeck_inspector.terminal import dollars, millis, one_line
 from tapdeck_inspector.views.calls import subject, token_counts
 
@@ -25,10 +27,20 @@ def write(selection: Selection) -> Iterator[bytes]:
 def _blocks(selection: Selection) -> Iterator[str]:
     tapes = dict.fromkeys(call.tape for call in selection.calls)
     yield f"# {', '.join(map(_code, tapes))}"
-    yield f"{plural(len(selection.calls), 'call')}, from {selection.calls[0].started_at[:19]} UTC."
-    for conversation in conversations(selection.turns()):
+    totals, turns = total(selection.calls), selection.turns()
+    runs = f" and {plural(totals.tool_runs, 'tool run')}" if totals.tool_runs else ""
+    began = selection.calls[0].started_at[:19]
+    yield f"{plural(totals.requests, 'call')}{runs}, from {began} UTC."
+    found = conversations(turns)
+    for conversation in found:
         yield from _conversation(conversation)
-    if others := [call for call in selection.calls if call.conversation is None]:
+    tied = {run.call.id for conversation in found for run in conversation.tool_runs}
+    if untied := [turn for turn in turns if turn.call.tool and turn.call.id not in tied]:
+        yield "## Other runs of tools"
+        for run in untied:
+            yield from _tool_run(run)
+    others = [call for call in selection.calls if call.conversation is None and not call.tool]
+    if others := [call for call in others if not is_folded(call)]:
         yield "## Other calls"
         yield "\n".join(f"- Call {call.id}: {_call_summary(call)}" for call in others)
 
@@ -49,6 +61,21 @@ def _conversation(conversation: Conversation) -> Iterator[str]:
             yield _heading(message, message.tool_name or tools.get(message.tool_call_id, ""))
             yield from _message_blocks(message)
         yield from _answer(turn)
+        for use in turn.tools:
+            for run in use.runs:
+                yield from _tool_run(run, use)
+
+
+def _tool_run(run: Turn, use: ToolUse | None = None) -> Iterator[str]:
+    """Yield a run of a tool, without the arguments and the result if the transcript has them."""
+    yield f"### Tool run (call {run.call.id})"
+    yield _call_summary(run.call)
+    if (ran := run.tool and run.tool.call) and not (use and use.request.parsed == ran.parsed):
+        yield _fenced(unescaped(ran.arguments), "json")
+    if run.call.error:
+        yield from ("Error:", _fenced(run.call.error))
+    elif not (use and use.result and use.result.text == run.reply.message.text):
+        yield from _message_blocks(run.reply.message)
 
 
 def _heading(message: Message, tool: str) -> str:

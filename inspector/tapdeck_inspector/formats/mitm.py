@@ -16,6 +16,7 @@ from tapdeck_inspector.formats.foreign import (
     capture,
     connection_error,
     export_comment,
+    tool_address,
 )
 from tapdeck_inspector.outgoing import upstream_headers, web_url
 
@@ -76,6 +77,7 @@ def _entry(captured: http.HTTPFlow) -> ForeignCall:
         max(response.timestamp_start - start, 0) if response else 0,
         max(end - start, 0) if end else None,
         error.msg if error else None,
+        captured.metadata.get("tapdeck_tool"),
     )
 
 
@@ -100,6 +102,8 @@ def _flow(recording: Recording) -> http.HTTPFlow:
     client = connection.Client(peername=("127.0.0.1", 0), sockname=("", 0), timestamp_start=start)
     made = http.HTTPFlow(client, connection.Server(address=(request.host, request.port)))
     made.request, made.comment, made.timestamp_created = request, export_comment(recording), start
+    if address := tool_address(recording):
+        made.metadata["tapdeck_tool"] = address
     if answered is not None:
         made.response = http.Response(
             b"HTTP/1.1",

@@ -11,6 +11,7 @@ from tapdeck.wire.apis import DIALECTS
 from tapdeck.wire.lenient import as_object, as_text, dumps, load_object
 from tapdeck.wire.model import Message, Stop
 from tapdeck.wire.outcome import Outcome
+from tapdeck.wire.tools import STDIO_ORIGIN, ToolRequest
 from tapdeck_inspector.analysis.run import ToolUse
 from tapdeck_inspector.outgoing import plain_url
 from tapdeck_inspector.summaries import asks_a_model
@@ -78,6 +79,8 @@ def of_call(turn: Turn, attempt: int) -> Attributes:
         "tapdeck.faults": call.faults or None,
         "tapdeck.cost_usd": call.cost_usd,
     }
+    if turn.tool:
+        return attributes | _of_tool_request(turn, turn.tool, over_http=bool(parts.hostname))
     dialect = DIALECTS.get(call.dialect or "")
     if dialect is None or not asks_a_model(call):
         return attributes | {"http.request.method": call.method, "url.path": call.path}
@@ -87,6 +90,18 @@ def of_call(turn: Turn, attempt: int) -> Attributes:
         "gen_ai.provider.name": provider.name,
         **_request(turn),
         **_response(turn),
+    }
+
+
+def _of_tool_request(turn: Turn, tool: ToolRequest, *, over_http: bool) -> Attributes:
+    return {
+        "http.request.method": turn.call.method if over_http else None,
+        "http.response.status_code": turn.call.status if over_http else None,
+        "network.transport": "pipe" if turn.url.startswith(STDIO_ORIGIN) else None,
+        "gen_ai.tool.name": turn.call.tool,
+        "tapdeck.tool.server": tool.server,
+        "tapdeck.cost_usd": None,
+        **tool.protocol.span_attributes(tool),
     }
 
 
@@ -139,20 +154,31 @@ def _response(turn: Turn) -> Attributes:
 
 
 def of_tool(use: ToolUse, asker: Turn) -> Attributes:
-    return {
+    """Return the attributes of a tool call's span. If it ran just once, they include the run's."""
+    own = of_call(use.runs[0], 1) if len(use.runs) == 1 else {}
+    return own | {
         OPERATION: "execute_tool",
         "gen_ai.tool.name": use.request.name,
         "gen_ai.tool.call.id": use.request.id or None,
         "gen_ai.tool.type": "function",
-        "error.type": "tool_error" if use.result and use.result.is_error else None,
+        "error.type": own.get("error.type") or ("tool_error" if use.failed else None),
         **of_tape(asker.call),
         "tapdeck.tool.answered": use.result is not None,
     }
 
 
 def content_of_tool(use: ToolUse) -> Attributes:
-    result = use.result and dumps(load_object(use.result.text) or {"result": use.result.text})
-    return {"gen_ai.tool.call.arguments": use.request.arguments, "gen_ai.tool.call.result": result}
+    return _tool_content(use.request.arguments, use.result)
+
+
+def content_of_run(run: Turn) -> Attributes:
+    ran = run.tool and run.tool.call
+    return _tool_content(ran.arguments, run.reply.message) if ran else {}
+
+
+def _tool_content(arguments: str, result: Message | None) -> Attributes:
+    text = result and dumps(load_object(result.text) or {"result": result.text})
+    return {"gen_ai.tool.call.arguments": arguments, "gen_ai.tool.call.result": text}
 
 
 def content_of_exchange(asked: list[Message], answered: Turn) -> Attributes:

@@ -2,7 +2,9 @@
 
 The writer reports each stored call. Twice a second, the thread reads the new calls from the store
 and sends their spans. A conversation's root span must cover all of its calls, so it is sent last:
-when the conversation has gone quiet, or the proxy stops.
+when the conversation has gone quiet, or the proxy stops. A run of a tool goes with the span of its
+tool call. One that is tied to none waits a while first, as the answer that asked for it may still be
+streaming.
 """
 
 import logging
@@ -55,6 +57,8 @@ class LiveExporter:
         self._db, self._content, self._collector = db, content, Collector(url)
         self._queue: deque[Call] = deque()
         self._open: dict[int, _OpenConversation] = {}
+        self._untied: dict[int, float] = {}
+        """When to send each run of a tool that has no cause so far."""
         self._stopping, self._abandoned = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._work, name="tapdeck-otlp", daemon=True)
         self._failing = self._incomplete = False
@@ -103,7 +107,8 @@ class LiveExporter:
                 self._failing = self._incomplete = True
 
     def _catch_up(self, *, last: bool) -> None:
-        if not (self._queue or self._finished_conversations(last=last)):
+        due = self._finished_conversations(last=last) or self._due_runs(last=last)
+        if not (self._queue or due):
             return
         with Store.open(self._db) as store:
             spans = Spans(store, self._content)
@@ -111,6 +116,7 @@ class LiveExporter:
                 calls = [self._queue.popleft() for _ in range(min(len(self._queue), _BATCH_CALLS))]
                 fresh = list(self._new_spans(store, spans, calls)) if calls else []
                 over = self._finished_conversations(last=last and not self._queue)
+                fresh += self._untied_spans(store, spans, last=last and not self._queue)
                 self._collector.send([*fresh, *self._close(store, spans, over)])
                 self._failing = False
                 if self._reported is None:  # once now, and the total at exit
@@ -123,6 +129,10 @@ class LiveExporter:
         new = {call.id for call in calls}
         for turn in Run(store.turns(Filter(ids=_with_context(store, calls)))).turns:
             call = turn.call
+            if call.kind == "tool":
+                if call.id in new and call.caused_by is None:
+                    self._untied[call.id] = time.monotonic() + QUIET
+                continue
             state = self._open.get(call.conversation or 0, _OpenConversation())
             steps: list[int | None] = [None] if call.id in new else []
             steps += (at for at, use in enumerate(turn.tools) if use.result_call in new)
@@ -134,6 +144,17 @@ class LiveExporter:
                 if (call.id, position) not in state.sent:
                     state.sent.add((call.id, position))
                     yield from spans.step(turn, position)
+
+    def _due_runs(self, *, last: bool) -> list[int]:
+        now = time.monotonic()
+        return [id for id, due_at in self._untied.items() if last or due_at < now]
+
+    def _untied_spans(self, store: Store, spans: Spans, *, last: bool) -> Iterator[ReadableSpan]:
+        if due := self._due_runs(last=last):
+            for id in due:
+                del self._untied[id]
+            runs = store.turns(Filter(ids=tuple(due)))
+            yield from spans.whole([run for run in runs if run.call.caused_by is None])
 
     def _finished_conversations(self, *, last: bool) -> list[int]:
         """Return the ids of the next conversations to close. With `last`, any open one is due."""
@@ -149,13 +170,14 @@ class LiveExporter:
         sent = {step for id in over for step in self._open.pop(id).sent}
         ids = tuple(id for id, position in sent if position is None)
         resumed = [id for id in over if (id, None) not in sent]
-        yield from spans.whole(store.turns(Filter(ids=ids)), sent, rootless=resumed)
+        turns = store.turns(Filter(ids=ids)) + store.turns(Filter(caused_by=ids))
+        yield from spans.whole(turns, sent, rootless=resumed)
 
 
 def _with_context(store: Store, calls: list[Call]) -> tuple[int, ...]:
-    """Return the ids of these calls, their parents and their earlier attempts."""
+    """Return the ids of these calls, their parents, their earlier attempts and their tools' runs."""
     ids = {call.id for call in calls} | {call.parent for call in calls if call.parent}
     while earlier := {call.retry_of for call in calls if call.retry_of} - ids:
         ids |= earlier
         calls = store.calls(Filter(ids=tuple(earlier)))
-    return tuple(ids)
+    return (*ids, *(run.id for run in store.calls(Filter(caused_by=tuple(ids)))))

@@ -2,6 +2,10 @@
 
 Ids are digests of the calls, so spans that are made at different times fit together, and a tape
 that is exported twice gives the same trace.
+
+A tool call has one `execute_tool` span. If the tool ran once, that span describes the run too, as the
+conventions for MCP ask. Several runs are its children. A run that no tool call explains has an
+`execute_tool` span of its own.
 """
 
 import re
@@ -24,9 +28,10 @@ from tapdeck.records import Call, Turn
 from tapdeck.store import Filter, Store
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.conversations import Conversation, conversations, user_input
-from tapdeck_inspector.analysis.run import Run, ThreadedTurn
+from tapdeck_inspector.analysis.run import Run, ThreadedTurn, time_span
 from tapdeck_inspector.otel import attributes
 from tapdeck_inspector.otel.attributes import OPERATION, Attributes
+from tapdeck_inspector.summaries import is_folded
 
 SpanKey = tuple[int, int | None]
 """A call's id, and the index of one of its tool calls or None for the call itself."""
@@ -79,7 +84,9 @@ class Spans:
         """Yield every span but those already `sent` and the root spans of those in `rootless`."""
         found = conversations(turns)
         by_id = {turn.call.id: turn for each in found for turn in each.turns}
-        alone = Run(turn for turn in turns if turn.call.conversation is None).turns
+        tied = {run.call.id for each in found for run in each.tool_runs}
+        outside = (turn for turn in turns if turn.call.conversation is None)
+        alone = Run(turn for turn in outside if turn.call.id not in tied).turns
         for each in found:
             own_trace = any(_caller(turn.turn) is None for turn in each.turns)
             if own_trace and each.id not in rootless:
@@ -92,7 +99,11 @@ class Spans:
     def step(self, turn: ThreadedTurn, position: int | None) -> Iterator[ReadableSpan]:
         """Yield the span of a call, or of one of its tool calls, if it is sampled."""
         place = self._place(turn.turn, position)
-        return self._call(turn, place) if position is None else self._tool(turn, position, place)
+        if position is not None:
+            return self._tool(turn, position, place)
+        return (
+            self._run(turn.turn, place, tied=False) if turn.turn.tool else self._call(turn, place)
+        )
 
     def _call(self, threaded: ThreadedTurn, place: _SpanPlace) -> Iterator[ReadableSpan]:
         turn, call = threaded.turn, threaded.call
@@ -109,9 +120,27 @@ class Spans:
         if self._content:
             facts |= attributes.content_of_tool(use)
         times = use.started_at, use.ended_at or use.started_at
-        return self._span(
-            f"execute_tool {use.request.name}", SpanKind.INTERNAL, place, times, facts
-        )
+        problem = self._problem(use.runs[-1].call) if use.runs and use.runs[-1].call.error else None
+        name = f"execute_tool {use.request.name}"
+        yield from self._span(name, SpanKind.INTERNAL, place, times, facts, problem)
+        for run in use.runs if len(use.runs) > 1 else ():
+            if run.call.outcome is not Outcome.IN_FLIGHT:
+                child = _SpanPlace(_digest(run.call, None), self._context(place))
+                yield from self._run(run, child, tied=True)
+
+    def _run(self, run: Turn, place: _SpanPlace, *, tied: bool) -> Iterator[ReadableSpan]:
+        """Yield the span of a call to a tool, or of housekeeping that failed."""
+        if is_folded(call := run.call):
+            return
+        facts = attributes.of_call(run, 1)
+        if self._content:
+            facts |= attributes.content_of_run(run)
+        method = facts.get("mcp.method.name") or facts.get("http.request.method") or ""
+        name = method if call.tool in (None, method) else f"{method} {call.tool}"
+        if call.tool and not tied:
+            name, facts[OPERATION] = f"execute_tool {call.tool}", "execute_tool"
+        problem = self._problem(call)
+        yield from self._span(name, SpanKind.CLIENT, place, time_span(call), facts, problem)
 
     def _agent(self, found: Conversation, turns: dict[int, ThreadedTurn]) -> Iterator[ReadableSpan]:
         first, last = found.turns[0], found.turns[-1]
@@ -128,7 +157,7 @@ class Spans:
         links = []
         if caller := found.caller:
             links.append(Link(self._context(self._place(turns[caller.call].turn, caller.position))))
-        times = first.started_at, max(turn.ended_at for turn in found.turns)
+        times = first.started_at, found.ended_at
         name, place = f"invoke_agent {agent}", self._root(found.id)
         problem = self._problem(last.call)
         return self._span(name, SpanKind.INTERNAL, place, times, facts, problem, links)
@@ -161,6 +190,9 @@ class Spans:
 
     def _place(self, turn: Turn, position: int | None) -> _SpanPlace:
         parent, conversation = _caller(turn), turn.call.conversation
+        if turn.call.caused_by:
+            causes = self._store.calls(Filter(ids=(turn.call.caused_by,)))
+            conversation = causes[0].conversation if causes else None
         if parent is None and conversation is not None:
             parent = self._context(self._root(conversation))
         return _SpanPlace(_digest(turn.call, position), parent)

@@ -12,7 +12,7 @@ from tapdeck.records import Call, Recording
 from tapdeck.server.environment import upstreams_in
 from tapdeck.sources import MOCK, describe
 from tapdeck.wire import providers
-from tapdeck.wire.http import Request
+from tapdeck.wire.http import TOOL_HEADER, Request
 from tapdeck.wire.providers import Provider
 from tapdeck_inspector.outgoing import (
     Outgoing,
@@ -48,6 +48,8 @@ class Planner(Struct, frozen=True):
     def plan(self, call: Call, recording: Recording) -> Plan:
         sent, changes = outgoing(recording.request), self.changes
         own = not (self.from_file or describe(recording.source).imported)
+        if tool := recording.callee.tool:
+            return self._plan_for_tool(call, sent, tool.server, own)
         if changes.upstream is None and recording.request.url.startswith(MOCK):
             changes = replace(changes, upstream=Upstream.parse("mock"))
         request = changes.apply(sent.request)
@@ -75,6 +77,28 @@ class Planner(Struct, frozen=True):
         if not sent.had_key or (known and known != _provider_at(sent.request.url)):
             sent = Outgoing(request, (owners[0].header,), None)
         return Plan(_with_key(request, sent, self._key(variable)), variable)
+
+    def _plan_for_tool(self, call: Call, sent: Outgoing, server: str, own: bool) -> Plan:
+        """A tool never gets a provider's key, but only one that the user names."""
+        if self.changes.model:
+            raise SettingError(
+                f"call {call.id} is to a tool, which has no model: leave --model out"
+            )
+        request = self.changes.apply(sent.request)
+        if not own and self.changes.upstream is None:
+            _check_call_from_file(call, request.url, trusted=False)
+        if self.key_env is None and sent.had_key:
+            raise SettingError(
+                f"call {call.id} was sent to its tool with a key, which the tape does not keep. "
+                "Name the variable that holds it with --key-env."
+            )
+        request = replace(request, headers=(*request.headers, (TOOL_HEADER, server)))
+        if self.key_env is None:
+            return Plan(request)
+        if not self.environ.get(self.key_env, "").strip():
+            raise SettingError(f"{self.key_env} is not set: set it, or name another variable")
+        places = sent if sent.had_key else Outgoing(request, ("Authorization",), None)
+        return Plan(_with_key(request, places, self._key(self.key_env)), self.key_env)
 
     def _configured(self, url: str, first: Provider) -> list[Provider]:
         """Return the providers whose base-URL variables name this host, with `first` in front."""

@@ -1,16 +1,18 @@
 """Prints calls and tapes, as tables and as single lines."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from rich.console import Console
 from rich.text import Text
 
 from tapdeck.records import Call, SourceName, Tape
 from tapdeck.sources import describe
+from tapdeck.store import Filter, Store
 from tapdeck.text import plural
 from tapdeck.wire.lenient import dumps
 from tapdeck.wire.model import ToolCall
 from tapdeck.wire.outcome import Outcome
+from tapdeck_inspector.summaries import call_title, is_for_a_tool
 from tapdeck_inspector.terminal import (
     UNKNOWN,
     TableColumn,
@@ -31,9 +33,15 @@ def outcome_text(call: Call) -> Text:
     return text.append("*", INJECTED) if call.faults else text
 
 
-def subject(call: Call, width: int = 60) -> str:
-    """Return the model's name, or else the path. A mock or replayed call is marked: `mock:gpt`."""
-    name = one_line(call.model or f"{call.method} {call.path}", width)
+def housekeeping_methods(store: Store, calls: Sequence[Call]) -> dict[int, str]:
+    """Return the MCP method, such as `tools/list`, of those calls that are housekeeping."""
+    turns = store.turns(Filter(ids=tuple(call.id for call in calls if call.housekeeping)))
+    return {turn.call.id: turn.tool.method for turn in turns if turn.tool}
+
+
+def subject(call: Call, width: int = 60, method: str = "") -> str:
+    """Return the model, the tool or the path. A mock or replayed call is marked: `mock:gpt`."""
+    name = one_line(call_title(call, method), width)
     return f"{call.source}:{name}" if describe(call.source).offline else name
 
 
@@ -60,15 +68,19 @@ def token_counts(counted: Call | Tape) -> str:
 def remark(call: Call) -> str:
     if call.faults:
         return "injected " + " + ".join(dict.fromkeys(call.faults))
-    return call.error or (f"retry of {call.retry_of}" if call.retry_of else "")
+    if call.error:
+        return call.error
+    if call.caused_by:
+        return f"for call {call.caused_by}"
+    return f"retry of {call.retry_of}" if call.retry_of else ""
 
 
-def call_line(call: Call) -> list[tuple[str, str]]:
+def call_line(call: Call, method: str = "") -> list[tuple[str, str]]:
     """Return a call's line as words and styles. `Text` is too slow to use for every live call."""
     words = [
         (f"{call.id:>4}", "dim"),
         (clock(call.started_at), "dim"),
-        (subject(call), ""),
+        (subject(call, method=method), ""),
         (f"{call.status or '---'} {call.outcome}", _STYLES.get(call.outcome, "red")),
     ]
     if call.duration_ms is not None:
@@ -82,18 +94,24 @@ def call_line(call: Call) -> list[tuple[str, str]]:
     return words
 
 
-def show_calls(out: Console, calls: Sequence[Call]) -> None:
+def show_calls(out: Console, calls: Sequence[Call], methods: Mapping[int, str]) -> None:
+    """`methods` is what `housekeeping_methods` returns."""
+    whom = "model or tool" if any(map(is_for_a_tool, calls)) else "model"
     columns = {
         TableColumn("id", "right"): [str(call.id) for call in calls],
         TableColumn("time", spare=2): [clock(call.started_at) for call in calls],
         TableColumn("tape", least=14, spare=3): [call.tape for call in calls],
-        TableColumn("model", least=16): [subject(call) for call in calls],
+        TableColumn(whom, least=16): [
+            subject(call, method=methods.get(call.id, "")) for call in calls
+        ],
         TableColumn("http"): [str(call.status or UNKNOWN) for call in calls],
         TableColumn("outcome"): [outcome_text(call) for call in calls],
         TableColumn("first", "right", spare=4): [millis(call.ttft_ms) for call in calls],
         TableColumn("took", "right"): [millis(call.duration_ms) for call in calls],
         TableColumn("tokens", "right"): [token_counts(call) for call in calls],
-        TableColumn("cost", "right", spare=1): [dollars(call.cost_usd) for call in calls],
+        TableColumn("cost", "right", spare=1): [
+            UNKNOWN if is_for_a_tool(call) else dollars(call.cost_usd) for call in calls
+        ],
         TableColumn("note", least=16, spare=5): [
             remark(call) or call.finish_reason or "" for call in calls
         ],
@@ -116,16 +134,18 @@ def tape_cost(tape: Tape) -> str:
 
 
 def show_tapes(out: Console, tapes: Sequence[Tape]) -> None:
+    with_tools = any(tape.tool_runs for tape in tapes)
+    counts = ["calls", "tool runs"] if with_tools else ["calls"]
     columns = [
         TableColumn("tape"),
         TableColumn("started", spare=2),
-        *(TableColumn(title, "right") for title in ("calls", "failed", "tokens", "cost")),
+        *(TableColumn(title, "right") for title in (*counts, "failed", "tokens", "cost")),
         TableColumn("note", least=24, spare=1),
     ]
-    print_table(out, columns, map(_tape_row, tapes))
+    print_table(out, columns, (_tape_row(tape, with_tools) for tape in tapes))
 
 
-def _tape_row(tape: Tape) -> list[str | Text]:
+def _tape_row(tape: Tape, with_tools: bool) -> list[str | Text]:
     notes = [f"{tape.lost} lost"] if tape.lost else []
     if tape.mock:
         notes.append("mock")
@@ -134,12 +154,15 @@ def _tape_row(tape: Tape) -> list[str | Text]:
     if "command" in tape.about:
         notes.append(str(tape.about["command"]))
     failed = Text(str(tape.failures), "bold red" if tape.failures else "dim")
-    counts = [str(tape.calls), failed, token_counts(tape), tape_cost(tape)]
+    runs = [str(tape.tool_runs)] if with_tools else []
+    counts = [str(tape.requests), *runs, failed, token_counts(tape), tape_cost(tape)]
     return [tape.name, clock(tape.created_at), *counts, ", ".join(notes)]  # type: ignore[list-item]
 
 
 def tape_summary(tape: Tape) -> str:
-    parts = [plural(tape.calls, "call") + (" to the mock model" if tape.mock else "")]
+    parts = [plural(tape.requests, "call") + (" to the mock model" if tape.mock else "")]
+    if tape.tool_runs:
+        parts.append(plural(tape.tool_runs, "tool run"))
     if tape.failures:
         parts.append(f"{tape.failures} failed")
     if tape.lost:

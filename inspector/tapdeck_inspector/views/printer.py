@@ -13,6 +13,7 @@ import click
 
 from tapdeck.records import Call
 from tapdeck.text import escape_controls
+from tapdeck_inspector.summaries import is_folded
 from tapdeck_inspector.views.calls import call_line
 
 _BACKLOG = 1000
@@ -64,7 +65,8 @@ class Printer(logging.Handler):
         self._put((f"tapdeck: {escape_controls(message)}", True))
 
     def calls(self, calls: list[Call]) -> None:
-        lines = map(call_line, calls)
+        if not (lines := [call_line(call) for call in calls if not is_folded(call)]):
+            return
         shown = (
             map(paint, lines) if self._colour else ("  ".join(w for w, _ in one) for one in lines)
         )

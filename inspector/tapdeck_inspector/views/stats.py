@@ -44,6 +44,11 @@ def _show_table(out: Console, groups: Sequence[Group], by: str) -> None:
     if tools := [group.tool for group in groups if group.tool]:
         columns[TableColumn("uses", "right")] = [f"{tool.uses:,}" for tool in tools]
         columns[TableColumn("errors", "right")] = [f"{tool.errors:,}" for tool in tools]
+    if any(tool.runs for tool in tools):
+        columns[TableColumn("runs", "right")] = [
+            f"{tool.runs:,}" + (f" ({tool.failed_runs:,} failed)" if tool.failed_runs else "")
+            for tool in tools
+        ]
     sums = [group.totals for group in groups]
     took = [group.tool.duration_ms if group.tool else group.duration_ms for group in groups]
     columns |= {
@@ -63,13 +68,16 @@ def _show_table(out: Console, groups: Sequence[Group], by: str) -> None:
 
 def _show_group(out: Console, group: Group) -> None:
     out.print(Text(one_line(_name(group)), "bold"), soft_wrap=True)
-    if tool := group.tool:
+    if (tool := group.tool) and tool.runs:
+        out.print(f"{plural(tool.runs, 'recorded run')}, {tool.failed_runs:,} failed.")
+    if tool and tool.uses:
         uses = plural(tool.uses, "use"), plural(tool.errors, "error")
         out.print(f"{', '.join(uses)}, {tool.unanswered:,} with no result. The calls that asked:")
-    out.print(in_words(group.totals))
     counts = [f"{count:,} {outcome}" for outcome, count in group.outcomes.items()]
     sources = [f"{n:,} from {name}" for name, n in group.sources.items() if source_label(name)]
-    out.print("; ".join(filter(None, [", ".join(counts), ", ".join(sources)])))
+    if counts:
+        out.print(in_words(group.totals))
+        out.print("; ".join(filter(None, [", ".join(counts), ", ".join(sources)])))
     if rows := list(_spread_rows(group)):
         print_table(out, _SPREAD_COLUMNS, rows)
     if len(group.context_by_turn) > 1:

@@ -23,6 +23,7 @@ _KINDS = {
     StepKind.AGENT_START: ("agent start", "blue"),
     StepKind.MODEL: ("model", "green"),
     StepKind.TOOL_START: ("tool start", "yellow"),
+    StepKind.TOOL_RUN: ("tool run", "yellow"),
     StepKind.TOOL_END: ("tool end", "yellow"),
     StepKind.HANDOFF: ("handoff", "bold blue"),
     StepKind.AGENT_END: ("agent end", "blue"),
@@ -93,6 +94,7 @@ class _TimelinePrinter:
         shares = {
             "model": time.model_ms,
             "tools": time.tool_ms,
+            "agent": time.agent_ms,
             "retry wait": time.retry_wait_ms,
             "injected": time.injected_ms,
             "idle": time.idle_ms,
@@ -111,6 +113,8 @@ class _TimelinePrinter:
             yield [(f"{'':14}conversation {step.run}", "bold underline")]
         self._run = step.run or self._run
         label, style = _KINDS[step.kind]
+        if step.kind is StepKind.TOOL_RUN and step.arguments is None:
+            label = "tool server"
         place = f"{step.number:>4} {_elapsed(step.at - self._start):>7}  "
         nest = "│ " * min(step.depth, 6)
         room = max(20, self._width - len(place) - len(nest) - 13)
@@ -147,8 +151,8 @@ def _details(step: TimelineStep) -> Iterator[tuple[str, str]]:
     """Yield the lines that describe a step, each with its style."""
     text, problem = step.text or "", "red" if step.failed else ""
     match step.kind:
-        case StepKind.MODEL:
-            yield from _model_details(step)
+        case StepKind.MODEL | StepKind.TOOL_RUN:
+            yield from _call_details(step)
         case StepKind.AGENT_START:
             yield f"{step.agent}: {text}" if text else f"{step.agent}", ""
         case StepKind.TOOL_START:
@@ -166,7 +170,7 @@ def _details(step: TimelineStep) -> Iterator[tuple[str, str]]:
             yield f"no answer: {step.error}" if step.failed else text or "(empty)", problem
 
 
-def _model_details(step: TimelineStep) -> Iterator[tuple[str, str]]:
+def _call_details(step: TimelineStep) -> Iterator[tuple[str, str]]:
     took = "in flight" if step.outcome is Outcome.IN_FLIGHT else millis(step.duration_ms)
     yield f"call {step.call}, {took}, {'mock:' if step.mock else ''}{step.name}", ""
     if step.wait_ms is not None:
@@ -177,8 +181,11 @@ def _model_details(step: TimelineStep) -> Iterator[tuple[str, str]]:
         yield f"history trimmed or summarised: {plural(step.dropped, 'message')} cut", "yellow"
     for rule in dict.fromkeys(step.faults):
         yield f"injected {rule}", INJECTED
+    # A tool's start and end already have its arguments and its result.
+    if not step.caused_by and step.arguments not in (None, "{}"):
+        yield f"given {step.arguments}", ""
     if step.failed:
         what = f"HTTP {step.status}" if step.outcome is Outcome.HTTP_ERROR else f"{step.outcome}"
         yield f"{what}: {step.error}" if step.error else what, "red"
-    if step.text:
+    if step.text and not (step.caused_by or (step.failed and step.kind is StepKind.TOOL_RUN)):
         yield step.text, "italic"

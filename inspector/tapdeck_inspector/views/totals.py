@@ -20,8 +20,12 @@ def usage(totals: Totals) -> str:
 
 def in_words(totals: Totals) -> str:
     parts = [plural(totals.requests, "request")]
+    if totals.tool_runs:
+        parts.append(plural(totals.tool_runs, "tool run"))
     if totals.failures:
         parts.append(f"{totals.failures:,} failed")
+    if totals.tool_runs and not totals.requests:
+        return ", ".join(parts[1:])
     parts.append("tokens unknown" if usage(totals) == UNKNOWN else f"{usage(totals)} tokens")
     if totals.cached_tokens:
         parts.append(f"{tokens(totals.cached_tokens)} cached")

@@ -13,7 +13,7 @@ from tapdeck.store.words import unescaped
 from tapdeck.text import escape_controls, plural
 from tapdeck.wire.http import Headers, Response
 from tapdeck.wire.model import Message, Reply
-from tapdeck_inspector.summaries import MODEL_KINDS
+from tapdeck_inspector.summaries import MODEL_KINDS, call_title, turn_title
 from tapdeck_inspector.terminal import clock, dollars, millis, omit_middle, one_line, tokens
 from tapdeck_inspector.views.calls import INJECTED, outcome_text, source_label, tool_call_text
 
@@ -28,13 +28,26 @@ class TranscriptView:
         """Unless `whole`, the middle of a long history and of a long message is folded away."""
         self._out, self._whole = out, whole
 
-    def show(self, turn: Turn, recording: Recording, *, headers: bool = False) -> None:
+    def show(
+        self,
+        turn: Turn,
+        recording: Recording,
+        *,
+        headers: bool = False,
+        tool_runs: Sequence[Call] = (),
+    ) -> None:
         call, request, response = turn.call, recording.request, recording.response
         self._facts(turn, request.url)
+        self._fact("ran", "\n".join(map(_tool_run, tool_runs)))
         if headers:
             self._headers("request headers", request.headers)
             self._headers("response headers", turn.response_headers)
-        if call.kind not in MODEL_KINDS:
+        if turn.tool and turn.tool.call:
+            self._block(
+                Text("arguments", "bold blue"),
+                _readable(turn.tool.call.arguments.encode(errors="replace")),
+            )
+        elif call.kind not in MODEL_KINDS:
             self._block(Text("request", "bold blue"), _readable(request.body))
         else:
             self._prompt(turn)
@@ -44,7 +57,7 @@ class TranscriptView:
 
             show_forwarded(self._out, turn, full=self._whole)
         if response is not None:
-            self._answer("answer", call, response)
+            self._answer("result" if call.tool else "answer", call, response)
         if recording.original is not None and recording.original.body != (
             response and response.body
         ):
@@ -60,10 +73,15 @@ class TranscriptView:
             "conversation": call.conversation,
             "follows": call.parent,
             "retry of": call.retry_of,
+            "asked for by call": call.caused_by,
         }
         facts: dict[str, Sequence[object]] = {
             "request": [f"{call.method} {url}"],
-            "model": [call.model, call.dialect, source],
+            "tool" if turn.tool else "model": [
+                turn_title(turn) if turn.tool else call.model,
+                call.dialect,
+                source,
+            ],
             "tape": [call.tape, *(f"{name} {id}" for name, id in lineage.items() if id)],
             "time": [
                 call.duration_ms is not None and millis(call.duration_ms),
@@ -100,11 +118,15 @@ class TranscriptView:
 
     def _answer(self, title: str, call: Call, response: Response) -> None:
         reply = reply_of(call, response)
+        if not (reply.message.text or reply.message.attachments) and call.server is not None:
+            reply = Reply()  # such as a listing or a protocol's error, which only the body shows
         if reply.message == Reply().message and not reply.refusal:
             heading = Text.assemble((title, "bold green"), (f"  {response.status}", "dim"))
             self._block(heading, _readable(response.body))
             return
-        ending = reply.finish_reason or ("" if reply.finished else "unfinished")
+        ending = reply.finish_reason or (
+            "" if reply.finished or reply.message.is_error else "unfinished"
+        )
         self._message(reply.message, title, ending)
         if reply.refusal:
             self._text(f"refusal: {reply.refusal}", "red")
@@ -112,7 +134,7 @@ class TranscriptView:
     def _message(self, message: Message, title: str = "", note: str = "") -> None:
         note = note or message.tool_name or message.tool_call_id
         if message.is_error:
-            note += "  error"
+            note = f"{note}  error".strip()
         heading = Text(title or message.role, _ROLES[message.role])
         self._block(heading.append(f"  {one_line(note)}" if note else "", "not bold dim"), "")
         self._text(message.reasoning, "dim italic")
@@ -138,6 +160,11 @@ class TranscriptView:
     def _folded(self, text: str) -> str:
         note = "\n… {:,} characters; --full shows all …\n"
         return text if self._whole else omit_middle(text, _FOLD_KEEPS, _FOLD_KEEPS, note)
+
+
+def _tool_run(call: Call) -> str:
+    took = "" if call.duration_ms is None else f" in {millis(call.duration_ms)}"
+    return f"call {call.id}: {one_line(call_title(call), 60)}, {call.outcome}{took}"
 
 
 def _usage(call: Call) -> list[object]:

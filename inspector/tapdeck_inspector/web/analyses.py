@@ -41,7 +41,8 @@ class TapeAnalysis:
         if self._conversation is None:
             return self._all
         ids = {conversation.id for conversation in self.conversations}
-        return [turn for turn in self._all if turn.call.conversation in ids]
+        own = {turn.call.id for turn in self._all if turn.call.conversation in ids}
+        return [turn for turn in self._all if turn.call.id in own or turn.call.caused_by in own]
 
     @cached_property
     def calls(self) -> dict[int, Call]:
@@ -65,7 +66,8 @@ class TapeAnalysis:
 
     @cached_property
     def live(self) -> bool:
-        return any(turn.call.outcome is Outcome.IN_FLIGHT for turn in self.turns)
+        calls = (turn.call for turn in self.turns if not turn.call.housekeeping)
+        return any(call.outcome is Outcome.IN_FLIGHT for call in calls)
 
 
 class _CachedAnalysis(Struct, frozen=True):
@@ -106,8 +108,11 @@ class AnalysisCache:
 
 def _turns(store: Store, filter: Filter, known: list[Turn]) -> list[Turn]:
     """Return the latest `WINDOW + 1` turns, reusing those in `known` that had already ended."""
-    turns = {turn.call.id: turn for turn in known if turn.call.outcome is not Outcome.IN_FLIGHT}
-    ids = [call.id for call in store.calls(filter, WINDOW + 1)]
+    calls = {call.id: call for call in store.calls(filter, WINDOW + 1)}
+    # A run of a tool can be tied to its cause after it has ended.
+    same = (turn for turn in known if turn.call == calls.get(turn.call.id))
+    turns = {turn.call.id: turn for turn in same if turn.call.outcome is not Outcome.IN_FLIGHT}
+    ids = list(calls)
     fresh = store.turns(Filter(ids=tuple(id for id in ids if id not in turns)))
     turns.update((turn.call.id, turn) for turn in fresh)
     return [turns[id] for id in ids]

@@ -31,6 +31,7 @@ class ShownToolUse(Struct, frozen=True):
     request: ToolCall
     result: PositionedMessage | None
     duration_ms: float | None
+    runs: list[Call]
 
 
 class TranscriptEntry(Struct, frozen=True):
@@ -113,8 +114,12 @@ def _entries(conversation: Conversation) -> Iterator[TranscriptEntry]:
             "" if before and before.prompt.instructions == instructions else instructions,
             new[-_NEW_SHOWN:],
             max(0, len(new) - _NEW_SHOWN),
-            [ShownToolUse(use.request, _result(use), use.duration_ms) for use in turn.tools],
+            list(map(_shown, turn.tools)),
         )
+
+
+def _shown(use: ToolUse) -> ShownToolUse:
+    return ShownToolUse(use.request, _result(use), use.duration_ms, [run.call for run in use.runs])
 
 
 def _result(use: ToolUse) -> PositionedMessage | None:

@@ -21,6 +21,8 @@ class Bar(Struct, frozen=True):
     depth: int
     call: Call | None
     failed: bool = False
+    recorded: bool = False
+    """The bar is `call` itself, and not something that is inferred from it."""
 
 
 class Share(Struct, frozen=True):
@@ -37,16 +39,22 @@ def bars(steps: Sequence[TimelineStep], calls: Mapping[int, Call]) -> list[Bar]:
 
 def _bars(steps: Sequence[TimelineStep], calls: Mapping[int, Call]) -> Iterator[Bar]:
     results = {(step.call, step.position): step for step in steps if step.kind is StepKind.TOOL_END}
+    with_runs = {step.caused_by for step in steps}
     answered: dict[int | None, float] = {}
     for step in steps:
         call, name, text, depth = calls.get(step.call or 0), step.name or "", step.text, step.depth
-        if step.kind is StepKind.MODEL:
-            if wait := step.wait_ms:
-                yield Bar("retry", "wait to retry", "", step.at - wait / 1000, wait, depth, call)
+        if wait := step.wait_ms:
+            yield Bar("retry", "wait to retry", "", step.at - wait / 1000, wait, depth, call)
+        if step.kind is StepKind.TOOL_RUN:
+            said = step.error or step.arguments or ""
+            yield Bar("tool", name, said, step.at, step.duration_ms, depth, call, step.failed, True)
+        elif step.kind is StepKind.MODEL:
             said = step.error or ", ".join(f"→ {tool}" for tool in step.tools) or text or ""
-            yield Bar("model", name, said, step.at, step.duration_ms, depth, call, step.failed)
+            yield Bar(
+                "model", name, said, step.at, step.duration_ms, depth, call, step.failed, True
+            )
             answered[step.conversation] = step.at + (step.duration_ms or 0) / 1000
-        elif step.kind is StepKind.TOOL_START:
+        elif step.kind is StepKind.TOOL_START and (step.call, step.position) not in with_runs:
             end = results.get((step.call, step.position))
             took, failed = (end.duration_ms, end.failed) if end else (None, False)
             yield Bar("tool", name, text or "", step.at, took, depth, call, failed)
@@ -67,6 +75,7 @@ def shares(time: TimeSplit) -> list[Share]:
     parts = [
         ("model", "model", time.model_ms),
         ("tool", "tools", time.tool_ms),
+        ("idle pale", "the agent's own code", time.agent_ms),
         ("retry", "waiting to retry", time.retry_wait_ms),
         ("fault", "injected delay", time.injected_ms),
         ("idle", "waiting for the user", time.idle_ms),

@@ -70,7 +70,8 @@ def meaning_of(recording: Recording, reply: Reply, events: list[Any]) -> Meaning
 def events_of(recording: Recording) -> list[Any]:
     """Return the value of each event of the response. One that is not JSON is given as text."""
     events = frame(recording.response.body) if recording.response else []
-    return [_value(event.data) for event in events if event.data and not event.done]
+    values = [_value(event.data) for event in events if event.data and not event.done]
+    return tool.protocol.essence(values) if (tool := recording.callee.tool) else values
 
 
 def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:

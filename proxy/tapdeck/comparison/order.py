@@ -2,7 +2,8 @@
 
 A replay serves requests in any order, so pairing alone would call "check, then refund" the same as
 "refund, then check". But the order of concurrent work is chance. So a conversation is left out if
-any of its calls overlapped another call, in either run.
+any of its calls overlapped another call, in either run. So are the tools that one answer asked for
+together, since quick ones may not overlap even when they are started at once.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,7 +13,8 @@ from typing import NamedTuple
 from tapdeck.records import Recording
 from tapdeck.sources.tape.index import IndexedCall
 
-Span = tuple[float, float]
+Span = tuple[float, float] | None
+"""When a call began and ended. None for housekeeping, which has no place in the order."""
 
 
 class Places(NamedTuple):
@@ -24,6 +26,8 @@ class Places(NamedTuple):
 
 def span_of(recording: Recording) -> Span:
     """A call ends with its last chunk, as a client may go on before the connection is done."""
+    if (tool := recording.callee.tool) and not tool.call:
+        return None
     timing = recording.response.timing if recording.response else ()
     microseconds = timing[-1][0] if timing else recording.duration_us or 0
     return recording.started_at, recording.started_at + microseconds / 1e6
@@ -53,7 +57,7 @@ def _overlapping(spans: Sequence[Span]) -> set[int]:
     """Return the places of the calls that were under way together with another."""
     found: set[int] = set()
     last_to_end, last_end = 0, -1.0
-    for place, (start, end) in sorted(enumerate(spans), key=lambda each: each[1]):
+    for (start, end), place in sorted((span, place) for place, span in enumerate(spans) if span):
         if start < last_end:
             found |= {last_to_end, place}
         if end > last_end:

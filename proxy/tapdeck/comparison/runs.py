@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from tapdeck.comparison.answers import Meaning, events_of, meaning_of
 from tapdeck.comparison.echoes import Echoes, MadeUp, made_up
+from tapdeck.comparison.housekeeping import Housekeeping
 from tapdeck.comparison.order import Places, Span, span_of, swapped
 from tapdeck.records import Recording
 from tapdeck.sources.tape import misses
@@ -29,6 +30,7 @@ Reason = Literal["request", "outcome", "answer", "ended", "order"]
 class _Answer(Struct, frozen=True):
     meaning: Meaning
     made_up: MadeUp
+    tool_calls: int
 
     @property
     def failed(self) -> bool:
@@ -94,21 +96,32 @@ class Comparison:
         self._histories: dict[IndexedCall, Link] = {}
         """For each paired call of the earlier run, the history that its partner sent."""
         self._answers: list[_Answer] = []
+        self.unpaired: set[int] = set()
+        """The places of the earlier calls that have no partner yet, and need one."""
+        self._earlier_housekeeping, self._later_housekeeping = Housekeeping(), Housekeeping()
+        self._first_to_server: dict[str, int] = {}
+        """The place of the earlier run's first call to each server of tools."""
+        self._tools_asked = 0
+        """How many tools the later run's latest answer from a model asked for."""
         tape = RecordedTape("earlier", map(self._note_answer, earlier), own, there)
         self.index = RecordingIndex([tape], added, current=here)
         self._matcher = Matcher(self.index, later_began_at)
         self._echoes = Echoes()
-        self.unpaired = set(range(len(self._answers)))
-        """The places of the earlier calls that have no partner yet."""
 
     def match(self, later: Recording) -> Pair | None:
         """Pair a call with the recording that a replay would serve for it, if there is one."""
         request, answer = self._echoes.restore(later), _read(later)
+        tool, span = later.callee.tool, span_of(later)
+        if self._later_housekeeping.says_nothing(later, answer.meaning):
+            self._later_spans.append(None)
+            return self._pair_housekeeping(later)
         match = self._find(request, later, partial(self._unpaired_of, answer))
         pair = self._pair(match, request, answer, None) if match else None
-        if match:
+        if later.callee.kind == "model":
+            self._tools_asked = answer.tool_calls
+        if match and span and not (tool and self._tools_asked > 1):
             self._partners[len(self._later_spans)] = match.entry
-        self._later_spans.append(span_of(later))
+        self._later_spans.append(span)
         # If one run needed more attempts, what follows still builds on the one that succeeded.
         retried = not answer.failed and (match is None or self._answer(match.entry).failed)
         if retried and (success := self._find(request, later, self._successes_of)):
@@ -132,6 +145,14 @@ class Comparison:
         """Return what the two calls ask, without what is ignored or masked."""
         return pair.match.entry.read.prompt(), self.index.reader.read(pair.request).prompt()
 
+    def _pair_housekeeping(self, later: Recording) -> Pair | None:
+        """Pair a call that says nothing with any earlier call to its server, as no difference."""
+        tool = later.callee.tool
+        if tool is None or (place := self._first_to_server.get(tool.server)) is None:
+            return None
+        match = self._matcher.begin(self.index.entries[place], later.started_at)
+        return Pair(match, later.request, None, True, None)
+
     def _compare(
         self, entry: IndexedCall, request: Request, at: float
     ) -> tuple[Match, list[misses.Mismatch]]:
@@ -146,7 +167,12 @@ class Comparison:
         return misses.compare(self._matcher, entry, request, at)
 
     def _note_answer(self, recording: Recording) -> Recording:
+        place, tool = len(self._answers), recording.callee.tool
         self._answers.append(_read(recording))
+        if not self._earlier_housekeeping.says_nothing(recording, self._answers[-1].meaning):
+            self.unpaired.add(place)
+        if tool:
+            self._first_to_server.setdefault(tool.server, place)
         self._earlier_spans.append(span_of(recording))
         # The index skips refused calls and plain sockets, but they are part of a run too.
         response = recording.response
@@ -211,7 +237,9 @@ def _after(read: ReadRequest, start: Link) -> ReadRequest | None:
 
 def _read(recording: Recording) -> _Answer:
     reply, events = recording.reply(), events_of(recording)
-    return _Answer(meaning_of(recording, reply, events), made_up(reply, events))
+    return _Answer(
+        meaning_of(recording, reply, events), made_up(reply, events), len(reply.message.tool_calls)
+    )
 
 
 def _as_later(match: Match, text: str) -> str:

@@ -23,7 +23,11 @@ _CONDITIONS = {
     "after": "c.id > :after",
     "before": "c.id < :before",
     "tape": "c.tape_id = (select id from tapes where name = :tape)",
-    "conversation": "c.conversation = :conversation",
+    "conversation": """c.id in (
+        select id from call_rows where conversation = :conversation union all
+        select run.id from call_rows asker cross join call_rows run on run.caused_by = asker.id
+        where asker.conversation = :conversation)""",
+    "caused_by": "c.caused_by in (select value from json_each(:caused_by))",
     "kind": "c.kind = :kind",
     "housekeeping": "(c.server is not null and c.tool is null and c.outcome in ('ok', 'in_flight'))"
     " = :housekeeping",
@@ -48,6 +52,9 @@ class Filter(Struct, frozen=True, kw_only=True):
     before: int | None = None
     tape: str | None = None
     conversation: int | None = None
+    """Its calls to the model, and the runs of the tools that those asked for."""
+    caused_by: tuple[int, ...] | None = None
+    """The runs of the tools that these calls asked for."""
     kind: str | None = None
     housekeeping: bool | None = None
     """MCP's handshakes, listings and pings, other than those that failed."""
@@ -70,8 +77,7 @@ class Filter(Struct, frozen=True, kw_only=True):
         """Return an SQL condition on `call_rows c`, and the values of its parameters."""
         values = {name: value for name in _CONDITIONS if (value := getattr(self, name)) is not None}
         conditions = [_CONDITIONS[name] for name in values]
-        if self.ids is not None:
-            values["ids"] = as_json(self.ids)
+        values.update({name: as_json(values[name]) for name in {"ids", "caused_by"} & set(values)})
         if self.listed:
             conditions.append("(select owner from tapes where id = c.tape_id) is null")
         if self.status is not None:

@@ -30,7 +30,12 @@ _COMPUTED = {
     "recorded_cost_usd": f"iif({source_is(lambda one: one.replayed)}, recorded_cost_usd, c.cost_usd)",
 }
 _CALL_COLUMNS = ", ".join(_COMPUTED.get(name, f"c.{name}") for name in Call.__struct_fields__)
-_TAPE_COLUMNS = ", ".join(Tape.__struct_fields__)
+_TO_TOOLS = "select count(*) from call_rows where tape_id = tapes.id and server is not null"
+_COUNTED = {  # from an index that holds only the calls to tools
+    "tool_runs": f"({_TO_TOOLS} and tool is not null)",
+    "housekeeping": f"({_TO_TOOLS} and tool is null)",
+}
+_TAPE_COLUMNS = ", ".join(_COUNTED.get(name, name) for name in Tape.__struct_fields__)
 _STREAM, _OUTCOME, _REFETCH, _FAULTS, _INJECTIONS = map(
     Call.__struct_fields__.index, ("stream", "outcome", "refetch", "faults", "injections")
 )
@@ -107,6 +112,11 @@ class Queries:
             {**values, "limit": limit or -1},
         )
         return [_call(row) for row in rows][::-1]
+
+    def count(self, filter: Filter = EVERYTHING) -> int:
+        condition, values = filter.sql()
+        query = f"select count(*) from call_rows c where {condition}"
+        return int(self.connection.execute(query, values).fetchone()[0])
 
     def call(self, id: int) -> Call:
         for call in self.calls(Filter(ids=(id,))):

@@ -243,6 +243,7 @@ alter table call_rows add column server text;
 alter table call_rows add column caused_by integer;
 alter table call_rows add column caused_by_position integer;
 create index calls_by_cause on call_rows (caused_by) where caused_by is not null;
+create index calls_to_tools on call_rows (tape_id, tool, server) where server is not null;
 
 drop view calls;
 create view calls as

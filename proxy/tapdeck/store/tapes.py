@@ -29,7 +29,7 @@ from (
         sum(outcome != 'ok') as failed,
         cast(sum(iif(refetch, null, input_tokens + 0.0)) as integer) as input,
         cast(sum(iif(refetch, null, output_tokens + 0.0)) as integer) as output,
-        sum(cost_usd) as cost,
+        sum(iif(server is null, cost_usd, null)) as cost,
         sum(cost_usd is null and kind in ('model', 'embedding') and status is 200) as unknown,
         max({source_is(lambda source: source.synthetic)}) as mocked
     from call_rows where outcome != 'in_flight' and {{}} in (select value from json_each(?))

@@ -14,8 +14,9 @@ from tapdeck.wire.model import Message
 from tapdeck_inspector.analysis.diff import diff_calls
 from tapdeck_inspector.curl import curl_command
 from tapdeck_inspector.events import timed_events
-from tapdeck_inspector.outgoing import IMPORTED
+from tapdeck_inspector.outgoing import IMPORTED, LOCAL_ORIGINS
 from tapdeck_inspector.summaries import bodies
+from tapdeck_inspector.views.calls import housekeeping_methods
 from tapdeck_inspector.views.forwarded import forwarded_changes
 from tapdeck_inspector.web.context import View, ViewContext, link, whole_number
 from tapdeck_inspector.web.stream_plot import stream_plot
@@ -34,12 +35,16 @@ def view(ctx: ViewContext) -> View:
     if tab not in _TABS:
         raise TapdeckError(f"a call has no view called {tab!r}.")
     earlier = store.calls(Filter(tape=call.tape, before=call.id), 1)
+    causes = store.calls(Filter(ids=(call.caused_by,))) if call.caused_by else []
     values = {
         "call": call,
         "tab": tab,
         "previous": earlier[0].id if earlier else None,
         "next": activity.next_call(store, call.tape, call.id),
-        "in_transcript": _in_transcript(ctx, call),
+        "in_transcript": _in_transcript(ctx, next(iter(causes), call)),
+        "method": housekeeping_methods(store, [call]).get(call.id, ""),
+        "tool_runs": store.calls(Filter(caused_by=(call.id,))),
+        "has_url": call.server is None or not store.turn(call.id).url.startswith(LOCAL_ORIGINS),
     }
     return View(f"call_{tab}.html", f"Call {call.id} · {tab}", values | _TABS[tab](ctx, call))
 
@@ -73,6 +78,7 @@ def _response(ctx: ViewContext, call: Call) -> dict[str, Any]:
     lead = lead[: lead.rfind('"', 0, -1) + 1] if len(lead) > 40 else ""
     return {
         "brief": lambda data: excerpt(data.replace(lead, "…", 1) if lead else data, 160),
+        "ran": ctx.store.turn(call.id).tool if call.tool else None,
         "response": response,
         "reply": reply,
         "original": original and differs and reply_of(call, original),

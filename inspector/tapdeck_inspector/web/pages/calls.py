@@ -11,7 +11,8 @@ from tapdeck.store import Filter, Store, activity
 from tapdeck.store.words import highlighter, unescaped
 from tapdeck.text import excerpt
 from tapdeck.wire.outcome import Outcome
-from tapdeck_inspector.filters import FILTER_FIELDS, read_filter
+from tapdeck_inspector.filters import FILTER_FIELDS, KINDS, read_filter
+from tapdeck_inspector.views.calls import housekeeping_methods
 from tapdeck_inspector.web.context import View, ViewContext
 
 _PER_PAGE = 100
@@ -36,11 +37,11 @@ def filter_of(ctx: ViewContext, tape: Tape | None) -> Filter:
 def form(ctx: ViewContext) -> dict[str, Any]:
     """Return the template values for the filter form."""
     narrowed = any(name in ctx.query for name in (*FILTER_FIELDS, "q"))
-    return {"outcomes": ["failed", *Outcome], "narrowed": narrowed, "mistake": ""}
+    return {"outcomes": ["failed", *Outcome], "kinds": KINDS, "narrowed": narrowed, "mistake": ""}
 
 
 def listing(ctx: ViewContext, tape: Tape | None = None) -> dict[str, Any]:
-    store, values = ctx.store, form(ctx) | {"calls": (), "hits": None, "older": None}
+    store, values = ctx.store, form(ctx) | {"calls": (), "hits": None, "older": None, "folded": 0}
     try:
         filter = replace(filter_of(ctx, tape), before=ctx.number("before"))
         if query := ctx.query.get("q"):
@@ -54,10 +55,19 @@ def listing(ctx: ViewContext, tape: Tape | None = None) -> dict[str, Any]:
             }
     except TapdeckError as error:  # shown beside the form, so that the user can correct it
         return values | {"mistake": str(error)}
-    calls = store.calls(filter, _PER_PAGE + 1)[::-1]
+    folding = "housekeeping" not in ctx.query
+    calls = store.calls(replace(filter, housekeeping=False if folding else None), _PER_PAGE + 1)[
+        ::-1
+    ]
     older = calls[_PER_PAGE - 1].id if len(calls) > _PER_PAGE else None
     calls = calls[:_PER_PAGE]
-    return values | {"calls": calls, "previews": previews(store, calls), "older": older}
+    return values | {
+        "calls": calls,
+        "previews": previews(store, calls),
+        "methods": housekeeping_methods(store, calls),
+        "older": older,
+        "folded": store.count(replace(filter, housekeeping=True, after=older)) if folding else 0,
+    }
 
 
 def previews(store: Store, calls: Sequence[Call]) -> dict[int, str]:

@@ -6,12 +6,14 @@ from math import ceil
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tapdeck.errors import TapdeckError
 from tapdeck.records import Call, Tape
 from tapdeck.sources import SOURCES
 from tapdeck_inspector.analysis.stats import Group, stats, tool_stats
 from tapdeck_inspector.analysis.totals import total
+from tapdeck_inspector.summaries import is_for_a_tool
 from tapdeck_inspector.terminal import millis, tokens
 from tapdeck_inspector.web.axes import Axis, amount, axis, duration, polyline
 from tapdeck_inspector.web.context import View, ViewContext
@@ -54,15 +56,16 @@ def view(ctx: ViewContext) -> View:
 
 def figures(ctx: ViewContext, tape: Tape | None = None) -> dict[str, Any]:
     try:
-        calls = ctx.store.calls(filter_of(ctx, tape), _MAX_CALLS + 1)
+        calls = ctx.store.calls(replace(filter_of(ctx, tape), housekeeping=False), _MAX_CALLS + 1)
     except TapdeckError as error:
-        return {**form(ctx), "calls": [], "mistake": str(error)}
+        return {**form(ctx), "calls": [], "tools": [], "mistake": str(error)}
     calls, partial = calls[-_MAX_CALLS:], len(calls) > _MAX_CALLS
     groups = stats(calls)
     tools = []
     if tape is not None:
         turns = ctx.analyses.of(ctx.store, tape, ctx.number("conversation")).turns
         tools = tool_stats(turns, {call.id for call in calls})
+    calls = [call for call in calls if not is_for_a_tool(call)]
     metered = [call for call in calls if not call.refetch]
     return form(ctx) | {
         "calls": calls,

@@ -38,6 +38,7 @@ _PURPOSES = {
 _ESSENTIAL = ("initialize", "tools/list")
 """A client gets by when a server refuses any other housekeeping, and many ask just to find out."""
 _STAYS_OPEN_UNTIL = (Ending.CLIENT_LEFT, Ending.INTERRUPTED)
+_NOT_THE_RESULT = ("_meta", "serverInfo", "ttlMs", "requestState")
 _TOOL_CALL_ID = "claudecode/toolUseId"
 _COMPLETE: Object = {"resultType": "complete"}
 """The later generation requires this of a result, and the earlier one ignores it."""
@@ -151,6 +152,22 @@ class Mcp(ToolProtocol):
 
     def is_started_by_client(self, request: Request) -> bool:
         return request.url.startswith(STDIO_ORIGIN)
+
+    def is_incidental(self, tool: ToolRequest, body: bytes) -> bool:
+        answers_a_ping = tool.purpose is Purpose.ANSWER and load_object(body).get("result") == {}
+        return answers_a_ping or tool.purpose in (Purpose.LISTEN, Purpose.SIGNAL)
+
+    def essence(self, events: list[Any]) -> list[Any]:
+        messages = [event for event in events if is_response(as_object(event))]
+        if not messages:  # such as an error of HTTP's
+            return [event for event in events if "method" not in as_object(event)]
+        result = as_object(messages[0].get("result"))
+        kept = {name: value for name, value in result.items() if name not in _NOT_THE_RESULT}
+        return [{"result": kept, "error": messages[0].get("error")}]
+
+    def span_attributes(self, tool: ToolRequest) -> dict[str, str | None]:
+        id = None if tool.id is None else str(tool.id)
+        return {"mcp.method.name": tool.method, "jsonrpc.request.id": id}
 
     def outcome(
         self, tool: ToolRequest, ending: Ending | None, status: int | None, reply: Reply

@@ -124,6 +124,18 @@ class ToolProtocol(ABC):
         """Return whether the server is a process of the client's, which it can start again."""
         return False
 
+    def is_incidental(self, tool: ToolRequest, body: bytes) -> bool:
+        """Return whether two runs are the same however often they make this request."""
+        return False
+
+    def essence(self, events: list[Any]) -> list[Any]:
+        """Return the JSON values of a response's events, without what differs from run to run."""
+        return events
+
+    def span_attributes(self, tool: ToolRequest) -> dict[str, str | None]:
+        """Return what OpenTelemetry's conventions for this protocol say of a request."""
+        return {}
+
     def outcome(
         self, tool: ToolRequest, ending: Ending | None, status: int | None, reply: Reply
     ) -> Outcome:
