@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from urllib.request import Request, urlopen
 
 import anthropic
 import openai
@@ -70,6 +71,20 @@ CASES = [
     ("stall:delay=50ms,call=2", "stream_stalled", 2, None),
     ("split:bytes=64,call=2", "injected_fault", 2, None),
 ]
+TOOL_CASES = [
+    ("tool_error", "tool_error"),
+    ("error:on=tool", "tool_error"),
+    ("rate_limit:on=tool,rpm=1", "tool_error"),
+    ("lost_answer", "tool_answer_broken"),
+    ("lost_answer:how=error", "tool_error"),
+    ("lost_answer:how=hang,call=2", "tool_hung"),
+    ("crash", "tool_server_down"),
+    ("error:tool=tools/list", "tool_server_down"),
+    ("drop:on=tool", "tool_answer_broken"),
+    ("truncate:on=tool", "tool_answer_broken"),
+    ("stall:on=tool,call=2", "tool_hung"),
+    ("empty:on=tool", "injected_fault"),
+]
 
 
 def patience(rule):
@@ -77,7 +92,24 @@ def patience(rule):
 
 
 def test_every_kind_of_fault_has_a_case():
-    assert {rule.partition(":")[0] for rule, *_ in CASES} | {"max_connections"} == set(KINDS)
+    tried = {rule.partition(":")[0] for rule, *_ in CASES + TOOL_CASES}
+    assert tried | {"max_connections"} == set(KINDS)
+
+
+@pytest.mark.parametrize(("rule", "code"), TOOL_CASES)
+def test_a_fault_on_a_tool_is_traced_to_its_rule(upstream, rule, code):
+    answer = {"jsonrpc": "2.0", "id": 1, "result": {"content": [{"type": "text", "text": "4"}]}}
+    upstream.script = lambda peer: peer.reply(json.dumps(answer).encode())
+    with tapdeck.Proxy(upstream.url, faults=rule) as proxy:
+        for index, method in enumerate(["tools/list", "tools/call", "tools/call"]):
+            asked = {"jsonrpc": "2.0", "id": 1, "method": method, "params": {"name": "get_sky"}}
+            request = Request(f"{proxy.url}/mcp", json.dumps(asked).encode())
+            seconds = 0.3 if code == "tool_hung" and index == 2 else 10
+            with suppress(Exception), urlopen(request, timeout=seconds) as response:
+                response.read()
+    (finding,) = diagnose(proxy.calls).findings
+    assert (finding.code, finding.blame) == (code, "injected")
+    assert f"--fault {rule.partition(':')[0]}" in finding.fix.reproduce
 
 
 def test_the_clean_run_is_healthy(client):

@@ -96,16 +96,19 @@ def _failed(server: "Server", options: CommandOptions) -> bool:
     # A diagnosis of part of the run would mislead.
     if (options.diagnose or options.check) and server.relay.seen and not server.recording_problem:
         tapes = list(server.writer.tapes)
-        failed |= _diagnosis_failed(settings.db, tapes, server.started_at) and options.check
+        diagnosis_failed = _diagnosis_failed(settings.db, tapes, server.started_at, options)
+        failed |= diagnosis_failed and options.check
     return failed
 
 
-def _diagnosis_failed(db: Path, tapes: list[str], since: float) -> bool:
+def _diagnosis_failed(db: Path, tapes: list[str], since: float, options: CommandOptions) -> bool:
     from tapdeck_inspector.diagnosis import diagnose_turns
+    from tapdeck_inspector.diagnosis.effects import ToolNames
     from tapdeck_inspector.views.diagnosis import show_diagnosis
 
     with Store.open(db) as store:
         turns = [turn for tape in tapes for turn in store.turns(Filter(tape=tape, since=since))]
-    diagnosis = diagnose_turns(sorted(turns, key=lambda turn: turn.call.id))
+    names = ToolNames(options.safe_tools, options.unsafe_tools)
+    diagnosis = diagnose_turns(sorted(turns, key=lambda turn: turn.call.id), names)
     show_diagnosis(console(stderr=True), diagnosis)
     return diagnosis.status == "failed"

@@ -103,6 +103,14 @@ _TRANSPORT = {
 }  # fmt: skip
 
 _INPUT = {
+    "tool_result_lost": CodeInfo(
+        "agent", "low",
+        "Await the tool, and send what it returned to the model. Check the agent's own timeout.",
+    ),
+    "tool_changed": CodeInfo(
+        "tool", "medium",
+        "Pin the server's version, and review a changed tool before the model is offered it.",
+    ),
     "context_overflow": CodeInfo(
         "agent", "medium",
         "Count tokens before each call, and summarise old turns or shorten tool results to fit.",
@@ -166,6 +174,26 @@ _PROCESSING = {
         "tool", "medium",
         "Fix the tool or give the agent another. Have errors say what to try instead.",
         ("tool_result",),
+    ),
+    "tool_hung": CodeInfo(
+        "tool", "low",
+        "Give each tool a deadline, and tell the model when it passes. The tool may still have run.",
+        ("stall:on=tool", "latency:on=tool", "slow:on=tool"),
+    ),
+    "tool_answer_broken": CodeInfo(
+        "tool", "medium",
+        "Tell the model that the outcome is unknown. Retry only a tool that is safe to run twice.",
+        ("lost_answer",),
+    ),
+    "tool_server_down": CodeInfo(
+        "tool", "low",
+        "Read the server's own log. Reconnect to it, or stop with an error that names it.",
+        ("crash",),
+    ),
+    "repeated_effect": CodeInfo(
+        "agent", "medium",
+        "Retry only the call that failed, not the whole task. Send an idempotency key that stays"
+        " the same across attempts. If a repeat is harmless, name the tool with --safe-tool.",
     ),
     "empty_results": CodeInfo(
         "tool", "medium",

@@ -12,6 +12,7 @@ _UNAVAILABLE = "rate_limited server_error connections_exhausted unreachable"
 _PERMANENT = "bad_key quota_exhausted context_overflow rejected_request"
 _BAD_RETRY = "no_retry no_backoff no_jitter retry_after_ignored retry_storm"
 _BAD_CALL = "unknown_tool bad_arguments"
+_TOOL_FAILED = "tool_error tool_hung tool_answer_broken tool_server_down tool_result_lost"
 _WRONG = "ungrounded_answer false_success off_topic_answer"
 _UNUSABLE = "empty_answer error_as_answer length_cutoff content_filtered refusal invalid_output"
 
@@ -30,8 +31,11 @@ _LINKS = (
     ("length_cutoff", "bad_arguments"),
     (_BAD_CALL, "tool_loop tool_error no_answer run_error"),
     ("tool_loop", "tool_error empty_results stopped_by_guard context_overflow"),
-    ("tool_loop tool_error empty_results", f"{_WRONG} corrected_answer no_answer run_error"),
-    (f"injected_fault tool_loop tool_error {_BAD_CALL}", "gave_up"),
+    (f"tool_loop {_TOOL_FAILED} empty_results", f"{_WRONG} corrected_answer no_answer run_error"),
+    (f"injected_fault tool_loop {_TOOL_FAILED} {_BAD_CALL}", "gave_up"),
+    (f"{_BROKEN} {_UNAVAILABLE} {_PERMANENT} {_TOOL_FAILED} {_BAD_CALL}", "repeated_effect"),
+    ("injected_fault empty_answer no_choices tool_loop", "repeated_effect"),
+    ("injected_fault tool_result_lost", "empty_results"),
     ("weak_retrieval wrong_cache_hit prompt_injection", f"{_WRONG} corrected_answer"),
     (f"{_WRONG} {_UNUSABLE}", "corrected_answer"),
     ("no_answer", "run_error"),

@@ -15,8 +15,10 @@ from tapdeck_inspector.diagnosis.rules import (
     latency,
     loops,
     recovery,
+    repeats,
     retries,
     retrieval,
+    tool_runs,
     tools,
     transport,
 )
@@ -38,7 +40,7 @@ from tapdeck_inspector.diagnosis.verdict import (
 
 _FAMILIES = (
     *(transport, retries, latency, context, loops),
-    *(tools, recovery, answers, grounding, retrieval),
+    *(tools, tool_runs, repeats, recovery, answers, grounding, retrieval),
 )
 _EVIDENCE_LIMIT = 12
 
@@ -69,13 +71,15 @@ def apply_rules(run: TranscribedRun) -> Diagnosis:
 def _observe(run: TranscribedRun) -> list[Observation]:
     """Run every rule. Drop duplicates, which arise as branches share their earlier messages."""
     unique: dict[object, Observation] = {}
+    # A drill also saw the agent's output and its exit status, so its word counts for more.
+    recovered = run.cell is not None and run.cell.verdict == "recovered"
     for family in _FAMILIES:
         for rule in family.RULES:
             for seen in rule(run):
                 if seen.evidence[0].call in run.warm_ups:
                     continue
                 confidence = round(seen.confidence, 2)
-                fatal = seen.fatal and confidence >= HINT
+                fatal = seen.fatal and confidence >= HINT and not recovered
                 seen = replace(seen, confidence=confidence, fatal=fatal)
                 unique.setdefault((seen.code, seen.evidence), seen)
     return list(unique.values())
@@ -111,9 +115,10 @@ def _other_injections(
 
 
 def _weight(chain: Chain) -> tuple[object, ...]:
-    """Rank a chain: a fatal one first, then the longest, the most confident and the earliest."""
+    """Rank a chain: fatal first, then a repeated effect, the longest, the surest, the earliest."""
     call, message = time_order(chain[0].evidence[0])
-    return any(o.fatal for o in chain), chain_strength(chain), chain[0].confidence, -call, -message
+    harm = any(o.fatal for o in chain), chain[-1].code == "repeated_effect"
+    return harm, chain_strength(chain), chain[0].confidence, -call, -message
 
 
 def _blame(run: TranscribedRun, observation: Observation) -> Blame:

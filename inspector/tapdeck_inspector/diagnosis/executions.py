@@ -62,6 +62,8 @@ class Execution(Struct, frozen=True, eq=False):
 
     call: int
     """The run's own call or, where it has none, the call that took its result to the model."""
+    position: int | None
+    """In the second case, the result's place in that call's history, from 1."""
     asked_by: int | None
     """The model call whose answer asked for it, if that is known."""
     started_at: float
@@ -183,6 +185,7 @@ def _from_tape(run: Run, turn: Turn, names: ToolNames, listing: Listing) -> _Fou
     key = key or next(filter(None, (header(turn.request_headers, h) for h in _KEY_HEADERS)), None)
     execution = Execution(
         call=call.id,
+        position=None,
         asked_by=call.caused_by,
         started_at=start_time(call),
         tool=tool,
@@ -210,6 +213,7 @@ def _from_history(
         arguments, key = _split_key(request)
         execution = Execution(
             call=carrier.call.id,
+            position=reported.position,
             asked_by=asked.call.id,
             started_at=asked.ended_at,
             tool=tool,

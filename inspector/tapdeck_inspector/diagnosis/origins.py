@@ -10,22 +10,34 @@ from tapdeck_inspector.diagnosis.catalog import CATALOG
 from tapdeck_inspector.diagnosis.causes import Chain
 from tapdeck_inspector.diagnosis.rules.transport import failure_code
 from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun
+from tapdeck_inspector.diagnosis.tool_failures import WHAT_HAPPENED
 
 _CAUSED_BY_TAPDECK = (Outcome.REFUSED, Outcome.REPLAY_MISS, Outcome.INTERRUPTED)
 """Outcomes that depend on how tapdeck was run, so that no fault or replay reproduces them."""
 _ANY_STATUS = ("server_error", "rejected_request")
 """Findings that cover several statuses. Reproducing one needs the exact status."""
+_ONLY_ON_THE_WIRE = WHAT_HAPPENED.keys() - {"tool_error"}
+"""Findings that no fault on a call to the model can cause."""
 
 
 def responsible_fault(run: TranscribedRun, observation: Observation) -> Injection | None:
     """Return the injected fault that accounts for an observation, or None."""
+    if observation.code in WHAT_HAPPENED:
+        # Whatever kind of fault spoiled a tool's answer is why the tool failed.
+        spoiling = (one for one in _fired(run, observation, on_tools=True) if one.spoils)
+        if fault := next(spoiling, None):
+            return fault
     kinds = {rule.partition(":")[0] for rule in CATALOG[observation.code][1].faults}
-    return next((fault for fault in _fired(run, observation) if fault.kind in kinds), None)
+    fired = _fired(run, observation, on_tools=observation.code in _ONLY_ON_THE_WIRE)
+    return next((fault for fault in fired if fault.kind in kinds), None)
 
 
-def _fired(run: TranscribedRun, observation: Observation) -> Iterator[Injection]:
+def _fired(
+    run: TranscribedRun, observation: Observation, *, on_tools: bool = False
+) -> Iterator[Injection]:
     for evidence in observation.evidence:
-        if turn := run.by_id.get(evidence.call):
+        turn = run.by_id.get(evidence.call)
+        if turn and (turn.call.server is not None or not on_tools):
             yield from turn.call.injections
 
 
@@ -56,6 +68,8 @@ def _causes(run: TranscribedRun, observation: Observation) -> list[Injection]:
 def _equivalent_fault(run: TranscribedRun, code: str, turn: ThreadedTurn) -> list[str]:
     """Return a rule that makes this call and its failed retries fail as the provider did."""
     layer, entry = CATALOG[code]
+    if turn.call.server is not None:
+        return []  # a replay brings a tool's failure back as it was
     if layer != "transport" or not entry.faults:
         return []
     rule = entry.faults[0]
@@ -63,7 +77,7 @@ def _equivalent_fault(run: TranscribedRun, code: str, turn: ThreadedTurn) -> lis
         return [rule]
     if code in _ANY_STATUS:
         rule = f"error:status={turn.call.status}"
-    first = run.turns.index(turn) + 1
+    first = run.provider_calls.index(turn) + 1
     failures = sum(failure_code(attempt) == code for attempt in run.attempts(turn))
     calls = f"{first}-{first + failures - 1}" if failures > 1 else first
     return [f"{rule}{',' if ':' in rule else ':'}call={calls}"]

@@ -35,6 +35,12 @@ class ReportedRun(NamedTuple):
     carrier: ThreadedTurn
     """The first call that took the result to the model."""
 
+    @property
+    def position(self) -> int | None:
+        """The result's place in the carrier's history, from 1."""
+        prefixes = self.carrier.prompt.history.prefixes()
+        return next((len(prefix) for prefix in prefixes if prefix.last is self.result), None)
+
 
 def reported_runs(run: Run) -> Iterator[ReportedRun]:
     answers: defaultdict[Hashable, list[ThreadedTurn]] = defaultdict(list)

@@ -7,9 +7,15 @@ from msgspec import Struct
 
 from tapdeck.records import Injection, Turn
 from tapdeck.wire.outcome import Outcome
+from tapdeck.wire.threads.causes import same_tool
 from tapdeck_inspector.analysis.run import Run, ThreadedTurn
-from tapdeck_inspector.diagnosis.transcript import Episode, Line, Transcript
+from tapdeck_inspector.diagnosis.cells import DrillCell
+from tapdeck_inspector.diagnosis.effects import NO_NAMES, ToolNames
+from tapdeck_inspector.diagnosis.transcript import AssessedToolUse, Episode, Line, Transcript
 from tapdeck_inspector.diagnosis.verdict import Blame, Evidence, quote
+
+_NOTICEABLE_SILENCE_MS = 200
+_LONG_SILENCE_MS = 10_000
 
 
 class Observation(Struct, frozen=True, eq=False):
@@ -33,9 +39,65 @@ class TranscribedRun(Run):
     A log from another tool has only transcripts, and no turns.
     """
 
-    def __init__(self, transcripts: Iterable[Transcript] = (), turns: Iterable[Turn] = ()) -> None:
+    def __init__(
+        self,
+        transcripts: Iterable[Transcript] = (),
+        turns: Iterable[Turn] = (),
+        names: ToolNames = NO_NAMES,
+        cell: DrillCell | None = None,
+    ) -> None:
         super().__init__(turns)
-        self.transcripts = list(transcripts)
+        self.transcripts, self.names, self.cell = list(transcripts), names, cell
+
+    @cached_property
+    def provider_calls(self) -> list[ThreadedTurn]:
+        """The turns without those to tools and their servers."""
+        return [turn for turn in self.turns if turn.call.server is None]
+
+    @cached_property
+    def failed_tool_calls(self) -> list[ThreadedTurn]:
+        """The calls to tools and their servers that failed."""
+        return [t for t in self.turns if t.call.server is not None and t.call.outcome.failed]
+
+    @cached_property
+    def live(self) -> bool:
+        """Whether the agent is waiting for a call. A server's stream is open as long as it runs."""
+        calls = (turn.call for turn in self.turns if not turn.call.housekeeping)
+        return any(call.outcome is Outcome.IN_FLIGHT for call in calls)
+
+    def runs_of(self, use: AssessedToolUse) -> list[ThreadedTurn]:
+        """Return the recorded runs that are tied to a tool call."""
+        asked = self.by_id.get(use.asked.call)
+        tools = (one for one in asked.tools if one.request is use.call) if asked else ()
+        return [self.by_id[turn.call.id] for one in tools for turn in one.runs]
+
+    def failed_runs(self, use: AssessedToolUse) -> list[ThreadedTurn]:
+        """Return a tool call's runs that failed. If it has no runs, the untied ones of its time."""
+        if runs := self.runs_of(use):
+            return [turn for turn in runs if turn.call.outcome.failed]
+        asked = self.by_id.get(use.asked.call)
+        told = self.by_id.get(use.result.call) if use.result else None
+        if not (asked and told):
+            return []
+        return [
+            turn
+            for turn in self.failed_tool_calls
+            if turn.call.kind == "tool"
+            and turn.call.caused_by is None
+            and asked.started_at <= turn.started_at <= told.started_at
+        ]
+
+    def own_answer(self, use: AssessedToolUse) -> ThreadedTurn | None:
+        """Return a tool call's last run, if it is the very tool that was asked for and it answered.
+
+        What an HTTP API says is only raw material for the result, so it does not count.
+        """
+        last = next(reversed(self.runs_of(use)), None)
+        if last is None or not delivered(last) or last.reply.finish_reason:
+            return None
+        request = last.turn.tool
+        own = request and request.protocol.is_for_a_model
+        return last if own and same_tool(use.call.name, last.call.tool or "") else None
 
     @cached_property
     def warm_ups(self) -> set[int]:
@@ -44,7 +106,7 @@ class TranscribedRun(Run):
         A warm-up is still judged if a fault was injected into it, or if it failed and the agent
         made no real call.
         """
-        went_on = any(not turn.prompt.warm_up for turn in self.turns)
+        went_on = any(not turn.prompt.warm_up for turn in self.provider_calls)
         harmless = (turn for turn in self.turns if went_on or delivered(turn))
         return {t.call.id for t in harmless if t.prompt.warm_up and not t.call.injections}
 
@@ -77,6 +139,7 @@ class TranscribedRun(Run):
 
     def episode(self, turn: ThreadedTurn) -> Hashable:
         """Return the episode that a call belongs to, or its step if it is in none."""
+        turn = self.by_id.get(turn.call.caused_by, turn)
         last = self.attempts(turn)[-1]
         return self._episodes.get(turn.call.id) or self._episodes.get(last.call.id, self.step(turn))
 
@@ -112,6 +175,21 @@ def answered(turn: ThreadedTurn) -> bool:
 
 def injected(turn: ThreadedTurn, *kinds: str) -> Injection | None:
     return next((fault for fault in turn.call.injections if fault.kind in kinds), None)
+
+
+def silence_ms(turn: ThreadedTurn) -> float:
+    call = turn.call
+    return (call.longest_gap_ms if call.chunks else call.duration_ms) or 0
+
+
+def stalled(turn: ThreadedTurn) -> bool:
+    """Return whether an abandoned call had been silent for much of its time."""
+    if injected(turn, "stall", "latency", "slow"):
+        return True
+    if turn.call.outcome is not Outcome.CLIENT_DROPPED:
+        return silence_ms(turn) >= _LONG_SILENCE_MS
+    half = (turn.call.duration_ms or 0) / 2
+    return silence_ms(turn) >= max(_NOTICEABLE_SILENCE_MS, min(half, _LONG_SILENCE_MS))
 
 
 def reply_line(turn: ThreadedTurn) -> Line:

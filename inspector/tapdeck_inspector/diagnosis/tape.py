@@ -11,12 +11,15 @@ from tapdeck.wire.model import Message
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.additions import provider_holds_history
 from tapdeck_inspector.analysis.run import Run, ThreadedTurn
+from tapdeck_inspector.diagnosis.cells import DrillCell
+from tapdeck_inspector.diagnosis.effects import NO_NAMES, ToolNames
 from tapdeck_inspector.diagnosis.run import (
     TranscribedRun,
     delivered,
     reply_line,
     result_was_not_recorded,
 )
+from tapdeck_inspector.diagnosis.tool_failures import tool_failure_code
 from tapdeck_inspector.diagnosis.transcript import Line, Transcript
 
 _BRANCH_CONTEXT = 40
@@ -26,8 +29,10 @@ _PROVIDER_SOURCES = ("tools", "web_search_options", "cachedContent", "mcp_server
 """Parameters by which the provider gives the model material that never crosses the wire."""
 
 
-def read_tape(turns: Sequence[Turn]) -> TranscribedRun:
-    run = TranscribedRun(turns=turns)
+def read_tape(
+    turns: Sequence[Turn], names: ToolNames = NO_NAMES, cell: DrillCell | None = None
+) -> TranscribedRun:
+    run = TranscribedRun(turns=turns, names=names, cell=cell)
     # For each call: its transcript, and how many lines that had when the call ended.
     ends: dict[int | None, tuple[Transcript, int]] = {}
     for turn in run.turns:
@@ -45,9 +50,16 @@ def read_tape(turns: Sequence[Turn]) -> TranscribedRun:
         if delivered(turn) or (call.id in run.continued and (said.text or said.tool_calls)):
             transcript.add(reply_line(turn))
         transcript.partial |= result_was_not_recorded(turn)
-        transcript.live = call.outcome in (Outcome.IN_FLIGHT, Outcome.INTERRUPTED)
+        runs = [run.by_id[one.call.id] for use in turn.tools for one in use.runs]
+        transcript.live = any(_unfinished(one) for one in (turn, *runs))
         ends[call.id] = transcript, len(transcript.lines)
     return run
+
+
+def _unfinished(turn: ThreadedTurn) -> bool:
+    """Return whether the tape ends in the middle of a call, other than one to a tool that hung."""
+    stopped = turn.call.outcome is Outcome.INTERRUPTED and not tool_failure_code(turn)
+    return stopped or turn.call.outcome is Outcome.IN_FLIGHT
 
 
 def _begin(turn: ThreadedTurn) -> Transcript:

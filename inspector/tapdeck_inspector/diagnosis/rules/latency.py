@@ -44,7 +44,7 @@ _MEASURES: dict[str, tuple[str, Callable[[Call], tuple[float, int]]]] = {
 def slow_responses(run: TranscribedRun) -> Iterator[Observation]:
     """Report calls far slower than others to the same model, allowing for longer answers."""
     groups: defaultdict[object, list[ThreadedTurn]] = defaultdict(list)
-    for turn in run.turns:
+    for turn in run.provider_calls:
         if delivered(turn):
             groups[turn.call.path, turn.call.model, turn.call.stream].append(turn)
     for peers in groups.values():
@@ -82,7 +82,7 @@ def _paused(turn: ThreadedTurn) -> bool:
 
 
 def pauses(run: TranscribedRun) -> Iterator[Observation]:
-    for turn in run.turns:
+    for turn in run.provider_calls:
         if delivered(turn) and _paused(turn):
             fault = injected(turn, "stall")
             silence_ms = fault.delay_ms if fault else turn.call.longest_gap_ms or 0

@@ -4,11 +4,19 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from tapdeck.text import plural
 from tapdeck_inspector.diagnosis import language
 from tapdeck_inspector.diagnosis.effects import Effect
-from tapdeck_inspector.diagnosis.results import ResultKind, not_found
-from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun
+from tapdeck_inspector.diagnosis.results import ResultKind, assess, not_found
+from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun, cite
+from tapdeck_inspector.diagnosis.tool_failures import (
+    WHAT_HAPPENED,
+    cite_failure,
+    failure_in_run,
+    title,
+)
 from tapdeck_inspector.diagnosis.transcript import AssessedToolUse, Episode, Transcript
 
 _FAILURES_UNTIL_FATAL = {Effect.WRITE: 2, Effect.READ: 3, Effect.UNKNOWN: 3}
@@ -18,6 +26,31 @@ _TOOL_DEFINITION = re.compile(r"input_?schema", re.IGNORECASE)
 
 def tool_errors(run: TranscribedRun) -> Iterator[Observation]:
     """Report each tool's errors within an episode, and whether the run recovered from them."""
+    for observation, errors in _judged_errors(run):
+        yield _with_runs(run, observation, errors)
+
+
+def _with_runs(
+    run: TranscribedRun, observation: Observation, errors: list[AssessedToolUse]
+) -> Observation:
+    """Add what the tool's own traffic says about the errors that the model was told of."""
+    failed = [turn for use in errors for turn in run.failed_runs(use)]
+    if failed and (code := failure_in_run(run, failed[-1])):
+        evidence = (*map(cite_failure, failed[-3:]), *observation.evidence)
+        about = (*observation.about, *map(run.step, failed))
+        summary = observation.summary.replace(" failed", f" {WHAT_HAPPENED[code]}", 1)
+        return replace(observation, code=code, summary=summary, evidence=evidence, about=about)
+    source = run.own_answer(errors[-1])
+    if source and not source.call.injections:
+        kind, gist = assess(source.reply.message)
+        if kind is ResultKind.DATA and gist not in errors[-1].gist:
+            summary = f"{title(source)} worked, but the model was told that it had failed."
+            evidence = (cite(source, gist), *observation.evidence)
+            return replace(observation, code="tool_result_lost", summary=summary, evidence=evidence)
+    return observation
+
+
+def _judged_errors(run: TranscribedRun) -> Iterator[tuple[Observation, list[AssessedToolUse]]]:
     for transcript in run.transcripts:
         order = {use: index for index, use in enumerate(transcript.uses)}
         last_worked = {use.name: index for use, index in order.items() if use.worked}
@@ -29,13 +62,12 @@ def tool_errors(run: TranscribedRun) -> Iterator[Observation]:
                 earlier, lasting = len(since_last_success[name]), since_last_success[name]
                 lasting += [use for use in errors if order[use] > last_worked.get(name, -1)]
                 if len(lasting) == earlier:
-                    yield _recovered_error(transcript, episode, errors)
+                    yield _recovered_error(transcript, episode, errors), errors
                 elif earlier and len(lasting) >= _FAILURES_UNTIL_FATAL[errors[0].effect]:
-                    yield _unrecovered(
-                        episode, lasting, "over several turns, and never worked again", True
-                    )
+                    sequel = "over several turns, and never worked again"
+                    yield _unrecovered(episode, lasting, sequel, True), errors
                 else:
-                    yield _never_worked_again(transcript, episode, errors)
+                    yield _never_worked_again(transcript, episode, errors), errors
 
 
 def _errors_by_tool(episode: Episode) -> dict[str, list[AssessedToolUse]]:

@@ -8,7 +8,7 @@ from tapdeck.wire.lenient import dumps, loads
 from tapdeck.wire.model import Prompt, Tool, ToolCall
 from tapdeck.wire.threads import HANDOFF
 from tapdeck_inspector.diagnosis.results import ResultKind
-from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun
+from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun, cite, delivered
 from tapdeck_inspector.diagnosis.schemas import violation
 from tapdeck_inspector.diagnosis.transcript import AssessedToolUse
 from tapdeck_inspector.diagnosis.verdict import QUOTE_LENGTH, Evidence
@@ -74,12 +74,17 @@ def no_answer(run: TranscribedRun) -> Iterator[Observation]:
         if transcript.live or episode.answer or not episode.uses:
             continue
         last = transcript.waiting[-1] if transcript.waiting else episode.uses[-1]
-        if last.kind is not ResultKind.ERROR and _may_end_run(last):
+        if last.kind is not ResultKind.ERROR and _is_proper_end(last):
             continue
+        told = run.by_id.get(last.result.call) if last.result else None
+        if told and not delivered(told) and run.recovered(told):
+            continue  # the agent started again, and got its answer there
         where = "the result" if last.result else "a call"
         evidence = [last.cite_result() if last.result else last.cite_call()]
         if last.result and last.result.call is not None:
             evidence.append(Evidence(last.result.call, None, "no answer came"))
+        elif runs := run.runs_of(last):
+            evidence.append(cite(runs[-1], "the tool was called, and the model was never told"))
         yield Observation(
             "no_answer",
             0.75,
@@ -90,15 +95,20 @@ def no_answer(run: TranscribedRun) -> Iterator[Observation]:
         )
 
 
-def _may_end_run(use: AssessedToolUse) -> bool:
+def _is_proper_end(use: AssessedToolUse) -> bool:
     """Return whether a run may end on this call: a completed handoff, or a final-answer tool."""
     prompt = use.asked.prompt or Prompt()
-    if _call_problem(use.call, prompt.tools):
-        return False
+    handed_off = use.result and use.result.call is None and HANDOFF.match(use.call.name)
+    return may_end_run(use.call, prompt) or bool(
+        handed_off and not _call_problem(use.call, prompt.tools)
+    )
+
+
+def may_end_run(call: ToolCall, prompt: Prompt) -> bool:
+    """Return whether this is a sound call that was forced, or that gives the final answer."""
     choice = [prompt.parameters.get(key) for key in _CHOICES]
-    if _FORCED.search(dumps(choice)) or _FINAL_TOOL.fullmatch(use.call.name):
-        return True
-    return bool(use.result and use.result.call is None and HANDOFF.match(use.call.name))
+    final = _FORCED.search(dumps(choice)) or _FINAL_TOOL.fullmatch(call.name)
+    return bool(final) and not _call_problem(call, prompt.tools)
 
 
 def crash(run: TranscribedRun) -> Iterator[Observation]:

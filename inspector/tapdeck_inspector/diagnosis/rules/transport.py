@@ -14,9 +14,11 @@ from tapdeck_inspector.diagnosis.run import (
     TranscribedRun,
     cite,
     delivered,
-    injected,
     seconds,
+    silence_ms,
+    stalled,
 )
+from tapdeck_inspector.diagnosis.tool_failures import tool_failure_code
 from tapdeck_inspector.diagnosis.verdict import quote
 
 _BY_OUTCOME = {
@@ -69,18 +71,17 @@ _SUMMARIES = {
 _DELIBERATE = frozenset({"client_left", "interrupted"})
 """Someone chose to stop the call, so these are only hints."""
 
-_NOTICEABLE_SILENCE_MS = 200
-_LONG_SILENCE_MS = 10_000
-
 
 def failure_code(turn: ThreadedTurn) -> str | None:
     """Return the finding code for why a call failed, or None if it did not."""
     call = turn.call
     if delivered(turn):
         return None
+    if code := tool_failure_code(turn):
+        return code
     if call.outcome is Outcome.HTTP_ERROR:
         return _http_failure_code(turn)
-    if call.outcome in (Outcome.CLIENT_DROPPED, Outcome.INTERRUPTED) and _stalled(turn):
+    if call.outcome in (Outcome.CLIENT_DROPPED, Outcome.INTERRUPTED) and stalled(turn):
         return "stream_stalled"
     return _BY_OUTCOME.get(call.outcome)
 
@@ -96,24 +97,11 @@ def _http_failure_code(turn: ThreadedTurn) -> str | None:
     return _BY_STATUS.get(status, "server_error" if status >= 500 else "rejected_request")
 
 
-def _silence_ms(turn: ThreadedTurn) -> float:
-    call = turn.call
-    return (call.longest_gap_ms if call.chunks else call.duration_ms) or 0
-
-
-def _stalled(turn: ThreadedTurn) -> bool:
-    """Return whether an abandoned call had been silent for much of its time."""
-    if injected(turn, "stall", "latency", "slow"):
-        return True
-    if turn.call.outcome is not Outcome.CLIENT_DROPPED:
-        return _silence_ms(turn) >= _LONG_SILENCE_MS
-    half = (turn.call.duration_ms or 0) / 2
-    return _silence_ms(turn) >= max(_NOTICEABLE_SILENCE_MS, min(half, _LONG_SILENCE_MS))
-
-
 def failed_calls(run: TranscribedRun) -> Iterator[Observation]:
     for turn in run.turns:
-        if (code := failure_code(turn)) is None:
+        if (code := failure_code(turn)) is None or tool_failure_code(turn):
+            continue
+        if turn.call.housekeeping and code in _DELIBERATE:
             continue
         # SDKs probe for optional routes, such as a list of models, and carry on without them.
         probe = turn.call.conversation is None and code == "rejected_request"
@@ -132,7 +120,7 @@ def failed_calls(run: TranscribedRun) -> Iterator[Observation]:
 def _describe(turn: ThreadedTurn, code: str) -> str:
     call, failure = turn.call, turn.reply.failure
     if code == "stream_stalled":
-        cause = f"silent for {seconds(_silence_ms(turn) / 1000)}"
+        cause = f"silent for {seconds(silence_ms(turn) / 1000)}"
     else:
         cause = (failure.message if failure else call.error) or call.outcome.replace("_", " ")
     if call.outcome is Outcome.HTTP_ERROR:
@@ -151,10 +139,14 @@ def _last_words(message: Message) -> str:
 
 def damaged_history(run: TranscribedRun) -> Iterator[Observation]:
     """Report half an answer, or half a tool call, that a later request sends as if it were whole."""
-    broken = [turn for turn in run.turns if _broken(turn) and _last_words(turn.reply.message)]
+    broken = [
+        turn for turn in run.provider_calls if _broken(turn) and _last_words(turn.reply.message)
+    ]
     followers: defaultdict[int, dict[int, ThreadedTurn]] = defaultdict(dict)
     # A pipeline pastes one answer into the next call's prompt, which starts a new conversation.
-    for earlier, later in chain(run.continuations(), pairwise(run.turns)) if broken else ():
+    for earlier, later in (
+        chain(run.continuations(), pairwise(run.provider_calls)) if broken else ()
+    ):
         followers[earlier.call.id][later.call.id] = later
     for source in broken:
         for later in followers[source.call.id].values():

@@ -1,0 +1,28 @@
+"""What a drill knows about the tape of one of its cells. The diagnosis must agree with it."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from tapdeck.records import Tape, Turn
+from tapdeck.store import Filter, Store
+from tapdeck.wire.lenient import as_object, as_objects, as_text
+
+
+class DrillCell(Struct, frozen=True):
+    clean: Sequence[Turn]
+    """The drill's clean run."""
+    verdict: str = ""
+    """Empty if the drill has not saved one, as while it is still running."""
+    summary: str = ""
+
+
+def drill_cell(store: Store, tape: Tape) -> DrillCell | None:
+    """Return the cell that was recorded on this tape, or None for any other tape."""
+    owner = store.find_tape(tape.owner) if tape.owner else None
+    if owner is None or tape.about.get("replay") != owner.name:
+        return None
+    cells = as_objects(as_object(owner.about.get("drill")).get("cells"))
+    cell = next((one for one in cells if one.get("tape") == tape.name), {})
+    clean = store.turns(Filter(tape=owner.name))
+    return DrillCell(clean, as_text(cell.get("verdict")), as_text(cell.get("summary")))

@@ -1,0 +1,65 @@
+"""Says how a recorded run of a tool failed, for the rules that read the wire or the history."""
+
+from tapdeck.wire.outcome import Outcome
+from tapdeck.wire.tools import Purpose
+from tapdeck_inspector.analysis.run import ThreadedTurn
+from tapdeck_inspector.diagnosis.run import TranscribedRun, cite, injected, seconds, stalled
+from tapdeck_inspector.diagnosis.verdict import Evidence
+
+WHAT_HAPPENED = {
+    "tool_error": "failed",
+    "tool_hung": "hung",
+    "tool_answer_broken": "gave no whole answer",
+    "tool_server_down": "failed with its server",
+}
+"""The codes for a tool that failed, each with a verb for a summary."""
+_BY_OUTCOME = {
+    Outcome.TOOL_ERROR: "tool_error",
+    Outcome.HTTP_ERROR: "tool_error",
+    Outcome.DROPPED: "tool_answer_broken",
+    Outcome.TRUNCATED: "tool_answer_broken",
+    Outcome.MALFORMED: "tool_answer_broken",
+    Outcome.UNREACHABLE: "tool_server_down",
+}
+_SAME_MOMENT = 1
+"""Seconds within which a call and its server's stream end, if the server died."""
+
+
+def tool_failure_code(turn: ThreadedTurn) -> str | None:
+    """Return the code for a call to a tool or its server that failed there, or None."""
+    outcome = turn.call.outcome
+    if turn.call.server is None:
+        return None
+    if outcome in (Outcome.CLIENT_DROPPED, Outcome.INTERRUPTED):
+        hung = stalled(turn) or any(fault.spoils for fault in turn.call.injections)
+        code = "tool_hung" if hung else None
+    else:
+        code = _BY_OUTCOME.get(outcome)
+    down = turn.call.housekeeping or injected(turn, "crash")
+    return "tool_server_down" if code and down else code
+
+
+def failure_in_run(run: TranscribedRun, turn: ThreadedTurn) -> str | None:
+    """Like `tool_failure_code`, but it also sees when the connection broke as the server died."""
+    code = tool_failure_code(turn)
+    if turn.call.outcome is Outcome.DROPPED and not turn.call.injections:
+        for other in run.failed_tool_calls:
+            listens = other.turn.tool and other.turn.tool.purpose is Purpose.LISTEN
+            together = abs(other.ended_at - turn.ended_at) <= _SAME_MOMENT
+            if listens and together and other.call.server == turn.call.server:
+                return "tool_server_down"
+    return code
+
+
+def title(turn: ThreadedTurn) -> str:
+    return turn.turn.tool.title if turn.turn.tool else turn.call.server or ""
+
+
+def cite_failure(turn: ThreadedTurn) -> Evidence:
+    call = turn.call
+    if call.outcome in (Outcome.CLIENT_DROPPED, Outcome.INTERRUPTED):
+        what = f"no answer in {seconds((call.duration_ms or 0) / 1000)}"
+    else:
+        what = call.error or call.outcome.replace("_", " ")
+    status = f"HTTP {call.status}: " if call.outcome is Outcome.HTTP_ERROR else ""
+    return cite(turn, f"{title(turn)} → {status}{what}")
