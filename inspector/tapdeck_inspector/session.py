@@ -18,7 +18,7 @@ from tapdeck.server.settings import Settings
 from tapdeck.store import Filter, Store
 from tapdeck.store.database import seconds
 from tapdeck.testing.problems import find_problems
-from tapdeck.text import plural
+from tapdeck.text import excerpt, plural
 from tapdeck.wire.apis import DIALECTS
 from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.usage_advice import usage_advice
@@ -102,6 +102,10 @@ def summary_lines(server: Server) -> list[str]:
     if replay := server.replay:
         if replay.played:
             lines.append(f"replayed {plural(replay.played, 'recording')} of {replay.name}")
+        lines += (
+            f"really ran {excerpt(title, 200)}, {plural(count, 'time')}"
+            for title, count in replay.tools.ran_live.items()
+        )
         lines += replay.report.lines()
     for problem in find_problems(server):
         if problem.kind != "no_calls":  # which `run` explains itself, and is no fault in `serve`

@@ -1,4 +1,4 @@
-"""Record, break and replay an agent's model traffic.
+"""Record, break and replay an agent's model traffic and tool calls.
 
 The names below are the whole public interface; the modules under this package may change.
 They are imported on first use, because pytest loads this package into every suite.
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tapdeck.marks import mark
     from tapdeck.proxy import Proxy
     from tapdeck.records import Call, Turn
+    from tapdeck.tools.decorator import tool
     from tapdeck.wire.model import Message, Prompt, Reply, ToolCall
 
 __version__ = "0.1.0"
@@ -25,6 +26,7 @@ __all__ = [
     "ToolCall",
     "Turn",
     "mark",
+    "tool",
 ]
 
 _MODULES = {
@@ -37,6 +39,7 @@ _MODULES = {
     "ToolCall": "wire.model",
     "Turn": "records",
     "mark": "marks",
+    "tool": "tools.decorator",
 }
 
 if not TYPE_CHECKING:

@@ -23,6 +23,7 @@ from tapdeck.server.app import Server, new_event_loop
 from tapdeck.server.settings import Settings
 from tapdeck.store import Filter, Store
 from tapdeck.store.saving import Saved, save_tape
+from tapdeck.tools.finding import announce
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -91,6 +92,7 @@ class Proxy:
             stack.callback(self._end_loop, loop, thread)
             self._server = server = self._await(Server(settings).__aenter__())
             stack.callback(lambda: self._await(_stop(server)))
+            stack.enter_context(announce(server.url))
             self._stack = stack.pop_all()
         return self
 

@@ -123,11 +123,14 @@ def test_upgrading_a_store_of_version_1_pairs_its_calls(run, db):
     with Store.open(db, write=True) as store:
         store.add("t", recordings(RUNS[run]))
         store.connection.executescript("""
-            drop view calls; create view calls as select 1;
+            drop view tool_runs; drop view calls; create view calls as select 1;
             drop view tool_calls; create view tool_calls as select 1;
             drop table tool_results; drop table forwarded; alter table call_rows drop column kind;
             alter table call_rows drop column recorded_cost_usd;
-            delete from _sqlite_migrations where name like 'm002%'; pragma user_version = 1""")
+            drop index calls_by_cause; alter table call_rows drop column caused_by;
+            alter table call_rows drop column caused_by_position;
+            alter table call_rows drop column tool; alter table call_rows drop column server;
+            delete from _sqlite_migrations where name > 'm002'; pragma user_version = 1""")
     Store.open(db).close()
     assert in_sql(db) == RIGHT
 

@@ -15,7 +15,7 @@ from tapdeck.testing.fixture import FixtureProxy
 from tests.support.client import chat, send
 
 CANDIDATES = (True, "live", 7, "drop", "slow-model", "http://127.0.0.1:1")
-OWN_EXAMPLES = {"fail_on": "failed", "calls": "7", "match": "turns"}
+OWN_EXAMPLES = {"fail_on": "failed", "calls": "7", "match": "turns", "shard": "1/2"}
 KEYS = [option for option in OPTIONS.values() if option.name != "config"]
 
 

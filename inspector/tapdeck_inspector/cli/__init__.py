@@ -14,7 +14,11 @@ from tapdeck import __version__
 from tapdeck.errors import SettingError, TapdeckError
 
 SECTIONS = {
-    "Record": {"serve": "serve", "run": "run", "demo": "demo", "ca": "serve", "config": "config"},
+    "Record": {
+        **{name: name for name in ("serve", "run", "mcp", "demo")},
+        "ca": "serve",
+        "config": "config",
+    },
     "Query": dict.fromkeys(("tapes", "calls", "show", "chunks", "tail", "search", "sql"), "query"),
     "Understand": {
         **dict.fromkeys(("conversations", "timeline", "diagram", "diff", "stats"), "understand"),

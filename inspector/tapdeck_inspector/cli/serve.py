@@ -46,7 +46,7 @@ def serve(options: CommandOptions) -> None:
 
 
 def _banner(server: "Server") -> str:
-    from tapdeck_inspector.views.routes import destination, route_line
+    from tapdeck_inspector.views.routes import destination, route_line, tool_routes
 
     settings, url = server.settings, server.url
     replay = settings.replay
@@ -56,6 +56,7 @@ def _banner(server: "Server") -> str:
         rows.append(
             (name or "base_url", f"{url}/{name or 'v1'}".ljust(len(url) + 10) + f" → {goes_to}")
         )
+    rows += (("tool", f"{name.split()[1]} → {place}") for name, place in tool_routes(settings))
     if server.intercept:
         rows.append(("intercept", route_line(settings)))
     if replay:
@@ -72,6 +73,10 @@ def _banner(server: "Server") -> str:
     elif settings.options.offline:
         lines.append("To have a client's other connections refused too, set:")
         lines += (f"  export {k}={shlex.quote(v)}" for k, v in server.refusing_variables.items())
+    if settings.router.tools.upstreams or server.tool_variables:
+        lines.append("To record the agent's tools, set:")
+        variables = {"TAPDECK_URL": url, **server.tool_variables}
+        lines += (f"  export {name}={shlex.quote(value)}" for name, value in variables.items())
     return "\n".join([click.style("tapdeck is recording. Ctrl-C stops it.", bold=True), *lines])
 
 

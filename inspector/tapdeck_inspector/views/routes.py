@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
+from fnmatch import fnmatchcase
 
 from tapdeck.options.upstream import DEFAULT, Upstream, address
 from tapdeck.server.routing import Router
@@ -33,7 +34,20 @@ def route_line(settings: Settings, lead: str = "") -> str:
         tape = f"model calls → tape {replay.index.name}"
         live = f"{tape}, and those that go live: {live}" if settings.may_leave_tape else tape
     refusing = "; other connections are refused" if settings.options.offline else ""
-    return lead + live + refusing
+    return (
+        lead + live + "".join(f"; {name} → {to}" for name, to in tool_routes(settings)) + refusing
+    )
+
+
+def tool_routes(settings: Settings) -> Iterator[tuple[str, str]]:
+    """Yield each declared HTTP tool, with where its calls will go."""
+    tools, replay = settings.router.tools, settings.replay
+    places = {name: str(one) for name, one in tools.upstreams.items()}
+    for name, place in (places | dict.fromkeys(tools.hosts, "its own host")).items():
+        live = not replay or any(
+            fnmatchcase(name.lower(), one.lower()) for one in replay.live_tools
+        )
+        yield f"tool {name}", place if live else "tape"
 
 
 def destination(settings: Settings, upstream: Upstream) -> str:
@@ -85,7 +99,7 @@ def unrecorded_route_lines(settings: Settings, misses: Iterable[Miss]) -> list[s
         f"{route} calls are recorded only if {BY_ROUTE[route].base_url_variables[0]} is set, "
         "or with --intercept"
         for route in missed
-        if route not in router.upstreams and not router.mock_by_default
+        if route in BY_ROUTE and route not in router.upstreams and not router.mock_by_default
     ]
 
 

@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import TYPE_CHECKING, Self
 
 from aiohttp import web
@@ -23,6 +24,8 @@ from tapdeck.server.access import Access, problem
 from tapdeck.server.offline import Refusals, refuse_forwarding
 from tapdeck.server.relay import Relay
 from tapdeck.server.settings import Settings
+from tapdeck.server.tools.entrances import open_entrances
+from tapdeck.server.tools.links import Links
 from tapdeck.server.websocket import relay_socket
 from tapdeck.server.websocket.link import UpstreamLink
 from tapdeck.sources.tape.source import TapeSource
@@ -110,6 +113,8 @@ class Server:
         self.replay: TapeSource | None = None
         self.intercept: Intercept | None = None
         self.refusals = Refusals()
+        self.tool_variables: dict[str, str] = {}
+        """The variables that bring the declared tools here."""
         self.started_at = time.time()
         self._stack = AsyncExitStack()
 
@@ -136,6 +141,7 @@ class Server:
             variables |= environment.base_url_variables(self.url, router, os.environ)
             if self.settings.options.offline:
                 variables |= self.refusing_variables
+        variables |= self.tool_variables
         return variables | ({"TAPDECK_TOKEN": self.token} if self.token else {})
 
     @property
@@ -168,7 +174,7 @@ class Server:
     async def _start(self, stack: AsyncExitStack) -> None:
         settings, options = self.settings, self.settings.options
         listener = stack.enter_context(sockets.listen(options.host, options.port))
-        for upstream in settings.router.upstreams.values():
+        for upstream in (settings.router.upstreams | settings.router.tools.upstreams).values():
             if sockets.leads_to(upstream.origin, listener):
                 raise SettingError(
                     f"the upstream {upstream} is this proxy itself. "
@@ -184,9 +190,11 @@ class Server:
         self._follow_ups = follow_ups.FollowUps(settings)
         stack.push_async_callback(self.upstreams.close)
         self.relay = Relay(settings, self._pipeline(), self.writer)
+        self.links = Links(self.relay, self.upstreams)
 
         self._access = Access((options.host, *options.allow_host), self.token)
         own = [*control.routes(self.writer), *fault_routes.routes(self.faults), *self._pages]
+        own += self.links.routes
         own += (web.route("*", path + _ANY, _not_found) for path in _OWN_PATHS)
         relayed = web.route("*", f"/{_ANY}", self._by_base_url)
         await serve(
@@ -196,10 +204,22 @@ class Server:
             self.relay.turned_away,
             refusals,
         )
+        self.tool_variables = await open_entrances(
+            stack, settings.router.tools, self.url, partial(self._serve_tool, stack)
+        )
         if options.intercepting:
             await self._start_intercept(stack, refusals)
         stack.push_async_callback(self.relay.stop)
         log.debug("listening on %s, recording tape %s in %s", self.url, label.name, settings.db)
+
+    async def _serve_tool(self, stack: AsyncExitStack, listener: socket.socket, route: str) -> None:
+        async def relayed(request: web.Request) -> web.StreamResponse:
+            if (refusal := self._access.foreign_host(request)) is not None:
+                return refusal
+            follows_up = request.raw_path.startswith(follow_ups.PREFIX)
+            return await self._relayed(request, None, "" if follows_up else route)
+
+        await serve(stack, listener, [web.route("*", f"/{_ANY}", relayed)], self.relay.turned_away)
 
     async def _start_intercept(self, stack: AsyncExitStack, refusals: Refusals | None) -> None:
         from tapdeck.server.intercept.handover import Intercept
@@ -240,9 +260,11 @@ class Server:
             raise web.HTTPFound("/_tapdeck/")  # a person, in a browser
         return await self._relayed(request, None) if refusal is None else refusal
 
-    async def _relayed(self, request: web.Request, origin: str | None) -> web.StreamResponse:
+    async def _relayed(
+        self, request: web.Request, origin: str | None, route: str = ""
+    ) -> web.StreamResponse:
         try:
-            exchange = self.relay.exchange(request, origin)
+            exchange = self.relay.exchange(request, origin, route)
             if origin is None:
                 exchange = self._follow_ups.receive(request, exchange, self.relay)
         except SettingError as error:

@@ -20,6 +20,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from http import HTTPStatus
 
 from aiohttp import web
+from msgspec.structs import replace
 
 from tapdeck.aiohttp_private import VerbatimResponse
 from tapdeck.crashes import log_crash
@@ -35,7 +36,9 @@ from tapdeck.sources.headers import decoded
 from tapdeck.store.tapes import check_name
 from tapdeck.store.writer import Writer
 from tapdeck.wire.codecs.encoding import Decoder, Undecodable
-from tapdeck.wire.http import Ending, Request, header, without
+from tapdeck.wire.http import TOOL_HEADER, Ending, Request, header, without
+from tapdeck.wire.redaction import Redactor, ToolSecrets
+from tapdeck.wire.tools import Purpose
 
 log = logging.getLogger(__name__)
 
@@ -52,13 +55,20 @@ class Relay:
         self._queue = asyncio.Lock()
         self.seen = 0
         """How many calls have arrived."""
+        self.seen_for_tools = 0
+        """How many of those were for a declared tool."""
+        self.secrets = ToolSecrets()
 
-    def exchange(self, request: web.Request, origin: str | None = None) -> Exchange:
+    def exchange(
+        self, request: web.Request, origin: str | None = None, route: str = ""
+    ) -> Exchange:
         """Return the exchange for an HTTP request whose body has not been read yet.
 
-        `origin` is where an intercepted request was going. Other requests are routed by their path.
+        `origin` is where an intercepted request was going. Other requests are routed by their path,
+        unless they came to the port of the tool with this `route`.
         """
         target, headers = request.raw_path, decoded(request.raw_headers)
+        target = f"/{route}{target}" if route else target
         tape, target = (None, target) if origin else take_tape(target)
         if named := request.headers.get("x-tapdeck-tape"):
             tape = check_name(named)
@@ -69,6 +79,14 @@ class Relay:
 
     def new_exchange(self, tape: str, head: Request, *, intercepted: bool) -> Exchange:
         """Return an exchange for a request without its body, labelled with the expected source."""
+        router = self.settings.router
+        if router.tools.upstreams or router.tools.hosts:
+            if not head.tool_name and (name := router.tool_for(head, intercepted=intercepted)):
+                head = replace(head, headers=(*head.headers, (TOOL_HEADER, name)))
+            if head.tool_name:
+                self.secrets.add(Redactor.of(head).secrets)
+        if self.secrets.headers:
+            head = replace(head, headers=(*head.headers, *self.secrets.headers))
         exchange = Exchange(tape, head, b"", intercepted=intercepted)
         # Set here, and not left to the source, because a fault may answer without asking it.
         if self.settings.replay is not None:
@@ -135,6 +153,7 @@ class Relay:
         Return `COMPLETE` if the client's connection can stay open, or else the way to cut it.
         """
         self.seen += 1
+        self.seen_for_tools += bool(exchange.request.tool_name)
         self._in_flight[exchange] = asyncio.current_task()
         try:
             await serve()
@@ -187,7 +206,7 @@ class Relay:
     async def settle(self, seconds: float = 0.25) -> None:
         """Wait up to `seconds` for calls to end. A client can have its answer just before that."""
         deadline = time.monotonic() + seconds
-        while self._in_flight and time.monotonic() < deadline:
+        while not all(map(_only_listens, self._in_flight)) and time.monotonic() < deadline:
             await asyncio.sleep(0.002)
 
     async def stop(self) -> None:
@@ -216,6 +235,11 @@ async def _read_body(exchange: Exchange, chunks: AsyncIterator[bytes], limit: in
         except Undecodable:
             log.debug("a request's body is not in its Content-Encoding; it goes on as it is")
     exchange.request = Request(head.method, head.target, head.url, head.headers, body)
+
+
+def _only_listens(exchange: Exchange) -> bool:
+    """Return whether this is a stream that stays open for as long as an MCP session does."""
+    return bool(exchange.sent and exchange.tool and exchange.tool.purpose is Purpose.LISTEN)
 
 
 def _sent_content_length(exchange: Exchange) -> bool:

@@ -6,7 +6,9 @@ from fnmatch import fnmatchcase
 from urllib.parse import unquote, urlsplit
 
 from tapdeck.options.upstream import DEFAULT, Upstream, address, split_name
+from tapdeck.server.declared_tools import DeclaredTools
 from tapdeck.store.tapes import check_name
+from tapdeck.wire.http import Request
 from tapdeck.wire.providers import ANTHROPIC, BUILT_IN, BY_ROUTE, GEMINI, OLLAMA
 
 _FIRST_SEGMENT = re.compile(r"/([^/?]*)(.*)", re.DOTALL)
@@ -21,12 +23,14 @@ class Router:
         inherited: Iterable[str] = (),
         *,
         tape_only: bool = False,
+        tools: DeclaredTools = DeclaredTools(),  # noqa: B008
     ) -> None:
         """Each is `URL` or `NAME=URL`. `upstreams` win over those `inherited` from variables.
 
         `tape_only` says that a replay answers every call, so that no upstream is ever asked.
         """
         self._given = list(upstreams), list(inherited)
+        self.tools = tools
         self.named = dict(_parse(self._given[0]))
         self._inherited = _parse(self._given[1])
         """Routes and their URLs. A route comes twice if two of its variables are set."""
@@ -43,8 +47,8 @@ class Router:
             spare = [route for route in BY_ROUTE if route != OLLAMA.route]
         self.upstreams = unnamed | self.named
         """The routes that are built in, named or inherited."""
-        self.routes = dict.fromkeys(spare, _MOCK) | self.upstreams
-        """Those, and the ones on which the mock or a tape stands in for an unmentioned provider."""
+        self.routes = dict.fromkeys(spare, _MOCK) | self.upstreams | tools.upstreams
+        """Those, the tools', and where the mock or a tape stands in for an unmentioned provider."""
         # The client is given PROXY/v1 in place of its inherited base URL, so that /v1 must come
         # off again even if the inherited URL has no path. A given URL with no path keeps it.
         self._replaces_v1 = DEFAULT not in self.named or bool(self.upstreams[DEFAULT].path)
@@ -52,11 +56,24 @@ class Router:
 
     def for_replay(self) -> "Router":
         """Return the same routes, for a run in which a tape answers every call."""
-        return Router(*self._given, tape_only=True)
+        return Router(*self._given, tape_only=True, tools=self.tools)
 
     def route_of(self, target: str) -> str:
         first = _split(target)[0]
         return first if first in self.routes else DEFAULT
+
+    def tool_for(self, request: Request, *, intercepted: bool) -> str | None:
+        """Return the name of the declared HTTP tool that a request is for."""
+        if intercepted:
+            return self._tool_host(request.url)
+        route = self.route_of(request.target)
+        return route if route in self.tools.upstreams else None
+
+    def _tool_host(self, url: str) -> str | None:
+        host, globs = address(url), self.tools.hosts
+        if any(fnmatchcase(host, glob if ":" in glob else f"{glob}:*") for glob in globs):
+            return urlsplit(url).hostname
+        return None
 
     def url(self, target: str) -> str:
         """Return the upstream's URL for a path and query, neither of which is re-encoded."""
@@ -92,6 +109,8 @@ class Router:
 
     def is_mocked(self, origin: str, target: str) -> bool:
         """Return whether the mock answers an intercepted request. If not, it goes to `origin`."""
+        if self._tool_host(origin):
+            return False
         if any(_is_under(one, origin, target) for one in self.named.values() if one != _MOCK):
             return False
         mocked = [route for route, upstream in self.named.items() if upstream == _MOCK]

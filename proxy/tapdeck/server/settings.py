@@ -1,5 +1,6 @@
 """A proxy's options, together with what has been loaded, compiled or made up from them."""
 
+import os
 import random
 import re
 from collections.abc import Iterable
@@ -11,8 +12,10 @@ from msgspec import Struct, field
 from tapdeck.faults import Rule, load_rules, parse_rule
 from tapdeck.options import Options
 from tapdeck.prices import Prices
+from tapdeck.server.declared_tools import DeclaredTools, with_tools_of
 from tapdeck.server.routing import Router
-from tapdeck.sources.tape.notes import MatchSettings, current_surroundings, replay_notes
+from tapdeck.sources.tape.index import RecordedTape
+from tapdeck.sources.tape.notes import TOOLS, MatchSettings, current_surroundings, replay_notes
 from tapdeck.sources.tape.source import Replay
 from tapdeck.store.opening import load_index
 from tapdeck.store.tapes import Label, fresh_name
@@ -67,20 +70,33 @@ class Settings(Struct, frozen=True, kw_only=True):
             MatchSettings(options.match, options.ignore, options.mask),
             current_surroundings(),
         )
-        replay = None
+        replay, tapes = None, list[RecordedTape]()
         if options.replay:
             index = load_index(options.store, options.replay, matching, redact, here)
             live = options.on_miss == "live"
             replay = Replay(
-                index, options.speed, live, options.fork_at, options.learn, beside_agent
+                index,
+                options.speed,
+                live,
+                options.fork_at,
+                options.learn,
+                beside_agent,
+                options.live_tools,
+                tools_may_run=live or options.fork_at is not None,
             )
+            tapes += index.tapes
+            options = with_tools_of(options, tapes, os.environ)
             matching, notes["replay"] = index.settings, index.name
-        notes |= Redactor((), redact).notes(replay_notes(matching, here))
+        tools = DeclaredTools.of(options, tapes, os.environ)
+        about_tools = {TOOLS: tools.notes} if tools.notes else {}
+        notes |= Redactor((), redact).notes(replay_notes(matching, here) | about_tools)
         return cls(
             options=options,
             db=options.store,
             label=Label(options.tape or fresh_name(), notes),
-            router=Router(options.upstream, inherited, tape_only=_is_tape_only(replay)),
+            router=Router(
+                options.upstream, inherited, tape_only=_is_tape_only(replay), tools=tools
+            ),
             redact=redact,
             matching=matching,
             normalizer=Normalizer(matching.ignore, matching.mask, redact),

@@ -72,6 +72,9 @@ class Upstreams:
 
     async def __call__(self, exchange: Exchange) -> Answer:
         if exchange.request.url.startswith(MOCK):
+            if name := exchange.request.tool_name:
+                message = f"the tool {name} has no URL to call. Give it one: --tool {name}=URL"
+                return exchange.refuse(Ending.UNREACHABLE, 502, message)
             return await mock_model(exchange)
         exchange.source = UPSTREAM.name
         if exchange.channel is not None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from tapdeck.errors import SettingError
 from tapdeck.records import Tape
 from tapdeck.sources.tape.index import RecordedTape, RecordingIndex
-from tapdeck.sources.tape.notes import MatchSettings, read_notes, replay_notes
+from tapdeck.sources.tape.notes import MatchSettings, read_notes, read_tool_notes, replay_notes
 from tapdeck.store import Filter, Store
 from tapdeck.store.tapes import Label, add_notes
 from tapdeck.tapefile import TapeFile
@@ -73,13 +73,13 @@ def recorded_tape(store: Store, tape: str | Path) -> RecordedTape:
     if is_file(store, tape):
         path = Path(tape).absolute()
         file = TapeFile(Path(tape))
-        return RecordedTape(
-            path.name, file.recordings(), *read_notes(file.about, str(tape)), file=path
-        )
+        notes, tools = read_notes(file.about, str(tape)), read_tool_notes(file.about, str(tape))
+        return RecordedTape(path.name, file.recordings(), *notes, file=path, tools=tools)
     found = store.tape(_last_recorded(store) if tape == "last" else str(tape))
     ids = [call.id for call in store.calls(Filter(tape=found.name))]
     recordings = store.recordings(Filter(ids=tuple(ids)))
-    return RecordedTape(found.name, recordings, *read_notes(found.about, found.name), ids)
+    notes, tools = read_notes(found.about, found.name), read_tool_notes(found.about, found.name)
+    return RecordedTape(found.name, recordings, *notes, ids, tools=tools)
 
 
 def save_settings(db: Path, settings: Mapping[RecordedTape, MatchSettings]) -> None:

@@ -67,7 +67,7 @@ class Attempt:
         failures = [problem for problem in self._proxy.problems() if problem.fails]
         if report.failed:
             # The test has its own error, which one of these may have caused.
-            causes = [one for one in failures if one.kind in ("no_calls", "refused")]
+            causes = [one for one in failures if one.kind in ("no_calls", "refused", "tool")]
             report.sections += (("tapdeck", self._explain(one)) for one in causes)
         elif report.passed and self._passed:
             certain = self._proxy.done_before_teardown

@@ -1,6 +1,7 @@
 """Works out what was wrong with a run behind the proxy. `tapdeck run` and pytest share this verdict."""
 
 import shlex
+from collections.abc import Iterator
 from typing import Literal
 
 from msgspec import Struct
@@ -12,7 +13,7 @@ _LISTED = 5
 
 
 class Problem(Struct, frozen=True):
-    kind: Literal["no_calls", "refused", "miss", "unfired", "unused", "incomplete"]
+    kind: Literal["no_calls", "refused", "miss", "tool", "unfired", "unused", "incomplete"]
     message: str
     """It may have several lines."""
     fails: bool
@@ -28,11 +29,14 @@ def find_problems(server: Server, *, calls_expected: bool = False) -> list[Probl
     problems = []
     if not server.relay.seen:
         problems.append(Problem("no_calls", "no calls arrived", calls_expected))
+    elif server.relay.seen == server.relay.seen_for_tools and _needs_a_model(server):
+        problems.append(Problem("tool", "tools were called, but no model was", calls_expected))
     if refused := server.refusals.problem:
         problems.append(Problem("refused", refused, fails=True))
     if replay and replay.misses:
         message = f"{plural(len(replay.misses), 'request')} could not be replayed"
         problems.append(Problem("miss", message, fails=True))
+    problems += (Problem("tool", message, fails=True) for message in _tool_problems(server))
     for status in server.faults.list():
         if not status.fired:
             matched = plural(status.matched, "call")
@@ -41,7 +45,7 @@ def find_problems(server: Server, *, calls_expected: bool = False) -> list[Probl
     if replay and (unused := replay.unused):
         lines = [f"{plural(len(unused), 'recording')} left unused:"]
         lines += (
-            f"  call {entry.call} of {entry.tape.name}: {entry.title}" for entry in unused[:_LISTED]
+            f"  call {entry.call} of {entry.tape.name}: {entry.label}" for entry in unused[:_LISTED]
         )
         if len(unused) > _LISTED:
             lines.append("  …")
@@ -49,3 +53,19 @@ def find_problems(server: Server, *, calls_expected: bool = False) -> list[Probl
     if cause := server.recording_problem:
         problems.append(Problem("incomplete", f"the tape is incomplete: {cause}", fails=True))
     return problems
+
+
+def _needs_a_model(server: Server) -> bool:
+    """Return whether a run in which only tools were called has skipped what it was meant to test."""
+    unused = server.replay.unused if server.replay else ()
+    breaks_models = any(rule.selector.on == "model" for rule in server.settings.faults)
+    return breaks_models or any(entry.read.callee.tool is None for entry in unused)
+
+
+def _tool_problems(server: Server) -> Iterator[str]:
+    yield from server.links.problems
+    for title in server.replay.bypassed if server.replay else ():
+        yield (
+            f"the tool {title} is on the tape but never came through tapdeck, so it has probably "
+            "really run. Declare it as it was when the tape was recorded, or record again."
+        )

@@ -28,6 +28,10 @@ class Callee(NamedTuple):
         return "tool" if self.tool and self.tool.call else "other"
 
     @property
+    def is_housekeeping(self) -> bool:
+        return self.tool is not None and self.tool.call is None
+
+    @property
     def name(self) -> str | None:
         """The name of the dialect, or of the tool's protocol."""
         if self.tool:

@@ -35,10 +35,9 @@ class Intercept:
         """The front end sends requests to `internal_port`. `own_url` is the proxy's."""
         self._settings, self._outbound, self._relay = settings, outbound, relay
         options, origins, own = settings.options, settings.router.origins, urlsplit(own_url)
-        self._hosts = hosts.Hosts(options.intercept_host, origins, own.port or 0)
-        self._also_http = bool(options.intercept_host) or any(
-            o.startswith("http:") for o in origins
-        )
+        added = (*options.intercept_host, *settings.router.tools.hosts)
+        self._hosts = hosts.Hosts(added, origins, own.port or 0)
+        self._also_http = bool(added) or any(one.startswith("http:") for one in origins)
         outer = None if options.offline else outbound.proxy("https")
         authority.certificate()
         with sockets.listen(options.host, _front_end_port(options), "--intercept-port") as trial:

@@ -3,7 +3,7 @@
 The index holds no state of a run, so the cells of a drill share one.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -14,12 +14,10 @@ from msgspec.structs import replace
 
 from tapdeck.records import Recording
 from tapdeck.sources import describe
-from tapdeck.sources.tape.notes import MatchSettings
+from tapdeck.sources.tape.notes import MatchSettings, ToolNotes
 from tapdeck.sources.tape.tree import SkeletonTree
-from tapdeck.wire.apis import read_response
 from tapdeck.wire.codecs.packing import pack, unpack
 from tapdeck.wire.http import Ending, Request
-from tapdeck.wire.outcome import outcome_of
 from tapdeck.wire.redaction import Patterns
 from tapdeck.wire.sameness import Normalizer
 from tapdeck.wire.sameness.ids import ids_in_text
@@ -49,6 +47,7 @@ class RecordedTape:
     """The calls' ids in the store. In a file, a call's id is its number."""
     file: Path | None = None
     began_at: float = 0
+    tools: ToolNotes = field(default_factory=ToolNotes)
 
 
 @dataclass(eq=False, slots=True)
@@ -70,6 +69,13 @@ class IndexedCall:
     """The rules of the faults that changed its answer."""
     parent: "IndexedCall | None"
     _rest: bytes
+    handed_out: Collection[str] = ()
+    """The ids that a tool made up. They cannot change if it is replayed, but can if it runs."""
+
+    @property
+    def label(self) -> str:
+        """What to call it in a message."""
+        return tool.title if (tool := self.read.callee.tool) else self.title
 
     def recording(self) -> Recording:
         """Return it without the request's body."""
@@ -166,11 +172,9 @@ class RecordingIndex:
             if recording.ending in _NOT_ANSWERS or (response and response.status == 101):
                 continue
             read = self.reader.read(request)
-            reply = read_response(read.dialect, response)
-            outcome = outcome_of(
-                recording.ending,
-                response.status if response else None,
-                reply if read.dialect else None,
+            reply = read.callee.read_response(response)
+            outcome = read.callee.outcome(
+                recording.ending, response.status if response else None, reply
             )
             ended_at = recording.started_at + (recording.duration_us or 0) / 1e6
             prompt, parent = read.prompt(), None
@@ -197,9 +201,12 @@ class RecordingIndex:
             said = [reply.message.text, *(call.arguments for call in calls)]
             if read.dialect is None and response:
                 said.append(response.body[:_SEARCHED_BYTES].decode(errors="replace"))
-            self._note_answer(
-                " ".join(said), [reply.response_id or "", *(call.id for call in calls)]
-            )
+            own_ids = [reply.response_id or "", *(call.id for call in calls)]
+            made_up = self._made_up(" ".join([*said, *own_ids]))
+            if read.callee.tool:
+                entry.handed_out = made_up
+            else:
+                self.from_model |= {*made_up, *own_ids}
 
     def _add(self, entry: IndexedCall, grown: dict[Link, SkeletonTree[Candidates]]) -> None:
         self.entries.append(entry)
@@ -224,8 +231,8 @@ class RecordingIndex:
             repeats.calls.append(entry)
             repeats.by_masked_text.setdefault(read.masked_digest, []).append(entry)
 
-    def _note_answer(self, text: str, own_ids: list[str]) -> None:
-        """Note the ids in an answer that no request had held, since the model made those up."""
-        made_up = ids_in_text(" ".join([text, *own_ids])) - self.on_tape
-        self.from_model |= {*made_up, *own_ids}
+    def _made_up(self, answer: str) -> set[str]:
+        """Return the ids in an answer that no request had held, and note that the tape has them."""
+        made_up = ids_in_text(answer) - self.on_tape
         self.on_tape |= made_up
+        return made_up

@@ -14,7 +14,7 @@ from itertools import islice
 from tapdeck.sources.tape.index import IndexedCall, RecordedTape, RecordingIndex, Repeats
 from tapdeck.wire.history import History, meaning
 from tapdeck.wire.http import Request
-from tapdeck.wire.model import CallKind, Message
+from tapdeck.wire.model import Message
 from tapdeck.wire.sameness.aligning import align, fit_leniently
 from tapdeck.wire.sameness.bindings import Binding, Bindings
 from tapdeck.wire.sameness.dates import Clock
@@ -66,6 +66,7 @@ class Matcher:
         """`beside_agent` says that the agent runs in the index's current directories."""
         self.index, self._began_at, self._beside_agent = index, began_at, beside_agent
         self._played: dict[IndexedCall | None, Match] = {}
+        self._made_up = set(index.from_model)
         self._stands_for: dict[str, str] = {}
         self._shifts: defaultdict[RecordedTape, set[int]] = defaultdict(set)
         self._restorer = Restorer()
@@ -77,7 +78,7 @@ class Matcher:
         """Return the recording to serve for a request that arrived at this time."""
         read = self.index.reader.read(request)
         if self.index.mode == "order":
-            same_kind = (e for e in available(self.index.entries) if _kind(e.read) == _kind(read))
+            same_kind = (e for e in available(self.index.entries) if is_same_callee(e.read, read))
             return next((self.force(entry, request, at) for entry in same_kind), None)
         match = self._find(read, request, at, available)
         if match is None and not self._restorer.is_empty:
@@ -130,6 +131,7 @@ class Matcher:
     def commit(self, match: Match) -> None:
         """Note that a recording is being served, so that its bindings hold for what follows it."""
         self._played[match.entry] = match
+        self._made_up.update(match.entry.handed_out)
         self._restorer.add_rewritten(match.rewritten)
         for binding in match.bindings.news():
             self.bindings[binding] = None
@@ -219,7 +221,7 @@ class Matcher:
             current=index.current,
             beside_agent=self._beside_agent,
             on_tape=index.on_tape,
-            from_model=index.from_model,
+            from_model=self._made_up,
             stands_for=self._stands_for,
             run_shifts=self._shifts[entry.tape],
         )
@@ -228,8 +230,10 @@ class Matcher:
         return Match(entry, parent.bindings.child(situation), parent.checked.new_child(), True)
 
 
-def _kind(read: ReadRequest) -> CallKind:
-    return read.callee.kind
+def is_same_callee(one: ReadRequest, other: ReadRequest) -> bool:
+    """Return whether both are calls of one kind and, if that is a tool, of the same tool."""
+    tools = [read.callee.tool and read.callee.tool.title for read in (one, other)]
+    return one.callee.kind == other.callee.kind and tools[0] == tools[1]
 
 
 def _unchecked_parts(

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tapdeck.sources.tape.cures import Cure, cures_for
 from tapdeck.sources.tape.index import IndexedCall, RecordingIndex
@@ -147,6 +148,12 @@ def explain(
         lead = "If that changes on every run, add --learn to save this, or match it anyway"
         advice = f"{lead}: {shlex.join(flags)}"
     return Miss(title, reason, advice, tuple(changes), flags)
+
+
+def for_tool(miss: Miss, name: str) -> Miss:
+    """Return the miss with the advice that suits a call of this tool."""
+    advice = f"let it really run: --live-tools {shlex.quote(excerpt(name, _SHOWN))}"
+    return replace(miss, advice=miss.advice.replace(f"go upstream for it: {GO_LIVE}", advice))
 
 
 def ambiguous(title: str, entries: list[IndexedCall]) -> Miss:

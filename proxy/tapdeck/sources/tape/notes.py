@@ -22,7 +22,7 @@ from tapdeck.wire.sameness import Normalizer
 from tapdeck.wire.sameness.surroundings import Surroundings
 
 MatchMode = Literal["exact", "auto", "turns", "order"]
-SURROUNDINGS, MATCHING = "surroundings", "matching"
+SURROUNDINGS, MATCHING, TOOLS = "surroundings", "matching", "tools"
 """The keys in a tape's notes."""
 
 
@@ -43,6 +43,24 @@ class MatchSettings(Struct, frozen=True, omit_defaults=True):
             tuple(dict.fromkeys(path for one in everyone for path in one.ignore)),
             tuple(dict.fromkeys(mask for one in everyone for mask in one.mask)),
         )
+
+
+class ToolNotes(Struct, frozen=True, omit_defaults=True):
+    """How the tape's tools were declared."""
+
+    names: list[str] = []
+    """Each NAME of `--tool NAME=URL`."""
+    paths: dict[str, str] = {}
+    """For each `--tool VARIABLE`, the path of the URL that it held."""
+    hosts: list[str] = []
+    mcp: list[str] = []
+
+
+def read_tool_notes(about: Mapping[str, Any], tape: str) -> ToolNotes:
+    try:
+        return msgspec.convert(about.get(TOOLS, {}), ToolNotes)
+    except msgspec.ValidationError as error:
+        raise TapdeckError(f"the notes of the tape {tape} are damaged: {error}") from None
 
 
 def replay_notes(settings: MatchSettings, surroundings: Surroundings) -> dict[str, Any]:

@@ -1,24 +1,41 @@
 """Sends a recorded response again: its headers, its chunks, its pace and its ending."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from time import monotonic
 
 from tapdeck.pipeline import Answer, Cut, Exchange
 from tapdeck.records import Recording
-from tapdeck.wire.apis import read_reply
 from tapdeck.wire.codecs.encoding import Encoder, codings
 from tapdeck.wire.http import Ending, Headers, Request, Response, header, without
-from tapdeck.wire.outcome import Outcome, outcome_of
+from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.redaction import PLACEHOLDER
+from tapdeck.wire.tools import Purpose
+
+Turn = Callable[[int], Awaitable[None]]
+"""Returns once it is time for what was recorded this many microseconds into a call."""
+_PATIENCE = 10
+"""Seconds for which a tool that hung is waited out, beyond the time after which its client left."""
 
 
-async def play(recording: Recording, exchange: Exchange, speed: float) -> Answer:
+async def play(
+    recording: Recording, exchange: Exchange, speed: float, turn: Turn | None = None
+) -> Answer:
     """`speed` 1 is the recorded pace, and 0 is no waiting at all."""
-    pace = _Pace(speed)
+    pace = _Pace(speed, turn)
     response, cut = recording.response, _cut(recording, exchange)
-    if response is None:
+
+    async def reach_the_end() -> None:
         await pace.reach(recording.duration_us or 0)
+        if exchange.tool and recording.ending in (Ending.CLIENT_LEFT, Ending.INTERRUPTED):
+            # The model is told how a tool failed, so a client that timed out must do so again.
+            if exchange.tool.purpose is Purpose.LISTEN:
+                await asyncio.Future()
+            elif cut:
+                await asyncio.sleep((recording.duration_us or 0) / 1e6 + _PATIENCE)
+
+    if response is None:
+        await reach_the_end()
         raise cut or Cut(Ending.CLOSED, "the recording has no response")
     if recording.ending is Ending.UNREACHABLE:
         exchange.verdict, exchange.error = Ending.UNREACHABLE, recording.error
@@ -30,7 +47,7 @@ async def play(recording: Recording, exchange: Exchange, speed: float) -> Answer
             await pace.reach(at_us)
             if chunk:
                 yield chunk
-        await pace.reach(recording.duration_us or 0)
+        await reach_the_end()
         if cut:
             raise cut
 
@@ -40,10 +57,12 @@ async def play(recording: Recording, exchange: Exchange, speed: float) -> Answer
 class _Pace:
     """Waits until times measured from one start, so that small delays do not add up."""
 
-    def __init__(self, speed: float) -> None:
-        self._speed, self._start = speed, monotonic()
+    def __init__(self, speed: float, turn: Turn | None) -> None:
+        self._speed, self._start, self._turn = speed, monotonic(), turn
 
     async def reach(self, at_us: int) -> None:
+        if self._turn:
+            await self._turn(at_us)
         if self._speed:
             await asyncio.sleep(self._start + at_us / 1e6 / self._speed - monotonic())
 
@@ -54,9 +73,8 @@ def _cut(recording: Recording, exchange: Exchange) -> Cut | None:
     if ending in (Ending.COMPLETE, Ending.UNREACHABLE):
         return None
     if ending is Ending.CLIENT_LEFT and response is not None:
-        reply = read_reply(exchange.dialect, response.status, response.body)
-        judged = outcome_of(ending, response.status, reply if exchange.dialect else None)
-        if judged is not Outcome.CLIENT_DROPPED:
+        reply = exchange.callee.read_response(response)
+        if exchange.callee.outcome(ending, response.status, reply) is not Outcome.CLIENT_DROPPED:
             return None
     how = Ending.RESET if ending is Ending.RESET else Ending.CLOSED
     return Cut(how, recording.error or "the recording ends here, where its client left")  # type: ignore[arg-type]

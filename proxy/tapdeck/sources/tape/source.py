@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 
 from msgspec import Struct
@@ -15,13 +16,15 @@ from tapdeck.sources.synthetic import synthesize_answer
 from tapdeck.sources.tape import misses
 from tapdeck.sources.tape.adapting import AnswerAdapter, UnboundDirectory
 from tapdeck.sources.tape.index import IndexedCall, RecordingIndex
-from tapdeck.sources.tape.matching import Ambiguous, Match, Matcher
+from tapdeck.sources.tape.matching import Ambiguous, Match, Matcher, is_same_callee
 from tapdeck.sources.tape.misses import Miss
 from tapdeck.sources.tape.playback import play
 from tapdeck.sources.tape.report import ReplayReport
+from tapdeck.sources.tape.tools import ToolReplay, plain_answer
 from tapdeck.wire.apis import read_response
 from tapdeck.wire.http import Ending, Request
 from tapdeck.wire.redaction import Redactor
+from tapdeck.wire.tools import Purpose, ToolRequest
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +42,10 @@ class Replay(Struct, frozen=True):
     """Serve the nearest recording to a request that misses, and note how they differ."""
     beside_agent: bool = True
     """The agent runs in this process's own directories, which under `serve` is not known."""
+    live_tools: tuple[str, ...] = ()
+    """Globs for the tools and servers that really run."""
+    tools_may_run: bool = False
+    """Any tool may come to run, so its server needs a real session."""
 
 
 class _InUse(Struct):
@@ -72,6 +79,7 @@ class TapeSource:
             replay.index, began_at or time.time(), beside_agent=replay.beside_agent
         )
         self._adapter = AnswerAdapter(replay.index, beside_agent=replay.beside_agent)
+        self.tools = ToolReplay(replay.index, replay.live_tools, any_may_run=replay.tools_may_run)
         self._played: set[IndexedCall] = set()
         self._spent: set[IndexedCall] = set()
         self._in_use: dict[IndexedCall, _InUse] = {}
@@ -83,20 +91,31 @@ class TapeSource:
 
     @property
     def played(self) -> int:
-        return len(self._played)
+        return sum(not entry.read.callee.is_housekeeping for entry in self._played)
+
+    @property
+    def bypassed(self) -> list[str]:
+        """The recorded tools that seem to have gone round the proxy."""
+        return [] if self._has_fired() else list(self.tools.bypassed(self._played))
 
     @property
     def unused(self) -> list[IndexedCall]:
+        done = self._played | self.tools.not_needed(self._played)
         return [
             entry
             for entry in self._wanted
-            if entry not in self._played and not self._fault_is_active_again(entry)
+            if entry not in done and not self._fault_is_active_again(entry)
         ]
 
     async def __call__(self, exchange: Exchange) -> Answer:
         request, at, fork_at = exchange.request, exchange.started_at, self._replay.fork_at
-        path = Redactor.of(request, self._index.normalizer.redact).url(request.path)
-        title = f"{request.method} {path}"
+        if tool := exchange.tool:
+            if self.tools.goes_live(exchange, tool):
+                return await self._live(exchange)
+            if answer := await self._keep_house(exchange, tool):
+                return answer
+        title = f"the tool call {tool.title}" if tool else f"{request.method} {request.path}"
+        title = Redactor.of(request, self._index.normalizer.redact).url(title)
         miss = match = None
         try:
             match = self.matcher.find(request, at, self._available)
@@ -119,14 +138,34 @@ class TapeSource:
         if self._replay.live_on_miss or (fork_at is not None and (match or not self.unused)):
             return await self._live(exchange)
         exchange.source = REPLAY.name
-        miss = self._note(miss or self._explain(title, request, exchange))
-        return exchange.refuse(Ending.REPLAY_MISS, MISS_STATUS, str(miss))
+        miss = miss or self._explain(title, request, exchange)
+        if tool:
+            self.tools.missed(tool)
+            miss = misses.for_tool(miss, tool.call.name) if tool.call else miss
+        return exchange.refuse(Ending.REPLAY_MISS, MISS_STATUS, str(self._note(miss)))
+
+    async def _keep_house(self, exchange: Exchange, tool: ToolRequest) -> Answer | None:
+        """Answer MCP's housekeeping, which a client may do more often than it did on the tape."""
+        if tool.purpose in (Purpose.RUN, Purpose.ANSWER):
+            return None
+        exchange.source, request, at = REPLAY.name, exchange.request, exchange.started_at
+        if tool.purpose is Purpose.SIGNAL:
+            return plain_answer(tool)
+        with suppress(Ambiguous, UnboundDirectory):
+            match = self.matcher.find(request, at, self._available)
+            if match is None and (answer := plain_answer(tool)):
+                return answer
+            if match := match or self.matcher.find(request, at, reversed):
+                return await self._play(match, self.adapt(match, request), exchange)
+        return None
 
     def adapt(self, match: Match, request: Request) -> Recording:
         """Return the recording with today's values in its answer, and keep the match's bindings."""
         recording = match.entry.recording()
         if recording.response is not None:
             response = self._adapter.adapt(match, request, recording.response)
+            if tool := match.entry.read.callee.tool:
+                response = tool.protocol.readdress(response, match.entry.request(), request)
             recording = replace(recording, response=response)
         self.matcher.commit(match)
         self.report.add(match)
@@ -152,7 +191,12 @@ class TapeSource:
         return bool(entry.spoiled_by) and entry.spoiled_by <= set(self._active_rules())
 
     def _explain(self, title: str, request: Request, exchange: Exchange) -> Miss:
-        entry = misses.nearest(self._index, request, self._index.entries, self._spent)
+        entries, read = self._index.entries, self._index.reader.read(request)
+        if exchange.tool:
+            entries = [entry for entry in entries if is_same_callee(entry.read, read)]
+            if not entries:
+                return Miss(title, f"the tape {self.name} has no call of it")
+        entry = misses.nearest(self._index, request, entries, self._spent)
         if entry is None:
             return Miss(
                 title,
@@ -166,11 +210,11 @@ class TapeSource:
 
     def _learn(self, title: str, request: Request, exchange: Exchange) -> Match | None:
         """Return the nearest unused recording of the same step, and note how the request differs."""
-        size = self._index.reader.read(request).chain.size
+        read = self._index.reader.read(request)
         steps = [
             entry
             for entry in self._available(self._index.entries)
-            if entry.read.chain.size == size and entry.read.callee.kind == exchange.kind
+            if entry.read.chain.size == read.chain.size and is_same_callee(entry.read, read)
         ]
         if (entry := misses.nearest(self._index, request, steps)) is None:
             return None
@@ -221,6 +265,9 @@ class TapeSource:
         use = self._in_use[entry] = _InUse(exchange, inherited)
         self._played.add(entry)
         exchange.cleanups.append(partial(self._settle, entry, use))
+        if tool := entry.read.callee.tool:
+            self.tools.began(entry, exchange)
+            return await play(recording, exchange, speed, partial(self.tools.turn_of, entry, tool))
         if self._index.mode == "order" and not entry.failed:
             dialect, stream = entry.read.dialect, entry.read.prompt().stream
             if (dialect, stream) != (exchange.dialect, exchange.prompt.stream):

@@ -45,6 +45,7 @@ from tapdeck.wire.redaction.credentials import (
 from tapdeck.wire.redaction.finder import Finder
 from tapdeck.wire.redaction.in_flight import InFlight
 from tapdeck.wire.redaction.patterns import Patterns, compile_patterns
+from tapdeck.wire.redaction.travelling import SECRET_HEADER, ToolSecrets, secrets_of_process
 from tapdeck.wire.texts.edits import apply, edited, to_text
 from tapdeck.wire.texts.strings import strings_in
 
@@ -54,9 +55,11 @@ __all__ = [
     "InFlight",
     "Patterns",
     "Redactor",
+    "ToolSecrets",
     "compile_patterns",
     "credentials_in_command",
     "is_secret",
+    "secrets_of_process",
 ]
 
 _SUBPROTOCOL_KEY = re.compile(r"(?<=api-key\.)[^,\s]+")
@@ -100,7 +103,7 @@ class Redactor:
         return Request(request.method, target, url, self.headers(request.headers), request.body)
 
     def headers(self, headers: Headers) -> Headers:
-        return tuple(map(self._header, headers))
+        return tuple([self._header(pair) for pair in headers if pair[0] != SECRET_HEADER])
 
     def text(self, text: str) -> str:
         return apply(text, self._in_conversation.spans(text))

@@ -1,0 +1,29 @@
+"""Credentials that one call knows, and that another may come to hold.
+
+A tool may quote its own key in an error, and the agent then sends that to the model. A call's
+redactor knows the credentials in that call's headers. So a tool's are added to the headers of each
+later call, under a name that is neither sent on nor stored.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from tapdeck.wire.http import Headers
+from tapdeck.wire.redaction.credentials import credentials_in_command, secrets_in
+
+SECRET_HEADER = "x-tapdeck-secret"
+_KEPT = 64
+
+
+class ToolSecrets:
+    def __init__(self) -> None:
+        self.headers: Headers = ()
+
+    def add(self, secrets: Iterable[str]) -> None:
+        new = [pair for one in secrets if (pair := (SECRET_HEADER, one)) not in self.headers]
+        self.headers = (*self.headers, *new)[-_KEPT:]
+
+
+def secrets_of_process(command: Sequence[str], variables: Mapping[str, str]) -> list[str]:
+    """Return the credentials in a program's arguments and variables. A file's path is not one."""
+    words = [*command, *(f"{name}={value}" for name, value in variables.items())]
+    return sorted(one for one in secrets_in(credentials_in_command(words)) if one[0] not in "/~")
