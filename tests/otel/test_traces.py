@@ -20,6 +20,7 @@ from tapdeck_inspector.otel import LiveExporter, live
 from tests.support.captures import JSON, recording, save
 from tests.support.cli import eventually
 from tests.support.client import chat, send
+from tests.support.shop_run import shop
 from tests.support.staging import EPOCH, MAIN_DIALECTS, Stage
 from tests.support.upstream import Upstream
 
@@ -322,6 +323,33 @@ def test_live_spans_come_as_calls_end_and_add_up_to_the_later_export(
             exporter.finished([call])
             eventually(lambda total=total: len(collector.spans()) == total)
     assert collector.take() == exported()
+
+
+def test_recorded_tools_have_true_spans_live_and_in_an_export(db, collector, exported):
+    shop().save(db, "run")
+    with LiveExporter(db, collector.url) as exporter:
+        exporter.finished(calls_in(db))
+    sent, spans = collector.take(), exported()
+    assert {span.id: span for span in sent} == {span.id: span for span in spans}
+    assert len(sent) == len(spans) == 8
+    names = {span.id: span.name for span in spans}
+    assert [
+        (
+            span.name,
+            names.get(span.parent),
+            round(span.end - span.start, 2),
+            span.says.get("error.type"),
+        )
+        for span in spans
+        if "gen_ai.tool.name" in span.says
+    ] == [
+        ("execute_tool refund", "invoke_agent", 3, None),
+        ("tools/call refund", "execute_tool refund", 1, "tool_error"),
+        ("execute_tool stock", "invoke_agent", 0.05, None),
+        ("tools/call refund", "execute_tool refund", 2, None),
+        ("execute_tool api", None, 0.05, "507"),
+    ]
+    assert not any(word in str(spans) for word in ("teapot", "bank is busy", "refunded"))
 
 
 def test_a_quiet_conversation_gets_its_root_once_even_if_it_resumes(

@@ -16,6 +16,7 @@ from tapdeck.store.tapes import Label, check_name
 from tapdeck.text import escape_controls, plural
 from tapdeck.wire.redaction import Redactor, compile_patterns
 from tapdeck_inspector import formats
+from tapdeck_inspector.analysis.totals import total
 from tapdeck_inspector.cli.common import (
     CALL_ID,
     db_option,
@@ -119,7 +120,10 @@ def _write_file(selection: Selection, format: formats.Format, output: Path, db: 
     else:
         with replacing(output) as file:
             file.writelines(format.write(selection))
-    calls = plural(len(selection.calls), "call")
+    totals = total(selection.calls)
+    calls = plural(totals.requests if totals.tool_runs else len(selection.calls), "call")
+    if totals.tool_runs:
+        calls += f" and {plural(totals.tool_runs, 'tool run')}"
     kind = "" if output.suffix.lower() in format.extensions else f" as {format.title}"
     click.echo(escape_controls(f"Wrote {calls} to {output}{kind}."), err=True)
 

@@ -73,8 +73,10 @@ def listing(ctx: ViewContext, tape: Tape | None = None) -> dict[str, Any]:
 def previews(store: Store, calls: Sequence[Call]) -> dict[int, str]:
     """Return one line of each answer: its start, or its latest words while it is in flight."""
     said: dict[int, list[str]] = {}
+    runs = {call.id for call in calls if call.tool}
     for id, tool, text in activity.answer_starts(store, [call.id for call in calls]):
-        said.setdefault(id, []).append(f"→ {tool} {unescaped(text)}" if tool else text)
+        asked = f"→ {tool} " if tool and id not in runs else ""
+        said.setdefault(id, []).append(asked + unescaped(text) if tool else text)
     for call in calls:
         if call.outcome is Outcome.IN_FLIGHT:
             message = reply_of(call, store.response(call.id)).message

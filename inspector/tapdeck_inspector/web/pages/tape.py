@@ -76,6 +76,7 @@ def _transcript(ctx: ViewContext, tape: Tape) -> dict[str, Any]:
         "page": page,
         "growing": {call.id: reply_of(call, ctx.store.response(call.id)) for call in growing},
         "cited": cited,
+        "untied_runs": [c for c in analysis.calls.values() if c.tool and c.caused_by is None],
         "evidence_link": evidence_link,
         "hint": HINT,
         "unsettled": analysis.live or (not ctx.exported and time.time() - ended < _SETTLE_SECONDS),
