@@ -10,7 +10,7 @@ from rich.console import Console
 
 from tapdeck.records import Injection
 from tapdeck.store import Filter, Store
-from tapdeck.wire.http import TOOL_HEADER
+from tapdeck.wire.http import TOOL_HEADER, Ending
 from tapdeck_inspector.analysis.diagram import diagram
 from tapdeck_inspector.analysis.run import Run
 from tapdeck_inspector.analysis.timeline import timeline
@@ -198,6 +198,7 @@ def session(*, noise=0, order=7, result="refunded", description="Pays back.", sw
         mcp(stage, "ping")
         mcp(stage, "initialize")
     mcp(stage, "initialize")
+    mcp(stage, "subscriptions/listen", at=stage.now, seconds=60, ending=Ending.INTERRUPTED)
     listing = {"tools": [{"name": "refund", "description": description}]}
     for _ in range(noise + 1):
         mcp(stage, "tools/list", result=listing)
