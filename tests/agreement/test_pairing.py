@@ -127,7 +127,8 @@ def test_upgrading_a_store_of_version_1_pairs_its_calls(run, db):
             drop view tool_calls; create view tool_calls as select 1;
             drop table tool_results; drop table forwarded; alter table call_rows drop column kind;
             alter table call_rows drop column recorded_cost_usd;
-            drop index calls_by_cause; alter table call_rows drop column caused_by;
+            drop index calls_by_cause; drop index calls_to_tools;
+            alter table call_rows drop column caused_by;
             alter table call_rows drop column caused_by_position;
             alter table call_rows drop column tool; alter table call_rows drop column server;
             delete from _sqlite_migrations where name > 'm002'; pragma user_version = 1""")
