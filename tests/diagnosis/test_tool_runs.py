@@ -65,12 +65,28 @@ def test_a_call_that_breaks_with_its_servers_stream_is_a_server_that_died(stage)
     assert found(diagnosis, "tool_server_down").count == 1
 
 
+def test_a_server_that_was_stopped_during_a_silent_call_had_hung(stage):
+    listens(stage, Ending.CLIENT_LEFT, 6)
+    asks(stage)
+    runs(stage, status=None, ending=Ending.CLOSED, seconds=5)
+    assert diagnose(stage.turns()).root_cause == "tool_hung"
+
+
+@pytest.mark.parametrize(("lives", "status"), [(0.5, "degraded"), (5, "healthy")])
+def test_a_server_that_ends_badly_counts_only_before_the_agent_is_done(stage, lives, status):
+    listens(stage, Ending.CLOSED, lives)
+    stage.agent().hears("Hi").says("Hello.").hears("Bye").says("Bye.")
+    assert diagnose(stage.turns()).status == status
+
+
 def test_a_server_that_did_not_start_is_fatal_only_if_nothing_followed(stage):
+    listens(stage, Ending.CLOSED, 0.05)
     mcp(stage, "initialize", status=None, ending=Ending.CLOSED)
     assert diagnose(stage.turns()).status == "failed"
     stage.agent().hears("Hi").says("Hello.")
     diagnosis = diagnose(stage.turns())
     assert (diagnosis.status, codes(diagnosis)) == ("degraded", {"tool_server_down"})
+    assert found(diagnosis, "tool_server_down").count == 1
 
 
 def test_housekeeping_a_slow_tool_and_a_404_are_no_failures(stage):

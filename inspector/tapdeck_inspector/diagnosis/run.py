@@ -8,6 +8,7 @@ from msgspec import Struct
 from tapdeck.records import Injection, Turn
 from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.threads.causes import same_tool
+from tapdeck.wire.tools import Purpose
 from tapdeck_inspector.analysis.run import Run, ThreadedTurn
 from tapdeck_inspector.diagnosis.cells import DrillCell
 from tapdeck_inspector.diagnosis.effects import NO_NAMES, ToolNames
@@ -58,6 +59,11 @@ class TranscribedRun(Run):
     def failed_tool_calls(self) -> list[ThreadedTurn]:
         """The calls to tools and their servers that failed."""
         return [t for t in self.turns if t.call.server is not None and t.call.outcome.failed]
+
+    @cached_property
+    def server_streams(self) -> list[ThreadedTurn]:
+        """The calls that stay open for as long as a tool's server runs, or a client listens to it."""
+        return [t for t in self.turns if t.turn.tool and t.turn.tool.purpose is Purpose.LISTEN]
 
     @cached_property
     def live(self) -> bool:

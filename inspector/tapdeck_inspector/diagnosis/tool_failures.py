@@ -1,9 +1,16 @@
 """Says how a recorded run of a tool failed, for the rules that read the wire or the history."""
 
+from tapdeck.wire.http import Request
 from tapdeck.wire.outcome import Outcome
-from tapdeck.wire.tools import Purpose
 from tapdeck_inspector.analysis.run import ThreadedTurn
-from tapdeck_inspector.diagnosis.run import TranscribedRun, cite, injected, seconds, stalled
+from tapdeck_inspector.diagnosis.run import (
+    TranscribedRun,
+    cite,
+    injected,
+    seconds,
+    silence_ms,
+    stalled,
+)
 from tapdeck_inspector.diagnosis.verdict import Evidence
 
 WHAT_HAPPENED = {
@@ -23,6 +30,7 @@ _BY_OUTCOME = {
 }
 _SAME_MOMENT = 1
 """Seconds within which a call and its server's stream end, if the server died."""
+_TIRED_MS = 500
 
 
 def tool_failure_code(turn: ThreadedTurn) -> str | None:
@@ -40,15 +48,29 @@ def tool_failure_code(turn: ThreadedTurn) -> str | None:
 
 
 def failure_in_run(run: TranscribedRun, turn: ThreadedTurn) -> str | None:
-    """Like `tool_failure_code`, but it also sees when the connection broke as the server died."""
-    code = tool_failure_code(turn)
-    if turn.call.outcome is Outcome.DROPPED and not turn.call.injections:
-        for other in run.failed_tool_calls:
-            listens = other.turn.tool and other.turn.tool.purpose is Purpose.LISTEN
-            together = abs(other.ended_at - turn.ended_at) <= _SAME_MOMENT
-            if listens and together and other.call.server == turn.call.server:
+    """Like `tool_failure_code`, but it also sees when a call broke because its server ended."""
+    if turn.call.outcome is Outcome.DROPPED and not (
+        turn.call.injections or turn.call.housekeeping
+    ):
+        for stream in run.server_streams:
+            together = abs(stream.ended_at - turn.ended_at) <= _SAME_MOMENT
+            if not together or stream.call.server != turn.call.server:
+                continue
+            if stream.call.outcome.failed:
                 return "tool_server_down"
-    return code
+            if is_a_process(stream):
+                # It ended without an error: a client that tires of waiting stops its server.
+                return "tool_hung" if silence_ms(turn) >= _TIRED_MS else "tool_server_down"
+    return tool_failure_code(turn)
+
+
+def is_a_process(turn: ThreadedTurn) -> bool:
+    """Return whether a call went to a server that the agent started, and whose end is recorded."""
+    tool, request = (
+        turn.turn.tool,
+        Request(turn.call.method, turn.call.path, turn.turn.url, (), b""),
+    )
+    return tool is not None and tool.protocol.is_started_by_client(request)
 
 
 def title(turn: ThreadedTurn) -> str:

@@ -24,6 +24,7 @@ from tapdeck_inspector.diagnosis.tool_failures import (
     WHAT_HAPPENED,
     cite_failure,
     failure_in_run,
+    is_a_process,
     title,
 )
 from tapdeck_inspector.diagnosis.transcript import AssessedToolUse
@@ -76,32 +77,38 @@ def _same_tool(one: ThreadedTurn, other: ThreadedTurn) -> bool:
 def failed_servers(run: TranscribedRun) -> Iterator[Observation]:
     """Report a server that did not start or that died, unless a run of its tools shows that."""
     failed = [turn for turn in run.failed_tool_calls if failure_in_run(run, turn)]
-    shown = {turn.call.server for turn in failed if not turn.call.housekeeping}
+    shown = {turn.call.server for turn in failed if turn.call.tool or _is_start(turn)}
     for turn in failed:
-        server, request = turn.call.server, turn.turn.tool
-        starting = request and request.purpose in (Purpose.HANDSHAKE, Purpose.LIST)
+        server, starting = turn.call.server, _is_start(turn)
         if not turn.call.housekeeping or (server in shown and not starting):
             continue
         later = [one for one in run.turns if one.started_at >= turn.ended_at and delivered(one)]
         came_back = any(one.call.server == server and _shows_life(one) for one in later)
+        went_on = came_back or any(one.call.server is None for one in later)
         # Clients try one handshake after another, and reopen a stream that has broken.
         needed = turn.call.injections or turn.call.outcome is Outcome.UNREACHABLE
         if needed or (starting and not came_back):
             confidence = 0.6 if came_back else 0.9
+        elif went_on and not starting and is_a_process(turn):
+            confidence = 0.6  # with nothing after it, the agent may have stopped its server
         elif came_back:
             continue
         else:
             confidence = 0.4
         what = "did not start" if starting else "died, or its connection broke"
-        went_on = came_back or any(one.call.server is None for one in later)
         yield Observation(
             "tool_server_down",
             confidence,
             f"The server {server} {what}{', and then came back' if came_back else ''}.",
             (cite_failure(turn),),
             tuple(episode for _, episode in run.episodes()) if not came_back else (),
-            fatal=bool(starting) and not went_on and not run.live,
+            fatal=starting and not went_on and not run.live,
         )
+
+
+def _is_start(turn: ThreadedTurn) -> bool:
+    request = turn.turn.tool
+    return request is not None and request.purpose in (Purpose.HANDSHAKE, Purpose.LIST)
 
 
 def _shows_life(turn: ThreadedTurn) -> bool:
