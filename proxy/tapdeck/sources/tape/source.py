@@ -70,8 +70,13 @@ class TapeSource:
         active_rules: Callable[[], Iterable[str]] = tuple,
         has_fired: Callable[[], bool] = bool,
         began_at: float | None = None,
+        on_miss: Source | None = None,
     ) -> None:
-        """`active_rules` gives the fault rules that are set. `has_fired` says if one has done harm."""
+        """`active_rules` gives the fault rules that are set. `has_fired` says if one has done harm.
+
+        `on_miss` answers what the tape does not have, so that only the live tools reach `live`.
+        """
+        self._on_miss = on_miss
         self._active_rules, self._has_fired = active_rules, has_fired
         self._replay, self._index, self._live = replay, replay.index, live
         self.name = replay.index.name
@@ -130,11 +135,13 @@ class TapeSource:
             if match is None and self._replay.learn:
                 match = self._learn(title, request, exchange)
             if match and (fork_at is None or match.entry.number <= fork_at):
-                return await self._play(match, self.adapt(match, exchange.request), exchange)
+                return await self.serve(match, exchange)
         except Ambiguous as error:
             miss = misses.ambiguous(title, error.entries)
         except UnboundDirectory as error:
             miss, match = misses.unbound(title, str(error), self._index.mode), None
+        if self._on_miss:
+            return await self._on_miss(exchange)
         if self._replay.live_on_miss or (fork_at is not None and (match or not self.unused)):
             return await self._live(exchange)
         exchange.source = REPLAY.name
@@ -156,8 +163,15 @@ class TapeSource:
             if match is None and (answer := plain_answer(tool)):
                 return answer
             if match := match or self.matcher.find(request, at, reversed):
-                return await self._play(match, self.adapt(match, request), exchange)
+                return await self.serve(match, exchange)
         return None
+
+    def has_played(self, entry: IndexedCall) -> bool:
+        return entry in self._played
+
+    async def serve(self, match: Match, exchange: Exchange) -> Answer:
+        """Answer with this recording, even if it has been used."""
+        return await self._play(match, self.adapt(match, exchange.request), exchange)
 
     def adapt(self, match: Match, request: Request) -> Recording:
         """Return the recording with today's values in its answer, and keep the match's bindings."""
