@@ -22,10 +22,13 @@ def test_the_tour_records_breaks_replays_and_drills_beside_earlier_tapes(
         "demo2-shop": (3, 0),
         "demo2-drop": (3, 1),
         "demo2-replay": (3, 0),
+        "demo2-refund": (3, 0),
+        "demo2-unpaid": (3, 0),
         "demo2-drill": (3, 0),
     }
     assert {call["source"] for call in cli.json("calls", "--tape", "demo2-replay")} == {"replay"}
     assert "track_parcel(" in shown
+    assert (shown.count("bank: "), shown.count("refunded is £24")) == (1, 2)
     assert "failed: stream_cut" in shown
     assert "6 cells: 2 silent, 2 failed, 2 recovered" in shown
     assert [

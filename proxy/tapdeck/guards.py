@@ -9,6 +9,7 @@ from cachetools import LRUCache
 
 from tapdeck.pipeline import Answer, Exchange, Source
 from tapdeck.prices import Prices, preload
+from tapdeck.sources.synthetic import is_made_up
 from tapdeck.wire.history import History
 from tapdeck.wire.http import Ending
 from tapdeck.wire.model import Reply, ToolCall
@@ -146,7 +147,7 @@ class Guards:
         """Note a call's tool calls and cost so far. Return its reply, and whether it has a price."""
         reply = exchange.reply()
         step.asked = reply.message.tool_calls
-        if self._max_cost is None:
+        if self._max_cost is None or is_made_up(exchange.injections):
             return reply, True
         # An answer that a fault cut short is billed for all the same.
         usage = (exchange.reply(original=True) if exchange.original else reply).usage

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from tapdeck.wire.apis import DIALECTS, Dialect, dialect_of, read_response
 from tapdeck.wire.calls import Callee
@@ -30,8 +30,9 @@ class Injection(Struct, frozen=True):
     spoils: bool = True
     """The client did not get the source's answer. False for a fault that only changes timing."""
     detail: str = ""
-    tool: ToolPart | None = None
-    """For a call to a tool that has ended, what the tool itself did behind the fault."""
+    tool: ToolPart | UnsetType = UNSET
+    """For a call to a tool that has ended, what the tool itself did behind the fault. Others
+    do not have this field."""
 
 
 class Recording(Struct, frozen=True):

@@ -1,7 +1,7 @@
-"""The demo's agent: shop support with two tools, on the standard library alone so that it starts fast.
+"""The demo's agent: shop support with no SDK, so that it starts fast.
 
 It has the usual flaws. It retries a 429 or a 500 but not a broken stream, and it never looks at
-the finish reason.
+the finish reason. With the argument `refund`, the customer wants their money back.
 """
 
 import json
@@ -14,15 +14,13 @@ from textwrap import fill
 from typing import Any
 from urllib.parse import urlsplit
 
+import tapdeck
+
 Json = dict[str, Any]
 
 SYSTEM = "You are the support agent of a small shop. Look things up, and be brief."
-QUESTION = "What is in my order A-1042, and where is the parcel?"
-TOOLS = {
-    "get_order": ("Look up an order.", {"item": "teapot", "status": "shipped"}),
-    "track_parcel": ("Track a parcel.", {"city": "Leeds", "arrives": "Friday"}),
-}
-"""Each tool's description, and the result that it always returns."""
+ORDER = "A-1042"
+"""The customer's only order, so the agent never reads the arguments that the model gives."""
 PARAMETERS = {
     "type": "object",
     "properties": {"order_id": {"type": "string"}},
@@ -30,14 +28,42 @@ PARAMETERS = {
 }
 
 
+def get_order(order_id: str) -> Json:
+    """Look up an order."""
+    return {"item": "teapot", "status": "shipped"}
+
+
+def track_parcel(order_id: str) -> Json:
+    """Track a parcel."""
+    return {"city": "Leeds", "arrives": "Friday"}
+
+
+@tapdeck.tool
+def issue_refund(order_id: str) -> Json:
+    """Issue a refund."""
+    print(f"bank:     paid back £24 for {order_id}", flush=True)
+    return {"refunded": "£24"}
+
+
+if sys.argv[1:] == ["refund"]:
+    QUESTION, TOOLS = f"Order {ORDER} came broken. Please issue a refund.", [issue_refund]
+else:
+    QUESTION = f"What is in my order {ORDER}, and where is the parcel?"
+    TOOLS = [get_order, track_parcel]
+
+
 def deltas(messages: list[Json]) -> Iterator[Json]:
     url = urlsplit(os.environ["OPENAI_BASE_URL"])
     tools = [
         {
             "type": "function",
-            "function": {"name": name, "description": use, "parameters": PARAMETERS},
+            "function": {
+                "name": tool.__name__,
+                "description": tool.__doc__,
+                "parameters": PARAMETERS,
+            },
         }
-        for name, (use, _) in TOOLS.items()
+        for tool in TOOLS
     ]
     request = {"model": "gpt-4.1", "messages": messages, "tools": tools, "stream": True}
     body = json.dumps({**request, "stream_options": {"include_usage": True}})
@@ -78,7 +104,8 @@ def main() -> None:
     while "tool_calls" in (reply := ask(messages)):
         messages.append(reply)
         for call in reply["tool_calls"]:
-            found = json.dumps(TOOLS[call["function"]["name"]][1])
+            tool = next(one for one in TOOLS if one.__name__ == call["function"]["name"])
+            found = json.dumps(tool(ORDER))
             messages.append({"role": "tool", "tool_call_id": call["id"], "content": found})
     print(fill(f"agent:    {reply['content']}", 78, subsequent_indent=" " * 10))
 

@@ -56,6 +56,14 @@ STOPS = (
         {"run --replay {demo}-shop --tape {demo}-replay -- {agent}": 0},
     ),
     TourStop(
+        "Tools",
+        "A tool goes on the tape too. The bank pays once, and not in the replay.",
+        {
+            "run --upstream mock --tape {demo}-refund -- {agent} refund": 0,
+            "run --replay {demo}-refund --tape {demo}-unpaid -- {agent} refund": 0,
+        },
+    ),
+    TourStop(
         "Drill",
         "What else would break it? Each fault is tried against the tape, and graded.",
         {

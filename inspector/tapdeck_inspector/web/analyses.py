@@ -14,6 +14,7 @@ from tapdeck_inspector.analysis.conversations import Conversation, as_tree, conv
 from tapdeck_inspector.analysis.diagram import Diagram, diagram
 from tapdeck_inspector.analysis.timeline import Timeline, timeline
 from tapdeck_inspector.diagnosis import Diagnosis, diagnose_turns
+from tapdeck_inspector.diagnosis.cells import DrillCell, drill_cell
 from tapdeck_inspector.web.transcript import TranscriptLayout
 
 WINDOW = 3000
@@ -26,8 +27,15 @@ _MOST_ADDITIONS = 16
 class TapeAnalysis:
     """What the pages show of a tape or of one conversation. Each part is computed on first use."""
 
-    def __init__(self, turns: list[Turn], marks: list[Mark], conversation: int | None) -> None:
+    def __init__(
+        self,
+        turns: list[Turn],
+        marks: list[Mark],
+        conversation: int | None,
+        cell: DrillCell | None = None,
+    ) -> None:
         """`turns` may hold other conversations too, which is how agents get their names."""
+        self._cell = cell
         self.partial = len(turns) > WINDOW
         self._all, self._marks, self._conversation = turns[-WINDOW:], marks, conversation
 
@@ -50,7 +58,7 @@ class TapeAnalysis:
 
     @cached_property
     def diagnosis(self) -> Diagnosis | None:
-        return diagnose_turns(self.turns) if self.turns else None
+        return diagnose_turns(self.turns, cell=self._cell) if self.turns else None
 
     @cached_property
     def transcript(self) -> TranscriptLayout:
@@ -86,7 +94,8 @@ class AnalysisCache:
     def of(self, store: Store, tape: Tape, conversation: int | None = None) -> TapeAnalysis:
         # A stream's progress is left out of the state, or each chunk would redo every analysis.
         activity = tape_state(store, tape.name)
-        origin, state = (tape.created_at, activity.prunes), (tape, activity)
+        drill = tape.owner and store.find_tape(tape.owner)  # which comes to hold a cell's verdict
+        origin, state = (tape.created_at, activity.prunes), (tape, activity, drill)
         kept = self._kept.get((tape.name, conversation))
         if kept is None or (kept.origin, kept.state) != (origin, state):
             if kept and (kept.origin != origin or kept.additions >= _MOST_ADDITIONS):
@@ -96,7 +105,9 @@ class AnalysisCache:
             else:
                 filter = Filter(tape=tape.name, conversation=conversation)
                 turns = _turns(store, filter, kept.turns if kept else [])
-            analysis = TapeAnalysis(turns, store.marks(tape.name), conversation)
+            analysis = TapeAnalysis(
+                turns, store.marks(tape.name), conversation, drill_cell(store, tape)
+            )
             if conversation is not None and not analysis.conversations:
                 raise TapdeckError(f"the tape {tape.name!r} has no conversation {conversation}.")
             kept = _CachedAnalysis(

@@ -24,7 +24,7 @@ def check(*kinds):
 
 
 @each_sample()
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [name for name, one in KINDS.items() if "model" in one.targets])
 async def test_a_fault_does_what_it_says(kind, sample):
     await CHECKS[kind](kind, sample)
 
