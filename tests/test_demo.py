@@ -22,8 +22,8 @@ def test_the_tour_records_breaks_replays_and_drills_beside_earlier_tapes(
         "demo2-shop": (3, 0),
         "demo2-drop": (3, 1),
         "demo2-replay": (3, 0),
-        "demo2-refund": (3, 0),
-        "demo2-unpaid": (3, 0),
+        "demo2-pay": (3, 0),
+        "demo2-again": (3, 0),
         "demo2-drill": (3, 0),
     }
     assert {call["source"] for call in cli.json("calls", "--tape", "demo2-replay")} == {"replay"}

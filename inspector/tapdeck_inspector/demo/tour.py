@@ -59,8 +59,8 @@ STOPS = (
         "Tools",
         "A tool goes on the tape too. The bank pays once, and not in the replay.",
         {
-            "run --upstream mock --tape {demo}-refund -- {agent} refund": 0,
-            "run --replay {demo}-refund --tape {demo}-unpaid -- {agent} refund": 0,
+            "run --upstream mock --tape {demo}-pay -- {agent} refund": 0,
+            "run --replay {demo}-pay --tape {demo}-again -- {agent} refund": 0,
         },
     ),
     TourStop(

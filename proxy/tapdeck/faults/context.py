@@ -17,8 +17,7 @@ from tapdeck.faults.listings import Listings
 from tapdeck.pipeline import Answer, Exchange
 from tapdeck.records import Injection
 from tapdeck.sources.synthetic import synthesize_answer
-from tapdeck.wire.apis import ErrorKind, write_error
-from tapdeck.wire.apis.failures import PHRASES
+from tapdeck.wire.apis import PHRASES, ErrorKind, write_error
 from tapdeck.wire.model import Message, Reply
 from tapdeck.wire.tools import ToolRequest
 

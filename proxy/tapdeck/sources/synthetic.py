@@ -7,8 +7,7 @@ from msgspec.structs import replace
 
 from tapdeck.pipeline import Answer, Exchange
 from tapdeck.records import Injection
-from tapdeck.wire.apis import write_reply
-from tapdeck.wire.apis.writer import has_usage
+from tapdeck.wire.apis import has_usage, write_reply
 from tapdeck.wire.model import Reply, Usage
 
 _BYTES_PER_TOKEN = 4

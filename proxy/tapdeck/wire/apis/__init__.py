@@ -11,12 +11,12 @@ from tapdeck.wire.apis.detection import detect, dialect_of
 from tapdeck.wire.apis.dialect import Dialect, TurnProtocol
 from tapdeck.wire.apis.editor import CallSite, Editor, Halves, ResultSite
 from tapdeck.wire.apis.errors import ErrorKind, QuotaReport, gateway_page, retry_headers
-from tapdeck.wire.apis.failures import failure_in, read_failure
+from tapdeck.wire.apis.failures import PHRASES, failure_in, read_failure
 from tapdeck.wire.apis.openai_chat import OPENAI_CHAT
 from tapdeck.wire.apis.reader import Carries, Reader
 from tapdeck.wire.apis.registry import DIALECTS
 from tapdeck.wire.apis.streams import CONTENT_TYPES, encode
-from tapdeck.wire.apis.writer import ReplyWriter, with_defaults
+from tapdeck.wire.apis.writer import ReplyWriter, has_usage, with_defaults
 from tapdeck.wire.codecs.events import ARRAY_END
 from tapdeck.wire.codecs.framing import Framer, Framing, frame
 from tapdeck.wire.http import Headers, Request, Response
@@ -27,6 +27,7 @@ __all__ = [
     "DELTA_FIELDS",
     "DIALECTS",
     "OPENAI_CHAT",
+    "PHRASES",
     "CallSite",
     "Carries",
     "Dialect",
@@ -42,6 +43,7 @@ __all__ = [
     "detect",
     "dialect_of",
     "failure_in",
+    "has_usage",
     "or_default",
     "read_failure",
     "read_prompt",
