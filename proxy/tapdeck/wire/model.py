@@ -54,13 +54,46 @@ class Prompt(Struct, frozen=True):
 
 
 class Usage(Struct, frozen=True):
-    """Token counts; None is unknown. Input includes the cache's, and output includes reasoning."""
+    """What a call is billed for. Of the first five counts, None is unknown.
+
+    Input includes the cache's tokens, and output includes reasoning. Each count of audio, image
+    or video tokens is a part of the input, the cached or the output tokens, as its name says.
+    """
 
     input_tokens: int | None = None
     output_tokens: int | None = None
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
+    cache_write_1h_tokens: int = 0
+    """The part of `cache_write_tokens` that is kept for an hour."""
+    input_audio_tokens: int = 0
+    cached_audio_tokens: int = 0
+    output_audio_tokens: int = 0
+    input_image_tokens: int = 0
+    cached_image_tokens: int = 0
+    output_image_tokens: int = 0
+    input_video_tokens: int = 0
+    output_video_tokens: int = 0
+    web_searches: int = 0
+    file_searches: int = 0
+    generated_images: int = 0
+    """Images that a provider's tool made, whose tokens are not in the counts."""
+    service_tier: str | None = None
+    """Such as `flex` or `priority`; None for the standard tier."""
+    speed: str | None = None
+    """Such as `fast`; None for the standard speed."""
+    stated_cost_usd: float | None = None
+    """What the response itself says that the call cost."""
+    side: tuple["SideUsage", ...] = ()
+
+
+class SideUsage(Struct, frozen=True):
+    """Work that is billed with a call but left out of its counts, such as a compaction."""
+
+    model: str | None
+    """None for the call's own model."""
+    usage: Usage
 
 
 class Stop(StrEnum):

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from tapdeck.wire.apis import parts
+from tapdeck.wire.apis.anthropic_messages.usage import read_usage
 from tapdeck.wire.apis.reader import Reader
 from tapdeck.wire.lenient import Object, as_count, as_json_text, as_object, as_objects, as_text
-from tapdeck.wire.model import Message, Prompt, Stop, Tool, ToolCall, Usage
+from tapdeck.wire.model import Message, Prompt, Stop, Tool, ToolCall
 
 # Any other typed tool (web search, code execution, MCP) is run by the provider.
 _CLIENT_TOOLS = ("custom", "bash_", "text_editor_", "computer_", "memory_")
@@ -130,14 +131,4 @@ class MessagesReader(Reader):
             self._finish(reason)
         # Later counts replace earlier ones, and a null leaves the earlier one standing.
         self._counts |= {k: v for k, v in as_object(usage).items() if v is not None}
-        get = self._counts.get
-        fresh = as_count(get("input_tokens"))
-        cached = as_count(get("cache_read_input_tokens"))
-        written = as_count(get("cache_creation_input_tokens"))
-        self._usage = Usage(
-            None if fresh is None else fresh + (cached or 0) + (written or 0),
-            as_count(get("output_tokens")),
-            cached,
-            written,
-            as_count(as_object(get("output_tokens_details")).get("thinking_tokens")),
-        )
+        self._usage = read_usage(self._counts)

@@ -6,9 +6,10 @@ from functools import cache
 from typing import Any, ClassVar
 
 from tapdeck.wire.apis import parts
+from tapdeck.wire.apis.gemini.usage import read_usage
 from tapdeck.wire.apis.reader import Reader
 from tapdeck.wire.lenient import Object, as_count, as_object, as_objects, as_text, dumps
-from tapdeck.wire.model import Message, Prompt, Role, Stop, Tool, ToolCall, Usage
+from tapdeck.wire.model import Message, Prompt, Role, Stop, Tool, ToolCall
 
 # Google's gRPC-style clients ask for enums as numbers. Past OTHER, these are Vertex AI's.
 _FINISH_REASONS = dict(
@@ -171,7 +172,7 @@ class GeminiReader(Reader):
                 self._read_candidate(candidate)
         if blocked := as_object(value.get("promptFeedback")).get("blockReason"):
             self._finish(as_text(blocked) or "SAFETY")
-        self._read_usage(as_object(value.get("usageMetadata")))
+        self._usage = read_usage(value, self._usage)
         if self._document:
             self._finished = self._finished or "candidates" in value or "usageMetadata" in value
         elif not self._finished:
@@ -208,17 +209,3 @@ class GeminiReader(Reader):
         if pieces or not call.get("willContinue"):
             self._calls[self._open_call].arguments.clear()
             self._add_arguments(self._open_call, dumps(self._open_arguments))
-
-    def _read_usage(self, usage: Object) -> None:
-        """Replace the usage with this report. Google leaves out a count that is zero."""
-        prompt = as_count(usage.get("promptTokenCount"))
-        answer = as_count(usage.get("candidatesTokenCount"))
-        if prompt is None and answer is None:
-            return
-        thoughts = as_count(usage.get("thoughtsTokenCount"))
-        self._usage = Usage(
-            (prompt or 0) + (as_count(usage.get("toolUsePromptTokenCount")) or 0),
-            (answer or 0) + (thoughts or 0),
-            as_count(usage.get("cachedContentTokenCount")),
-            reasoning_tokens=thoughts,
-        )

@@ -6,10 +6,11 @@ from typing import Any, ClassVar
 from msgspec.structs import replace
 
 from tapdeck.wire.apis import parts
+from tapdeck.wire.apis.ollama.usage import read_usage
 from tapdeck.wire.apis.openai_chat import read as chat
 from tapdeck.wire.apis.reader import Reader
-from tapdeck.wire.lenient import Object, as_count, as_object, as_text
-from tapdeck.wire.model import Message, Prompt, Stop, Usage
+from tapdeck.wire.lenient import Object, as_object, as_text
+from tapdeck.wire.model import Message, Prompt, Stop
 
 
 def read_item(item: Any) -> tuple[Message, ...]:
@@ -58,7 +59,6 @@ class OllamaReader(Reader):
         self._add_reasoning(value.get("thinking"))
         if value["done"]:
             self._finish(value.get("done_reason"))
-            counts = value.get("prompt_eval_count"), value.get("eval_count")
-            self._usage = Usage(*map(as_count, counts))
+            self._usage = read_usage(value)
         else:
             self.streamed = True

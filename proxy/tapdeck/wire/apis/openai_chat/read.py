@@ -129,7 +129,7 @@ class ChoicesReader(Reader):
         if "x_groq" in value:
             self._read_groq(as_object(value["x_groq"]))
         if usage := value.get("usage"):
-            self._usage = read_usage(as_object(usage))
+            self._usage = read_usage(as_object(usage), value.get("service_tier"))
 
     def read_done(self) -> None:
         self._finished = bool(self._choices)  # some hosts never send a finish reason

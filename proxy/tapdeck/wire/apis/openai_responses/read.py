@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from urllib.parse import parse_qs
 
 from tapdeck.wire.apis import parts
-from tapdeck.wire.apis.openai_chat.usage import read_usage
+from tapdeck.wire.apis.openai_responses.usage import read_usage
 from tapdeck.wire.apis.reader import Reader
 from tapdeck.wire.lenient import Object, as_count, as_json_text, as_object, as_objects, as_text
 from tapdeck.wire.model import Message, Prompt, Stop, Tool, ToolCall
@@ -152,8 +152,8 @@ class ResponsesReader(Reader):
             return
         self._identify(response.get("id"), response.get("model"))
         self._choices = 1
-        if usage := as_object(response.get("usage")):
-            self._usage = read_usage(usage)
+        if as_object(response.get("usage")):
+            self._usage = read_usage(response)
         ends = implied_status in (*_ENDINGS, "done")
         if ends and (output := as_objects(response.get("output"))):
             self._take_snapshot([message for item in output for message in read_item(item)])
