@@ -13,12 +13,17 @@ from tapdeck.wire.message import ToolCall as ToolCall
 CallKind = Literal["model", "embedding", "tool", "other"]
 
 
-class Tool(Struct, frozen=True):
+class Tool(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     """A function that a request offers to the model."""
 
     name: str
-    description: str = ""
-    schema: dict[str, Any] | None = None
+    # JSON always has these two: msgspec does not omit a default that comes from a function.
+    description: str = field(default_factory=lambda: "")
+    schema: dict[str, Any] | None = field(default_factory=lambda: None)
+    deferred: bool = False
+    """It has `defer_loading`, so it is outside the prompt and its cache until a search finds it."""
+    strict: bool = False
+    """The provider is asked to hold the arguments to the schema."""
 
 
 class ListedTool(Struct, frozen=True):

@@ -87,7 +87,8 @@ def _usage(prompt: Prompt, answer: Message) -> Usage:
         calls = "".join(call.name + call.arguments for call in message.tool_calls)
         return _tokens(message.text + calls)
 
-    preamble = _tokens(prompt.instructions) + sum(_tokens(dumps(tool)) for tool in prompt.tools)
+    tools = (dumps(tool) for tool in prompt.tools if not tool.deferred)
+    preamble = _tokens(prompt.instructions) + sum(map(_tokens, tools))
     history = sum(size(message) + _TOKENS_PER_MESSAGE for message in prompt.history)
     return Usage(preamble + history, size(answer))
 

@@ -84,8 +84,13 @@ def freeform_arguments(text: str) -> str:
 
 
 def read_tool(declaration: Object, schema: Any) -> Tool:
-    name, description = declaration.get("name"), declaration.get("description")
-    return Tool(as_text(name), as_text(description), schema if type(schema) is dict else None)
+    return Tool(
+        as_text(declaration.get("name")),
+        as_text(declaration.get("description")),
+        schema if type(schema) is dict else None,
+        deferred=declaration.get("defer_loading") is True,
+        strict=declaration.get("strict") is True,
+    )
 
 
 def take_tools(body: Object, read: Callable[[Object], list[Tool]]) -> tuple[Tool, ...]:
