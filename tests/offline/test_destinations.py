@@ -106,17 +106,17 @@ def said(*upstream, **options):
 @pytest.mark.parametrize(
     ("upstream", "options", "line"),
     [
-        ([], {}, "openai, anthropic, gemini → the provider"),
+        ([], {}, "openai, anthropic, gemini, cohere → the provider"),
         (["mock"], {}, "model calls → mock"),
         (
             ["mock", "gemini=http://me:pw@h"],
             {},
-            "openai, anthropic → mock; gemini → http://REDACTED@h",
+            "openai, anthropic, cohere → mock; gemini → http://REDACTED@h",
         ),
         (
             ["mock", "gemini=http://h"],
             {"offline": True},
-            "openai, anthropic → mock; gemini → refused; other connections are refused",
+            "openai, anthropic, cohere → mock; gemini → refused; other connections are refused",
         ),
     ],
 )

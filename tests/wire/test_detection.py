@@ -58,7 +58,8 @@ def test_the_path_names_the_dialect_and_sometimes_the_model(line, body, name, mo
         (f"POST {VERTEX}/anthropic/models/count-tokens:rawPredict", CLAUDE),
         ("POST /v1/threads/t/messages", b'{"role": "user"}'),
         ("POST /api/chat", b'{"messages": []}'),
-        ("POST /v2/chat", CHAT),
+        ("POST /v1/interactions", b'{"customer": 7}'),
+        ("POST /v1beta/interactions/v1_a/cancel", b""),
         ("WS /v1/realtime", b"{}"),
     ],
 )

@@ -112,8 +112,16 @@ BEDROCK = Provider(
     base_url_variables=("AWS_ENDPOINT_URL_BEDROCK_RUNTIME",),
     redirected_unasked=True,
 )
+COHERE = Provider(
+    "cohere",
+    ("api.cohere.com", "api.cohere.ai"),
+    ("CO_API_KEY", "COHERE_API_KEY"),
+    route="cohere",
+    base_url_variables=("CO_API_URL",),
+    base_url="https://api.cohere.com",
+)
 PROVIDERS = (
-    *(OPENAI, ANTHROPIC, GEMINI, VERTEX, AZURE, OLLAMA, BEDROCK),
+    *(OPENAI, ANTHROPIC, GEMINI, VERTEX, AZURE, OLLAMA, BEDROCK, COHERE),
     Provider(
         "anthropic",
         ("aws-external-anthropic.*.api.aws",),
@@ -130,7 +138,6 @@ PROVIDERS = (
         base_url_variables=("ANTHROPIC_GOOGLE_CLOUD_BASE_URL",),
     ),
     Provider("cerebras", ("api.cerebras.ai",), ("CEREBRAS_API_KEY",)),
-    Provider("cohere", ("api.cohere.com", "api.cohere.ai"), ("CO_API_KEY", "COHERE_API_KEY")),
     Provider("deepseek", ("api.deepseek.com",), ("DEEPSEEK_API_KEY",)),
     Provider("fireworks", ("api.fireworks.ai",), ("FIREWORKS_API_KEY",)),
     Provider("groq", ("api.groq.com",), ("GROQ_API_KEY",)),

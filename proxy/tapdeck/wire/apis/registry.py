@@ -3,9 +3,11 @@
 # ruff: noqa: F401
 from tapdeck.wire.apis.anthropic_completions import ANTHROPIC_COMPLETIONS
 from tapdeck.wire.apis.anthropic_messages import ANTHROPIC_MESSAGES
+from tapdeck.wire.apis.cohere_chat import COHERE_CHAT
 from tapdeck.wire.apis.dialect import Dialect
 from tapdeck.wire.apis.embeddings import EMBEDDINGS
 from tapdeck.wire.apis.gemini import GEMINI
+from tapdeck.wire.apis.gemini_interactions import GEMINI_INTERACTIONS
 from tapdeck.wire.apis.ollama import OLLAMA_CHAT, OLLAMA_GENERATE
 from tapdeck.wire.apis.openai_chat import OPENAI_CHAT
 from tapdeck.wire.apis.openai_completions import OPENAI_COMPLETIONS
