@@ -9,12 +9,12 @@ from msgspec import structs
 from tapdeck.errors import TooLarge
 from tapdeck.pipeline import Answer, Cut, Exchange
 from tapdeck.wire.codecs.encoding import Decoder, Encoder, Undecodable
-from tapdeck.wire.codecs.framing import Event, Framer
+from tapdeck.wire.codecs.framing import Event, Framer, Framing
 from tapdeck.wire.http import Ending, Headers, header, without
 from tapdeck.wire.lenient import Object, dumps
 
 _WHOLE_LIMIT = 64 * 1024 * 1024
-_STREAM_TYPES = ("event-stream", "ndjson", "jsonl")
+_STREAM_TYPES = ("event-stream", "eventstream", "ndjson", "jsonl")
 _ERROR_KINDS = ("error", "tool_error", "lost_answer")
 
 
@@ -36,7 +36,7 @@ class EventStream:
     def __init__(self, answer: Answer) -> None:
         self.sent = 0
         """How many events have gone to the client. Comments and blank lines are not counted."""
-        self.framer = Framer()
+        self._framer = Framer()
         self._answer = answer
         encoding = header(answer.headers, "content-encoding")
         self._decoder, self._encoder = Decoder(encoding), Encoder(encoding)
@@ -44,11 +44,18 @@ class EventStream:
         self._ended = False
         self._cut: Cut | None = None
 
+    @property
+    def framing(self) -> Framing | None:
+        """How the events are framed. Before the first of them, that may not be known."""
+        content_type = header(self._answer.headers, "content-type") or ""
+        declared = Framing.AWS if "amazon.eventstream" in content_type else None
+        return self._framer.framing or declared
+
     async def exhausted(self) -> bool:
         """Wait for an event or the end, and return True at the end. `rest` passes on a cut."""
         while not self._ready and not self._ended:
             try:
-                self._ready += self.framer.feed(self._decoder.feed(await anext(self._answer.body)))
+                self._ready += self._framer.feed(self._decoder.feed(await anext(self._answer.body)))
                 continue
             except StopAsyncIteration:
                 pass
@@ -56,7 +63,7 @@ class EventStream:
                 self._cut = cut
             except (Undecodable, TooLarge) as error:
                 self._cut = Cut(Ending.CLOSED, str(error))
-            self._ready += self.framer.close()
+            self._ready += self._framer.close()
             self._ended = True
         return not self._ready
 

@@ -34,7 +34,7 @@ class StreamError(PositionedFault):
     async def in_stream(self, context: FaultContext, point: StreamPoint) -> AsyncIterator[bytes]:
         stream, dialect, request = point.stream, context.exchange.dialect, context.exchange.request
         if not point.finished and context.fire(f"sent an error {point.where}", stream.sent):
-            framing = stream.framer.framing or or_default(dialect).framing_for(request)
+            framing = stream.framing or or_default(dialect).framing_for(request)
             yield write_stream_error(dialect, kind=self.type, framing=framing, position=stream.sent)
             stream.end()
 

@@ -138,8 +138,9 @@ def write_error(
     waiting, errors = retry_headers(retry_after), or_default(dialect).errors
     if kind == "html":
         return (("Content-Type", "text/html"), *waiting), gateway_page(status, message)
-    report = errors.body(errors.wording(status, message, code, kind), retry_after)
-    return (("Content-Type", "application/json"), *waiting), encode(report)
+    wording = errors.wording(status, message, code, kind)
+    headers = (("Content-Type", "application/json"), *errors.headers(wording), *waiting)
+    return headers, encode(errors.body(wording, retry_after))
 
 
 def write_stream_error(

@@ -54,6 +54,8 @@ class ErrorFormat(Struct, frozen=True, kw_only=True):
     event: Callable[[Wording, int], Object] | None = None
     """Return an error in a stream, after this many events, if that differs from `body`."""
     quota_headers: Callable[[QuotaReport], Headers]
+    headers: Callable[[Wording], Headers] = lambda wording: ()
+    """Return the headers from which the provider's SDKs tell the kind of error."""
 
     def wording(
         self, status: int, message: str | None, code: str | None, kind: ErrorKind | None

@@ -14,7 +14,7 @@ import msgspec
 from tapdeck.wire.apis.failures import failure_in
 from tapdeck.wire.apis.parts import freeform_arguments
 from tapdeck.wire.codecs.framing import DONE, Event, Framing
-from tapdeck.wire.lenient import Object, as_text, join_surrogates, loads_verbatim
+from tapdeck.wire.lenient import Object, as_text, join_surrogates, load_object, loads_verbatim
 from tapdeck.wire.model import Failure, Message, Reply, Stop, ToolCall, Usage
 
 
@@ -36,7 +36,7 @@ class Carries(IntFlag):
 # Arithmetic on flags costs more than parsing an event, so readers work in plain integers.
 _TEXT, _REASONING, _TOOL_CALL, _TOOL_ARGS, _FINISH = 1, 2, 4, 8, 16
 _CARRIES = [Carries(bits) for bits in range(2 * _FINISH)]
-_STREAMS = (Framing.SSE, Framing.ARRAY)
+_STREAMS = (Framing.SSE, Framing.ARRAY, Framing.AWS)
 _NO_USAGE = Usage()
 _decode = msgspec.json.Decoder().decode
 
@@ -82,7 +82,9 @@ class Reader:
         if not self.streamed:
             self.streamed = event.framing in _STREAMS
             self._document = event.framing is Framing.DOCUMENT
-        if data := event.data:
+        if event.exception:
+            self._fail(load_object(event.data or b"") | {"type": event.name})
+        elif data := event.data:
             try:
                 value = _decode(data)
             except (ValueError, RecursionError):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
+from tapdeck.wire.codecs.aws_frames import CHUNK, event_frame
 from tapdeck.wire.codecs.events import ARRAY_END, ARRAY_SEPARATOR
 from tapdeck.wire.codecs.framing import DONE, Framing
 from tapdeck.wire.lenient import Object, dumps
@@ -12,6 +13,7 @@ CONTENT_TYPES = {
     Framing.SSE: "text/event-stream; charset=utf-8",
     Framing.NDJSON: "application/x-ndjson",
     Framing.ARRAY: "application/json",
+    Framing.AWS: "application/vnd.amazon.eventstream",
     Framing.DOCUMENT: "application/json",
 }
 
@@ -29,10 +31,14 @@ class StreamFormat(Struct, frozen=True):
     """Of server-sent events."""
     ends_with_done: bool = False
     """The last server-sent event is `[DONE]`."""
+    frame_name: Callable[[Object], str] = lambda value: CHUNK
+    """Return the type of the binary frame that carries an event."""
 
     def event(self, framing: Framing, value: Object, position: int) -> bytes:
         """Return the bytes of an event that follows `position` others."""
         data, end = encode(value), self.line_end
+        if framing is Framing.AWS:
+            return event_frame(self.frame_name(value), data)
         if framing is Framing.ARRAY:
             return (ARRAY_SEPARATOR if position else b"[") + data
         if framing is not Framing.SSE:

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from tapdeck.wire.codecs import aws_frames
 from tapdeck.wire.codecs.framing import Event, Framing
 from tapdeck.wire.lenient import Object, dumps
 
@@ -10,7 +11,10 @@ ARRAY_END = b"\n]"
 
 
 def with_data(event: Event, data: bytes) -> Event:
-    """Return the event with another payload."""
+    """Return the event with another payload. A binary frame that is damaged stays as it is."""
+    if event.framing is Framing.AWS:
+        found = aws_frames.decode(event.raw)
+        return replace(event, raw=replace(found, data=data).encode(), data=data) if found else event
     if event.data and event.data in event.raw:
         before, _, after = event.raw.rpartition(event.data)
     else:  # the data was spread over several `data:` lines

@@ -9,7 +9,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from tapdeck.wire.lenient import load_object
+from tapdeck.wire.codecs import aws_frames
+from tapdeck.wire.lenient import dumps, load_object
 
 DONE = b"[DONE]"
 _BOM = b"\xef\xbb\xbf"
@@ -29,6 +30,8 @@ class Framing(StrEnum):
     """Also a one-line document that ends in a newline: only its content can tell them apart."""
     ARRAY = "array"
     """One JSON array, an event for each element: Gemini without `alt=sse`."""
+    AWS = "aws"
+    """AWS's binary frames, which `aws_frames` describes."""
     DOCUMENT = "document"
     """Anything else, JSON or not. The whole body is one event."""
 
@@ -38,12 +41,17 @@ class Event(Struct, frozen=True, gc=False):
 
     raw: bytes
     name: str = ""
-    """The `event:` field of a server-sent event."""
+    """The `event:` field of a server-sent event, or the type of a binary frame."""
     data: bytes | None = None
-    """The payload; None for a comment, for blank lines and for the bracket that ends an array."""
+    """The payload; None for a comment, for blank lines and for the bracket that ends an array.
+
+    A binary frame that is damaged or unfinished has all its bytes here, and those are never JSON.
+    """
     framing: Framing = Framing.SSE
     partial: bool = False
     """The body ended before this event did."""
+    exception: bool = False
+    """A binary frame whose headers say that it is an error. `name` is the kind of error."""
 
     @property
     def done(self) -> bool:
@@ -82,6 +90,9 @@ class Framer:
             event = _server_sent(raw)
             partial = bool(raw.strip()) and not raw.endswith(b"\n\r")
             return [Event(raw, event.name, event.data, framing, partial)]
+        if framing is Framing.AWS:
+            partial = len(raw) < aws_frames.PRELUDE_SIZE or bool(aws_frames.frame_size(raw))
+            return [_unreadable_frame(raw, partial=partial)]
         if framing is Framing.ARRAY:
             return [_element(raw, partial=bool(raw.strip()) and not raw.endswith(b"\n]"))]
         data = _payload(raw)
@@ -104,6 +115,11 @@ class Framer:
         return self._scanned if found else None
 
     def _sniff(self) -> list[Event]:
+        if aws_frames.FIRST_BYTE.match(self._buffer):
+            if len(self._buffer) < aws_frames.PRELUDE_SIZE:
+                return []
+            if aws_frames.frame_size(self._buffer):
+                return self._settle(Framing.AWS, self._binary_frames)
         if _BOM.startswith(self._buffer[:3]):
             if len(self._buffer) < len(_BOM):
                 return []
@@ -166,6 +182,24 @@ class Framer:
         lines = whole.split(b"\n")[:-1]
         return [Event(line + b"\n", "", _payload(line), Framing.NDJSON) for line in lines]
 
+    def _binary_frames(self) -> list[Event]:
+        events = []
+        while (end := self._frame_end()) is not None:
+            events.append(_binary_frame(self._take(end)))
+        return events
+
+    def _frame_end(self) -> int | None:
+        """Return where the first frame ends. One with a damaged prelude lasts until a sound one."""
+        if size := aws_frames.frame_size(self._buffer):
+            return size if size <= len(self._buffer) else None
+        while (start := self._next(aws_frames.FIRST_BYTE)) is not None:
+            if len(self._buffer) - start < aws_frames.PRELUDE_SIZE:
+                return None
+            if aws_frames.frame_size(self._buffer, start):
+                return start
+            self._scanned += 1
+        return None
+
     def _elements(self) -> list[Event]:
         events = []
         while (end := self._element_end()) is not None:
@@ -210,6 +244,23 @@ def _payload(raw: bytes) -> bytes | None:
 def _element(raw: bytes, *, partial: bool = False) -> Event:
     data = (_payload(raw) or b"").removeprefix(b"[").lstrip(b", \t\r\n")
     return Event(raw, "", None if data in (b"", b"]") else data, Framing.ARRAY, partial)
+
+
+def _binary_frame(raw: bytes) -> Event:
+    if (found := aws_frames.decode(raw)) is None:
+        return _unreadable_frame(raw)
+    data, header = found.data or None, found.header
+    if header(":message-type") not in ("exception", "error"):
+        return Event(raw, header(":event-type"), data, Framing.AWS)
+    # An error that the API does not define has no payload, and says it all in its headers.
+    data = data or dumps({"message": header(":error-message")}).encode()
+    name = header(":exception-type") or header(":error-code")
+    return Event(raw, name, data, Framing.AWS, exception=True)
+
+
+def _unreadable_frame(raw: bytes, *, partial: bool = False) -> Event:
+    # Bare JSON between frames is as unreadable to a client as any other damage.
+    return Event(raw, "", b"\0" + raw.removeprefix(b"\0"), Framing.AWS, partial)
 
 
 def _server_sent(raw: bytes) -> Event:

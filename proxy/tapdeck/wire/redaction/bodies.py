@@ -5,12 +5,14 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
 
+from tapdeck.wire.codecs.aws_frames import frame_size
 from tapdeck.wire.codecs.framing import Event, Framing, frame
 from tapdeck.wire.redaction.credentials import PLACEHOLDER
 from tapdeck.wire.redaction.finder import Finder
 from tapdeck.wire.redaction.patterns import matches
 from tapdeck.wire.texts.edits import Edit, Span, apply, in_bytes, merged, to_text
 from tapdeck.wire.texts.fields import StreamedFields, with_offsets
+from tapdeck.wire.texts.frames import edit_frames
 from tapdeck.wire.texts.strings import String, strings_in
 
 LEFT_OUT = f"{PLACEHOLDER} Binary data with a secret in it was left out.".encode()
@@ -22,7 +24,7 @@ _STARTS_OF_TEXT = (b'{"', b"[{", b",{", b"],", b"data:", b"event:")
 """What starts like this is JSON or a stream, even if a fault has put stray bytes into it."""
 _BOUNDARY = re.compile(rb"--[ -~]{1,70}(?=\r\n)")
 _BASE64_FIELDS = ("base64", "bytes")
-"""A WebSocket's binary frame as tapdeck records it, and a chunk from Amazon Bedrock."""
+"""A WebSocket's binary frame as tapdeck records it, and a document or image for Bedrock."""
 _BASE64_FIELD = re.compile(rb'"(?:base64|bytes)"\s*:\s*"')
 _VECTOR = re.compile(
     rb"\[(?=(?:\s*+-?\d(?:\.\d++)?(?:[eE][-+]?\d++)?\s*+,){32})(?P<numbers>[^]]++)"
@@ -41,11 +43,16 @@ class BodyEditor:
 
     def of_response(self, body: bytes) -> list[Edit]:
         """Return the edits of a whole response, which may be a stream."""
+        if frame_size(body):
+            return edit_frames(frame(body), self._of_stream)
         events = [] if _is_one_object(body) or _is_binary(body[:_SMALL]) else frame(body)
         payloads = sum(event.data is not None for event in events)
         if payloads < 2 and not (events and events[0].framing is Framing.SSE):
             return self.of_document(body)
-        fields = StreamedFields()
+        return self._of_stream(events)
+
+    def _of_stream(self, events: list[Event]) -> list[Edit]:
+        body, fields = b"".join([event.raw for event in events]), StreamedFields()
         fields.add(placed := with_offsets(events))
         edits = [edit for one in fields for edit in one.edits(self._finder.spans(one.text))]
         return self.with_raw_matches(body, edits + self.of_events(placed, body))

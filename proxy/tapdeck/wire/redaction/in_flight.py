@@ -5,12 +5,17 @@ holds an event that is not whole, or the tail of a streamed field that might bec
 
 Most batches of chunks only add harmless text to one field. Those are read in bulk, by the template
 of the events before them. Any other batch is cut into events and followed fragment by fragment.
+
+Binary frames are followed as the server-sent events that would carry the same data.
 """
 
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import accumulate
 
+from tapdeck.wire.codecs.events import with_data
 from tapdeck.wire.codecs.framing import Event, Framer, Framing
 from tapdeck.wire.redaction.bodies import BodyEditor, masked
 from tapdeck.wire.redaction.credentials import PLACEHOLDER
@@ -18,6 +23,7 @@ from tapdeck.wire.redaction.finder import Finder
 from tapdeck.wire.redaction.patterns import undecided_start
 from tapdeck.wire.texts.edits import Edit, apply, merged, retime, to_bytes, to_text
 from tapdeck.wire.texts.fields import StreamedField, StreamedFields, with_offsets
+from tapdeck.wire.texts.frames import open_frame
 from tapdeck.wire.texts.strings import decoded, is_like_json
 
 Chunk = tuple[float, bytes]
@@ -56,7 +62,10 @@ class InFlight:
         self._waiting += new
         if self._framer.framing is not Framing.DOCUMENT:
             events = self._framer.feed(data)
-            if events:
+            if events and self._framer.framing is Framing.AWS:
+                self._edits += self._frames.update(events)
+                self._release(self._frames.safe_end)
+            elif events:
                 self._release(self._safe_end_of_events(events))
         if self._framer.framing is Framing.DOCUMENT and new:
             self._release(self._safe_end_of_document())
@@ -72,6 +81,10 @@ class InFlight:
             seen = self._released + sum(len(data) for _, data in self._waiting)
             self._safe_end_of_events(framer.feed(body[seen:]) + framer.close())
         return self._closed and self._untouched
+
+    @cached_property
+    def _frames(self) -> "_FramesInFlight":
+        return _FramesInFlight(InFlight(self._finder))
 
     def _skip_if_harmless(self, data: bytes) -> bool:
         """Move past whole events of the current shape, if they plainly need no edit and no wait."""
@@ -162,6 +175,39 @@ class InFlight:
         self._released, self._context = end, (self._context + body)[-_CONTEXT:]
         self._edits = [edit for edit in self._edits if edit[1] > end]
         self._events = [(at, one) for at, one in self._events if at + len(one.raw) > end]
+
+
+class _FramesInFlight:
+    """Follows binary frames. From one that is damaged or unusual on, all wait for the body's end."""
+
+    def __init__(self, as_text: InFlight) -> None:
+        self.safe_end = 0
+        """The offset in the body up to which the edits are known."""
+        self._as_text = as_text
+        self._events: list[Chunk] = []
+        """A server-sent event for each frame."""
+        self._waiting: deque[Event] = deque()
+        self._stopped = False
+
+    def update(self, frames: list[Event]) -> list[Edit]:
+        """Take in the next frames, and return the edits of those that have now become safe."""
+        for frame in frames:
+            texts = open_frame(frame.raw)[0]
+            self._stopped |= texts != [frame.data] or b"\n" in texts[0] or b"\r" in texts[0]
+            if not self._stopped:
+                self._waiting.append(frame)
+                self._events.append((0, b"data: %b\n\n" % texts[0]))
+        done, edits = len(self._events) - len(self._waiting), []
+        self._as_text.update(self._events)
+        for _, event in self._as_text.chunks[done:]:
+            if not (event.startswith(b"data: ") and event.endswith(b"\n\n")):
+                self._stopped = True  # a pattern has matched across events
+                break
+            frame, data = self._waiting.popleft(), event[6:-2]
+            start, self.safe_end = self.safe_end, self.safe_end + len(frame.raw)
+            if data != frame.data:
+                edits.append((start, self.safe_end, with_data(frame, data).raw))
+        return edits
 
 
 def _edited(chunks: list[Chunk], body: bytes, edits: list[Edit]) -> list[Chunk]:

@@ -24,7 +24,8 @@ _STREAMED = frozenset(DELTA_FIELDS)
 _SENT_WHOLE = frozenset(("args", "arguments", "input", "logprobs", "usage"))
 """An object under one of these names has no fragments in it, whatever its fields are called."""
 _DECIDE_THE_PATH = _STREAMED | {
-    *("type", "index", "output_index", "content_index", "summary_index", "thought", "jsonPath")
+    *("type", "index", "output_index", "content_index", "summary_index", "thought", "jsonPath"),
+    "contentBlockIndex",
 }
 _RUN_FOR_TEMPLATE, _MAX_TEMPLATES, _MAX_TEMPLATE_BYTES = 3, 8, 1000
 """Compiling a template is slow, so it is done only for a field that goes on for a while."""
@@ -204,7 +205,7 @@ def _walk_event(event: dict[str, Any], path: str, found: _Found) -> None:
 
 
 def _walk(holder: dict[str, Any], path: str, found: _Found) -> None:
-    if index := holder.get("index"):  # Gemini leaves out an index of 0
+    if index := holder.get("index") or holder.get("contentBlockIndex"):  # Gemini leaves out a 0
         path = f"{path} {index}"
     for name, value in holder.items():
         kind = type(value)
