@@ -1,7 +1,6 @@
 """What a fault works with: the call, its rule's state, and a record of what it did."""
 
 import asyncio
-import math
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -17,7 +16,6 @@ from tapdeck.faults.listings import Listings
 from tapdeck.pipeline import Answer, Exchange
 from tapdeck.records import Injection
 from tapdeck.sources.synthetic import synthesize_answer
-from tapdeck.wire.apis import PHRASES, ErrorKind, write_error
 from tapdeck.wire.model import Message, Reply
 from tapdeck.wire.tools import ToolRequest
 
@@ -139,28 +137,6 @@ class FaultContext:
                 self.exchange.injections[self._index] = replace(
                     injection, delay_ms=round(delay_ms, 3), spoils=injection.spoils or abandoned
                 )
-
-    def synthesize_error(
-        self,
-        status: int | None,
-        message: str | None = None,
-        *,
-        kind: ErrorKind | None = None,
-        retry_after: float | None = None,
-    ) -> Answer:
-        """Return an error as the provider or the tool would. With no status, it has their usual one."""
-        dialect, tool = self.exchange.dialect, self.exchange.tool
-        if tool is None or kind == "html":
-            status = status or 500
-            headers, body = write_error(
-                dialect, status, message, kind=kind, retry_after=retry_after
-            )
-            return Answer.of(status, headers, body)
-        message = message or PHRASES.get(status or 500, "Error")
-        usual, headers, body = tool.protocol.write_error(tool, status, message)
-        if retry_after is not None:
-            headers += (("Retry-After", str(math.ceil(retry_after))),)
-        return Answer.of(status or usual, headers, body)
 
     def synthesize_reply(self, message: Message) -> Answer:
         """Return a 200 in which the model says `message`. List its kind in `is_made_up`."""

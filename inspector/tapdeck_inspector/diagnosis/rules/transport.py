@@ -34,9 +34,12 @@ _BY_OUTCOME = {
 }
 _BY_WORDING = {
     "context_overflow": re.compile(
-        r"context.(?:length|window|size)|(?:prompt|input) is too long|input token count.{0,40}exceeds"
+        r"context.(?:length|window|size|limit)|(?:prompt|input) is too long"
+        r"|input token count.{0,40}exceeds"
     ),
-    "quota_exhausted": re.compile(r"insufficient.(?:quota|credit|balance)|credit balance|billing_"),
+    "quota_exhausted": re.compile(
+        r"insufficient.(?:quota|credit|balance)|credit balance|billing_|perdayper"
+    ),
     "connections_exhausted": re.compile(r"(?:too many|max\w*).(?:\w+ )?(?:connections|concurren)"),
     "bad_key": re.compile(r"(?:invalid|incorrect).(?:x-)?api.key|api.key.(?:not valid|invalid)"),
 }
@@ -83,14 +86,23 @@ def failure_code(turn: ThreadedTurn) -> str | None:
         return _http_failure_code(turn)
     if call.outcome in (Outcome.CLIENT_DROPPED, Outcome.INTERRUPTED) and stalled(turn):
         return "stream_stalled"
+    if call.outcome is Outcome.STREAM_ERROR:  # a retry cannot cure these, in a stream or not
+        for code in ("context_overflow", "quota_exhausted"):
+            if _BY_WORDING[code].search(_error_words(turn)):
+                return code
     return _BY_OUTCOME.get(call.outcome)
 
 
+def _error_words(turn: ThreadedTurn) -> str:
+    failure = turn.reply.failure
+    return f"{failure.code} {failure.type} {failure.message}".lower() if failure else ""
+
+
 def _http_failure_code(turn: ThreadedTurn) -> str | None:
-    status, failure = turn.call.status or 0, turn.reply.failure
+    status = turn.call.status or 0
     if status < 400:
         return None
-    said = f"{failure.code} {failure.type} {failure.message}".lower() if failure else ""
+    said = _error_words(turn)
     for code, wording in _BY_WORDING.items():
         if wording.search(said) and (status < 500 or code == "connections_exhausted"):
             return code

@@ -6,9 +6,10 @@ from typing import Annotated, get_args
 from tapdeck.errors import SettingError
 from tapdeck.faults.context import FaultContext
 from tapdeck.faults.declaration import Fault, Key
+from tapdeck.faults.error_answers import error_answer
 from tapdeck.faults.values import DURATION, choice, number
 from tapdeck.pipeline import Answer, Source
-from tapdeck.wire.apis import ErrorKind, default_status
+from tapdeck.wire.apis import ErrorKind, default_status, error_dialect
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,9 @@ class Error(Fault):
             )
 
     async def apply(self, context: FaultContext, source: Source) -> Answer:
-        usual = None if context.tool else default_status(context.exchange.dialect, self.type)
+        dialect = error_dialect(context.exchange.request)
+        usual = None if context.tool else default_status(dialect, self.type)
         status = self.status or usual
         if not context.fire(f"answered {status or 'with an error'} in place of the source"):
             return await source(context.exchange)
-        return context.synthesize_error(status, kind=self.type, retry_after=self.retry_after)
+        return error_answer(context.exchange, status, kind=self.type, retry_after=self.retry_after)

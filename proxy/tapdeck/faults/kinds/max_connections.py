@@ -6,6 +6,7 @@ from typing import Annotated
 
 from tapdeck.faults.context import FaultContext
 from tapdeck.faults.declaration import Fault, Key
+from tapdeck.faults.error_answers import error_answer
 from tapdeck.faults.values import choice, number
 from tapdeck.pipeline import Answer, Cut, Source
 from tapdeck.wire.http import Ending
@@ -33,7 +34,7 @@ class MaxConnections(Fault):
         detail = f"the limit of {self.limit} at once was reached"
         if places.locked() and context.fire(detail, spoils=self.how != "queue"):
             if self.how == "error":
-                return context.synthesize_error(503, "Too many connections.")
+                return error_answer(context.exchange, 503, "Too many connections.")
             if self.how == "reset":
                 raise Cut(Ending.RESET, f"an injected fault reset the connection: {detail}")
 

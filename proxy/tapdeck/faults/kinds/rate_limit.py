@@ -8,10 +8,11 @@ from typing import Annotated
 from tapdeck.errors import SettingError
 from tapdeck.faults.context import FaultContext
 from tapdeck.faults.declaration import Fault, Key
+from tapdeck.faults.error_answers import error_answer
 from tapdeck.faults.quota import Quota
 from tapdeck.faults.values import number
 from tapdeck.pipeline import Answer, Exchange, Source
-from tapdeck.wire.apis import or_default
+from tapdeck.wire.apis import error_dialect, or_default
 from tapdeck.wire.http import Headers, without
 
 _BYTES_PER_TOKEN = 4
@@ -51,7 +52,8 @@ class RateLimit(Fault):
         if (wait := tightest.wait_for(asked, now)) and context.fire(f"over the limit of {limit}"):
             never_fits = asked > tightest.per_minute
             problem = "Request too large" if never_fits else "Rate limit reached"
-            refusal = context.synthesize_error(
+            refusal = error_answer(
+                exchange,
                 429,
                 f"{problem}: the limit is {limit}, and this request needs {asked}.",
                 retry_after=None if never_fits else wait,
@@ -72,7 +74,7 @@ class RateLimit(Fault):
 def _headers(exchange: Exchange, quotas: list[Quota], now: float) -> Headers:
     if exchange.tool:
         return ()
-    write = or_default(exchange.dialect).errors.quota_headers
+    write = or_default(error_dialect(exchange.request)).errors.quota_headers
     return tuple(pair for quota in quotas for pair in write(quota.report(now, time.time())))
 
 

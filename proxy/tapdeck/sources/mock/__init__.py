@@ -12,12 +12,13 @@ from tapdeck.sources.mock.agent import respond
 from tapdeck.sources.mock.paths import wrong_path
 from tapdeck.sources.mock.words import stems
 from tapdeck.sources.synthetic import synthesize_answer
-from tapdeck.wire.apis import Dialect, ReplyWriter, read_prompt, write_error
+from tapdeck.wire.apis import ReplyWriter, counted_dialect, error_dialect, read_prompt, write_error
 from tapdeck.wire.http import Request
-from tapdeck.wire.lenient import Object, as_count, as_object, dumps
+from tapdeck.wire.lenient import Object, as_count, as_object, dumps, load_object
 from tapdeck.wire.model import Message, Prompt, Reply, Stop, Usage
 
 MODEL = "mock"
+_NEEDS_A_MESSAGE = "needs a JSON body with at least one message"
 _GAP = 0.002
 _CHARACTERS_PER_TOKEN = 4
 _TOKENS_PER_MESSAGE = 4
@@ -30,30 +31,48 @@ async def mock_model(exchange: Exchange) -> Answer:
     exchange.source = MOCK_MODEL.name
     request, dialect = exchange.forwarded or exchange.request, exchange.dialect
     if reason := wrong_path(exchange):
-        return _error(dialect, 404, f"does not serve {request.method} {request.path}, as {reason}")
+        return _error(request, 404, f"does not serve {request.method} {request.path}, as {reason}")
     if request.method == "GET" and request.path.rstrip("/").endswith("/models"):
         return _json(_models())
+    if counted := _count_tokens(request):
+        return counted
     if dialect is None or request.method == "GET":
-        return _error(dialect, 404, f"does not serve {request.method} {request.path}")
+        return _error(request, 404, f"does not serve {request.method} {request.path}")
     prompt = read_prompt(dialect, request.target, request.body)
     prompt = replace(prompt, model=prompt.model or MODEL)
     if dialect.embeddings_writer:
         return _json(dialect.embeddings_writer(request.path, prompt, _embed))
-    if not (prompt.history or prompt.instructions or prompt.previous_response_id or prompt.warm_up):
-        return _error(dialect, 400, "needs a JSON body with at least one message")
+    if _asks_nothing(prompt) and not prompt.warm_up:
+        return _error(request, 400, _NEEDS_A_MESSAGE)
     answer = None
     if dialect.writer:
         answer = synthesize_answer(exchange, _reply(dialect.writer, request, prompt), gap=_GAP)
-    return answer or _error(dialect, 404, f"cannot write answers in {dialect.name}")
+    return answer or _error(request, 404, f"cannot write answers in {dialect.name}")
 
 
 def _json(value: Object) -> Answer:
     return Answer.of(200, (("Content-Type", "application/json"),), dumps(value).encode())
 
 
-def _error(dialect: Dialect | None, status: int, problem: str) -> Answer:
-    message = f"tapdeck's mock model {problem}"
+def _error(request: Request, status: int, problem: str) -> Answer:
+    dialect, message = error_dialect(request), f"tapdeck's mock model {problem}"
     return Answer.of(status, *write_error(dialect, status, message, code="tapdeck_mock"))
+
+
+def _count_tokens(request: Request) -> Answer | None:
+    """Answer a request to count tokens, with the input that the mock would report for it."""
+    dialect = counted_dialect(request)
+    if dialect is None or (counting := dialect.token_counting) is None:
+        return None
+    body = dumps(counting.unwrap(load_object(request.body))).encode()
+    prompt = read_prompt(dialect, request.target, body)
+    if _asks_nothing(prompt):
+        return _error(request, 400, _NEEDS_A_MESSAGE)
+    return _json(counting.write(_usage(prompt, Message("assistant")).input_tokens or 0))
+
+
+def _asks_nothing(prompt: Prompt) -> bool:
+    return not (prompt.history or prompt.instructions or prompt.previous_response_id)
 
 
 def _reply(writer: ReplyWriter, request: Request, prompt: Prompt) -> Reply:

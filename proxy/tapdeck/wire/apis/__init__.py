@@ -13,6 +13,7 @@ from tapdeck.wire.apis.editor import CallSite, Editor, Halves, ResultSite
 from tapdeck.wire.apis.errors import ErrorKind, QuotaReport, gateway_page, retry_headers
 from tapdeck.wire.apis.failures import PHRASES, failure_in, read_failure
 from tapdeck.wire.apis.openai_chat import OPENAI_CHAT
+from tapdeck.wire.apis.other_endpoints import counted_dialect, error_dialect
 from tapdeck.wire.apis.reader import Carries, Reader
 from tapdeck.wire.apis.registry import DIALECTS
 from tapdeck.wire.apis.streams import CONTENT_TYPES, encode
@@ -39,9 +40,11 @@ __all__ = [
     "ReplyWriter",
     "ResultSite",
     "TurnProtocol",
+    "counted_dialect",
     "default_status",
     "detect",
     "dialect_of",
+    "error_dialect",
     "failure_in",
     "has_usage",
     "or_default",
@@ -159,4 +162,6 @@ def write_stream_error(
     report = errors.event(wording, position) if errors.event else errors.body(wording, None)
     framing = framing or streams.framing
     event = streams.event(framing, report, position)
+    if errors.closing_event and framing is Framing.SSE:
+        event += streams.event(framing, errors.closing_event(wording, position + 1), position + 1)
     return event + ARRAY_END if framing is Framing.ARRAY else event

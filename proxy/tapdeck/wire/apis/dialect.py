@@ -51,6 +51,16 @@ class HeldHistory(NamedTuple):
     """Given such a turn and a request that continues it, return a request that holds both."""
 
 
+class TokenCounting(NamedTuple):
+    """An API's endpoint that counts the tokens of a request and does not answer it."""
+
+    endings: tuple[str, ...]
+    write: Callable[[int], Object]
+    """Return the body that reports this count."""
+    unwrap: Callable[[Object], Object] = lambda body: body
+    """Return the part of the endpoint's body that is the request to be counted."""
+
+
 class Dialect(Struct, frozen=True, kw_only=True, eq=False):
     """One API's way of writing requests, replies and errors."""
 
@@ -81,6 +91,7 @@ class Dialect(Struct, frozen=True, kw_only=True, eq=False):
     """None if the API has no tool calls."""
     held_history: HeldHistory | None = None
     turns: TurnProtocol | None = None
+    token_counting: TokenCounting | None = None
 
     def framing_for(self, request: Request) -> Framing:
         """Return how the provider frames a stream in answer to this request."""

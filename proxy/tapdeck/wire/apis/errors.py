@@ -30,6 +30,8 @@ class Wording(NamedTuple):
     message: str
     code: str | None = None
     param: str | None = None
+    details: tuple[Object, ...] = ()
+    """Further objects, for a provider whose errors have a list of them."""
 
 
 class QuotaReport(NamedTuple):
@@ -53,6 +55,8 @@ class ErrorFormat(Struct, frozen=True, kw_only=True):
     """Return the JSON of an error. The number is the wait that it asks for, in seconds."""
     event: Callable[[Wording, int], Object] | None = None
     """Return an error in a stream, after this many events, if that differs from `body`."""
+    closing_event: Callable[[Wording, int], Object] | None = None
+    """Return the server-sent event that follows that error, for an API that sends one."""
     quota_headers: Callable[[QuotaReport], Headers]
     headers: Callable[[Wording], Headers] = lambda wording: ()
     """Return the headers from which the provider's SDKs tell the kind of error."""

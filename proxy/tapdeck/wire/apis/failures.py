@@ -46,8 +46,13 @@ def failure_in(report: Any) -> Failure:
 
 
 def _code(error: Object, details: list[Object]) -> str:
-    """Return the error's code. Google's only repeats the status, so its `reason` comes first."""
-    reasons = (as_text(detail.get("reason")) for detail in details)
+    """Return the error's code. Google's only repeats the status, so its `reason` comes first.
+
+    A daily quota that is used up gives its id, as nothing else tells it from a passing rate limit.
+    """
+    violations = (one for detail in details for one in as_objects(detail.get("violations")))
+    daily = [name for one in violations if "PerDay" in (name := as_text(one.get("quotaId")))]
+    reasons = [as_text(detail.get("reason")) for detail in details] + daily
     code = next(filter(None, reasons), error.get("code"))
     return str(code) if type(code) is int else as_text(code)
 

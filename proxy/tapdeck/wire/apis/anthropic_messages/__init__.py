@@ -5,7 +5,7 @@ from tapdeck.wire.apis.anthropic_messages.edit import AnthropicEditor
 from tapdeck.wire.apis.anthropic_messages.errors import ERRORS
 from tapdeck.wire.apis.anthropic_messages.read import MessagesReader, read_item, read_request
 from tapdeck.wire.apis.anthropic_messages.write import WRITER
-from tapdeck.wire.apis.dialect import Dialect, Endpoint
+from tapdeck.wire.apis.dialect import Dialect, Endpoint, TokenCounting
 from tapdeck.wire.apis.streams import StreamFormat
 from tapdeck.wire.codecs.framing import Framing
 
@@ -29,4 +29,8 @@ ANTHROPIC_MESSAGES = Dialect(
     streams=StreamFormat(Framing.SSE, delta_fields=("text", "thinking", "partial_json")),
     errors=ERRORS,
     editor=AnthropicEditor(),
+    token_counting=TokenCounting(
+        ("/messages/count_tokens", "/count-tokens:rawPredict"),
+        lambda count: {"input_tokens": count},
+    ),
 )

@@ -10,7 +10,8 @@ from tapdeck.wire.lenient import Object
 
 def _body(error: Wording, retry_after: float | None) -> Object:
     code = {"code": error.code} if error.code else {}
-    return {"type": "error", "error": {"type": error.type, "message": error.message, **code}}
+    report = {"type": error.type, "message": error.message, **code}
+    return {"type": "error", "error": report, "request_id": "req_tapdeck"}
 
 
 def _quota_headers(quota: QuotaReport) -> Headers:
@@ -43,6 +44,7 @@ ERRORS = ErrorFormat(
         Wording(402, "billing_error", "There is an issue with your billing information."),
         Wording(403, "permission_error", "Your API key does not have permission to do this."),
         Wording(404, "not_found_error", "The requested resource could not be found."),
+        Wording(409, "conflict_error", "The request conflicts with the state of the resource."),
         Wording(413, "request_too_large", "Request exceeds the maximum allowed number of bytes."),
         Wording(
             429,

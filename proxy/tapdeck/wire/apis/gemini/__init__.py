@@ -1,13 +1,14 @@
 """Gemini's generateContent: the Gemini API, Vertex AI, and Gemini CLI's `v1internal` wrapper."""
 
 from tapdeck.wire import providers
-from tapdeck.wire.apis.dialect import Dialect, Endpoint
+from tapdeck.wire.apis.dialect import Dialect, Endpoint, TokenCounting
 from tapdeck.wire.apis.gemini.edit import GeminiEditor
 from tapdeck.wire.apis.gemini.errors import ERRORS
 from tapdeck.wire.apis.gemini.read import GeminiReader, read_item, read_request
 from tapdeck.wire.apis.gemini.write import WRITER
 from tapdeck.wire.apis.streams import StreamFormat
 from tapdeck.wire.codecs.framing import Framing
+from tapdeck.wire.lenient import as_object
 
 GEMINI = Dialect(
     name="gemini",
@@ -28,4 +29,9 @@ GEMINI = Dialect(
     ),
     errors=ERRORS,
     editor=GeminiEditor(),
+    token_counting=TokenCounting(
+        (":countTokens",),
+        lambda count: {"totalTokens": count},
+        unwrap=lambda body: as_object(body.get("generateContentRequest")) or body,
+    ),
 )

@@ -5,7 +5,7 @@ from tapdeck.wire.lenient import Object
 
 
 def _body(error: Wording, retry_after: float | None) -> Object:
-    details = []
+    details = list(error.details)
     if error.code:
         details.append({"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": error.code})
     if retry_after is not None:
@@ -15,7 +15,23 @@ def _body(error: Wording, retry_after: float | None) -> Object:
     return {"error": fields | {"details": details} if details else fields}
 
 
-_OVERLOADED = Wording(503, "UNAVAILABLE", "The model is overloaded. Please try again later.")
+_OVERLOADED = Wording(
+    503,
+    "UNAVAILABLE",
+    "This model is currently experiencing high demand. Spikes in demand are usually temporary. "
+    "Please try again later.",
+)
+# A limit for each minute has the same status and message. Only the quota's id tells them apart.
+_DAILY_QUOTA = {
+    "@type": "type.googleapis.com/google.rpc.QuotaFailure",
+    "violations": [
+        {
+            "quotaMetric": "generativelanguage.googleapis.com/generate_content_free_tier_requests",
+            "quotaId": "GenerateRequestsPerDayPerProjectPerModel-FreeTier",
+            "quotaValue": "20",
+        }
+    ],
+}
 ERRORS = ErrorFormat(
     kinds={
         "auth": Wording(
@@ -35,6 +51,7 @@ ERRORS = ErrorFormat(
             429,
             "RESOURCE_EXHAUSTED",
             "You exceeded your current quota, please check your plan and billing details.",
+            details=(_DAILY_QUOTA,),
         ),
     },
     statuses=(

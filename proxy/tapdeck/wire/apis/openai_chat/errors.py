@@ -36,7 +36,10 @@ _AUTH = Wording(
     "invalid_api_key",
 )
 _OVERLOADED = Wording(
-    503, "server_error", "The engine is currently overloaded, please try again later."
+    503,
+    "service_unavailable_error",
+    "Our servers are currently overloaded. Please try again later.",
+    "server_is_overloaded",
 )
 ERRORS = ErrorFormat(
     kinds={

@@ -1,7 +1,7 @@
 """OpenAI's Responses API, over HTTP or WebSocket, and a response fetched again by its id."""
 
 from tapdeck.wire import providers
-from tapdeck.wire.apis.dialect import Dialect, Endpoint, HeldHistory, TurnProtocol
+from tapdeck.wire.apis.dialect import Dialect, Endpoint, HeldHistory, TokenCounting, TurnProtocol
 from tapdeck.wire.apis.openai_responses.edit import ResponsesEditor, held_turn, inline_turn
 from tapdeck.wire.apis.openai_responses.errors import ERRORS
 from tapdeck.wire.apis.openai_responses.read import ResponsesReader, read_item, read_request
@@ -30,4 +30,8 @@ OPENAI_RESPONSES = Dialect(
     editor=ResponsesEditor(),
     held_history=HeldHistory(held_turn, inline_turn),
     turns=TurnProtocol(starts_turn, ends_turn, error_frame),
+    token_counting=TokenCounting(
+        ("/responses/input_tokens",),
+        lambda count: {"object": "response.input_tokens", "input_tokens": count},
+    ),
 )

@@ -1,0 +1,70 @@
+"""Tells whose API a request is for when it asks for no answer: token counts, files, batches.
+
+Such a request has no dialect, or has the one that all providers' embeddings share. Its client still
+expects errors in its own provider's shape.
+"""
+
+import re
+from urllib.parse import unquote
+
+from tapdeck.wire import providers
+from tapdeck.wire.apis.detection import dialect_of
+from tapdeck.wire.apis.dialect import Dialect
+from tapdeck.wire.apis.registry import DIALECTS
+from tapdeck.wire.http import Request, header
+from tapdeck.wire.providers import Provider
+
+_BY_PATH = (
+    (re.compile(r"/embeddings$"), providers.OPENAI),
+    (re.compile(r":[a-z]+[A-Z]\w+$"), providers.GEMINI),  # as in `models/m:embedContent`
+    (re.compile(r"/api/(?:embed|tags|show|ps|pull|push|create|copy|delete)$"), providers.OLLAMA),
+)
+_BY_HEADER = {
+    "anthropic-version": providers.ANTHROPIC,
+    "x-goog-api-key": providers.GEMINI,
+    "x-goog-api-client": providers.GEMINI,
+}
+_HOST = re.compile(r"\w+://([^/:?]+)")
+
+
+def counted_dialect(request: Request) -> Dialect | None:
+    """Return the dialect of the request whose tokens this one asks to have counted, or None."""
+    path = _path(request)
+    for dialect in DIALECTS.values() if request.method == "POST" else ():
+        if dialect.token_counting and path.endswith(dialect.token_counting.endings):
+            return dialect
+    return None
+
+
+def error_dialect(request: Request) -> Dialect | None:
+    """Return the dialect whose errors this request's client expects, or None if nothing tells."""
+    dialect = dialect_of(request) or counted_dialect(request)
+    if dialect and dialect.kind == "model":
+        return dialect
+    provider = _provider(request)
+    if provider is None or provider is providers.OPENAI:
+        return dialect
+    name = providers.GEMINI.name if provider.name == providers.VERTEX.name else provider.name
+    theirs = [one for one in DIALECTS.values() if one.provider.name == name]
+    # A provider's APIs may differ in their errors, so one that the path lies under comes first.
+    path = _path(request)
+    above = (one for one in theirs if any(f"{end.ending}/" in path for end in one.endpoints))
+    return next(above, theirs[0] if theirs else dialect)
+
+
+def _provider(request: Request) -> Provider | None:
+    path = _path(request)
+    for pattern, provider in _BY_PATH:
+        if pattern.search(path):
+            return provider
+    for name, provider in _BY_HEADER.items():
+        if header(request.headers, name):
+            return provider
+    route, host = path.removeprefix("/").partition("/")[0], _HOST.match(request.url)
+    found = providers.BY_ROUTE.get(route) or (providers.at_host(host[1]) if host else None)
+    # Ollama's own paths are listed above. Its others imitate OpenAI.
+    return None if found is providers.OLLAMA else found
+
+
+def _path(request: Request) -> str:
+    return unquote(request.path).rstrip("/")
