@@ -24,7 +24,7 @@ from tapdeck_inspector.diagnosis.damage import answer_text
 from tapdeck_inspector.drill.agent import AgentRun, DrilledAgent, ending
 from tapdeck_inspector.drill.changes import Snapshot, listed, store_files
 from tapdeck_inspector.drill.isolation.paths import Workplace
-from tapdeck_inspector.drill.steps import BaselineStep, read_steps
+from tapdeck_inspector.drill.steps import CleanStep, read_steps
 from tapdeck_inspector.drill.watchdog import Watchdog, longest_silence
 
 _SHELL_SLOWDOWN = 5
@@ -39,7 +39,7 @@ class PlacedTape(Struct, frozen=True):
     """The drill's tape, ready to be replayed in one directory."""
 
     index: RecordingIndex
-    steps: Sequence[BaselineStep]
+    steps: Sequence[CleanStep]
 
 
 class CleanRuns:
@@ -218,7 +218,7 @@ def _surroundings(place: Workplace) -> Surroundings:
     return replace(here, directories=moved)
 
 
-def _moved(step: BaselineStep, here: Surroundings) -> BaselineStep:
+def _moved(step: CleanStep, here: Surroundings) -> CleanStep:
     """Return the step as a run in another copy sees it, so that what that run got compares."""
     old, new = (one.directories.get("working") for one in (step.entry.tape.surroundings, here))
     if not (old and new) or old == new:

@@ -36,7 +36,7 @@ from tapdeck.wire.history import History
 from tapdeck.wire.model import Message, Prompt, Reply
 from tapdeck_inspector.analysis.additions import continuation
 from tapdeck_inspector.diagnosis.results import ResultKind, assess
-from tapdeck_inspector.drill.steps import BaselineStep
+from tapdeck_inspector.drill.steps import CleanStep
 
 _COMPLAINT = re.compile(
     r"error|exception|invalid|not (?:a )?valid|malformed|unknown (?:tool|function)|no such tool|"
@@ -67,11 +67,11 @@ class CellRequest:
         self.request, self._at, self._matcher = exchange.request, exchange.started_at, matcher
         self.prompt = matcher.index.reader.read(exchange.request).prompt()
 
-    def restates(self, step: BaselineStep, history: History) -> bool:
+    def restates(self, step: CleanStep, history: History) -> bool:
         return self._matcher.has_messages_of(step.entry, history, self._at)
 
-    def nearest(self, steps: Sequence[BaselineStep]) -> BaselineStep | None:
-        by_entry: dict[IndexedCall | None, BaselineStep] = {step.entry: step for step in steps}
+    def nearest(self, steps: Sequence[CleanStep]) -> CleanStep | None:
+        by_entry: dict[IndexedCall | None, CleanStep] = {step.entry: step for step in steps}
         entries = [step.entry for step in steps]
         return by_entry.get(nearest(self._matcher.index, self.request, entries))
 
@@ -81,7 +81,7 @@ class ObservedCall(Struct, frozen=True, eq=False):
 
     asked: CellRequest
     kind: RequestKind
-    step: BaselineStep | None
+    step: CleanStep | None
     plain_history: History | None = None
     """The request's history without the messages that repairs added."""
     received_text: str = ""
@@ -105,7 +105,7 @@ def last_unrecovered_call(calls: Sequence[ObservedCall]) -> ObservedCall | None:
 
     If call 2 is dropped and the agent moves on to call 3, this returns call 2.
     """
-    answered: set[BaselineStep | None] = {None}
+    answered: set[CleanStep | None] = {None}
     for call in reversed(calls):
         if call.delivered:
             answered.add(call.step)
@@ -122,8 +122,8 @@ def matches_tape_in_order(calls: Sequence[ObservedCall]) -> bool:
 
 def follow(
     asked: CellRequest,
-    matches: Sequence[BaselineStep] | None,
-    steps: Sequence[BaselineStep],
+    matches: Sequence[CleanStep] | None,
+    steps: Sequence[CleanStep],
     past: Sequence[ObservedCall],
 ) -> ObservedCall:
     """Decide which step a request stands for, given the cell's `past` calls.
@@ -176,7 +176,7 @@ def _without_repairs(history: History, past: Sequence[ObservedCall]) -> History:
     return history
 
 
-def _is_repair(failure: ObservedCall, added: list[Message], others: Sequence[BaselineStep]) -> bool:
+def _is_repair(failure: ObservedCall, added: list[Message], others: Sequence[CleanStep]) -> bool:
     """Return whether the messages are about the damaged answer, and not the clean run's next ones."""
     assert failure.step is not None
     told = [message for message in added if message.role != "assistant"]
@@ -221,7 +221,7 @@ def _repair(
     )
 
 
-def _can_answer(step: BaselineStep, asked: CellRequest) -> bool:
+def _can_answer(step: CleanStep, asked: CellRequest) -> bool:
     """Return whether the step could answer the request: both have messages, or the same route."""
     if step.history_key and asked.prompt.history:
         return True

@@ -14,7 +14,7 @@ from tapdeck_inspector.diagnosis.damage import answer_text, find_reuse, find_tex
 from tapdeck_inspector.drill.following import ObservedCall, RequestKind
 from tapdeck_inspector.drill.process import Exit
 from tapdeck_inspector.drill.report import SEVERITY, Proof, Verdict
-from tapdeck_inspector.drill.steps import BaselineStep
+from tapdeck_inspector.drill.steps import CleanStep
 
 _WORD = re.compile(r"\w*[^\W\d]\w*")
 """Bare numbers are left out: an agent prints its own, such as counts and times."""
@@ -29,7 +29,7 @@ _UNDO_OR_RESUME = (
 class CleanRun(Struct, frozen=True):
     """What the agent does when nothing goes wrong."""
 
-    steps: Sequence[BaselineStep]
+    steps: Sequence[CleanStep]
     output: str | None
     """None if it varies from run to run."""
 

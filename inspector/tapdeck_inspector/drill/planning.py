@@ -10,7 +10,7 @@ from tapdeck.faults import Rule, parse_rule
 from tapdeck.faults.selection import RequestView
 from tapdeck.pipeline import Exchange
 from tapdeck.sources.tape.index import IndexedCall
-from tapdeck_inspector.drill.steps import BaselineStep
+from tapdeck_inspector.drill.steps import CleanStep
 
 MOST_CALLS = 5
 """How many calls are picked when none are named."""
@@ -19,20 +19,20 @@ _WHOLE_RUN = ("rate_limit", "max_connections")
 _SPAN = re.compile(r"(\d{1,9})(?:\s*([-–])\s*(\d{0,9}))?")
 
 
-def _always(step: BaselineStep) -> bool:
+def _always(step: CleanStep) -> bool:
     return True
 
 
-def _calls_a_tool(step: BaselineStep) -> bool:
+def _calls_a_tool(step: CleanStep) -> bool:
     return bool(step.reply.message.tool_calls)
 
 
-def _has_text(step: BaselineStep) -> bool:
+def _has_text(step: CleanStep) -> bool:
     """Return whether `at=text` applies: to text, and to an answer with no parts, like an embedding."""
     return bool(step.reply.message.text) or not _calls_a_tool(step)
 
 
-DEFAULT_FAULTS: dict[str, Callable[[BaselineStep], bool]] = {
+DEFAULT_FAULTS: dict[str, Callable[[CleanStep], bool]] = {
     "drop:at=start": _always,
     "drop:at=text": _has_text,
     "drop:at=tool_args": _calls_a_tool,
@@ -90,7 +90,7 @@ def check_faults(faults: Sequence[Rule]) -> None:
             )
 
 
-def pick(steps: Sequence[BaselineStep], choice: CallSelection | None) -> list[BaselineStep]:
+def pick(steps: Sequence[CleanStep], choice: CallSelection | None) -> list[CleanStep]:
     """Return the steps that `--calls` names, or else a few that differ as much as possible."""
     if choice is not None:
         named = [
@@ -112,12 +112,12 @@ def pick(steps: Sequence[BaselineStep], choice: CallSelection | None) -> list[Ba
     return sorted(list(wanted)[:MOST_CALLS], key=_number)
 
 
-def _call_shape(step: BaselineStep) -> object:
+def _call_shape(step: CleanStep) -> object:
     """Return what makes two calls likely to be handled by different code in the agent."""
     return step.entry.title, step.model, step.stream, _calls_a_tool(step), step.instructions[:200]
 
 
-def _number(step: BaselineStep) -> int:
+def _number(step: CleanStep) -> int:
     return step.number
 
 
@@ -126,7 +126,7 @@ def default_faults() -> list[Rule]:
 
 
 def plan(
-    faults: Sequence[Rule], steps: Sequence[BaselineStep], entries: Sequence[IndexedCall]
+    faults: Sequence[Rule], steps: Sequence[CleanStep], entries: Sequence[IndexedCall]
 ) -> list[PlannedCell]:
     """Return the cells to run. With no faults named, each default one goes where it applies."""
     if faults:
@@ -144,7 +144,7 @@ def plan(
 
 
 def _cells_for(
-    fault: Rule, steps: Sequence[BaselineStep], entries: Sequence[IndexedCall]
+    fault: Rule, steps: Sequence[CleanStep], entries: Sequence[IndexedCall]
 ) -> list[PlannedCell]:
     if fault.selector.call is not None or fault.kind in _WHOLE_RUN:
         return [PlannedCell(fault, None, fault)]

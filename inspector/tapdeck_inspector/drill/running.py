@@ -28,7 +28,7 @@ from tapdeck_inspector.drill.planning import CallSelection, PlannedCell, default
 from tapdeck_inspector.drill.report import CallColumn, Cell, Report
 from tapdeck_inspector.drill.scheduling import Pace, run_all
 from tapdeck_inspector.drill.source import CellSource
-from tapdeck_inspector.drill.steps import BaselineStep
+from tapdeck_inspector.drill.steps import CleanStep
 from tapdeck_inspector.drill.usage import Usage
 from tapdeck_inspector.drill.watchdog import Watchdog
 
@@ -210,7 +210,7 @@ class Drill:
         store.add(Label(report.tape, {"drill": msgspec.to_builtins(stored)}), ())
 
 
-def _target_name(target: BaselineStep, steps: Sequence[BaselineStep]) -> str:
+def _target_name(target: CleanStep, steps: Sequence[CleanStep]) -> str:
     """Name a call by its kind of answer, and its place among the calls with that kind."""
     alike = [step for step in steps if step.label == target.label]
     return f"{target.label} #{alike.index(target) + 1}"

@@ -16,7 +16,7 @@ from tapdeck.wire.codecs.framing import frame
 from tapdeck.wire.http import Ending, header
 from tapdeck.wire.model import Reply
 from tapdeck_inspector.drill.following import CellRequest, ObservedCall, RequestKind, follow
-from tapdeck_inspector.drill.steps import BaselineStep
+from tapdeck_inspector.drill.steps import CleanStep
 from tapdeck_inspector.drill.targeting import failed_attempts, restrict_to_step
 
 _BROKEN = (Ending.RESET, Ending.CLOSED)
@@ -32,10 +32,10 @@ class CellSource:
     def __init__(
         self,
         index: RecordingIndex,
-        steps: Sequence[BaselineStep],
+        steps: Sequence[CleanStep],
         rule: Rule,
         seed: int,
-        target: BaselineStep | None = None,
+        target: CleanStep | None = None,
     ) -> None:
         self._index, self._steps, self._rule = index, steps, rule
         self._by_entry = {step.entry: step for step in steps}

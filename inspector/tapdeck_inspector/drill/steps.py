@@ -8,7 +8,7 @@ from tapdeck.wire.model import Reply
 from tapdeck_inspector.analysis.additions import since_last_answer
 
 
-class BaselineStep(Struct, frozen=True, eq=False):
+class CleanStep(Struct, frozen=True, eq=False):
     """A call of the clean run that got its answer."""
 
     entry: IndexedCall
@@ -33,14 +33,14 @@ class BaselineStep(Struct, frozen=True, eq=False):
         return "text" if self.reply.message.text else self.entry.title.rpartition("/")[2]
 
 
-def read_steps(index: RecordingIndex) -> list[BaselineStep]:
+def read_steps(index: RecordingIndex) -> list[CleanStep]:
     """Return the clean run's steps. A call that failed in it is replayed, but is not a step."""
     return [_step(entry) for entry in index.entries if not entry.failed]
 
 
-def _step(entry: IndexedCall) -> BaselineStep:
+def _step(entry: IndexedCall) -> CleanStep:
     prompt, dialect = entry.read.prompt(), entry.read.dialect
-    return BaselineStep(
+    return CleanStep(
         entry,
         dialect,
         prompt.model,

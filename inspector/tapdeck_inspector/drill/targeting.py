@@ -9,7 +9,7 @@ from tapdeck.faults.values import Span
 from tapdeck.pipeline import Exchange
 from tapdeck.sources.tape.index import RecordingIndex
 from tapdeck.sources.tape.matching import Matcher
-from tapdeck_inspector.drill.steps import BaselineStep
+from tapdeck_inspector.drill.steps import CleanStep
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,9 +32,7 @@ def restrict_to_step(rule: Rule, skipped: int, at_step: Callable[[Exchange], boo
     return replace(rule, selector=selector)
 
 
-def failed_attempts(
-    step: BaselineStep, steps: Sequence[BaselineStep], index: RecordingIndex
-) -> int:
+def failed_attempts(step: CleanStep, steps: Sequence[CleanStep], index: RecordingIndex) -> int:
     """Count the attempts at this step that failed in the clean run itself."""
     answered, count = {one.entry for one in steps}, 0
     for entry in Matcher(index, step.entry.tape.began_at).fitting(
