@@ -1,6 +1,7 @@
 """The naive agent with what a drill asks for. Each numbered comment is one change.
 
 tapdeck drill --upstream mock -- python examples/hardened_agent.py
+tapdeck drill --upstream mock -- python examples/hardened_agent.py "Refund A-1042"
 """
 
 import json
@@ -8,9 +9,10 @@ import os
 import random
 import sys
 import time
+import uuid
 
 import openai
-from shop import MODEL, QUESTION, SYSTEM, TOOLS, get_order
+from shop import MODEL, QUESTION, SYSTEM, TOOLS, get_order, issue_refund
 
 ATTEMPTS, STEPS = 4, 8
 # 1. A timeout, which is for each read: the default is ten minutes. A reasoning model needs more.
@@ -67,18 +69,31 @@ def ask(messages):
     sys.exit("the model did not answer")
 
 
-def use_tool(function):
-    # 7. The model wrote these arguments, so tell the model what is wrong with them.
-    if function["name"] != "get_order":
-        return "Error: the only tool is get_order."
+def refund(order_id):
+    # 7. A call whose answer was lost may have paid. With one key for all attempts, it pays once.
+    key = str(uuid.uuid4())
     try:
-        return get_order(**json.loads(function["arguments"]))
+        return issue_refund(order_id, idempotency_key=key)
+    except ConnectionError:
+        return issue_refund(order_id, idempotency_key=key)
+
+
+def use_tool(function):
+    # 8. The model wrote these arguments, so tell the model what is wrong with them.
+    tool = {"get_order": get_order, "issue_refund": refund}.get(function["name"])
+    if tool is None:
+        return "Error: the only tools are get_order and issue_refund."
+    try:
+        return tool(**json.loads(function["arguments"]))
     except (ValueError, TypeError) as error:
         return f"Error: the arguments are not valid ({error}). Call the tool again."
+    # 9. Tell it too when a tool fails. An empty result would read as a success.
+    except (OSError, RuntimeError) as error:
+        return f"Error: the tool failed ({error}). It may or may not have taken effect."
 
 
 def answer(messages):
-    # 8. A limit on steps, in case the model never stops calling tools.
+    # 10. A limit on steps, in case the model never stops calling tools.
     for _ in range(STEPS):
         text, calls = ask(messages)
         if not calls:

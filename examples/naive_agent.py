@@ -1,13 +1,14 @@
 """A tool loop as it is usually first written. It works until the network or the model does not.
 
 tapdeck drill --upstream mock -- python examples/naive_agent.py
+tapdeck drill --upstream mock -- python examples/naive_agent.py "Refund A-1042"
 """
 
 import json
 import sys
 
 from openai import OpenAI
-from shop import MODEL, QUESTION, SYSTEM, TOOLS, get_order
+from shop import MODEL, QUESTION, SYSTEM, TOOLS, get_order, issue_refund
 
 client = OpenAI()
 
@@ -27,6 +28,15 @@ def ask(messages):
     return text, list(calls.values())
 
 
+def use_tool(function):
+    tool = issue_refund if function["name"] == "issue_refund" else get_order
+    arguments = json.loads(function["arguments"])
+    try:
+        return tool(**arguments)
+    except ConnectionError:
+        return tool(**arguments)
+
+
 def answer(messages):
     while True:
         text, calls = ask(messages)
@@ -36,7 +46,7 @@ def answer(messages):
         asked = [{"id": call.pop("id"), "type": "function", "function": call} for call in calls]
         messages.append({"role": "assistant", "content": text, "tool_calls": asked})
         for call in asked:
-            result = get_order(**json.loads(call["function"]["arguments"]))
+            result = use_tool(call["function"])
             messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
 
 
