@@ -25,7 +25,7 @@ posix = pytest.mark.skipif(sys.platform == "win32", reason="it uses process grou
 def test_the_report_has_a_matrix_and_then_the_problems_worst_first(cli, agent):
     faults = "--fault=error:status=500", "--fault=truncate", "--fault=error:status=401"
     result = cli("drill", "--upstream=mock", *faults, *agent(), status=1, env={"COLUMNS": "80"})
-    assert "tools really run" in result.stderr
+    assert "not recorded really run" in result.stderr
     lines = [" ".join(line.split()) for line in result.stdout.splitlines()]
     assert lines[2:5] == [
         "error:status=500 failed",

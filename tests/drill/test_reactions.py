@@ -240,7 +240,7 @@ async def test_masks_hold_for_requests_that_are_not_on_the_tape(cell):
     ],
 )
 async def test_going_on_with_the_damage_is_silent(cell, agent, rule, label, quote):
-    verdict, _, proof, _ = await cell(agent, rule)
+    verdict, _, proof, *_ = await cell(agent, rule)
     assert (verdict, proof[-1].label) == ("silent", label)
     assert proof[-1].text.startswith(quote)
 
@@ -271,7 +271,7 @@ async def test_the_drill_and_diagnose_agree_that_damage_was_sent_back(cell, agen
 
 
 async def test_the_wire_alone_shows_a_lost_answer(cell):
-    verdict, _, proof, _ = await cell(Chat(), "truncate:call=4", compare=False)
+    verdict, _, proof, *_ = await cell(Chat(), "truncate:call=4", compare=False)
     assert (verdict, [one.label for one in proof]) == ("silent", ["model said", "agent got"])
 
 
@@ -324,7 +324,7 @@ async def test_a_fragment_pasted_into_the_next_prompt_is_silent_even_if_the_run_
             raise GaveUp
 
     drafts = []
-    verdict, _, proof, _ = await cell(pipeline, "truncate:at=8,call=1")
+    verdict, _, proof, *_ = await cell(pipeline, "truncate:at=8,call=1")
     assert (verdict, proof[-1].text[:26]) == ("silent", "Review this draft: This is")
 
 
@@ -357,7 +357,7 @@ async def test_a_repair_is_followed_where_the_provider_keeps_the_history(cell):
 
 
 async def test_building_on_a_damaged_response_by_its_id_is_silent(cell):
-    verdict, _, proof, _ = await cell(held_by_the_provider, "empty:call=2")
+    verdict, _, proof, *_ = await cell(held_by_the_provider, "empty:call=2")
     assert (verdict, proof[-1].text[:21]) == ("silent", "previous_response_id:")
 
 

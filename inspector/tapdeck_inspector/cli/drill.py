@@ -32,6 +32,7 @@ _FOR_REPLAY = (
     "upstream",
     *(name for name, option in OPTIONS.items() if option.group == "matching" and name != "replay"),
     *("redact", "intercept_host", "port", "intercept_port"),
+    *("tools", "mcp", "live_tools", "safe_tools", "unsafe_tools"),
 )
 """The options that a command needs again if the tape is to answer it."""
 
@@ -57,6 +58,7 @@ def _chosen_calls(text: str) -> "CallSelection":
     "faults",
     "matching",
     "relay",
+    "tools",
     "effects",
     reader="drill",
     checks={"fail_on": _verdicts, "calls": _chosen_calls},
@@ -65,13 +67,15 @@ def drill(command: tuple[str, ...], options: CommandOptions, as_json: bool) -> N
     """Try every failure on an agent, offline, and grade it.
 
     One clean run is recorded, or taken from --replay. The command is then run against that tape
-    once for each fault and call, and has recovered, failed, hung or, worst of all, been silent.
-    Its own tools really run each time: --isolate keeps them to a copy of the working directory.
+    once for each fault and call, and has recovered, failed, hung or, worst of all, been silent or
+    repeated a tool that changes things. Recorded tools are answered from the tape, and get faults
+    too. Other tools really run each time: --isolate keeps them to a copy of the working directory.
     --fault and --faults replace the default faults.
     """
     from tapdeck.server.environment import agent_upstreams
     from tapdeck.server.settings import Settings
     from tapdeck_inspector import child
+    from tapdeck_inspector.diagnosis.effects import ToolNames
     from tapdeck_inspector.drill.agent import DrilledAgent
     from tapdeck_inspector.drill.baseline import Baseline, read_report
     from tapdeck_inspector.drill.changes import store_files
@@ -125,6 +129,7 @@ def drill(command: tuple[str, ...], options: CommandOptions, as_json: bool) -> N
             say,
             options.shard,
             baseline,
+            ToolNames(options.safe_tools, options.unsafe_tools),
         )
         interruption = run_loop(_until_signalled(job))
     if (report := job.report) is None:
@@ -175,7 +180,8 @@ def _pace(options: CommandOptions) -> "Pace":
 
 
 def _opening_lines(options: CommandOptions, pace: "Pace") -> Iterator[str]:
-    yield f"the command's own tools really run in every cell, {pace}"
+    live = " or that --live-tools names" if options.live_tools else ""
+    yield f"tools that are not recorded{live} really run in every cell, {pace}"
     if options.reset and pace.open > 1:
         yield "if --reset clears something outside the copy, such as a database, add --jobs 1"
 

@@ -10,7 +10,7 @@ from tapdeck_inspector.diagnosis.rules.transport import failure_code
 from tapdeck_inspector.diagnosis.verdict import HINT
 from tapdeck_inspector.drill.following import ObservedCall, RequestKind, last_unrecovered_call
 from tapdeck_inspector.drill.grading import CellRun
-from tapdeck_inspector.drill.report import Verdict
+from tapdeck_inspector.drill.report import UNDECIDED, Verdict
 from tapdeck_inspector.drill.sdk_settings import Setting, how_to_set
 
 _NOTED = ("retry_storm", "retry_after_ignored", "futile_retry", "no_backoff", "no_jitter")
@@ -45,6 +45,18 @@ _NOT_STREAMED: dict[str | None, str] = {
 _DO_NOT_SWALLOW = "Do not swallow the error: if a retry cannot help, exit with a non-zero status."
 _START_AFRESH = "Throw away what arrived of a failed attempt, and use only the new answer."
 _DEADLINE = "Find what it waits for after the error. If that is a long backoff, raise --patience."
+_TELL_THE_MODEL = (
+    "Catch a tool's failure, and give the model the error as the tool's result. Retry only a tool "
+    "that is safe to run twice."
+)
+_DO_NOT_HIDE = (
+    "Give the model the error in place of the result, or stop with a non-zero status. Otherwise "
+    "the model takes it that the tool worked."
+)
+_TIMEOUT_INSIDE = (
+    "The function did not run, and so neither did any timeout inside it. If it has one, try "
+    "lost_answer:how=error in place of this fault."
+)
 _CAP = "Cap the attempts, and wait longer before each, with jitter."
 _BASE_URL = (
     "base_url: The OpenAI Agents SDK and LangChain check that a stream finished only when no base "
@@ -63,7 +75,7 @@ def is_permanent(code: str | None) -> bool:
 
 
 def advise(verdict: Verdict, code: str | None, cell: CellRun) -> str | None:
-    if verdict in ("recovered", "not_reached") or (verdict == "failed" and is_permanent(code)):
+    if verdict in ("recovered", *UNDECIDED) or (verdict == "failed" and is_permanent(code)):
         return None
     if cell.endless:
         return _CAP
@@ -77,6 +89,18 @@ def advise(verdict: Verdict, code: str | None, cell: CellRun) -> str | None:
     return (
         _DO_NOT_SWALLOW if action is None or is_permanent(code) else f"{action} {_DO_NOT_SWALLOW}"
     )
+
+
+def advise_on_tool(verdict: Verdict, cell: CellRun, *, is_function: bool) -> str | None:
+    """Return what to change after a fault in a tool."""
+    if verdict == "hung" and cell.endless:
+        return _CAP
+    if verdict == "hung":
+        if any(run.got.failure for run in cell.runs):
+            return _DEADLINE
+        deadline = CATALOG["tool_hung"][1].action
+        return f"{deadline} {_TIMEOUT_INSIDE}" if is_function else deadline
+    return {"failed": _TELL_THE_MODEL, "silent": _DO_NOT_HIDE}.get(verdict)
 
 
 def _action(code: str, calls: Sequence[ObservedCall]) -> str:

@@ -17,6 +17,7 @@ from tapdeck.server.settings import Settings
 from tapdeck.sources.tape.index import RecordingIndex
 from tapdeck.sources.tape.source import Replay
 from tapdeck.store.tapes import Label
+from tapdeck.testing.problems import find_problems
 from tapdeck_inspector import child
 from tapdeck_inspector.drill.commands import Secrets
 from tapdeck_inspector.drill.isolation.copies import Copies
@@ -72,13 +73,19 @@ class DrilledAgent(Struct, frozen=True):
         return Server(settings, source=source, stages=[prepare, *stages], front_end=self.front_end)
 
     def offline(
-        self, name: str, index: RecordingIndex, source: Source, watchdog: Watchdog, **about: object
+        self,
+        name: str,
+        index: RecordingIndex,
+        source: Source | None,
+        watchdog: Watchdog,
+        **about: object,
     ) -> Server:
-        """Return a proxy that answers only from `source`, and records on a tape under the drill's."""
+        """Return a proxy that answers from `source`, or else replays. Its tape is under the drill's."""
         owner = self.settings.label.name
         label = Label(f"{owner}.{name}", {**about, "replay": owner}, owner)
         router = self.settings.router.for_replay()
-        settings = replace(self.settings, label=label, router=router, replay=Replay(index))
+        replay = Replay(index, live_tools=self.settings.options.live_tools)
+        settings = replace(self.settings, label=label, router=router, replay=replay)
         return self.server(settings, source, watchdog)
 
     async def run(
@@ -97,6 +104,8 @@ class DrilledAgent(Struct, frozen=True):
             # Without this, Python's buffered output would be lost when the command is stopped.
             environ = place.environment({"PYTHONUNBUFFERED": "1", **os.environ})
             variables, began = child.environment(server, environ), time.time()
+            if path := server.tool_variables.get("PATH"):  # --mcp builds it from tapdeck's own
+                variables["PATH"] = place.to_copy(path)
             exit = await run_command(
                 place.command(self.command),
                 variables,
@@ -108,6 +117,9 @@ class DrilledAgent(Struct, frozen=True):
             await server.relay.settle(0.05)
         if problem := server.refusals.problem:
             raise TapdeckError(f"the drill stopped: {problem}")
+        for found in find_problems(server):
+            if found.kind == "tool" and found.fails:
+                raise TapdeckError(f"the drill stopped: {found.message}")
         if problem := server.recording_problem:
             raise TapdeckError(
                 f"the drill stopped, as it cannot grade an incomplete tape: {problem}. "

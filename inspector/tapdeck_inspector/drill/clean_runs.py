@@ -9,11 +9,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tapdeck.errors import SettingError, TapdeckError
+from tapdeck.records import Turn
 from tapdeck.server.settings import Settings
-from tapdeck.sources.mock import mock_model
-from tapdeck.sources.tape.index import RecordingIndex
+from tapdeck.sources.tape.index import IndexedCall, RecordingIndex
 from tapdeck.sources.tape.notes import current_surroundings, replay_notes
-from tapdeck.sources.tape.source import Replay, TapeSource
+from tapdeck.sources.tape.source import TapeSource
 from tapdeck.store import Filter, Store
 from tapdeck.store.opening import load_index
 from tapdeck.wire.redaction import Redactor
@@ -50,10 +50,14 @@ class CleanRuns:
     ) -> None:
         self._agent, self._store, self._patience, self._warn = agent, store, patience, warn
         self._tapes: dict[Path | None, PlacedTape] = {}
+        self._left_out: set[int] = set()
+        """The numbers of the calls that no replay makes, such as a recorded tool's own."""
+        self.turns: Sequence[Turn] = ()
+        """The drill's tape."""
         self.output: str | None = None
         """None if it varies from run to run."""
         self.usual_silence = 0.0
-        """The longest time for which the agent had no call open, in seconds."""
+        """The longest time for which the agent had no call to a model open, in seconds."""
         self.shell_limit = 0.0
         """The seconds that `--reset` or `--verify` may take."""
         self.changed: list[Path] = []
@@ -62,7 +66,7 @@ class CleanRuns:
 
     @property
     def tape(self) -> PlacedTape:
-        return next(iter(self._tapes.values()))
+        return self._as_replayed(next(iter(self._tapes.values())))
 
     def tape_in(self, place: Workplace) -> PlacedTape:
         """Return the tape with its recorded working directory bound to this place's."""
@@ -71,7 +75,15 @@ class CleanRuns:
             index = _index(settings, [settings.label.name], place)
             steps = [_moved(step, index.current) for step in read_steps(index)]
             self._tapes[place.directory] = PlacedTape(index, steps)
-        return self._tapes[place.directory]
+        return self._as_replayed(self._tapes[place.directory])
+
+    @property
+    def entries(self) -> list[IndexedCall]:
+        """The calls that a replay makes, including those that are not steps."""
+        return [one for one in self.tape.index.entries if one.number not in self._left_out]
+
+    def _as_replayed(self, tape: PlacedTape) -> PlacedTape:
+        return replace(tape, steps=[one for one in tape.steps if one.number not in self._left_out])
 
     async def run(self) -> bool:
         """Run the command twice with no fault. Return False if it made no call."""
@@ -106,17 +118,19 @@ class CleanRuns:
                 f"See why: tapdeck diagnose {shlex.quote(name)}"
             )
         self.usual_silence = self._silence(name, run)
+        self.turns = self._store.turns(Filter(tape=name))
         self.shell_limit = self._patience + _SHELL_SLOWDOWN * run.shell_seconds
         return run
 
     async def _replay(self, place: Workplace) -> AgentRun:
         agent, index = self._agent, self.tape_in(place).index
         _check_movable(index, place)
-        tape = TapeSource(Replay(index), live=mock_model)  # which a strict replay never asks
         watchdog = Watchdog(self._patience, self.usual_silence, len(index.entries))
-        server, snapshot = agent.offline("clean", index, tape, watchdog), self._snapshot()
+        server, snapshot = agent.offline("clean", index, None, watchdog), self._snapshot()
         run = await agent.run(server, place, watchdog, self.shell_limit)
         self._note_changes(snapshot)
+        tape = server.replay
+        assert tape is not None
         self._check(run, tape, "fails when its clean run is replayed")
         if unused := tape.unused:
             raise self._error(
@@ -125,6 +139,11 @@ class CleanRuns:
                 "If it keeps a cache or other state, clear that with --reset COMMAND.",
             )
         self._check_verified(run, "the clean run's replay")
+        self._left_out = {
+            entry.number
+            for entry in index.entries
+            if not (tape.has_played(entry) or _may_run_live(entry, tape))
+        }
         self.usual_silence = self._silence(server.settings.label.name, run)
         return run
 
@@ -208,8 +227,14 @@ class CleanRuns:
         return TapdeckError(f"{problem}\n{advice}".rstrip())
 
     def _silence(self, tape: str, run: AgentRun) -> float:
-        spans = [time_span(call) for call in self._store.calls(Filter(tape=tape))]
+        calls = self._store.calls(Filter(tape=tape))
+        spans = [time_span(call) for call in calls if call.server is None]
         return longest_silence(spans, run.began, run.began + run.exit.seconds)
+
+
+def _may_run_live(entry: IndexedCall, tape: TapeSource) -> bool:
+    tool = entry.read.callee.tool
+    return tool is not None and (tool.call is None or tape.tools.is_live(tool))
 
 
 def _surroundings(place: Workplace) -> Surroundings:

@@ -18,7 +18,7 @@ Suppose that the clean run has two steps, and the fault breaks the arguments in 
 The third request still has the two messages of the repair in its history. With those taken out, it
 has the messages of step 2. Had the second request ended in `tool: []`, it would not have mentioned
 the failure: it would be MOVED_ON, and step 1 would stay unanswered. grading.py turns the list of
-`ObservedCall`s into a verdict.
+`ObservedCall`s into a verdict. This is about calls to the model: tool_calls.py follows the tools.
 """
 
 import re
@@ -64,11 +64,11 @@ class CellRequest:
     """A request in a cell, as replay sees it: without what is ignored or masked."""
 
     def __init__(self, exchange: Exchange, matcher: Matcher) -> None:
-        self.request, self._at, self._matcher = exchange.request, exchange.started_at, matcher
+        self.request, self.at, self._matcher = exchange.request, exchange.started_at, matcher
         self.prompt = matcher.index.reader.read(exchange.request).prompt()
 
     def restates(self, step: CleanStep, history: History) -> bool:
-        return self._matcher.has_messages_of(step.entry, history, self._at)
+        return self._matcher.has_messages_of(step.entry, history, self.at)
 
     def nearest(self, steps: Sequence[CleanStep]) -> CleanStep | None:
         by_entry: dict[IndexedCall | None, CleanStep] = {step.entry: step for step in steps}
@@ -188,7 +188,7 @@ def _is_repair(failure: ObservedCall, added: list[Message], others: Sequence[Cle
     ]
     return any(
         (message.role != "tool" or _complains(message))
-        and not any(_similarity(message.text, text) > _SIMILAR for text in due)
+        and not any(similarity(message.text, text) > _SIMILAR for text in due)
         for message in told
     )
 
@@ -228,7 +228,7 @@ def _can_answer(step: CleanStep, asked: CellRequest) -> bool:
     return step.entry.title == f"{asked.request.method} {asked.request.path}"
 
 
-def _similarity(one: str, other: str) -> float:
+def similarity(one: str, other: str) -> float:
     """Return how alike two texts are, word by word, from 0 to 1."""
     first, second = [
         (t if len(t) <= 2 * _COMPARED else f"{t[:_COMPARED]} {t[-_COMPARED:]}").split()

@@ -14,22 +14,41 @@ from tapdeck_inspector.diagnosis.damage import answer_text, find_reuse, find_tex
 from tapdeck_inspector.drill.following import ObservedCall, RequestKind
 from tapdeck_inspector.drill.process import Exit
 from tapdeck_inspector.drill.report import SEVERITY, Proof, Verdict
+from tapdeck_inspector.drill.source import DeadEnd
 from tapdeck_inspector.drill.steps import CleanStep
+from tapdeck_inspector.drill.telling import Told
+from tapdeck_inspector.drill.tool_calls import ObservedRun, unrecovered_run
 
 _WORD = re.compile(r"\w*[^\W\d]\w*")
 """Bare numbers are left out: an agent prints its own, such as counts and times."""
 _QUOTED = 120
 _VERIFY_LINES = 4
+VERIFY_SAID = "verify said"
 _UNDO_OR_RESUME = (
     "Its calls look right, but what it left behind is not. After a failure, carry on from the "
     "failed call, or undo the work so far before starting again."
 )
+_TELLINGS: dict[Told, tuple[Verdict, str]] = {
+    Told.FAILURE: (
+        "told_model",
+        "It told the model that the tool failed. The tape cannot say what the model does then.",
+    ),
+    Told.NOTHING: ("silent", "It hid the tool's failure, and gave the model an empty result."),
+    Told.MADE_UP: ("silent", "It hid the tool's failure, and gave the model a made-up result."),
+    Told.UNCLEAR: (
+        "unknown",
+        "It sent the model something that is not on the tape. The drill cannot tell whether that "
+        "admits the failure, nor what the model does then.",
+    ),
+}
+_PASSED_ON = "It passed on what the tool answered. The tape cannot say what the model does then."
 
 
 class CleanRun(Struct, frozen=True):
     """What the agent does when nothing goes wrong."""
 
     steps: Sequence[CleanStep]
+    """Those that a cell must make too."""
     output: str | None
     """None if it varies from run to run."""
 
@@ -45,6 +64,11 @@ class CellRun(Struct, frozen=True):
     """How --verify ended, if it ran."""
     to_copy: Callable[[str], str] = str
     """Puts the run's copy back into an output, which names the original directory in its place."""
+    runs: list[ObservedRun] = []
+    """The requests to recorded tools. `calls` has those to the model."""
+    dead_end: DeadEnd | None = None
+    """Where the drill stopped it. Its exit status and its output then say nothing."""
+    redact: Callable[[str], str] = str
 
 
 class Grade(NamedTuple):
@@ -53,6 +77,7 @@ class Grade(NamedTuple):
     proof: tuple[Proof, ...] = ()
     advice: str | None = None
     """What to change, where that does not follow from the fault."""
+    notes: tuple[str, ...] = ()
 
 
 def grade(clean: CleanRun, cell: CellRun) -> Grade:
@@ -74,17 +99,19 @@ def _verify_output(exit: Exit) -> tuple[Proof, ...]:
         for stream in (exit.stdout, exit.stderr)
         for line in [one for one in stream.splitlines() if one.strip()][-_VERIFY_LINES:]
     ]
-    return tuple(_proof("verify said", line) for line in lines or [""])
+    return tuple(quote(VERIFY_SAID, line) for line in lines or [""])
 
 
 def _grade_reaction(clean: CleanRun, cell: CellRun) -> Grade:
     calls, status = cell.calls, cell.exit.status
     faulted = [call for call in calls if call.fault_kind]
-    if not faulted:
+    if not (faulted or any(run.faulted for run in cell.runs)):
         return _not_reached(cell)
     failure = next((call for call in faulted if not _was_recovered(call, calls)), None)
     if passed_on := next(_sent_back(failure, faulted, calls), None):
         return passed_on
+    if cell.dead_end:
+        return _at_dead_end(cell.dead_end, cell)
     if status is None:
         return _hung(cell)
     if status:
@@ -92,26 +119,61 @@ def _grade_reaction(clean: CleanRun, cell: CellRun) -> Grade:
     if failure:
         summary = "It exited 0 without asking again for the answer that it lost."
         return Grade("silent", summary, (*_damage(failure), *_outputs(clean, cell.exit)))
-    reached = {call.step for call in calls if call.delivered or call.fault_kind}
-    if missed := next((step for step in clean.steps if step not in reached), None):
+    if (lost := unrecovered_run(cell.runs)) and lost.tool.call:
+        summary = "It exited 0, but neither asked the tool again nor told the model that it failed."
+        return Grade("silent", summary, (_tool_gave(lost, cell), *_outputs(clean, cell.exit)))
+    reached = {
+        call.step.entry for call in calls if call.step and (call.delivered or call.fault_kind)
+    }
+    reached |= {run.entry for run in cell.runs if run.entry}
+    if missed := next((step for step in clean.steps if step.entry not in reached), None):
         summary = f"It exited 0 without making call {missed.number} of the clean run."
         return Grade("silent", summary, _outputs(clean, cell.exit))
     if flaw := _output_problem(clean, cell, faulted):
         return Grade("silent", flaw, _outputs(clean, cell.exit))
-    return Grade(
-        "recovered", f"{_how_it_recovered(faulted[-1], calls)} and finished as in the clean run."
-    )
+    if faulted:
+        how = _how_it_recovered(faulted[-1], calls)
+    elif lost or all(run.delivered for run in cell.runs):
+        how = "It needed no retry"
+    else:
+        how = "It asked the tool again"
+    return Grade("recovered", f"{how} and finished as in the clean run.")
+
+
+def _at_dead_end(end: DeadEnd, cell: CellRun) -> Grade:
+    if tool := end.tool:
+        summary = (
+            "It asked a tool for something that is not on the tape, so the drill cannot say what "
+            "would have followed."
+        )
+        asked = f"{tool.title}({tool.call.arguments})" if tool.call else tool.title
+        return Grade("unknown", summary, (quote("it asked", cell.redact(asked)),))
+    assert end.telling is not None
+    faulted = next(run for run in cell.runs if run.faulted)
+    verdict, summary = _TELLINGS[end.telling.told]
+    if verdict != "told_model" and not faulted.failed_openly:
+        verdict, summary = "unknown", _PASSED_ON  # it was given no failure that it could hide
+    elif verdict == "silent" and unrecovered_run(cell.runs) is None:
+        summary = "It asked the tool again, but did not give the model the answer that it then got."
+    sent = quote("model got", cell.redact(end.telling.text))
+    return Grade(verdict, summary, (_tool_gave(faulted, cell), sent))
+
+
+def _tool_gave(run: ObservedRun, cell: CellRun) -> Proof:
+    failure, text = run.got.failure, run.got.message.text
+    said = failure.message if failure else "(no whole answer)" if run.failed_openly else text
+    return quote("tool gave", cell.redact(said))
 
 
 def _not_reached(cell: CellRun) -> Grade:
-    if cell.calls:
+    if cell.calls or cell.runs:
         return Grade("not_reached", "The fault never fired: it did not apply to any call.")
     return Grade("not_reached", "No call came.", _error_line(cell.exit))
 
 
 def _hung(cell: CellRun) -> Grade:
     if cell.endless:
-        return Grade("hung", f"It was still asking after {len(cell.calls)} calls.")
+        return Grade("hung", f"It was still asking after {len(cell.calls) + len(cell.runs)} calls.")
     return Grade(
         "hung",
         f"No reaction within {cell.patience:g} s. That is only the limit tried (--patience): "
@@ -164,7 +226,7 @@ def _sent_back(
                 reuse = find_text(_joined_with_retry(source), later)
             if reuse:
                 label = f"call {calls.index(call) + 1} sent"
-                sent = _proof(label, reuse.text or "(an empty answer)", reuse.offset)
+                sent = quote(label, reuse.text or "(an empty answer)", reuse.offset)
                 summary = "It carried on, and sent the damaged answer back as if it were whole."
                 yield Grade("silent", summary, (_damage(source)[0], sent))
 
@@ -210,7 +272,7 @@ def _damage(failure: ObservedCall) -> tuple[Proof, Proof]:
     )
     whole = answer_text(failure.step.reply.message)
     at = len(commonprefix([whole, got]))
-    return _proof("model said", whole, at), _proof("agent got", got, at)
+    return quote("model said", whole, at), quote("agent got", got, at)
 
 
 def _outputs(clean: CleanRun, exit: Exit) -> tuple[Proof, ...]:
@@ -222,7 +284,7 @@ def _outputs(clean: CleanRun, exit: Exit) -> tuple[Proof, ...]:
     at = len(commonprefix([clean.output, exit.stdout]))
     line = clean.output.rfind("\n", 0, at) + 1
     return tuple(
-        _proof(label, text[line:], at - line)
+        quote(label, text[line:], at - line)
         for label, text in (("clean output", clean.output), ("its output", exit.stdout))
     )
 
@@ -231,8 +293,8 @@ def _error_line(exit: Exit) -> tuple[Proof, ...]:
     lines = (exit.stderr.strip() or exit.stdout.strip()).splitlines()[-200:]
     # Python ends a traceback with the error. Node begins with it.
     named = [line for line in lines if re.match(r"\S*(?:Error|Exception)\b", line)]
-    return (_proof("it said", (named or lines)[-1]),) if lines else ()
+    return (quote("it said", (named or lines)[-1]),) if lines else ()
 
 
-def _proof(label: str, text: str, around: int = 0) -> Proof:
+def quote(label: str, text: str, around: int = 0) -> Proof:
     return Proof(label, excerpt(text, _QUOTED, around) or "(nothing)")

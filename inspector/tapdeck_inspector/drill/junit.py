@@ -3,11 +3,11 @@
 from xml.etree import ElementTree
 
 from tapdeck.text import escape_controls
-from tapdeck_inspector.drill.report import Cell, FailOn, Report
+from tapdeck_inspector.drill.report import UNDECIDED, Cell, FailOn, Report
 
 
 def junit(report: Report, fail_on: FailOn) -> bytes:
-    """Return the XML. A cell that was not reached, or is a known problem, is never a pass."""
+    """Return the XML. A cell that is undecided, or is a known problem, is never a pass."""
     suite = ElementTree.Element(
         "testsuite", name=escape_controls(f"tapdeck drill {report.command}")
     )
@@ -23,7 +23,7 @@ def junit(report: Report, fail_on: FailOn) -> bytes:
         message = escape_controls(f"{cell.verdict}: {cell.summary}")
         if fail_on.fails(cell) or report.proves_nothing:
             detail = ElementTree.SubElement(case, "failure", type=cell.verdict, message=message)
-        elif cell.verdict == "not_reached":
+        elif cell.verdict in UNDECIDED:
             detail = ElementTree.SubElement(case, "skipped", message=message)
         elif cell.known:
             detail = ElementTree.SubElement(case, "skipped", message=f"in the baseline; {message}")

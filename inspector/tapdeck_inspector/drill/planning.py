@@ -1,7 +1,7 @@
 """Which faults to try on which calls."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 
 from msgspec import Struct
 
@@ -10,10 +10,11 @@ from tapdeck.faults import Rule, parse_rule
 from tapdeck.faults.selection import RequestView
 from tapdeck.pipeline import Exchange
 from tapdeck.sources.tape.index import IndexedCall
+from tapdeck.text import excerpt
 from tapdeck_inspector.drill.steps import CleanStep
 
 MOST_CALLS = 5
-"""How many calls are picked when none are named."""
+"""How many calls to the model, and how many runs of tools, are picked when none are named."""
 _WHOLE_RUN = ("rate_limit", "max_connections")
 """Kinds that act on the calls together, and so mean nothing on just one."""
 _SPAN = re.compile(r"(\d{1,9})(?:\s*([-–])\s*(\d{0,9}))?")
@@ -25,6 +26,11 @@ def _always(step: CleanStep) -> bool:
 
 def _calls_a_tool(step: CleanStep) -> bool:
     return bool(step.reply.message.tool_calls)
+
+
+def _runs_elsewhere(step: CleanStep) -> bool:
+    """A function's own timeouts are inside it, where a replay never goes, so it cannot be stalled."""
+    return not step.is_function
 
 
 def _has_text(step: CleanStep) -> bool:
@@ -45,8 +51,11 @@ DEFAULT_FAULTS: dict[str, Callable[[CleanStep], bool]] = {
     "error:status=500": _always,
     "error:status=401": _always,
     "bad_arguments": _calls_a_tool,
+    "tool_error": _always,
+    "stall:on=tool": _runs_elsewhere,
+    "lost_answer": _always,
 }
-"""Each default rule, and a test for the steps that it applies to."""
+"""Each default rule, and a test for the steps that it applies to, of those that it is aimed at."""
 
 
 class PlannedCell(Struct, frozen=True):
@@ -90,8 +99,13 @@ def check_faults(faults: Sequence[Rule]) -> None:
             )
 
 
-def pick(steps: Sequence[CleanStep], choice: CallSelection | None) -> list[CleanStep]:
-    """Return the steps that `--calls` names, or else a few that differ as much as possible."""
+def pick(
+    steps: Sequence[CleanStep], choice: CallSelection | None, changing: Container[int] = ()
+) -> list[CleanStep]:
+    """Return the steps that `--calls` names, or else a few that differ as much as possible.
+
+    `changing` has the ids of the calls that ran a tool which changes things.
+    """
     if choice is not None:
         named = [
             step
@@ -105,11 +119,26 @@ def pick(steps: Sequence[CleanStep], choice: CallSelection | None) -> list[Clean
                 f"--calls names no call that got an answer. The last is call {last}."
             )
         return named
+    to_model, to_tools = [s for s in steps if not s.tool], [s for s in steps if s.tool]
+    return sorted([*_pick_model_calls(to_model), *_pick_runs(to_tools, changing)], key=_number)
+
+
+def _pick_runs(steps: Sequence[CleanStep], changing: Container[int]) -> list[CleanStep]:
+    """Return the first run of each tool. Those that change things have the most to lose."""
+    firsts: dict[object, CleanStep] = {}
+    for step in sorted(steps, key=lambda step: step.entry.call not in changing):
+        firsts.setdefault((step.label, step.entry.title), step)
+    return list(firsts.values())[:MOST_CALLS]
+
+
+def _pick_model_calls(steps: Sequence[CleanStep]) -> list[CleanStep]:
+    if not steps:
+        return []
     posts = [step for step in steps if not step.entry.title.startswith("GET ")] or list(steps)
     firsts = {_call_shape(step): step for step in reversed(posts)}
     spread = (posts[len(posts) * n // MOST_CALLS] for n in (2, 1, 3, 4))
     wanted = dict.fromkeys([posts[0], posts[-1], *sorted(firsts.values(), key=_number), *spread])
-    return sorted(list(wanted)[:MOST_CALLS], key=_number)
+    return list(wanted)[:MOST_CALLS]
 
 
 def _call_shape(step: CleanStep) -> object:
@@ -121,8 +150,13 @@ def _number(step: CleanStep) -> int:
     return step.number
 
 
-def default_faults() -> list[Rule]:
-    return list(map(parse_rule, DEFAULT_FAULTS))
+def default_faults(*, tools: bool) -> list[Rule]:
+    rules = map(parse_rule, DEFAULT_FAULTS)
+    return [rule for rule in rules if tools or rule.selector.on != "tool"]
+
+
+def _is_aimed_at(rule: Rule, entry: IndexedCall) -> bool:
+    return (rule.selector.on == "tool") == (entry.read.callee.tool is not None)
 
 
 def plan(
@@ -130,15 +164,23 @@ def plan(
 ) -> list[PlannedCell]:
     """Return the cells to run. With no faults named, each default one goes where it applies."""
     if faults:
-        return [
-            planned
-            for rule in dict.fromkeys(faults)
-            for planned in _cells_for(rule, steps, entries)
-        ]
+        cells = [one for rule in dict.fromkeys(faults) for one in _cells_for(rule, steps, entries)]
+        if not cells:
+            side = faults[0].selector.on
+            numbers = (
+                str(entry.number)
+                for entry in entries
+                if _is_aimed_at(faults[0], entry) and not entry.read.callee.is_housekeeping
+            )
+            raise SettingError(
+                f"{faults[0]} is for a {side}, and --calls names no call to one. Choose from: "
+                f"{excerpt(', '.join(numbers), 80)}"
+            )
+        return cells
     return [
         planned
-        for rule, applies in zip(default_faults(), DEFAULT_FAULTS.values(), strict=True)
-        if (places := list(filter(applies, steps)))
+        for rule, applies in zip(default_faults(tools=True), DEFAULT_FAULTS.values(), strict=True)
+        if (places := [s for s in steps if _is_aimed_at(rule, s.entry) and applies(s)])
         for planned in _cells_for(rule, places, entries)
     ]
 
@@ -148,6 +190,10 @@ def _cells_for(
 ) -> list[PlannedCell]:
     if fault.selector.call is not None or fault.kind in _WHOLE_RUN:
         return [PlannedCell(fault, None, fault)]
+    if not any(_is_aimed_at(fault, step.entry) for step in steps) and any(
+        _is_aimed_at(fault, entry) and not entry.read.callee.is_housekeeping for entry in entries
+    ):
+        return []  # --calls has left out all that it is for
     places = dict(zip(_matching(fault, entries), range(1, len(entries) + 1), strict=False))
     times = fault.selector.times or 1
     planned_cells = [
@@ -162,7 +208,10 @@ def _cells_for(
 def _matching(fault: Rule, entries: Sequence[IndexedCall]) -> Iterator[IndexedCall]:
     """Yield the calls that a rule's other keys match, as its `call` key counts only those."""
     selector = fault.selector
-    everything = (selector.model, selector.path, selector.contains) == (None, None, None)
+    keys = selector.on, selector.model, selector.path, selector.contains
     for entry in entries:
-        if everything or selector.matches(RequestView(Exchange("", entry.request(), b""))):
+        if keys == ("model", None, None, None):
+            if entry.read.callee.tool is None:
+                yield entry
+        elif selector.matches(RequestView(Exchange("", entry.request(), b""))):
             yield entry

@@ -13,7 +13,7 @@ from tapdeck.files import read_bytes, replacing
 from tapdeck.store import Filter, Store
 from tapdeck.store.saving import save_tape
 from tapdeck_inspector.drill.commands import ReproduceOptions
-from tapdeck_inspector.drill.report import SEVERITY, Cell, FailOn, Report
+from tapdeck_inspector.drill.report import SEVERITY, UNDECIDED, Cell, FailOn, Report
 
 _OPENING = b'"""Cells of a tapdeck drill.'
 _MODULE = Template('''\
@@ -50,6 +50,8 @@ def test_the_agent_copes(options, good, tmp_path):
     assert done.stdout, done.stderr.decode()
     (cell,) = json.loads(done.stdout)["cells"]
     assert cell["verdict"] in good, json.dumps(cell, indent=2, ensure_ascii=False)
+    if cell["verdict"] in ("told_model", "unknown"):
+        pytest.skip(cell["summary"])
 ''')
 
 
@@ -107,4 +109,9 @@ def _good(cell: Cell, fail_on: FailOn) -> list[str]:
         return [one for one in SEVERITY if SEVERITY[one] <= cell.severity and one != "not_reached"]
     has_recovered = "recovered" in (cell.verdict, cell.baseline)
     may_fail = cell.expected or (not has_recovered and "failed" not in fail_on.verdicts)
-    return ["recovered", "failed"] if may_fail else ["recovered"]
+    good = ["recovered", "failed"] if may_fail else ["recovered"]
+    # Telling the model is the cure for most faults in a tool, so it must not fail the case.
+    undecided = ["told_model"] if cell.tool else []
+    undecided += [cell.verdict] if cell.verdict in UNDECIDED else []
+    allowed = (one for one in dict.fromkeys(undecided) if one not in fail_on.verdicts)
+    return good if has_recovered else [*good, *allowed]

@@ -1,21 +1,28 @@
 """What a drill says. These structs are also the JSON of `tapdeck drill --json`."""
 
 from collections.abc import Container
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-Verdict = Literal["silent", "hung", "failed", "not_reached", "recovered"]
+Verdict = Literal[
+    "repeated", "silent", "hung", "failed", "unknown", "told_model", "not_reached", "recovered"
+]
 SEVERITY: dict[Verdict, int] = {
+    "repeated": 4,
     "silent": 4,
     "hung": 3,
     "failed": 2,
+    "unknown": 1,
+    "told_model": 1,
     "not_reached": 1,
     "recovered": 0,
 }
 """How bad each verdict is. Two verdicts may be equally bad."""
 VERDICTS = tuple(sorted(SEVERITY, key=SEVERITY.__getitem__, reverse=True))
 """Worst first."""
+UNDECIDED: tuple[Verdict, ...] = ("unknown", "told_model", "not_reached")
+"""The verdicts that are neither a pass nor a fault of the agent's."""
 Change = Literal["new", "worse", "same", "better"]
 CellKey = tuple[str, str | int | None]
 
@@ -34,6 +41,8 @@ class Cell(Struct, frozen=True, kw_only=True):
     """The call's place on the drill's tape, from 1; None for a rule that ran as it was written."""
     target: str | None = None
     """That call by its kind of answer: `get_order() #2` is the second to ask for that tool."""
+    tool: str | None = None
+    """The tool that the call ran, if it was not a call to the model. It is untrusted."""
     verdict: Verdict
     expected: bool = False
     """The agent stopped at an error that a retry cannot fix, such as a 401, which is correct."""
@@ -59,7 +68,9 @@ class Cell(Struct, frozen=True, kw_only=True):
 
     @property
     def title(self) -> str:
-        return self.fault if self.call is None else f"{self.fault} on call {self.call}"
+        if self.call is None:
+            return self.fault
+        return f"{self.fault} on call {self.call}" + (f" ({self.tool})" if self.tool else "")
 
     @property
     def problem(self) -> bool:
@@ -91,7 +102,16 @@ class FailOn(Struct, frozen=True):
 class CallColumn(Struct, frozen=True):
     call: int
     answer: str
-    """What the model answered in the clean run, in a word or two. It is untrusted."""
+    """What the model answered in the clean run, in a word or two, or the tool. It is untrusted."""
+    kind: Literal["model", "tool"] = "model"
+
+
+class Matrix(NamedTuple):
+    """The cells of the calls to the model, or those of the runs of tools."""
+
+    columns: list[CallColumn]
+    rows: dict[str, dict[int | None, Cell]]
+    """By fault and call. A rule that ran as it was written has the call None."""
 
 
 class Report(Struct, frozen=True, kw_only=True):
@@ -109,6 +129,19 @@ class Report(Struct, frozen=True, kw_only=True):
     """Such as `2/3`, if these are only a part of the cells."""
     notes: tuple[str, ...] = ()
     cells: tuple[Cell, ...] = ()
+
+    @property
+    def matrices(self) -> list[Matrix]:
+        """Return the cells as tables. No fault fits both a model and a tool, so each has its own."""
+        matrices = {
+            kind: Matrix([column for column in self.calls if column.kind == kind], {})
+            for kind in ("model", "tool")
+        }
+        for fault in dict.fromkeys([*self.faults, *(cell.fault for cell in self.cells)]):
+            if cells := {cell.call: cell for cell in self.cells if cell.fault == fault}:
+                on_tool = any(cell.tool for cell in cells.values())
+                matrices["tool" if on_tool else "model"].rows[fault] = cells
+        return [matrix for matrix in matrices.values() if matrix.rows]
 
     @property
     def tested(self) -> bool:

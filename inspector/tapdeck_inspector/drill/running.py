@@ -11,21 +11,26 @@ from msgspec.structs import replace
 
 from tapdeck.faults import Rule
 from tapdeck.options.values import Shard
+from tapdeck.pipeline import Answer, Exchange
+from tapdeck.records import Turn
 from tapdeck.store import Filter, Store
 from tapdeck.store.tapes import Label
 from tapdeck.text import plural
 from tapdeck_inspector import child
 from tapdeck_inspector.analysis.run import Run
+from tapdeck_inspector.diagnosis.effects import NO_NAMES, Effect, ToolNames
+from tapdeck_inspector.diagnosis.executions import executions
 from tapdeck_inspector.drill import advice
 from tapdeck_inspector.drill.agent import DrilledAgent
 from tapdeck_inspector.drill.baseline import Baseline
 from tapdeck_inspector.drill.clean_runs import CleanRuns
 from tapdeck_inspector.drill.commands import ReproduceOptions
 from tapdeck_inspector.drill.following import matches_tape_in_order
-from tapdeck_inspector.drill.grading import CellRun, CleanRun, grade
+from tapdeck_inspector.drill.grading import CellRun, CleanRun, Grade, grade
 from tapdeck_inspector.drill.isolation.paths import Workplace
 from tapdeck_inspector.drill.planning import CallSelection, PlannedCell, default_faults, pick, plan
-from tapdeck_inspector.drill.report import CallColumn, Cell, Report
+from tapdeck_inspector.drill.repeats import with_repeats
+from tapdeck_inspector.drill.report import CallColumn, Cell, Report, Verdict
 from tapdeck_inspector.drill.scheduling import Pace, run_all
 from tapdeck_inspector.drill.source import CellSource
 from tapdeck_inspector.drill.steps import CleanStep
@@ -58,6 +63,7 @@ class Drill:
     """Called with each note that should not wait for the report."""
     shard: Shard | None = None
     baseline: Baseline | None = None
+    tool_names: ToolNames = NO_NAMES
     changes_files: bool = field(default=False, init=False)
     """A clean run changed the user's own files."""
     _report_so_far: Report | None = field(default=None, init=False)
@@ -70,6 +76,9 @@ class Drill:
         cells = tuple(filter(None, self._cells.values()))
         complete = len(cells) == len(self._cells)
         return self._report_so_far and replace(self._report_so_far, cells=cells, complete=complete)
+
+    def _fault_texts(self, *, tools: bool) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(map(str, self.faults or default_faults(tools=tools))))
 
     async def run(self) -> None:
         # SQLite checkpoints when its last connection closes. Holding this one spares the cells.
@@ -94,7 +103,7 @@ class Drill:
             patience=self.patience,
             tape_calls=0,
             calls=(),
-            faults=tuple(dict.fromkeys(map(str, self.faults or default_faults()))),
+            faults=self._fault_texts(tools=False),
             output_compared=False,
             shard=str(self.shard) if self.shard else None,
         )
@@ -102,20 +111,16 @@ class Drill:
 
     def _nothing_to_try(self) -> None:
         self._begin(notes=(_NO_CALL,))
-        faults = dict.fromkeys(map(str, self.faults or default_faults()))
         self._cells = {
             number: Cell(fault=fault, call=None, verdict="not_reached", summary="No call came.")
-            for number, fault in enumerate(faults, 1)
+            for number, fault in enumerate(self._fault_texts(tools=False), 1)
         }
 
     def _plan(self, clean: CleanRuns) -> dict[int, PlannedCell]:
-        steps, entries, compared = (
-            clean.tape.steps,
-            clean.tape.index.entries,
-            clean.output is not None,
-        )
-        picked = pick(steps, self.choice)
-        planned_cells = dict(enumerate(plan(self.faults, picked, entries), 1))
+        steps, compared = clean.tape.steps, clean.output is not None
+        ran = executions(Run(clean.turns), self.tool_names)
+        picked = pick(steps, self.choice, {one.call for one in ran if one.effect is Effect.WRITE})
+        planned_cells = dict(enumerate(plan(self.faults, picked, clean.entries), 1))
         targeted = {planned.call for planned in planned_cells.values()}
         notes = [*clean.notes] if compared else [_OUTPUT_VARIES, *clean.notes]
         if self.choice is None and len(picked) < len(steps) and targeted != {None}:
@@ -129,10 +134,13 @@ class Drill:
             planned_cells = dict(own)
         self._cells = dict.fromkeys(planned_cells)
         self._begin(
-            tape_calls=len(entries),
+            tape_calls=len(clean.tape.index.entries),
             calls=tuple(
-                CallColumn(step.number, step.label) for step in picked if step.number in targeted
+                CallColumn(step.number, step.label, "tool" if step.tool else "model")
+                for step in picked
+                if step.number in targeted
             ),
+            faults=self._fault_texts(tools=any(step.tool for step in steps)),
             output_compared=compared,
             notes=tuple(notes),
         )
@@ -164,34 +172,74 @@ class Drill:
         agent, rule, placed = self.agent, planned.rule, clean.tape_in(place)
         index, steps, slowdown = placed.index, placed.steps, self.pace.slowdown
         target = next((step for step in steps if step.number == planned.call), None)
-        source = CellSource(index, steps, rule, agent.settings.seed, target)
+
+        async def live(exchange: Exchange) -> Answer:
+            return await server.upstreams(exchange)
+
+        live_tools = agent.settings.options.live_tools
+        source = CellSource(index, steps, rule, agent.settings.seed, target, live_tools, live)
         silence = clean.usual_silence * slowdown
-        watchdog = Watchdog(self.patience, silence, len(index.entries), rule, usage)
+        watchdog = Watchdog(
+            self.patience, silence, len(index.entries), rule, usage, lambda: bool(source.dead_end)
+        )
         server = agent.offline(name, index, source, watchdog, faults=[rule.text])
         ran = await agent.run(server, place, watchdog, clean.shell_limit * slowdown)
-        tape, calls, exit = server.settings.label.name, source.calls(), ran.exit
-        turns = Run(store.turns(Filter(tape=tape))).turns
-        run = CellRun(calls, exit, self.patience, watchdog.endless, ran.verified, place.to_copy)
-        verdict, summary, proof, own_advice = grade(CleanRun(steps, clean.output), run)
-        cause = advice.cause(turns, rule.kind)
-        notes = list(advice.notes(turns, calls))
-        if verdict == "silent" and not agent.settings.options.intercepting:
+        if source.dead_end:  # it may have ended by itself first, on the drill's own error
+            ran = replace(ran, exit=replace(ran.exit, status=None), verified=None)
+        run = CellRun(
+            source.calls(),
+            ran.exit,
+            self.patience,
+            watchdog.endless,
+            ran.verified,
+            place.to_copy,
+            source.runs(),
+            source.dead_end,
+            agent.secrets.text,
+        )
+        tape = server.settings.label.name
+        turns = store.turns(Filter(tape=tape))
+        due = CleanRun([step for step in steps if not source.is_live(step)], clean.output)
+        graded = with_repeats(grade(due, run), run, clean.turns, turns, self.tool_names)
+        cell = self._describe(planned, target, run, graded, turns)
+        return replace(
+            cell,
+            target=_target_name(target, steps) if target else None,
+            tape=tape if turns else None,
+        )
+
+    def _describe(
+        self,
+        planned: PlannedCell,
+        target: CleanStep | None,
+        run: CellRun,
+        graded: Grade,
+        tape: Sequence[Turn],
+    ) -> Cell:
+        verdict, turns = graded.verdict, Run(tape).turns
+        cause = advice.cause(turns, planned.rule.kind)
+        notes = [*graded.notes, *advice.notes(turns, run.calls)]
+        if verdict == "silent" and not self.agent.settings.options.intercepting:
             notes += advice.base_url_note(turns)
-        plain = verdict != "hung" and matches_tape_in_order(calls)
+        expected = verdict == "failed" and advice.is_permanent(cause)
+        if planned.rule.selector.on == "tool" and not expected:
+            is_function = bool(target and target.is_function)
+            usual_advice = advice.advise_on_tool(verdict, run, is_function=is_function)
+        else:
+            usual_advice = advice.advise(verdict, cause, run)
         return Cell(
             fault=planned.fault.text,
             call=planned.call,
-            target=_target_name(target, steps) if target else None,
+            tool=target.label if target and target.tool else None,
             verdict=verdict,
-            expected=verdict == "failed" and advice.is_permanent(cause),
-            summary=summary,
-            proof=proof,
+            expected=expected,
+            summary=graded.summary,
+            proof=graded.proof,
             notes=tuple(notes),
-            advice=own_advice or advice.advise(verdict, cause, run),
-            exit_status=exit.status,
-            duration_ms=round(exit.seconds * 1000, 1),
-            tape=tape if turns else None,
-            reproduce=self.recipe.line(planned, plain=plain),
+            advice=graded.advice or usual_advice,
+            exit_status=run.exit.status,
+            duration_ms=round(run.exit.seconds * 1000, 1),
+            reproduce=self.recipe.line(planned, plain=_replays_plainly(run, verdict)),
         )
 
     def _save_report(self, store: Store) -> None:
@@ -208,6 +256,17 @@ class Drill:
         cells = (replace(c, reproduce=c.reproduce and shortened(c.reproduce)) for c in report.cells)
         stored = replace(report, command=shown, cells=tuple(cells))
         store.add(Label(report.tape, {"drill": msgspec.to_builtins(stored)}), ())
+
+
+def _replays_plainly(run: CellRun, verdict: Verdict) -> bool:
+    """Return whether `tapdeck run`, which gives each recording once, would show the same."""
+    given = [one.entry for one in run.runs if one.delivered and one.entry]
+    return (
+        run.exit.status is not None
+        and verdict != "repeated"
+        and len(given) == len(set(given))
+        and matches_tape_in_order(run.calls)
+    )
 
 
 def _target_name(target: CleanStep, steps: Sequence[CleanStep]) -> str:

@@ -3,13 +3,14 @@
 from msgspec import Struct
 
 from tapdeck.sources.tape.index import IndexedCall, RecordingIndex
-from tapdeck.wire.apis import Dialect, read_response
+from tapdeck.wire.apis import Dialect
 from tapdeck.wire.model import Reply
+from tapdeck.wire.tools import FUNCTION_ORIGIN, ToolRequest
 from tapdeck_inspector.analysis.additions import since_last_answer
 
 
 class CleanStep(Struct, frozen=True, eq=False):
-    """A call of the clean run that got its answer."""
+    """A call of the clean run that got its answer, from a model or from a tool."""
 
     entry: IndexedCall
     dialect: Dialect | None
@@ -27,15 +28,30 @@ class CleanStep(Struct, frozen=True, eq=False):
         return self.entry.number
 
     @property
+    def tool(self) -> ToolRequest | None:
+        return self.entry.read.callee.tool
+
+    @property
+    def is_function(self) -> bool:
+        """It ran a function in the agent's own process."""
+        return self.entry.recording().request.url.startswith(FUNCTION_ORIGIN)
+
+    @property
     def label(self) -> str:
+        if tool := self.tool:
+            return tool.title
         if calls := self.reply.message.tool_calls:
             return ", ".join(f"{name}()" for name in dict.fromkeys(call.name for call in calls))
         return "text" if self.reply.message.text else self.entry.title.rpartition("/")[2]
 
 
 def read_steps(index: RecordingIndex) -> list[CleanStep]:
-    """Return the clean run's steps. A call that failed in it is replayed, but is not a step."""
-    return [_step(entry) for entry in index.entries if not entry.failed]
+    """Return the clean run's steps. Its failed calls and MCP's housekeeping are only replayed."""
+    return [
+        _step(entry)
+        for entry in index.entries
+        if not (entry.failed or entry.read.callee.is_housekeeping)
+    ]
 
 
 def _step(entry: IndexedCall) -> CleanStep:
@@ -49,5 +65,5 @@ def _step(entry: IndexedCall) -> CleanStep:
         prompt.history.key,
         prompt.previous_response_id,
         tuple(message.text for message in since_last_answer(prompt)),
-        read_response(dialect, entry.recording().response),
+        entry.read.callee.read_response(entry.recording().response),
     )

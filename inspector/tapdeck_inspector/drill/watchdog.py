@@ -7,10 +7,13 @@ from contextlib import suppress
 from tapdeck.faults import Rule
 from tapdeck.pipeline import Answer, Exchange, Source
 from tapdeck.wire.http import header
+from tapdeck.wire.tools import Purpose
 from tapdeck_inspector.drill.usage import Usage
 
 SPARE_CALLS = 50
 """An agent that makes this many more calls than twice the tape's is taken never to stop."""
+_IN_THE_BACKGROUND = (Purpose.LISTEN, Purpose.SIGNAL)
+"""An MCP client keeps a stream open, and pings, whether or not the agent is getting anywhere."""
 
 
 class Watchdog:
@@ -27,7 +30,10 @@ class Watchdog:
         tape_calls: int,
         rule: Rule | None = None,
         usage: Usage | None = None,
+        is_over: Callable[[], bool] = bool,
     ) -> None:
+        """`is_over` says that the run should be stopped at once."""
+        self._is_over = is_over
         self._seconds, self._usual_silence = seconds, usual_silence
         self._most_calls = 2 * tape_calls + SPARE_CALLS
         # A delay that the fault injects does not count against the agent.
@@ -39,7 +45,8 @@ class Watchdog:
         self.exchanges: list[Exchange] = []
 
     async def __call__(self, exchange: Exchange, source: Source) -> Answer:
-        self.exchanges.append(exchange)
+        if not (exchange.tool and exchange.tool.purpose in _IN_THE_BACKGROUND):
+            self.exchanges.append(exchange)
         return await source(exchange)
 
     @property
@@ -56,9 +63,12 @@ class Watchdog:
             self._latest, self._held_up_before = at, self.usage.held_up
 
     def _overdue(self) -> bool:
-        if self.endless:
+        if self.endless or self._is_over():
             return True
-        waiting = any(exchange.ending is None for exchange in self.exchanges)
+        # The time that a tool takes by itself is a part of the usual silence.
+        waiting = any(
+            one.ending is None and (one.injections or not one.tool) for one in self.exchanges
+        )
         told = _retry_after(self.exchanges[-1]) if self.exchanges else 0
         allowed = self._seconds + (
             self._injected_delay if waiting else 2 * self._usual_silence + told

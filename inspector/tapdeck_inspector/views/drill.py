@@ -10,13 +10,16 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
 from tapdeck.text import escape_controls, plural
-from tapdeck_inspector.drill.report import VERDICTS, Cell, Change, Report
+from tapdeck_inspector.drill.report import VERDICTS, Cell, Change, Matrix, Report
 from tapdeck_inspector.terminal import TableColumn, one_line, print_hanging, print_table
 
 _STYLES = {
+    "repeated": "bold red",
     "silent": "bold red",
     "hung": "bold magenta",
     "failed": "yellow",
+    "unknown": "cyan",
+    "told_model": "cyan",
     "not_reached": "cyan",
     "recovered": "green",
 }
@@ -49,7 +52,10 @@ def progress_bar(console: Console) -> Iterator[Callable[[int, int, Cell | None],
 
 def show_report(console: Console, report: Report) -> None:
     if report.tape_calls and (report.cells or not report.complete):
-        _show_matrix(console, report)
+        for place, matrix in enumerate(report.matrices):
+            if place:
+                console.print()
+            _show_matrix(console, matrix)
         for cells in _problems(report.cells):
             console.print()
             _show_problem(console, cells)
@@ -61,23 +67,24 @@ def show_report(console: Console, report: Report) -> None:
         print_hanging(console, Text(), note)
 
 
-def _show_matrix(console: Console, report: Report) -> None:
-    cells = {(cell.fault, cell.call): cell for cell in report.cells}
-    headings: dict[int | None, str] = {column.call: column.answer for column in report.calls}
-    if any(cell.call is None for cell in report.cells):
+def _show_matrix(console: Console, matrix: Matrix) -> None:
+    cells = [cell for row in matrix.rows.values() for cell in row.values()]
+    headings: dict[int | None, str] = {column.call: column.answer for column in matrix.columns}
+    if any(cell.call is None for cell in cells):
         headings[None] = ""
-    faults = [one_line(fault, console.width // 2) for fault in report.faults]
-    width = max([_COLUMN, *(len(_word(cell)) for cell in report.cells)])
-    fitting = max(1, (console.width - max(map(len, faults))) // (width + 2))
+    corner = "fault in a tool" if any(cell.tool for cell in cells) else "fault"
+    faults = [one_line(fault, console.width // 2) for fault in matrix.rows]
+    width = max([_COLUMN, *(len(_word(cell)) for cell in cells)])
+    fitting = max(1, (console.width - max(map(len, [corner, *faults]))) // (width + 2))
     calls = list(headings)
     for start in range(0, len(calls), fitting):
         shown = calls[start : start + fitting]
         titles = (f"call {call}" if call else "as written" for call in shown)
         columns = [TableColumn(""), *(TableColumn(title, least=width) for title in titles)]
-        answers = [Text("fault", "dim"), *(Text(one_line(headings[c], 24), "dim") for c in shown)]
+        answers = [Text(corner, "dim"), *(Text(one_line(headings[c], 24), "dim") for c in shown)]
         rows: Iterator[list[str | Text]] = (
-            [name, *(_word(cells.get((fault, call))) for call in shown)]
-            for name, fault in zip(faults, report.faults, strict=True)
+            [name, *(_word(row.get(call)) for call in shown)]
+            for name, row in zip(faults, matrix.rows.values(), strict=True)
         )
         if start:
             console.print()

@@ -313,7 +313,7 @@ class CommandOptions(Options):
         "drill",
         values.text("VERDICTS"),
         "Exit with 1 on these, or on `none`.",
-        default=("silent,hung",),
+        default=("repeated,silent,hung",),
         repeats=True,
         overriding="none",
         safe=True,

@@ -11,9 +11,12 @@ from tapdeck_inspector.drill.report import Cell, Report
 from tapdeck_inspector.web.context import ViewContext
 
 _GRADES = {
+    "repeated": ("bad worst", "A tool that changes things ran once too often."),
     "silent": ("bad worst", "It carried on as if nothing were wrong."),
     "hung": ("bad", "It never finished."),
     "failed": ("warn", "It stopped with an error."),
+    "unknown": ("", "The tape cannot show whether it coped."),
+    "told model": ("", "It told the model. The tape cannot show what follows."),
     "not reached": ("", "The fault never fired."),
     "rightly failed": ("good", "It stopped at an error that a retry cannot fix."),
     "recovered": ("good", "It got past the fault."),
@@ -26,13 +29,9 @@ def matrix(ctx: ViewContext, tape: Tape) -> dict[str, Any]:
         report = msgspec.convert(tape.about.get("drill"), Report)
     except msgspec.ValidationError:
         raise TapdeckError(f"the tape {tape.name!r} holds no drill report.") from None
-    rows: dict[str, dict[int | None, Cell]] = {}
-    for cell in report.cells:
-        rows.setdefault(cell.fault, {})[cell.call] = cell
     notable = (cell for cell in report.cells if cell.problem or cell.notes)
     return {
         "report": report,
-        "rows": rows,
         "grade": _grade,
         "grades": _GRADES,
         "tally": Counter(map(_grade, report.cells)),

@@ -1,0 +1,176 @@
+"""Gives the verdict `repeated`, where a tool that changes things ran more often than it should.
+
+diagnosis/surplus.py does the counting. This decides what a count proves. A repeat outranks the
+cell's other verdicts, since a refund that was made twice stays made however the run then ends. But
+a repeat that tapdeck's own answers may have caused is not held against the agent, and a cell in
+which one may have happened unseen is not `recovered`. Both are `unknown`.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from tapdeck.records import Turn
+from tapdeck.sources import REPLAY
+from tapdeck.wire.outcome import Outcome
+from tapdeck.wire.threads.causes import same_tool
+from tapdeck_inspector.analysis.run import Run, start_time, time_span
+from tapdeck_inspector.diagnosis.effects import Effect, ToolNames, classify, operation
+from tapdeck_inspector.diagnosis.executions import Execution, executions
+from tapdeck_inspector.diagnosis.reported import reported_runs
+from tapdeck_inspector.diagnosis.surplus import Surplus, surplus_executions
+from tapdeck_inspector.drill.following import RequestKind
+from tapdeck_inspector.drill.grading import VERIFY_SAID, CellRun, Grade, quote
+from tapdeck_inspector.drill.report import Proof
+
+_IF_HARMLESS = "If a repeat is harmless, name the tool with --safe-tool."
+_DO_NOT_RETRY = (
+    "A call that got no answer may still have run. Send an idempotency key that stays the same in "
+    f"every attempt, or do not retry: tell the model that the outcome is unknown. {_IF_HARMLESS}"
+)
+_DO_NOT_RESTART = (
+    "Retry only the call that failed, with the messages so far, and not the whole task. Or give the "
+    f"tool an idempotency key that is made once for the task. {_IF_HARMLESS}"
+)
+_NAME_IT = "Name the tool with --unsafe-tool if it changes things, and otherwise with --safe-tool."
+_RECORD_IT = "Record the tool (--tool, --mcp or @tapdeck.tool), or check its effect with --verify."
+_CHECK_LIVE = (
+    "Drill it against a test system, with --live-tools for these tools, and --reset and --verify."
+)
+
+
+def with_repeats(
+    grade: Grade, cell: CellRun, clean: Sequence[Turn], turns: Sequence[Turn], names: ToolNames
+) -> Grade:
+    """Return the grade, changed to allow for what the tools did. `turns` are the cell's tape."""
+    if grade.verdict == "not_reached":
+        return grade
+    doubts = []
+    for surplus in surplus_executions(clean, turns, names):
+        if not (excuse := _excuse(surplus, cell, turns)):
+            return _repeated(surplus, grade, cell)
+        doubts.append(excuse)
+    # With a --verify that passed, the user has said that the effects are right.
+    if cell.verified is None:
+        doubts += _unseen_repeats(clean, turns, names)
+    if not doubts:
+        return _with_reason(grade, turns, names) if grade.verdict == "recovered" else grade
+    if grade.verdict == "recovered":
+        return doubts[0]
+    return grade._replace(notes=(f"may_repeat: {doubts[0].summary} {doubts[0].advice}",))
+
+
+def _repeated(surplus: Surplus, otherwise: Grade, cell: CellRun) -> Grade:
+    summary = f"{surplus.summary} It counts as changing things, as {surplus.again.why}."
+    if otherwise.verdict in ("failed", "hung"):
+        summary += f" The run also {otherwise.verdict}: {otherwise.summary}"
+    proof = (*_both(surplus), *(one for one in otherwise.proof if one.label == VERIFY_SAID))
+    advice = _DO_NOT_RETRY if surplus.first.result is None else _DO_NOT_RESTART
+    if surplus.again.basis == "reported" and cell.verified and cell.verified.status == 0:
+        advice += " If the agent sent a stored result and ran nothing, record the tool to show it."
+    return Grade("repeated", summary, proof, advice)
+
+
+def _both(surplus: Surplus) -> tuple[Proof, Proof]:
+    return quote("first run", surplus.first.text), quote("ran again", surplus.again.text)
+
+
+def _excuse(surplus: Surplus, cell: CellRun, turns: Sequence[Turn]) -> Grade | None:
+    """Return `unknown` if an answer that tapdeck had to choose may have led to the repeat."""
+    first, again = surplus.first, surplus.again
+    if any(
+        first.started_at < call.asked.at < again.started_at
+        and call.kind in (RequestKind.REPAIR, RequestKind.MOVED_ON)
+        and call.step
+        and call.step.reply.message.tool_calls
+        for call in cell.calls
+    ):
+        summary = (
+            f"{surplus.summary} But the drill asked for it, in answer to a request that is not on "
+            "the tape, and a real model might not have."
+        )
+        return Grade("unknown", summary, _both(surplus), "Try it live: tapdeck run --fault RULE")
+    if first.result is None and _looked_at_old_state(surplus, turns):
+        summary = (
+            f"{surplus.summary} But it asked another tool first, and the tape's answer to that may "
+            "not show the first run."
+        )
+        return Grade("unknown", summary, _both(surplus), _CHECK_LIVE)
+    return None
+
+
+def _looked_at_old_state(surplus: Surplus, turns: Sequence[Turn]) -> bool:
+    """Return whether the agent's own code asked a replayed tool between the two runs."""
+    first = next(turn for turn in turns if turn.call.id == surplus.first.call)
+    since, until = time_span(first.call)[1], surplus.again.started_at
+    between = [
+        turn
+        for turn in turns
+        if since - 0.001 <= start_time(turn.call) <= until
+        and first.call.id < turn.call.id < surplus.again.call
+        and not turn.call.housekeeping
+    ]
+    return all(turn.tool for turn in between) and any(
+        turn.call.source == REPLAY.name and not turn.call.injections for turn in between
+    )
+
+
+def _unseen_repeats(
+    clean: Sequence[Turn], turns: Sequence[Turn], names: ToolNames
+) -> Iterator[Grade]:
+    for surplus in surplus_executions(clean, turns, names, Effect.UNKNOWN):
+        summary = f"{surplus.summary} Nothing says whether it changes things."
+        yield Grade("unknown", summary, _both(surplus), _NAME_IT)
+    before, after = Run(clean), Run(turns)
+    recorded = {turn.call.tool or "" for turn in before.tool_runs}
+    tied = {operation(use.request) for turn in before.turns for use in turn.tools if use.runs}
+    usual = _asked_for(before)
+    unreported = _asked_for(after) - _reported(after) - (usual - _reported(before))
+    for tool in (_asked_for(after) - usual) & unreported:
+        on_tape = tool in tied or any(same_tool(tool, name) for name in recorded)
+        if not on_tape and classify(tool, names).effect is Effect.WRITE:
+            summary = (
+                f"The model asked for {tool} more often than in the clean run, and one result never "
+                "came back to it. The tool is not recorded, so it may have run twice."
+            )
+            yield Grade("unknown", summary, advice=_RECORD_IT)
+
+
+def _asked_for(run: Run) -> Counter[str]:
+    """Count the tool calls in the answers that reached the agent whole."""
+    return Counter(
+        operation(request)
+        for turn in run.turns
+        if turn.call.outcome is Outcome.OK and not any(one.spoils for one in turn.call.injections)
+        for request in turn.reply.message.tool_calls
+    )
+
+
+def _reported(run: Run) -> Counter[str]:
+    return Counter(operation(one.request) for one in reported_runs(run))
+
+
+def _with_reason(grade: Grade, turns: Sequence[Turn], names: ToolNames) -> Grade:
+    """Add why it was safe to retry a tool, if that is how the agent recovered."""
+    run = Run(turns)
+    spoiled = (turn for turn in run.tool_runs if any(one.spoils for one in turn.call.injections))
+    if (failed := next(spoiled, None)) is None:
+        return grade
+    if any(one.tool in ("not_reached", "declined") for one in failed.call.injections):
+        reason = "the tool had done nothing"
+    elif (ran := _execution_of(failed, run, names)) and ran.effect is not Effect.WRITE:
+        reason = f"{ran.tool} may run twice: {ran.why}"
+        if ran.effect is Effect.UNKNOWN:
+            return grade
+    else:
+        reason = "it sent the same idempotency key, provided that the tool honours it"
+    return grade._replace(summary=f"{grade.summary} That was safe, as {reason}.")
+
+
+def _execution_of(turn: Turn, run: Run, names: ToolNames) -> Execution | None:
+    """Return the run that stands for this one. Of runs that count once, it may be a later one."""
+    alike = {
+        one.call.id
+        for one in run.tool_runs
+        if one.call.id >= turn.call.id and one.call.tool == turn.call.tool
+    }
+    return next((one for one in executions(run, names) if one.call in alike), None)
