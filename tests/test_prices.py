@@ -29,7 +29,7 @@ def test_a_cost_is_the_librarys_own(model, tokens):
 
 def test_what_is_unknown_stays_unknown():
     assert Prices().cost("home-made", "", Usage(1, 1), START) is None
-    assert Prices().cost("deepseek-r1:7b", "http://localhost:11434", Usage(1, 1), START) is None
+    assert Prices().cost("deepseek-r1:7b", "http://localhost:11434", Usage(1, 1), START) == 0
     assert Prices().cost("gpt-4o", "", Usage(), START) is None
     assert (context_window("home-made"), context_window("gpt-4o")) == (None, 128_000)
 

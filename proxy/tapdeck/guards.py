@@ -8,7 +8,8 @@ from itertools import count
 from cachetools import LRUCache
 
 from tapdeck.pipeline import Answer, Exchange, Source
-from tapdeck.prices import Prices, preload
+from tapdeck.prices import Cost, Prices, preload
+from tapdeck.sources import describe
 from tapdeck.sources.synthetic import is_made_up
 from tapdeck.wire.history import History
 from tapdeck.wire.http import Ending
@@ -29,6 +30,10 @@ class _Spending:
 
     calls: int = 0
     cost: float = 0
+    incomplete: bool = False
+    """A call's cost is unknown or lacks a part, so `cost` is a lower bound."""
+    unbilled: bool = False
+    """The mock model or a tape answered a call. It counts as if live, so a limit can be tested."""
     repeats: dict[Hashable, tuple[int, int]] = field(default_factory=dict)
     """For each tool call since the last final answer: a hash of its latest result, and how many
     times in a row it has had that result."""
@@ -82,7 +87,7 @@ class Guards:
         self._prices, self._warn = prices, warn
         self._tapes: LRUCache[str, _GuardedTape] = LRUCache(_REMEMBERED)
         self._ids = count(1)
-        self._unpriced: set[str | None] = set()
+        self._warned: set[tuple[str | None, tuple[str, ...]]] = set()
         if max_cost is not None:
             preload()
 
@@ -108,7 +113,9 @@ class Guards:
         if self._max_calls is not None and spending.calls >= self._max_calls:
             return f"it has made all the calls that --max-calls {self._max_calls} allows"
         if self._max_cost is not None and spending.cost >= self._max_cost:
-            return f"it has cost ${spending.cost:.4g}, and --max-cost is ${self._max_cost:g}"
+            amount = f"{'at least ' if spending.incomplete else ''}${spending.cost:.4g}"
+            note = " (unbilled calls count as if they were live)" if spending.unbilled else ""
+            return f"it has cost {amount}, and --max-cost is ${self._max_cost:g}{note}"
         return None
 
     def _admit(self, exchange: Exchange) -> _Spending:
@@ -131,36 +138,48 @@ class Guards:
 
     def _finish(self, tape: _GuardedTape, id: int, step: _GuardedCall, exchange: Exchange) -> None:
         step.exchange = None
-        reply, priced = self._read(step, exchange)
+        reply, cost = self._read(step, exchange)
         outcome = outcome_of(
             exchange.verdict, exchange.sent.status if exchange.sent else None, reply
         )
         tape.threads.answer(id, reply, outcome, time.time())
+        if cost is None or cost.complete or outcome is not Outcome.OK:
+            return
+        step.spending.incomplete = True
         model = exchange.prompt.model or reply.model
-        if outcome is Outcome.OK and not priced and model not in self._unpriced:
-            self._unpriced.add(model)
-            self._warn(
-                f"--max-cost cannot count calls to {model!r}: {_why_unpriced(exchange, reply)}"
-            )
+        if (model, cost.unpriced) not in self._warned:
+            self._warned.add((model, cost.unpriced))
+            how = "cannot count" if cost.usd is None else "counts only a part of"
+            self._warn(f"--max-cost {how} calls to {model!r}: {_why(exchange, reply, cost)}")
 
-    def _read(self, step: _GuardedCall, exchange: Exchange) -> tuple[Reply, bool]:
-        """Note a call's tool calls and cost so far. Return its reply, and whether it has a price."""
+    def _read(self, step: _GuardedCall, exchange: Exchange) -> tuple[Reply, Cost | None]:
+        """Note a call's tool calls and cost so far. Return its reply, and its cost if it has one."""
         reply = exchange.reply()
         step.asked = reply.message.tool_calls
         if self._max_cost is None or is_made_up(exchange.injections):
-            return reply, True
+            return reply, None
         # An answer that a fault cut short is billed for all the same.
-        usage = (exchange.reply(original=True) if exchange.original else reply).usage
-        cost = self._prices.cost(
-            exchange.prompt.model, exchange.request.url, usage, exchange.started_at, reply.model
+        billed = exchange.reply(original=True) if exchange.original else reply
+        tap = exchange.original or exchange.sent
+        cost = self._prices.price(
+            exchange.prompt.model,
+            exchange.request.url,
+            billed.usage,
+            exchange.started_at,
+            billed.model,
+            tap.headers if tap else (),
         )
-        if cost is not None:
-            step.spending.cost += cost - step.cost
-            step.cost = cost
-        return reply, cost is not None or bool(exchange.injections)
+        if cost.usd is None:
+            return reply, None if exchange.injections else cost
+        step.spending.cost += cost.usd - step.cost
+        step.spending.unbilled |= not describe(exchange.source).billed
+        step.cost = cost.usd
+        return reply, cost
 
 
-def _why_unpriced(exchange: Exchange, reply: Reply) -> str:
+def _why(exchange: Exchange, reply: Reply, cost: Cost) -> str:
+    if cost.unpriced:
+        return f"it has no price for {', '.join(map(repr, cost.unpriced))}. Add that with --prices."
     if reply.usage.input_tokens is not None:
         return "its price is unknown. Give it one with --prices."
     dialect, headers = exchange.dialect, exchange.request.headers

@@ -58,6 +58,8 @@ class Recording(Struct, frozen=True):
     """The body that the source was sent in place of the request's, where a fault changed it."""
     recorded_cost_usd: float | None = None
     """For a replayed call, what its answer cost when it was recorded."""
+    unpriced_parts: tuple[str, ...] = ()
+    """The rates that `cost_usd` lacks."""
 
     @property
     def dialect(self) -> Dialect | None:
@@ -121,6 +123,9 @@ class Call(Struct, frozen=True):
     """For a call of the kind `tool`, the model call whose answer asked for it."""
     caused_by_position: int | None = None
     """Which of that answer's tool calls it was, from 0."""
+    cache_write_tokens: int | None = None
+    unpriced_parts: tuple[str, ...] = ()
+    """The rates that the cost lacks, such as `web_search`. With any, it is a lower bound."""
 
     @property
     def housekeeping(self) -> bool:
@@ -170,7 +175,7 @@ class Tape(Struct, frozen=True):
     input_tokens: int | None
     output_tokens: int | None
     cost_usd: float | None
-    """The sum over the calls whose cost is known; `unpriced` counts the others."""
+    """The sum of the known costs; `unpriced` counts the calls with an unknown or incomplete one."""
     unpriced: int
     lost: int
     """Calls that were relayed but could not be recorded."""
@@ -184,6 +189,10 @@ class Tape(Struct, frozen=True):
     """How many of the `calls` ran a tool."""
     housekeeping: int = 0
     """How many of the `calls` are MCP's handshakes, listings and pings."""
+    mock_requests: int = 0
+    """How many requests the mock model has answered. Their tokens count only if all are such."""
+    real_requests: int = 0
+    """How many other requests have ended."""
 
     @property
     def requests(self) -> int:

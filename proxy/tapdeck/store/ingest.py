@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.json import encode
 from msgspec.structs import astuple, replace
 
-from tapdeck.prices import Prices
+from tapdeck.prices import Cost, Prices
 from tapdeck.records import Mark, Recording
 from tapdeck.sources import describe
 from tapdeck.sources.synthetic import is_made_up
@@ -209,6 +209,7 @@ class Ingest:
         if is_made_up(recording.injections):  # its usage is only there for the client to read
             reply = replace(reply, usage=Usage())
         refetch = self._is_refetch(call, recording, reply)
+        cost = Cost(0.0) if refetch else self._cost(call, recording, reply)
         usage, excused = reply.usage, callee.tool and not outcome.failed
         self._rows.update_call(
             call.id,
@@ -223,7 +224,9 @@ class Ingest:
             output_tokens=usage.output_tokens,
             cached_tokens=usage.cached_tokens,
             reasoning_tokens=usage.reasoning_tokens,
-            cost_usd=0.0 if refetch else self._cost(call, recording, reply),
+            cache_write_tokens=usage.cache_write_tokens,
+            cost_usd=cost.usd,
+            unpriced_parts=as_json([redactor.text(part) for part in cost.unpriced]),
             recorded_cost_usd=recording.recorded_cost_usd,
             refetch=refetch,
             finish_reason=kept.finish_reason,
@@ -277,18 +280,20 @@ class Ingest:
         )
         return counted.fetchone() is not None
 
-    def _cost(self, call: OpenCall, recording: Recording, reply: Reply) -> float | None:
+    def _cost(self, call: OpenCall, recording: Recording, reply: Reply) -> Cost:
         if not describe(recording.source).billed or call.callee.tool:
-            return 0.0
+            return Cost(0.0)
         made_up = recording.original is None and any(one.spoils for one in recording.injections)
         if made_up and reply.usage.input_tokens is None:  # a fault answered, and no model did
-            return 0.0
+            return Cost(0.0)
         if self._prices is None or recording.cost_usd is not None:
-            return recording.cost_usd
+            return Cost(recording.cost_usd, recording.unpriced_parts)
         if recording.original is not None:  # the provider charges for what a fault held back too
             reply = call.callee.read_response(recording.original)
         url, at = recording.request.url, recording.started_at
-        return self._prices.cost(call.model, url, reply.usage, at, reply.model)
+        response = recording.original or recording.response
+        headers = response.headers if response else ()
+        return self._prices.price(call.model, url, reply.usage, at, reply.model, headers)
 
 
 def _injections(recording: Recording, redactor: Redactor) -> str:

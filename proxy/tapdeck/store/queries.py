@@ -31,14 +31,19 @@ _COMPUTED = {
 }
 _CALL_COLUMNS = ", ".join(_COMPUTED.get(name, f"c.{name}") for name in Call.__struct_fields__)
 _TO_TOOLS = "select count(*) from call_rows where tape_id = tapes.id and server is not null"
-_COUNTED = {  # from an index that holds only the calls to tools
+_TAPE_COMPUTED = {
+    # These two read an index that holds only the calls to tools.
     "tool_runs": f"({_TO_TOOLS} and tool is not null)",
     "housekeeping": f"({_TO_TOOLS} and tool is null)",
+    "input_tokens": "iif(real_requests, input_tokens, mock_input_tokens)",
+    "output_tokens": "iif(real_requests, output_tokens, mock_output_tokens)",
 }
-_TAPE_COLUMNS = ", ".join(_COUNTED.get(name, name) for name in Tape.__struct_fields__)
-_STREAM, _OUTCOME, _REFETCH, _FAULTS, _INJECTIONS = map(
-    Call.__struct_fields__.index, ("stream", "outcome", "refetch", "faults", "injections")
+_TAPE_COLUMNS = ", ".join(_TAPE_COMPUTED.get(name, name) for name in Tape.__struct_fields__)
+_STREAM, _OUTCOME, _REFETCH, _FAULTS, _INJECTIONS, _UNPRICED = map(
+    Call.__struct_fields__.index,
+    ("stream", "outcome", "refetch", "faults", "injections", "unpriced_parts"),
 )
+_read_names = msgspec.json.Decoder(tuple[str, ...]).decode
 _read_headers = msgspec.json.Decoder(Headers).decode
 _read_timing = msgspec.json.Decoder(tuple[tuple[int, int], ...]).decode
 _read_injections = msgspec.json.Decoder(tuple[Injection, ...]).decode
@@ -229,6 +234,7 @@ class Queries:
             injections=call.injections,
             original=self.response(call.id, original=True),
             cost_usd=call.cost_usd,
+            unpriced_parts=call.unpriced_parts,
             recorded_cost_usd=call.recorded_cost_usd if describe(call.source).replayed else None,
             forwarded=chains.body(forwarded) if forwarded else None,
         )
@@ -240,6 +246,7 @@ def _call(row: tuple[Any, ...]) -> Call:
     values[_OUTCOME] = Outcome(values[_OUTCOME])
     injections = values[_INJECTIONS] = _read_injections(values[_INJECTIONS])
     values[_FAULTS] = tuple(injection.rule for injection in injections)
+    values[_UNPRICED] = _read_names(values[_UNPRICED])
     return Call(*values)
 
 

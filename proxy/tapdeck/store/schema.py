@@ -271,10 +271,42 @@ select c.id as call_id, t.name as tape, tool as name, server, dialect as protoco
 from call_rows c join tapes t on t.id = c.tape_id where kind = 'tool'
 """
 
+_COSTS = """
+alter table call_rows add column cache_write_tokens integer;
+alter table call_rows add column unpriced_parts text not null default '[]';
+
+alter table tapes add column mock_requests integer not null default 0;
+alter table tapes add column real_requests integer not null default 0;
+alter table tapes add column mock_input_tokens integer;
+alter table tapes add column mock_output_tokens integer;
+update tapes set (real_requests, input_tokens, output_tokens) = (
+    select count(*), cast(sum(iif(refetch, null, input_tokens + 0.0)) as integer),
+        cast(sum(iif(refetch, null, output_tokens + 0.0)) as integer)
+    from call_rows
+    where tape_id = tapes.id and source != 'mock' and server is null and outcome != 'in_flight');
+update tapes set (mock_requests, mock_input_tokens, mock_output_tokens) = (
+    select count(*), cast(sum(iif(refetch, null, input_tokens + 0.0)) as integer),
+        cast(sum(iif(refetch, null, output_tokens + 0.0)) as integer)
+    from call_rows
+    where tape_id = tapes.id and source = 'mock' and server is null and outcome != 'in_flight')
+where mock;
+
+drop view calls;
+create view calls as
+select c.id, t.name as tape, conversation, parent, retry_of, started_at, method, path, dialect,
+    model, source, stream, status, outcome, ttft_ms, duration_ms, longest_gap_ms, chunks,
+    c.input_tokens, c.output_tokens, cached_tokens, reasoning_tokens, c.cost_usd, refetch,
+    finish_reason, error,
+    (select json_group_array(json_extract(value, '$.rule')) from json_each(injections)) as faults,
+    injections, kind, iif(source = 'replay', recorded_cost_usd, c.cost_usd) as recorded_cost_usd,
+    tool, server, caused_by, caused_by_position, cache_write_tokens, unpriced_parts
+from call_rows c join tapes t on t.id = c.tape_id
+"""
+
 
 def is_current(connection: sqlite3.Connection) -> bool:
     """Return whether the store has had every migration. A version may consist of several."""
-    query = "select 1 from sqlite_master where name = 'tool_runs'"
+    query = "select 1 from pragma_table_info('tapes') where name = 'mock_requests'"
     return connection.execute(query).fetchone() is not None
 
 
@@ -297,6 +329,11 @@ def migrate(connection: sqlite3.Connection) -> None:
     @migrations()
     def m003_tools(db: "Database") -> None:
         for statement in _TOOLS.split(";"):
+            db.execute(statement)
+
+    @migrations()
+    def m004_costs(db: "Database") -> None:
+        for statement in _COSTS.split(";"):
             db.execute(statement)
 
     migrations.apply(Database(connection, execute_plugins=False))

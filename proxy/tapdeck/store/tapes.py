@@ -16,22 +16,39 @@ from tapdeck.wire.codecs.packing import as_json
 
 _NAME_LIMIT = 200
 
+_MOCK = source_is(lambda source: source.synthetic)
+
+
+def _sum_of(column: str, picked: str) -> str:
+    """Return SQL that sums a count of tokens. It sums floats, which cannot overflow."""
+    return f"cast(sum(iif({picked} and not refetch, {column} + 0.0, null)) as integer)"
+
+
 _TALLY = f"""
 update tapes set
     failures = failures + sums.failed,
     input_tokens = coalesce(input_tokens + input, input_tokens, input),
     output_tokens = coalesce(output_tokens + output, output_tokens, output),
+    mock_input_tokens = coalesce(mock_input_tokens + mock_in, mock_input_tokens, mock_in),
+    mock_output_tokens = coalesce(mock_output_tokens + mock_out, mock_output_tokens, mock_out),
     cost_usd = coalesce(cost_usd + cost, cost_usd, cost),
     unpriced = unpriced + sums.unknown,
-    mock = mock or sums.mocked
+    mock = mock or sums.mocked,
+    mock_requests = mock_requests + sums.to_mock,
+    real_requests = real_requests + sums.to_others
 from (
     select tape_id,
         sum(outcome != 'ok') as failed,
-        cast(sum(iif(refetch, null, input_tokens + 0.0)) as integer) as input,
-        cast(sum(iif(refetch, null, output_tokens + 0.0)) as integer) as output,
+        {_sum_of("input_tokens", f"not {_MOCK}")} as input,
+        {_sum_of("output_tokens", f"not {_MOCK}")} as output,
+        {_sum_of("input_tokens", _MOCK)} as mock_in,
+        {_sum_of("output_tokens", _MOCK)} as mock_out,
         sum(iif(server is null, cost_usd, null)) as cost,
-        sum(cost_usd is null and kind in ('model', 'embedding') and status is 200) as unknown,
-        max({source_is(lambda source: source.synthetic)}) as mocked
+        sum(unpriced_parts != '[]'
+            or cost_usd is null and kind in ('model', 'embedding') and status is 200) as unknown,
+        max({_MOCK}) as mocked,
+        sum(server is null and {_MOCK}) as to_mock,
+        sum(server is null and not {_MOCK}) as to_others
     from call_rows where outcome != 'in_flight' and {{}} in (select value from json_each(?))
     group by tape_id
 ) as sums where id = sums.tape_id
@@ -98,7 +115,8 @@ def recount(connection: sqlite3.Connection, tapes: Iterable[int]) -> None:
     connection.execute(
         "update tapes set calls = (select count(*) from call_rows where tape_id = tapes.id), "
         "failures = 0, input_tokens = null, output_tokens = null, cost_usd = null, unpriced = 0, "
-        "mock = 0 where id in (select value from json_each(?))",
+        "mock = 0, mock_requests = 0, real_requests = 0, mock_input_tokens = null, "
+        "mock_output_tokens = null where id in (select value from json_each(?))",
         ids,
     )
     connection.execute(_TALLY.format("tape_id"), ids)

@@ -39,6 +39,7 @@ class CallLine(Struct, omit_defaults=True):
     error: str | None = None
     injections: tuple[Injection, ...] = ()
     recorded_cost_usd: float | None = None
+    unpriced_parts: tuple[str, ...] = ()
 
 
 class RequestLine(Struct, omit_defaults=True):

@@ -12,17 +12,19 @@ _SIDE_ITERATIONS = ("compaction", "advisor_message")
 
 def read_usage(usage: Object) -> Usage:
     get = usage.get
+    tier, speed = as_tier(get("service_tier")), as_tier(get("speed"))
+    side = []
+    for iteration in as_objects(get("iterations")):
+        if iteration.get("type") in _SIDE_ITERATIONS:
+            model, tokens = as_text(iteration.get("model")) or None, _read_tokens(iteration)
+            side.append(SideUsage(model, tokens if model else replace(tokens, speed=speed)))
     return replace(
         _read_tokens(usage),
         web_searches=as_count(as_object(get("server_tool_use")).get("web_search_requests")) or 0,
-        service_tier=as_tier(get("service_tier")),
-        speed=as_tier(get("speed")),
+        service_tier=tier,
+        speed=speed,
         stated_cost_usd=None if get("is_byok") else as_dollars(get("cost")),
-        side=tuple(
-            SideUsage(as_text(iteration.get("model")) or None, _read_tokens(iteration))
-            for iteration in as_objects(get("iterations"))
-            if iteration.get("type") in _SIDE_ITERATIONS
-        ),
+        side=tuple(side),
     )
 
 

@@ -55,4 +55,7 @@ def _searches(response: Object) -> int:
         as_object(candidate.get("groundingMetadata")).get("webSearchQueries")
         for candidate in as_objects(response.get("candidates"))
     )
-    return sum(len(each) for each in queries if type(each) is list)
+    count = sum(len(each) for each in queries if type(each) is list)
+    # Before Gemini 3, the fee is for a prompt, however many searches it led to.
+    once = as_text(response.get("modelVersion")).startswith(("gemini-1", "gemini-2"))
+    return min(count, 1) if once else count

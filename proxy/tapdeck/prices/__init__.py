@@ -1,0 +1,148 @@
+"""What a call cost.
+
+The first of these that applies decides:
+
+1. the user's own `input` and `output` rates for the model;
+2. the cost that the response states;
+3. nothing, if the model is local;
+4. genai-prices' table, with any single rates that the user has added to it.
+"""
+
+from collections.abc import Mapping
+from datetime import datetime
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from msgspec import Struct
+
+from tapdeck.prices import names, table
+from tapdeck.prices.own import read_price_file
+from tapdeck.prices.rates import FREE, MILLION, Cost, Rates
+from tapdeck.prices.table import context_window, preload
+from tapdeck.records import Turn
+from tapdeck.wire.apis.billing import as_dollars
+from tapdeck.wire.http import Headers, header
+from tapdeck.wire.model import Usage
+
+__all__ = ["OTHER_MODEL", "Cost", "InputRates", "Prices", "Rates", "context_window", "preload"]
+
+OTHER_MODEL = "model."
+"""How the name of a missing rate starts if it is a whole model's that worked for the call."""
+_COST_HEADER = "x-litellm-response-cost"
+
+
+class InputRates(Struct, frozen=True):
+    """What one input token of a call cost, in dollars."""
+
+    uncached: float
+    cached: float
+    cache_write: float
+
+
+class Prices:
+    def __init__(self, own: Mapping[str, Rates] | None = None) -> None:
+        self._own = dict(own or {})
+
+    @classmethod
+    def load(cls, path: Path) -> "Prices":
+        return cls(read_price_file(path))
+
+    def cost(
+        self, model: str | None, url: str, usage: Usage, at: float, answered_by: str | None = None
+    ) -> float | None:
+        """Return only the dollars of `price`. For the rates of a stored call, see `input_rates`."""
+        return self.price(model, url, usage, at, answered_by).usd
+
+    def price(
+        self,
+        model: str | None,
+        url: str,
+        usage: Usage,
+        at: float,
+        answered_by: str | None = None,
+        headers: Headers = (),
+    ) -> Cost:
+        """Return what a call cost. `answered_by` and `headers` are those of its response."""
+        models, url = _models(model, answered_by), url.partition("?")[0]
+        own = self._own_rates(models)
+        if not (own and own.whole and usage.input_tokens is not None):
+            # LiteLLM says 0 where it does not know, as at the start of a stream.
+            stated = as_dollars(header(headers, _COST_HEADER)) or usage.stated_cost_usd
+            if stated is not None:
+                return Cost(stated)
+        rates = self._rates(models, url, at, usage)
+        if rates is FREE:
+            return Cost(0.0)
+        if rates is None or usage.input_tokens is None:
+            return Cost()
+        cost = rates.cost(usage)
+        for side in usage.side:
+            other = side.model and [side.model.lower()]
+            if side_rates := self._rates(other or models, url, at, side.usage):
+                more = side_rates.cost(side.usage)
+            else:
+                more = Cost(None, (f"{OTHER_MODEL}{side.model}",))
+            usd = None if cost.usd is None else round(cost.usd + (more.usd or 0), 10)
+            cost = Cost(usd, tuple(dict.fromkeys(cost.unpriced + more.unpriced)))
+        return cost
+
+    def input_rates(self, turn: Turn) -> InputRates | None:
+        """Return what each kind of input token cost in a stored call, or None if that is unknown.
+
+        The rates are scaled to agree with the call's `recorded_cost_usd`, which a gateway may have
+        stated. So a replayed call has the rates of its recording, and the mock model's are 0.
+        """
+        call, usage = turn.call, turn.reply.usage
+        if call.recorded_cost_usd == 0:
+            return InputRates(0, 0, 0)
+        at = datetime.fromisoformat(call.started_at).timestamp()
+        models = _models(call.model, turn.reply.model)
+        rates = self._rates(models, turn.url.partition("?")[0], at, usage)
+        if rates is None or (multiple := rates.multiple(usage)) is None:
+            return None
+        if call.recorded_cost_usd and not usage.side and (listed := rates.cost(usage).usd):
+            multiple *= call.recorded_cost_usd / listed
+        for_an_hour = min(usage.cache_write_1h_tokens / (usage.cache_write_tokens or 1), 1)
+        write = rates.of("cache_write_1h") * for_an_hour + rates.of("cache_write") * (
+            1 - for_an_hour
+        )
+        each = (rates.of("input"), rates.of("cached"), write)
+        return InputRates(*(rate * multiple / MILLION for rate in each))
+
+    @property
+    def any_own(self) -> bool:
+        return bool(self._own)
+
+    def has_own(self, model: str | None, answered_by: str | None = None) -> bool:
+        """Return whether the user has given any rate for the model."""
+        return self._own_rates(_models(model, answered_by)) is not None
+
+    def _rates(self, models: list[str], url: str, at: float, usage: Usage) -> Rates | None:
+        own = self._own_rates(models)
+        if own and own.whole:
+            return own
+        if any(names.is_local(model, url) for model in models):
+            return FREE
+        for model in models:
+            if listed := table.rates_for(model, url, at, usage):
+                return own.over(listed) if own else listed
+        return None
+
+    def _own_rates(self, models: list[str]) -> Rates | None:
+        if not self._own:
+            return None
+        for name in (*models, *(model.rpartition("/")[2] for model in models)):
+            globs = (rates for glob, rates in self._own.items() if fnmatchcase(name, glob))
+            if rates := self._own.get(name) or next(globs, None):
+                return rates
+        return None
+
+
+def _models(asked_for: str | None, answered_by: str | None) -> list[str]:
+    """Return the names to look a model up by, the best one first.
+
+    A request may name an alias or a deployment, so the response's name is better. But only a
+    request to Bedrock says whether the global or a regional price applies.
+    """
+    models = [name.lower() for name in (answered_by, asked_for) if name]
+    return models[::-1] if asked_for and names.bedrock_id(models[-1]) else models

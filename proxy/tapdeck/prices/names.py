@@ -1,0 +1,69 @@
+"""What a model's name and its URL say about who bills for it.
+
+An address on this machine does not make a model free, since a gateway there can stand in front of
+a paid one. A model is taken for local only if something else says so too: a local server's port
+or API, or a name that only such a server uses.
+"""
+
+import ipaddress
+import re
+from urllib.parse import unquote, urlsplit
+
+_OLLAMA_PORT, _LM_STUDIO_PORT = "11434", "1234"
+_OLLAMA_PATH = re.compile(r"/api/(chat|generate|embed|embeddings)/?$")
+_PRIVATE_NAME = re.compile(r"[^.:]+|.+\.(localhost|local|internal|lan)")
+_LOCAL_ROUTE = re.compile(r"(ollama|ollama_chat|lm_studio|llamafile)/")
+"""How a gateway such as LiteLLM names a model that it hands to a local server."""
+_LOCAL_MODEL = re.compile(r"/.+|.+\.gguf|hf\.co/.+|[^:/]+:(?!\d+$)[^:/]+")
+"""A file, or Ollama's `name:tag`."""
+_HOSTED_BY_OLLAMA = re.compile(r"[:-]cloud$")
+_CLOSED = re.compile(
+    r"(^|[/:.])(claude|gemini|grok|chatgpt|gpt-(?!oss)|o\d|text-embedding-(3|ada))"
+)
+_OPEN = re.compile(r"gpt-oss|gemma|llama|qwen|deepseek-r1")
+_BEDROCK_ID = re.compile(r"([a-z-]+\.){1,2}[a-z][^/]*")
+
+
+def is_local(model: str, url: str) -> bool:
+    """Return whether the model runs on the user's own hardware. Its name is in lower case."""
+    if _HOSTED_BY_OLLAMA.search(model):
+        return False
+    if _LOCAL_ROUTE.match(model):
+        return True
+    if not _is_private(url):
+        return False
+    where = urlsplit(url)
+    port = where.netloc.rpartition(":")[2]
+    if port == _OLLAMA_PORT:  # `ollama cp` can give a model any name, even a paid model's
+        return True
+    served_here = port == _LM_STUDIO_PORT or _OLLAMA_PATH.search(where.path)
+    return bool(served_here or _LOCAL_MODEL.fullmatch(model)) and not is_closed(model)
+
+
+def may_be_local(model: str, url: str) -> bool:
+    """Return whether a provider's list price would be only a guess for this model."""
+    return bool(_HOSTED_BY_OLLAMA.search(model) or (_OPEN.search(model) and _is_private(url)))
+
+
+def is_closed(model: str) -> bool:
+    """Return whether only its maker runs the model, so that it is paid for wherever it is met."""
+    return bool(_CLOSED.search(model))
+
+
+def bedrock_id(model: str) -> str | None:
+    """Return the id in a name such as `us.anthropic.claude-…-v1:0` or its ARN, or else None."""
+    last = unquote(model).rpartition("/")[2]
+    return last if _BEDROCK_ID.fullmatch(last) else None
+
+
+def _is_private(url: str) -> bool:
+    try:
+        where = urlsplit(url)
+    except ValueError:
+        return False
+    if where.scheme not in ("http", "https", "ws", "wss"):
+        return False
+    try:
+        return not ipaddress.ip_address(where.hostname or "").is_global
+    except ValueError:
+        return bool(_PRIVATE_NAME.fullmatch(where.hostname or ""))
