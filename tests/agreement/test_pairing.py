@@ -1,6 +1,7 @@
 """The timeline, the SQL view, an upgraded store and the guards give each tool call the same result."""
 
 import json
+import shutil
 import sqlite3
 from contextlib import closing
 
@@ -15,6 +16,7 @@ from tapdeck.wire.model import Message, ToolCall
 from tapdeck.wire.redaction import Redactor
 from tapdeck.wire.threads.pairing import latest_turn, pair
 from tests.support.client import send
+from tests.support.promises import FIXTURES
 from tests.support.runs import Reel, completion, says, user
 
 OSLO, ROME, CLOCK = ("weather", "Oslo"), ("weather", "Rome"), ("clock", "UTC")
@@ -118,22 +120,27 @@ def test_results_may_arrive_before_the_call_that_asked_for_them_has_ended(db):
     assert in_sql(db) == RIGHT
 
 
+def as_version_1(db, old):
+    """Make `old` a store of version 1, with as much of the calls in `db` as that version holds."""
+    shutil.copy(FIXTURES / "store-1.db", old)
+    with closing(sqlite3.connect(old)) as plain, plain:
+        plain.execute("attach ? as new", [str(db)])
+        tables = "select name from pragma_table_list where schema = 'main' and type = 'table'"
+        for (table,) in plain.execute(f"{tables} and name not like '%sqlite%'").fetchall():
+            columns = plain.execute("select name from pragma_table_info(?, 'main')", [table])
+            names = ", ".join(name for (name,) in columns)
+            plain.execute(f"delete from main.{table}")
+            plain.execute(f"insert into main.{table} ({names}) select {names} from new.{table}")
+    return old
+
+
 @pytest.mark.parametrize("run", list(RUNS)[:-1])
-def test_upgrading_a_store_of_version_1_pairs_its_calls(run, db):
+def test_upgrading_a_store_of_version_1_pairs_its_calls(run, db, tmp_path):
     with Store.open(db, write=True) as store:
         store.add("t", recordings(RUNS[run]))
-        store.connection.executescript("""
-            drop view tool_runs; drop view calls; create view calls as select 1;
-            drop view tool_calls; create view tool_calls as select 1;
-            drop table tool_results; drop table forwarded; alter table call_rows drop column kind;
-            alter table call_rows drop column recorded_cost_usd;
-            drop index calls_by_cause; drop index calls_to_tools;
-            alter table call_rows drop column caused_by;
-            alter table call_rows drop column caused_by_position;
-            alter table call_rows drop column tool; alter table call_rows drop column server;
-            delete from _sqlite_migrations where name > 'm002'; pragma user_version = 1""")
-    Store.open(db).close()
-    assert in_sql(db) == RIGHT
+    old = as_version_1(db, tmp_path / "old.db")
+    Store.open(old).close()
+    assert in_sql(old) == RIGHT
 
 
 @pytest.mark.parametrize(("rome", "statuses"), [("abc", [200] * 4), ("aaa", [200, 200, 400, 400])])

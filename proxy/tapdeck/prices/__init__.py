@@ -20,7 +20,7 @@ from tapdeck.prices.own import read_price_file
 from tapdeck.prices.rates import FREE, MILLION, Cost, Rates
 from tapdeck.prices.table import context_window, preload
 from tapdeck.records import Turn
-from tapdeck.wire.apis.billing import as_dollars
+from tapdeck.wire.apis import as_dollars
 from tapdeck.wire.http import Headers, header
 from tapdeck.wire.model import Usage
 

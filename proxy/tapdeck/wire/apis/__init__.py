@@ -7,6 +7,7 @@ Each folder is one API, exported as a `Dialect`; the modules beside them are wha
 Reading never raises, whatever the bytes: what cannot be read is left empty or marked malformed.
 """
 
+from tapdeck.wire.apis.billing import as_dollars
 from tapdeck.wire.apis.detection import detect, dialect_of
 from tapdeck.wire.apis.dialect import Dialect, TurnProtocol
 from tapdeck.wire.apis.editor import CallSite, Editor, Halves, ResultSite
@@ -40,6 +41,7 @@ __all__ = [
     "ReplyWriter",
     "ResultSite",
     "TurnProtocol",
+    "as_dollars",
     "counted_dialect",
     "default_status",
     "detect",
