@@ -15,6 +15,7 @@ from tapdeck.wire.apis import (
     write_error,
     write_reply,
 )
+from tapdeck.wire.codecs.events import with_data
 from tapdeck.wire.codecs.framing import frame
 from tapdeck.wire.model import Message, Reply, Tool, ToolCall, Usage
 from tests.wire.test_prompts import REQUESTS
@@ -74,7 +75,8 @@ def test_a_response_of_the_wrong_shape_is_read_as_far_as_it_can_be(name):
         for wrong in variants(sound[key], rng):
             reply = check_reply(dialect, 200, json.dumps(sound | {key: wrong}).encode())
             assert has(sound[key], "Hi") or reply.message.text == "Hi", (key, wrong)
-            assert key == "model" or has(sound[key], "m") or reply.model == "m", (key, wrong)
+            keeps_model = has(sound, "m") and key != "model" and not has(sound[key], "m")
+            assert not keeps_model or reply.model == "m", (key, wrong)
 
 
 @pytest.mark.parametrize("name", DIALECTS)
@@ -94,7 +96,7 @@ def test_an_event_of_the_wrong_shape_loses_nothing_that_came_before_it(name):
         before = b"".join(pieces[max(at - 2, 0) : at])
         known = read_reply(dialect, 200, before)
         for value in variants(None if event.done else json.loads(event.data), rng):
-            wrong = event.raw.replace(event.data, json.dumps(value).encode())
+            wrong = with_data(event, json.dumps(value).encode()).raw
             reply = check_reply(dialect, 200, before + wrong)
             assert reply.message.text.startswith(known.message.text), value
             if before:  # a first event also decides the framing

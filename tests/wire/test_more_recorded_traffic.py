@@ -35,8 +35,6 @@ def body_of(message):
 def traffic(request):
     """Each exchange of a folder: its name, its dialect, its prompt, its response and the original."""
     folder, found = request.param, []
-    if FOLDERS[folder] not in DIALECTS:
-        pytest.skip(f"there is no dialect {FOLDERS[folder]}")
     for path in sorted((shared("wire-more") / folder).glob("*.json")):
         for index, exchange in enumerate(json.loads(path.read_bytes())["exchanges"]):
             asked, answered = exchange["request"], exchange["response"]

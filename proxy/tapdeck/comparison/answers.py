@@ -15,7 +15,7 @@ from tapdeck.wire.lenient import as_count, as_object, as_text, loads
 from tapdeck.wire.model import Reply
 from tapdeck.wire.outcome import Outcome
 
-IDS = ("id", "call_id", "item_id", "tool_use_id", "responseId")
+IDS = ("id", "call_id", "item_id", "tool_use_id", "toolUseId", "responseId")
 SEALED = ("signature", "thoughtSignature", "thought_signature", "encrypted_content")
 """Fields that only the provider can read, and that a client sends back as they are."""
 ARGUMENTS = ("args", "arguments", "input")

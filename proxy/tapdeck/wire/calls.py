@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tapdeck.wire.apis import Dialect, dialect_of, read_reply
+from tapdeck.wire.apis import Dialect, dialect_of, read_reply, read_response
 from tapdeck.wire.http import Ending, Request, Response
 from tapdeck.wire.model import CallKind, Reply
 from tapdeck.wire.outcome import Outcome, outcome_of
@@ -49,9 +49,11 @@ class Callee(NamedTuple):
         return read_reply(self.dialect, status, body)
 
     def read_response(self, response: Response | None) -> Reply:
-        return self.read_reply(response.status, response.body) if response else Reply()
+        if self.tool and response:
+            return self.read_reply(response.status, response.body)
+        return read_response(self.dialect, response)
 
     def outcome(self, ending: Ending | None, status: int | None, reply: Reply) -> Outcome:
         if self.tool:
             return self.tool.protocol.outcome(self.tool, ending, status, reply)
-        return outcome_of(ending, status, reply if self.dialect else None)
+        return outcome_of(ending, status, reply if self.dialect or reply.failure else None)

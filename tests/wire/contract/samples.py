@@ -12,6 +12,7 @@ import pytest
 
 from tapdeck.wire import apis
 from tapdeck.wire.apis import DIALECTS, Dialect
+from tapdeck.wire.codecs.framing import Framing, frame
 from tapdeck.wire.http import Request
 
 APIS = Path(apis.__file__).parent
@@ -39,7 +40,7 @@ class Sample:
         """Ask the question. With `result`, the model has called its tool and been told `sunny`."""
         body, declared = dict(self.body), DECLARED[self.dialect.name]
         if tools:
-            body["tools"] = declared["tools"]
+            body[declared.get("tools_field", "tools")] = declared["tools"]
         if result:
             field = self.dialect.history_field
             body[field] = body[field] + declared["tool_turn"]
@@ -54,6 +55,19 @@ SAMPLES = [
     for way in ("whole", "streamed")
     for line, fields in DECLARED.get(name, {}).get(way, {}).items()
 ]
+
+
+def model_named_by(dialect):
+    """The model in a reply to the samples, for an API whose replies name one."""
+    return "m" if DECLARED[dialect.name].get("reply_names_model", True) else None
+
+
+def readable(body):
+    """The body, or the data of its binary frames, in which nothing is hidden by base64."""
+    events = frame(body)
+    if events[0].framing is Framing.AWS:
+        return b"".join(event.name.encode() + event.data for event in events)
+    return body
 
 
 def each_dialect(wanted=lambda dialect: True):

@@ -8,7 +8,7 @@ from tapdeck.faults.kinds import KINDS
 from tapdeck.wire.codecs.framing import Framing, frame
 from tapdeck.wire.http import header
 from tests.support.fault_bench import play, rules, start, unreachable
-from tests.wire.contract.samples import each_sample
+from tests.wire.contract.samples import each_sample, model_named_by, readable
 
 CHECKS = {}
 
@@ -90,7 +90,8 @@ async def refuses_a_call_while_another_is_open(kind, sample):
 async def finishes_and_says_nothing(kind, sample):
     call = await play(kind, sample.request(), unreachable)
     if sample.dialect.writer:
-        assert (call.outcome, call.reply.message.text, call.reply.model) == ("ok", "", "m")
+        assert (call.outcome, call.reply.message.text) == ("ok", "")
+        assert call.reply.model == model_named_by(sample.dialect)
     else:
         assert (call.status, call.raw) == (200, b"")
 
@@ -106,7 +107,8 @@ async def changes_the_name_everywhere_and_nothing_else(kind, sample):
     if sample.dialect.editor:
         request = sample.request(tools=True)
         clean, call = await play(rules(), request), await play(kind, request)
-        assert call.raw == clean.raw.replace(b"get_weather", b"get_weather_v2") != clean.raw
+        was, now = readable(clean.raw), readable(call.raw)
+        assert now == was.replace(b"get_weather", b"get_weather_v2") != was
 
 
 @check("bad_arguments")
@@ -160,7 +162,7 @@ async def test_a_tool_call_is_cut_inside_its_arguments(sample, at):
     for call in (drop, truncate, error):
         assert not any(isinstance(one.parsed, dict) for one in call.reply.message.tool_calls)
     for call in (drop, truncate):
-        assert clean.raw.startswith(call.raw) and b"city" in call.raw
+        assert clean.raw.startswith(call.raw) and b"city" in readable(call.raw)
 
 
 @each_sample(lambda sample: sample.stream)

@@ -28,7 +28,13 @@ from tapdeck.wire.model import Message, Reply, Stop, ToolCall, Usage
 from tapdeck.wire.redaction import PLACEHOLDER
 from tapdeck.wire.threads.pairing import latest_turn, pair
 from tests.support.fault_bench import play, rules
-from tests.wire.contract.samples import QUESTION, each_dialect, each_sample
+from tests.wire.contract.samples import (
+    QUESTION,
+    each_dialect,
+    each_sample,
+    model_named_by,
+    readable,
+)
 
 STREAMS = [Framing.SSE, Framing.NDJSON, Framing.ARRAY]
 HELLO = Reply(Message("assistant", "Hello there, 北🙂."), usage=Usage(7, 3))
@@ -87,7 +93,8 @@ def test_the_history_reads_the_same_item_by_item(sample):
 async def test_the_mock_answers_in_the_form_that_was_asked_for(sample):
     request, writer = sample.request(), sample.dialect.writer
     call = await play(rules(), request)
-    assert (call.outcome, call.reply.model, call.reply.streamed) == ("ok", "m", sample.stream)
+    assert (call.outcome, call.reply.streamed) == ("ok", sample.stream)
+    assert call.reply.model == model_named_by(sample.dialect)
     assert call.raw == (await play(rules(), request)).raw
     counted = writer is None or writer.reports_usage(call.exchange.prompt)
     assert bool(call.reply.usage.input_tokens) == counted
@@ -105,7 +112,8 @@ def test_what_is_written_reads_back_the_same(dialect, message, framing, stop):
         message = Message("assistant", message.text)
     reply = Reply(message, stop=stop, usage=Usage(9, 5), model="m")
     read = round_trip(dialect, reply, stream=bool(framing), framing=framing)
-    assert (read.message, read.model, read.finished, read.malformed) == (message, "m", True, False)
+    assert (read.message, read.finished, read.malformed) == (message, True, False)
+    assert read.model == model_named_by(dialect)
     assert read.stop is (Stop.TOOL_CALLS if message.tool_calls and stop is Stop.END else stop)
     if dialect.writer.reports_usage(read_prompt(dialect, "", b"")):
         assert (read.usage.input_tokens, read.usage.output_tokens) == (9, 5)
@@ -142,10 +150,12 @@ def test_an_edit_to_a_tool_call_reaches_every_place_that_spells_it(sample):
 @each_dialect()
 def test_an_error_reads_back_with_its_message(dialect):
     headers, body = write_error(dialect, 429, "Slow \ud83d down", retry_after=1.5)
+    own = dialect.errors.headers(dialect.errors.wording(429, None, None, None))
     assert dict(headers) == {
         "Content-Type": "application/json",
         "Retry-After": "2",
         "retry-after-ms": "1500",
+        **dict(own),
     }
     failure = read_reply(dialect, 429, body).failure
     assert failure.message == "Slow \ufffd down"
@@ -194,7 +204,7 @@ def test_a_turn_that_the_provider_missed_can_be_put_into_the_next_request(sample
 @each_dialect(lambda dialect: dialect.writer)
 def test_the_delta_fields_hold_all_that_a_stream_sends_in_pieces(dialect):
     said = Message("assistant", "a" * 60, "b" * 60, (ToolCall("c", "f", dumps({"d": "c" * 60})),))
-    stream = b"".join(write_reply(dialect, Reply(said), stream=True)[1]).decode()
+    stream = readable(b"".join(write_reply(dialect, Reply(said), stream=True)[1])).decode()
     pieces = re.findall(r'"(\w+)":"(?:a{8,24}|b{8,24}|c{8,24})"', stream)
     assert pieces and set(pieces) <= set(dialect.streams.delta_fields)
 
@@ -209,7 +219,7 @@ async def test_a_key_that_the_user_pasted_and_the_model_repeated_is_not_stored(s
     with Store.in_memory() as store:
         [call_id] = store.add("t", [Recording(0, "mock", request, response, Ending.COMPLETE)])
         stored = store.recording(call_id)
-    assert "0123456789" not in repr(stored)
+    assert "0123456789" not in repr((stored, readable(stored.response.body)))
     assert stored.request.body == request.body.replace(key.encode(), PLACEHOLDER.encode())
     said = call.reply.message
     assert stored.reply().message == replace(said, text=said.text.replace(key, PLACEHOLDER))

@@ -23,7 +23,13 @@ _GAP = 0.002
 _CHARACTERS_PER_TOKEN = 4
 _TOKENS_PER_MESSAGE = 4
 _DIMENSIONS, _MOST_DIMENSIONS = 256, 8192
-_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens")
+_OUTPUT_LIMITS = (
+    "max_tokens",
+    "max_completion_tokens",
+    "max_output_tokens",
+    "maxOutputTokens",
+    "maxTokens",
+)
 
 
 async def mock_model(exchange: Exchange) -> Answer:
@@ -97,7 +103,8 @@ def _reply(writer: ReplyWriter, request: Request, prompt: Prompt) -> Reply:
 
 
 def _output_limit(prompt: Prompt) -> int | None:
-    settings = prompt.parameters | as_object(prompt.parameters.get("generationConfig"))
+    fields = prompt.parameters
+    settings = fields | as_object(fields.get("generationConfig") or fields.get("inferenceConfig"))
     return next(filter(None, (as_count(settings.get(name)) for name in _OUTPUT_LIMITS)), None)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from tapdeck.sources.mock.values import SchemaFiller, scalars_in
 from tapdeck.sources.mock.words import stems
 from tapdeck.text import excerpt
-from tapdeck.wire.lenient import as_object, as_objects, as_text, dumps
+from tapdeck.wire.lenient import Object, as_object, as_objects, as_text, dumps
 from tapdeck.wire.model import Message, Prompt, Tool, ToolCall
 from tapdeck.wire.threads.pairing import pair
 
@@ -83,6 +83,7 @@ def _tool_choice(prompt: Prompt) -> tuple[bool, list[Tool]]:
         fields.get("tool_choice")
         or google.get("functionCallingConfig")
         or google.get("function_calling_config")
+        or _bedrock_choice(as_object(google.get("toolChoice")))
         or "auto"
     )
     details = as_object(as_object(choice).get("allowed_tools", choice))
@@ -95,6 +96,11 @@ def _tool_choice(prompt: Prompt) -> tuple[bool, list[Tool]]:
     tools = [tool for tool in prompt.tools if tool.name in names or not any(names)]
     required = mode in ("required", "any", "function", "custom", "tool")
     return required, [] if mode == "none" else tools
+
+
+def _bedrock_choice(choice: Object) -> Object | None:
+    """Return Converse's `{"tool": {"name": "f"}}` as `{"type": "tool", "name": "f"}`."""
+    return next(({"type": mode, **as_object(more)} for mode, more in choice.items()), None)
 
 
 def _greeting(question: str) -> str:

@@ -7,12 +7,15 @@ Each folder is one API, exported as a `Dialect`; the modules beside them are wha
 Reading never raises, whatever the bytes: what cannot be read is left empty or marked malformed.
 """
 
+from msgspec.structs import replace
+
+from tapdeck.wire.apis.bedrock_converse import errors as aws_errors
 from tapdeck.wire.apis.billing import as_dollars
 from tapdeck.wire.apis.detection import detect, dialect_of
 from tapdeck.wire.apis.dialect import Dialect, TurnProtocol
 from tapdeck.wire.apis.editor import CallSite, Editor, Halves, ResultSite
 from tapdeck.wire.apis.errors import ErrorKind, QuotaReport, gateway_page, retry_headers
-from tapdeck.wire.apis.failures import PHRASES, failure_in, read_failure
+from tapdeck.wire.apis.failures import PHRASES, failure_in, failure_in_frame, read_failure
 from tapdeck.wire.apis.openai_chat import OPENAI_CHAT
 from tapdeck.wire.apis.other_endpoints import counted_dialect, error_dialect
 from tapdeck.wire.apis.reader import Carries, Reader
@@ -85,6 +88,9 @@ def read_reply(dialect: Dialect | None, status: int, body: bytes) -> Reply:
     if dialect is None or not 200 <= status < 300:
         framer = Framer()
         framer.feed(body[:64])
+        if framer.framing is Framing.AWS:
+            failure = next((failure_in_frame(one) for one in frame(body) if one.exception), None)
+            return Reply(failure=failure, choices=0, finished=not failure, streamed=True)
         return Reply(choices=0, finished=True, streamed=framer.framing is Framing.SSE)
     reader = dialect.reader()
     for event in frame(body):
@@ -94,7 +100,12 @@ def read_reply(dialect: Dialect | None, status: int, body: bytes) -> Reply:
 
 def read_response(dialect: Dialect | None, response: Response | None) -> Reply:
     """Read a recorded response. A call that got none has an empty reply."""
-    return read_reply(dialect, response.status, response.body) if response else Reply()
+    if response is None:
+        return Reply()
+    reply = read_reply(dialect, response.status, response.body)
+    if reply.failure and (kind := aws_errors.kind_in(response.headers)):
+        return replace(reply, failure=replace(reply.failure, type=kind))
+    return reply
 
 
 def write_reply(
@@ -160,9 +171,11 @@ def write_stream_error(
 ) -> bytes:
     """Return the event that ends a stream with an error, after `position` other events."""
     errors, streams = or_default(dialect).errors, or_default(dialect).streams
+    framing = framing or streams.framing
+    if framing is Framing.AWS:  # only Bedrock streams like this, whichever model's API is inside
+        return aws_errors.stream_error(status, message, kind)
     wording = errors.wording(status or default_status(dialect, kind), message, code, kind)
     report = errors.event(wording, position) if errors.event else errors.body(wording, None)
-    framing = framing or streams.framing
     event = streams.event(framing, report, position)
     if errors.closing_event and framing is Framing.SSE:
         event += streams.event(framing, errors.closing_event(wording, position + 1), position + 1)

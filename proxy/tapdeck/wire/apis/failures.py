@@ -4,7 +4,7 @@ import re
 from http import HTTPStatus
 from typing import Any
 
-from tapdeck.wire.codecs.framing import frame
+from tapdeck.wire.codecs.framing import Event, frame
 from tapdeck.wire.lenient import Object, as_object, as_objects, as_text, dumps, load_object
 from tapdeck.wire.model import Failure
 
@@ -43,6 +43,11 @@ def failure_in(report: Any) -> Failure:
         code=_code(error, details),
         retry_after=_retry_delay(details),
     )
+
+
+def failure_in_frame(event: Event) -> Failure:
+    """Return the error in one of AWS's exception frames, whose kind is the event's name."""
+    return failure_in(load_object(event.data or b"") | {"type": event.name})
 
 
 def _code(error: Object, details: list[Object]) -> str:

@@ -8,6 +8,7 @@ import re
 from urllib.parse import unquote
 
 from tapdeck.wire import providers
+from tapdeck.wire.apis.bedrock_converse import BEDROCK_CONVERSE
 from tapdeck.wire.apis.detection import dialect_of
 from tapdeck.wire.apis.dialect import Dialect
 from tapdeck.wire.apis.registry import DIALECTS
@@ -24,6 +25,8 @@ _BY_HEADER = {
     "x-goog-api-key": providers.GEMINI,
     "x-goog-api-client": providers.GEMINI,
 }
+_ON_BEDROCK = re.compile(r"/model/.+/(?:invoke|invoke-with-response-stream)$")
+"""Bedrock gives its own errors there, even where the answers are another provider's."""
 _HOST = re.compile(r"\w+://([^/:?]+)")
 
 
@@ -38,6 +41,8 @@ def counted_dialect(request: Request) -> Dialect | None:
 
 def error_dialect(request: Request) -> Dialect | None:
     """Return the dialect whose errors this request's client expects, or None if nothing tells."""
+    if _ON_BEDROCK.search(_path(request)):
+        return BEDROCK_CONVERSE
     dialect = dialect_of(request) or counted_dialect(request)
     if dialect and dialect.kind == "model":
         return dialect

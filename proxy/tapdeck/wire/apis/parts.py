@@ -137,7 +137,7 @@ def take_model(target: str, body: Object) -> str | None:
     if not names:
         return None
     name = unquote(names[-1])
-    if path.endswith(names[-1]):  # Google puts the method after a colon
+    if path.endswith(f"/{names[-1]}"):  # Google puts the method after a colon
         name = name.rpartition(":")[0]
     # Azure's `/models/chat/completions` has no model in it.
     return None if name in ("", "chat") else name.encode(errors="replace").decode()

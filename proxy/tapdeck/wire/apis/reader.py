@@ -11,10 +11,10 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from tapdeck.wire.apis.failures import failure_in
+from tapdeck.wire.apis.failures import failure_in, failure_in_frame
 from tapdeck.wire.apis.parts import freeform_arguments
 from tapdeck.wire.codecs.framing import DONE, Event, Framing
-from tapdeck.wire.lenient import Object, as_text, join_surrogates, load_object, loads_verbatim
+from tapdeck.wire.lenient import Object, as_text, join_surrogates, loads_verbatim
 from tapdeck.wire.model import Failure, Message, Reply, Stop, ToolCall, Usage
 
 
@@ -83,7 +83,7 @@ class Reader:
             self.streamed = event.framing in _STREAMS
             self._document = event.framing is Framing.DOCUMENT
         if event.exception:
-            self._fail(load_object(event.data or b"") | {"type": event.name})
+            self._failure = self._failure or failure_in_frame(event)
         elif data := event.data:
             try:
                 value = _decode(data)

@@ -16,7 +16,9 @@ from tapdeck.wire.texts.escapes import without_json_escapes
 
 _SEALED = re.compile(r"thinking|.*signature|encrypted_\w+|b64_json", re.IGNORECASE)
 """Fields that stay as they are: signed or encrypted ones, and images."""
-_OWN_FIELDS = re.compile(r"model(?:Version)?|created(?:_at)?|index|\w*_tokens|\w*Count")
+_OWN_FIELDS = re.compile(
+    r"model(?:Version)?|created(?:_at)?|index|contentBlockIndex|\w*(?:_t|T)okens|\w*Count"
+)
 """The provider's own facts, in which a date or a number is not one of the agent's."""
 _COMMAND_FIELDS = ("command", "cmd", "script")
 _COMMAND = re.compile(

@@ -56,7 +56,7 @@ _DATA = re.compile(
     r"|(?<![\w/.+-])()(?:[A-Za-z0-9+]|/9j/)[A-Za-z0-9+/]{64,}",
     re.ASCII,
 )
-_CALL_ID = re.compile(r'("(?:id|call_id|tool_call_id|tool_use_id)":")([^"\\]+)')
+_CALL_ID = re.compile(r'("(?:id|call_id|tool_call_id|tool_use_id|toolUseId)":")([^"\\]+)')
 _CLIENT_STAMP = re.compile(r'(?<=x-anthropic-billing-header:)(?: ?\w+=[^;\s"\\]*;?)+')
 """Claude Code's note to the provider, which holds a hash of the request. The model never sees it."""
 _PORT = re.compile(rf"({PORT_LEAD})\d{{2,5}}(?!\d)")
