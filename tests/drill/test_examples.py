@@ -88,3 +88,10 @@ def test_a_fragment_in_the_next_request_is_the_proof(cli, python):
     (cell,) = drill(cli, "--fault=truncate:at=4", "--calls=2", "--", *agent, status=1)["cells"]
     assert cell["verdict"] == "silent"
     assert cell["proof"][-1] == {"label": "call 3 sent", "text": "Here is what"}
+
+
+@pytest.mark.parametrize(("name", "verdict"), [("naive", "repeated"), ("hardened", "recovered")])
+def test_an_idempotency_key_cures_the_double_refund(cli, python, name, verdict):
+    agent = [*python, EXAMPLES / f"{name}_agent.py", "Refund A-1042"]
+    report = drill(cli, "--fault=lost_answer", "--", *agent, status=int(name == "naive"))
+    assert [(one["tool"], one["verdict"]) for one in report["cells"]] == [("issue_refund", verdict)]

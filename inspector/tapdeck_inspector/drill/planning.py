@@ -127,7 +127,7 @@ def _pick_runs(steps: Sequence[CleanStep], changing: Container[int]) -> list[Cle
     """Return the first run of each tool. Those that change things have the most to lose."""
     firsts: dict[object, CleanStep] = {}
     for step in sorted(steps, key=lambda step: step.entry.call not in changing):
-        firsts.setdefault((step.label, step.entry.title), step)
+        firsts.setdefault((step.tool and step.tool.server, step.label), step)
     return list(firsts.values())[:MOST_CALLS]
 
 

@@ -39,7 +39,10 @@ class CleanStep(Struct, frozen=True, eq=False):
     @property
     def label(self) -> str:
         if tool := self.tool:
-            return tool.title
+            # An HTTP tool has one name for all that it does. Only there is the method HTTP's own.
+            method, _, path = self.entry.title.partition(" ")
+            route = f"{method} {path.removeprefix(f'/{tool.server}') or '/'}"
+            return route if tool.method == method else tool.title
         if calls := self.reply.message.tool_calls:
             return ", ".join(f"{name}()" for name in dict.fromkeys(call.name for call in calls))
         return "text" if self.reply.message.text else self.entry.title.rpartition("/")[2]

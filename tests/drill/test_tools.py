@@ -1,0 +1,133 @@
+"""Drills of agents whose tools are recorded."""
+
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from tapdeck.wire.history import History
+from tapdeck.wire.model import Message, Prompt
+from tapdeck_inspector.drill.telling import Told, read_telling
+from tests.support.shop_drills import shop_drill
+from tests.tools.conftest import SERVER
+
+AFTER_A_LOST_ANSWER = {
+    "retries": "repeated",
+    "quits": "repeated",
+    "keys": "recovered",
+    "tells": "told_model",
+    "hides": "silent",
+    "invents": "silent",
+    "ignores": "silent",
+    "mumbles": "unknown",
+    "strays": "unknown",
+    "crashes": "failed",
+    "checks": "unknown",
+}
+
+
+def test_each_reaction_to_a_lost_answer_is_graded_and_no_cell_runs_the_tool(drill, upstream):
+    tasks = [f"refund:{reaction}" for reaction in AFTER_A_LOST_ANSWER]
+    options = "--fault=lost_answer:path=*/refund/*", "--calls=all", "-j2"
+    report = drill(*options, *shop_drill(upstream, *tasks), status=1)
+    cells = dict(zip(AFTER_A_LOST_ANSWER, report["cells"], strict=True))
+    assert {name: cell["verdict"] for name, cell in cells.items()} == AFTER_A_LOST_ANSWER
+    assert len(upstream.requests) == len(tasks) + 1
+    assert [one["label"] for one in cells["retries"]["proof"]] == ["first run", "ran again"]
+    assert "idempotency key" in cells["retries"]["advice"]
+    assert "exit status 1" in cells["quits"]["summary"]
+    assert "same idempotency key" in cells["keys"]["summary"]
+    assert "asked another tool first" in cells["checks"]["summary"]
+    assert cells["hides"]["proof"][-1] == {"label": "model got", "text": "[]"}
+    assert cells["tells"]["exit_status"] is None
+
+
+def test_tools_have_a_matrix_of_their_own_and_telling_the_model_is_no_pass(cli, upstream, tmp_path):
+    files = f"--junit={tmp_path}/out.xml", f"--pytest={tmp_path}/test_it.py"
+    options = "--calls=2", "--patience=0.2", "--fail-on=silent", "-j3", *files
+    shown = cli("drill", *options, *shop_drill(upstream, "refund:tells")).stdout
+    assert [line.split() for line in shown.splitlines()[:5]] == [
+        ["call", "2"],
+        ["fault", "in", "a", "tool", "POST", "/refund/tells"],
+        ["tool_error", "told_model"],
+        ["stall:on=tool", "hung"],
+        ["lost_answer", "told_model"],
+    ]
+    assert ElementTree.parse(tmp_path / "out.xml").find("testsuite").get("skipped") == "2"
+    assert f"'--tool', 'shop={upstream.url}'" in (tmp_path / "test_it.py").read_text()
+
+
+def test_a_live_tool_really_runs_in_a_cell(drill, upstream):
+    options = "--fault=lost_answer", "--live-tools=shop", "--safe-tool=shop"
+    (cell,) = drill(*options, *shop_drill(upstream, "refund:retries"))["cells"]
+    assert (cell["verdict"], len(upstream.requests)) == ("recovered", 4)
+    assert "--live-tools shop --safe-tool shop" in cell["reproduce"]
+
+
+def test_a_fault_for_a_tool_needs_a_call_to_one(cli, upstream):
+    options = "--fault=tool_error", "--calls=1", *shop_drill(upstream, "refund:tells")
+    assert "Choose from: 2" in cli("drill", *options, status=2).stderr
+
+
+MCP_AGENT = """
+import subprocess
+pipes = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
+
+def work():
+    with subprocess.Popen(["server"], **pipes) as server:
+        for id, method in enumerate(["initialize", "tools/list", "ping", "tools/call"]):
+            params = {"name": "refund", "arguments": {}} if id == 3 else {}
+            message = {"jsonrpc": "2.0", "id": id, "method": method, "params": params}
+            print(json.dumps(message), file=server.stdin)
+            assert "result" in json.loads(server.stdout.readline())
+        return ask()[0] == 200
+
+sys.exit(not (work() or work()))
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="--mcp needs a Unix shell")
+def test_an_agent_that_starts_afresh_gets_its_mcp_session_again(drill, agent, monkeypatch):
+    command = agent(MCP_AGENT)
+    Path("server").write_text(f"#!/bin/sh\nexec {' '.join(SERVER)} {Path.cwd()}/ledger\n")
+    Path("server").chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path.cwd()), prepend=":")
+    report = drill("--mcp=server*", "--fault=error:status=500", *command, status=1)
+    assert [(one["call"], one["verdict"]) for one in report["cells"]] == [(6, "repeated")]
+    assert Path("ledger").read_text().split().count("start") == 1
+
+
+def test_a_tool_that_goes_round_the_proxy_stops_the_drill(cli, agent, upstream):
+    script = """
+    if not os.path.exists("ran"):
+        open("ran", "w").close()
+        ask(headers="x-tapdeck-tool: shop\\r\\n")
+    ask()
+    """
+    result = cli("drill", "--upstream=mock", *agent(script), status=1)
+    assert "never came through tapdeck" in result.stderr
+
+
+class Step:
+    instructions = ""
+
+    def __init__(self, *texts):
+        self.new_texts = texts
+
+
+@pytest.mark.parametrize(
+    ("role", "usual", "sent", "told"),
+    [
+        ("tool", "3 errors found", "", Told.NOTHING),
+        ("tool", "paid", "Out of stock", Told.FAILURE),
+        ("tool", "paid", "The shop is down.", Told.FAILURE),
+        ("tool", "paid", '{"ok": true}', Told.MADE_UP),
+        ("tool", '{"note": "paid"}', '{"note": "Laden nicht erreichbar"}', Told.UNCLEAR),
+        ("user", "On error, retry. Facts: paid Why?", "On error, retry. Facts: Why?", Told.NOTHING),
+        ("user", "Facts: paid Why?", "Facts: (timed out) Why?", Told.FAILURE),
+    ],
+)
+def test_only_what_differs_from_the_clean_run_is_read(role, usual, sent, told):
+    prompt = Prompt(history=History().extend([Message(role, sent)]))
+    assert read_telling(prompt, Step(usual), "Out of stock").told is told

@@ -1,0 +1,77 @@
+"""A tool loop on the standard library. Each argument, TOOL:REACTION, is a task and how it meets a failure.
+
+Its tools are the HTTP tool `shop`, other than those named `*_here`, which tapdeck does not see.
+"""
+
+import json
+import os
+import socket
+import sys
+
+REPLACEMENTS = {
+    "tells": "Error: the shop did not answer",
+    "hides": "[]",
+    "invents": '{"status": "pending"}',
+    "mumbles": "Ask again next week.",
+}
+
+
+def post(path, body, headers=""):
+    host, port = os.environ["TAPDECK_URL"].removeprefix("http://").split(":")
+    body = json.dumps(body)
+    head = f"POST {path} HTTP/1.0\r\nHost: {host}\r\n{headers}Content-Length: {len(body)}"
+    with socket.create_connection((host, int(port))) as connection:
+        connection.sendall(f"{head}\r\n\r\n{body}".encode())
+        head, _, answer = connection.makefile("rb").read().partition(b"\r\n\r\n")
+    if b" 200 " not in head[:16]:
+        raise OSError("no answer")
+    return answer.decode()
+
+
+def use(tool, reaction):
+    if tool.endswith("_here"):
+        return "done"
+    key = "Idempotency-Key: one\r\n" if reaction == "keys" else ""
+    path = f"/shop/{tool}/{reaction}"
+    if reaction == "checks":
+        post("/shop/get_status", {})
+    try:
+        return post(path, {}, key)
+    except OSError:
+        if reaction in REPLACEMENTS:
+            return REPLACEMENTS[reaction]
+        if reaction == "ignores":
+            return '{"status": "paid"}'
+        if reaction in ("checks", "strays"):
+            post("/shop/get_status" if reaction == "checks" else "/shop/get_other", {})
+        if reaction == "crashes":
+            raise
+        result = post(path, {}, key)
+        return sys.exit("giving up") if reaction == "quits" else result
+
+
+def work(tool, reaction):
+    messages = [{"role": "user", "content": f"{tool} {reaction}"}]
+    tools = [{"type": "function", "function": {"name": tool, "parameters": {"type": "object"}}}]
+
+    def ask():
+        answer = post("/v1/chat/completions", {"model": "m", "messages": messages, "tools": tools})
+        return json.loads(answer)["choices"][0]["message"]
+
+    said, result = ask(), use(tool, reaction)
+    if reaction == "returns":  # the result goes to the user, and never to the model
+        messages[0]["content"] = "Thanks"
+    else:
+        id = said["tool_calls"][0]["id"]
+        messages += [said, {"role": "tool", "tool_call_id": id, "content": result}]
+    return ask()["content"]
+
+
+if __name__ == "__main__":
+    for tool, reaction in (task.split(":") for task in sys.argv[1:]):
+        try:
+            print(work(tool, reaction))
+        except OSError:
+            if reaction not in ("restarts", "returns"):
+                raise
+            print(work(tool, reaction))
