@@ -107,6 +107,11 @@ def test_a_repeated_cell_has_the_finding_whatever_names_the_drill_had(db, tool):
     assert [one.call for one in found(diagnosis, "repeated_effect").evidence] == [4, 6]
 
 
+def test_a_repeat_that_the_drill_allowed_is_no_finding(db):
+    task(clean := Stage()).says("Done.")
+    assert "repeated_effect" not in codes(drilled(db, clean, restarted(), "failed"))
+
+
 def test_a_recovered_cell_has_not_failed(db):
     task(clean := Stage()).says("Done.")
     diagnosis = drilled(db, clean, restarted(), "recovered")

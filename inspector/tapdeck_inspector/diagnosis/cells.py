@@ -15,6 +15,18 @@ class DrillCell(Struct, frozen=True):
     verdict: str = ""
     """Empty if the drill has not saved one, as while it is still running."""
     summary: str = ""
+    stopped: bool = False
+    """The drill ended the run, because it hung or the tape had no answer for it."""
+
+    @property
+    def may_have_failed(self) -> bool:
+        """A drill also saw the agent's output and its exit status, so its word counts for more."""
+        return self.verdict not in ("recovered", "told_model", "unknown")
+
+    @property
+    def may_have_repeated(self) -> bool:
+        """`repeated` outranks the other verdicts, so any other rules a proven repeat out."""
+        return self.verdict in ("", "repeated")
 
 
 def drill_cell(store: Store, tape: Tape) -> DrillCell | None:
@@ -25,4 +37,5 @@ def drill_cell(store: Store, tape: Tape) -> DrillCell | None:
     cells = as_objects(as_object(owner.about.get("drill")).get("cells"))
     cell = next((one for one in cells if one.get("tape") == tape.name), {})
     clean = store.turns(Filter(tape=owner.name))
-    return DrillCell(clean, as_text(cell.get("verdict")), as_text(cell.get("summary")))
+    stopped = "exit_status" in cell and cell["exit_status"] is None
+    return DrillCell(clean, as_text(cell.get("verdict")), as_text(cell.get("summary")), stopped)

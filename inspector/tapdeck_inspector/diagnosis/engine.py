@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from tapdeck.text import excerpt
+from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.diagnosis.catalog import CATALOG
 from tapdeck_inspector.diagnosis.causes import Chain, chain_strength, chains, time_order
 from tapdeck_inspector.diagnosis.origins import reproduction, responsible_fault
@@ -43,6 +44,7 @@ _FAMILIES = (
     *(tools, tool_runs, repeats, recovery, answers, grounding, retrieval),
 )
 _EVIDENCE_LIMIT = 12
+_OF_A_REFUSAL = ("replay_miss", "stopped_by_guard", "no_answer")
 
 
 def apply_rules(run: TranscribedRun) -> Diagnosis:
@@ -71,18 +73,25 @@ def apply_rules(run: TranscribedRun) -> Diagnosis:
 def _observe(run: TranscribedRun) -> list[Observation]:
     """Run every rule. Drop duplicates, which arise as branches share their earlier messages."""
     unique: dict[object, Observation] = {}
-    # A drill also saw the agent's output and its exit status, so its word counts for more.
-    recovered = run.cell is not None and run.cell.verdict == "recovered"
+    may_have_failed = run.cell is None or run.cell.may_have_failed
     for family in _FAMILIES:
         for rule in family.RULES:
             for seen in rule(run):
-                if seen.evidence[0].call in run.warm_ups:
+                if seen.evidence[0].call in run.warm_ups or _caused_by_drill(run, seen):
                     continue
                 confidence = round(seen.confidence, 2)
-                fatal = seen.fatal and confidence >= HINT and not recovered
+                fatal = seen.fatal and confidence >= HINT and may_have_failed
                 seen = replace(seen, confidence=confidence, fatal=fatal)
                 unique.setdefault((seen.code, seen.evidence), seen)
     return list(unique.values())
+
+
+def _caused_by_drill(run: TranscribedRun, seen: Observation) -> bool:
+    """Return whether this only describes the refusal with which a drill ended its cell."""
+    if not (run.cell and run.cell.stopped and seen.code in _OF_A_REFUSAL):
+        return False
+    cited = filter(None, (run.by_id.get(evidence.call) for evidence in seen.evidence))
+    return any(turn.call.outcome in (Outcome.REPLAY_MISS, Outcome.REFUSED) for turn in cited)
 
 
 def _other_injections(

@@ -17,9 +17,6 @@ from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun, answere
 from tapdeck_inspector.diagnosis.surplus import surplus_executions
 from tapdeck_inspector.diagnosis.verdict import quote
 
-_NO_REPEAT = ("recovered", "not_reached")
-"""Verdicts that rule the finding out. Another may have been given in spite of a repeat."""
-
 
 def repeated_effects(run: TranscribedRun) -> Iterator[Observation]:
     if run.cell:
@@ -37,7 +34,7 @@ def repeated_effects(run: TranscribedRun) -> Iterator[Observation]:
 
 
 def _against_clean_run(run: TranscribedRun, cell: DrillCell) -> Iterator[Observation]:
-    if cell.verdict in _NO_REPEAT:
+    if not cell.may_have_repeated:
         return
     turns = [turn.turn for turn in run.turns]
     faulted = next((turn for turn in run.turns if turn.call.injections), run.turns[-1])
