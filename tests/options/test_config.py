@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tapdeck import Proxy, TapdeckError
+from tapdeck.options import OPTIONS
 from tests.support.client import send
 
 
@@ -63,6 +64,7 @@ def test_a_found_file_cannot_set_the_keys_that_the_manual_lists(cli, project):
     table = manual.partition("| Because they can |")[2].partition("\n\n")[0]
     keys = re.findall(r"`([\w-]+)`", table)
     assert {"upstream", "otlp", "host", "db", "on-miss"} <= set(keys)
+    assert {*keys, "config"} == {option.key for option in OPTIONS.values() if not option.safe}
     before = values(cli)
     (project / "tapdeck.toml").write_text("".join(f'{key} = "1"\n' for key in keys))
     assert values(cli) == before
