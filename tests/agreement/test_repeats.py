@@ -1,40 +1,33 @@
-"""The drill and the diagnosis of a cell's tape agree on whether a tool ran once too often."""
+"""The drill and the diagnosis of a cell's tape agree on whether a tool ran once too often.
+
+tests/drill/test_tools.py checks the same for each reaction to a tool's lost answer.
+"""
 
 import json
 
-import pytest
+from tests.support.shop_drills import assert_diagnosis_agrees, shop_drill
 
-from tapdeck_inspector import diagnose
-from tests.support.shop_drills import shop_drill
+AFTER_A_500 = {
+    "refund:restarts": "repeated",
+    "refund_here:restarts": "repeated",
+    "get_here:restarts": "recovered",
+    "odd_here:restarts": "unknown",
+    "named_here:restarts": "repeated",
+    "send_here:restarts": "recovered",
+    # The model never gets these results, so only the recorded tool can be counted.
+    "pay:returns": "repeated",
+    "pay_here:returns": "unknown",
+}
 
 
-@pytest.mark.parametrize(
-    ("tasks", "options", "verdicts"),
-    [
-        (
-            ["refund:restarts", "refund_here:restarts", "get_here:restarts", "odd_here:restarts"],
-            ["--fault=error:status=500", "--calls=3,5,7,9"],
-            ["repeated", "repeated", "recovered", "unknown"],
-        ),
-        (
-            # The model never gets these results, so only the recorded tool can be counted.
-            ["refund:returns", "refund_here:returns"],
-            ["--fault=error:status=500", "--calls=3,5"],
-            ["repeated", "unknown"],
-        ),
-        (
-            ["refund:retries", "refund:keys", "refund:tells"],
-            ["--fault=lost_answer"],
-            ["repeated", "recovered", "told_model"],
-        ),
-    ],
-)
-def test_a_cell_has_the_finding_only_if_it_is_repeated(cli, db, upstream, tasks, options, verdicts):
-    report = cli.process(
-        "drill", "--json", "-j2", *options, *shop_drill(upstream, *tasks), status=1
-    )
-    cells = json.loads(report.stdout)["cells"]
-    assert [cell["verdict"] for cell in cells] == verdicts
-    for cell in cells:
-        codes = [finding.code for finding in diagnose(cell["tape"], db=db).findings]
-        assert ("repeated_effect" in codes) == (cell["verdict"] == "repeated"), cell
+def test_a_cell_has_the_finding_only_if_it_is_repeated(cli, db, upstream):
+    names = "--unsafe-tool=named_*", "--safe-tool=send_*"
+    options = "--json", "-j2", "--fault=error:status=500", "--calls=3,5,7,9,11,13,16,18", *names
+    done = cli.process("drill", *options, *shop_drill(upstream, *AFTER_A_500), status=1)
+    cells = dict(zip(AFTER_A_500, json.loads(done.stdout)["cells"], strict=True))
+    assert {task: cell["verdict"] for task, cell in cells.items()} == AFTER_A_500
+    assert [one["text"] for one in cells["refund_here:restarts"]["proof"]] == [
+        "refund_here({}) → done"
+    ] * 2
+    for cell in cells.values():
+        assert_diagnosis_agrees(cell, db)

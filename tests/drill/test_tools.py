@@ -6,16 +6,20 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tapdeck.store import Store
 from tapdeck.wire.history import History
 from tapdeck.wire.model import Message, Prompt
 from tapdeck_inspector.drill.telling import Told, read_telling
-from tests.support.shop_drills import shop_drill
+from tapdeck_inspector.web.site import Site
+from tests.support.shop_drills import assert_diagnosis_agrees, shop_drill
 from tests.tools.conftest import SERVER
 
 AFTER_A_LOST_ANSWER = {
     "retries": "repeated",
     "quits": "repeated",
+    "batches": "repeated",
     "keys": "recovered",
+    "puts": "recovered",
     "tells": "told_model",
     "hides": "silent",
     "invents": "silent",
@@ -27,13 +31,13 @@ AFTER_A_LOST_ANSWER = {
 }
 
 
-def test_each_reaction_to_a_lost_answer_is_graded_and_no_cell_runs_the_tool(drill, upstream):
+def test_each_reaction_to_a_lost_answer_is_graded_and_no_cell_runs_the_tool(drill, upstream, db):
     tasks = [f"refund:{reaction}" for reaction in AFTER_A_LOST_ANSWER]
     options = "--fault=lost_answer:path=*/refund/*", "--calls=all", "-j2"
     report = drill(*options, *shop_drill(upstream, *tasks), status=1)
     cells = dict(zip(AFTER_A_LOST_ANSWER, report["cells"], strict=True))
     assert {name: cell["verdict"] for name, cell in cells.items()} == AFTER_A_LOST_ANSWER
-    assert len(upstream.requests) == len(tasks) + 1
+    assert len(upstream.requests) == len(tasks) + 2  # the clean run's, with its two look-ups
     assert [one["label"] for one in cells["retries"]["proof"]] == ["first run", "ran again"]
     assert "idempotency key" in cells["retries"]["advice"]
     assert "exit status 1" in cells["quits"]["summary"]
@@ -41,11 +45,16 @@ def test_each_reaction_to_a_lost_answer_is_graded_and_no_cell_runs_the_tool(dril
     assert "asked another tool first" in cells["checks"]["summary"]
     assert cells["hides"]["proof"][-1] == {"label": "model got", "text": "[]"}
     assert cells["tells"]["exit_status"] is None
+    assert "cannot say what the model does" in cells["tells"]["summary"]
+    for cell in cells.values():
+        assert_diagnosis_agrees(cell, db)
 
 
-def test_tools_have_a_matrix_of_their_own_and_telling_the_model_is_no_pass(cli, upstream, tmp_path):
+def test_tools_have_a_matrix_of_their_own_and_telling_the_model_is_no_pass(
+    cli, upstream, tmp_path, db
+):
     files = f"--junit={tmp_path}/out.xml", f"--pytest={tmp_path}/test_it.py"
-    options = "--calls=2", "--patience=0.2", "--fail-on=silent", "-j3", *files
+    options = "--calls=2", "--patience=0.2", "--fail-on=silent", "-j3", "--tape=t", *files
     shown = cli("drill", *options, *shop_drill(upstream, "refund:tells")).stdout
     assert [line.split() for line in shown.splitlines()[:5]] == [
         ["call", "2"],
@@ -56,6 +65,10 @@ def test_tools_have_a_matrix_of_their_own_and_telling_the_model_is_no_pass(cli, 
     ]
     assert ElementTree.parse(tmp_path / "out.xml").find("testsuite").get("skipped") == "2"
     assert f"'--tool', 'shop={upstream.url}'" in (tmp_path / "test_it.py").read_text()
+    with Store.open(db) as store:
+        page = Site().render(store, "/tape/t")
+    assert "Fault in a tool" in page
+    assert page.count(">told model</a>") == 2
 
 
 def test_a_live_tool_really_runs_in_a_cell(drill, upstream):
@@ -93,8 +106,14 @@ def test_an_agent_that_starts_afresh_gets_its_mcp_session_again(drill, agent, mo
     Path("server").write_text(f"#!/bin/sh\nexec {' '.join(SERVER)} {Path.cwd()}/ledger\n")
     Path("server").chmod(0o755)
     monkeypatch.setenv("PATH", str(Path.cwd()), prepend=":")
-    report = drill("--mcp=server*", "--fault=error:status=500", *command, status=1)
-    assert [(one["call"], one["verdict"]) for one in report["cells"]] == [(6, "repeated")]
+    faults = "--fault=error:status=500", "--fault=tool_error", "--calls=all", "-j2"
+    report = drill("--mcp=server*", *faults, "--pytest=test_it.py", *command, status=1)
+    # The handshake, the listing, the ping and the listening stream are no steps.
+    assert [(one["call"], one["kind"]) for one in report["calls"]] == [(5, "tool"), (6, "model")]
+    cell = report["cells"][0]
+    assert (cell["call"], cell["verdict"]) == (6, "repeated")
+    assert "--mcp 'server*'" in cell["reproduce"]
+    assert "'--mcp', 'server*'" in Path("test_it.py").read_text()
     assert Path("ledger").read_text().split().count("start") == 1
 
 

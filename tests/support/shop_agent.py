@@ -1,4 +1,4 @@
-"""A tool loop on the standard library. Each argument, TOOL:REACTION, is a task and how it meets a failure.
+"""A tool loop. Each argument, TOOL:REACTION, is a task and how it meets a failure.
 
 Its tools are the HTTP tool `shop`, other than those named `*_here`, which tapdeck does not see.
 """
@@ -16,10 +16,10 @@ REPLACEMENTS = {
 }
 
 
-def post(path, body, headers=""):
+def send(path, body, headers="", method="POST"):
     host, port = os.environ["TAPDECK_URL"].removeprefix("http://").split(":")
     body = json.dumps(body)
-    head = f"POST {path} HTTP/1.0\r\nHost: {host}\r\n{headers}Content-Length: {len(body)}"
+    head = f"{method} {path} HTTP/1.0\r\nHost: {host}\r\n{headers}Content-Length: {len(body)}"
     with socket.create_connection((host, int(port))) as connection:
         connection.sendall(f"{head}\r\n\r\n{body}".encode())
         head, _, answer = connection.makefile("rb").read().partition(b"\r\n\r\n")
@@ -28,25 +28,33 @@ def post(path, body, headers=""):
     return answer.decode()
 
 
+def look_up(name):
+    return send(f"/shop/{name}", {}, method="GET")
+
+
 def use(tool, reaction):
     if tool.endswith("_here"):
         return "done"
     key = "Idempotency-Key: one\r\n" if reaction == "keys" else ""
-    path = f"/shop/{tool}/{reaction}"
+    path, method = f"/shop/{tool}/{reaction}", "PUT" if reaction == "puts" else "POST"
     if reaction == "checks":
-        post("/shop/get_status", {})
+        look_up("status")
     try:
-        return post(path, {}, key)
+        try:
+            return send(path, {}, key, method)
+        finally:
+            if reaction == "batches":  # a call that it makes whether or not the first one fails
+                look_up("stock")
     except OSError:
         if reaction in REPLACEMENTS:
             return REPLACEMENTS[reaction]
         if reaction == "ignores":
             return '{"status": "paid"}'
         if reaction in ("checks", "strays"):
-            post("/shop/get_status" if reaction == "checks" else "/shop/get_other", {})
+            look_up("status" if reaction == "checks" else "other")
         if reaction == "crashes":
             raise
-        result = post(path, {}, key)
+        result = send(path, {}, key, method)
         return sys.exit("giving up") if reaction == "quits" else result
 
 
@@ -55,7 +63,7 @@ def work(tool, reaction):
     tools = [{"type": "function", "function": {"name": tool, "parameters": {"type": "object"}}}]
 
     def ask():
-        answer = post("/v1/chat/completions", {"model": "m", "messages": messages, "tools": tools})
+        answer = send("/v1/chat/completions", {"model": "m", "messages": messages, "tools": tools})
         return json.loads(answer)["choices"][0]["message"]
 
     said, result = ask(), use(tool, reaction)

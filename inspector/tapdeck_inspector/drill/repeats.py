@@ -7,13 +7,13 @@ which one may have happened unseen is not `recovered`. Both are `unknown`.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 from tapdeck.records import Turn
 from tapdeck.sources import REPLAY
 from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.threads.causes import same_tool
-from tapdeck_inspector.analysis.run import Run, start_time, time_span
+from tapdeck_inspector.analysis.run import Run
 from tapdeck_inspector.diagnosis.effects import Effect, ToolNames, classify, operation
 from tapdeck_inspector.diagnosis.executions import Execution, executions
 from tapdeck_inspector.diagnosis.reported import reported_runs
@@ -46,7 +46,7 @@ def with_repeats(
         return grade
     doubts = []
     for surplus in surplus_executions(clean, turns, names):
-        if not (excuse := _excuse(surplus, cell, turns)):
+        if not (excuse := _excuse(surplus, cell, clean, turns)):
             return _repeated(surplus, grade, cell)
         doubts.append(excuse)
     # With a --verify that passed, the user has said that the effects are right.
@@ -74,7 +74,9 @@ def _both(surplus: Surplus) -> tuple[Proof, Proof]:
     return quote("first run", surplus.first.text), quote("ran again", surplus.again.text)
 
 
-def _excuse(surplus: Surplus, cell: CellRun, turns: Sequence[Turn]) -> Grade | None:
+def _excuse(
+    surplus: Surplus, cell: CellRun, clean: Sequence[Turn], turns: Sequence[Turn]
+) -> Grade | None:
     """Return `unknown` if an answer that tapdeck had to choose may have led to the repeat."""
     first, again = surplus.first, surplus.again
     if any(
@@ -89,7 +91,7 @@ def _excuse(surplus: Surplus, cell: CellRun, turns: Sequence[Turn]) -> Grade | N
             "the tape, and a real model might not have."
         )
         return Grade("unknown", summary, _both(surplus), "Try it live: tapdeck run --fault RULE")
-    if first.result is None and _looked_at_old_state(surplus, turns):
+    if first.result is None and _looked_at_old_state(surplus, clean, turns):
         summary = (
             f"{surplus.summary} But it asked another tool first, and the tape's answer to that may "
             "not show the first run."
@@ -98,20 +100,28 @@ def _excuse(surplus: Surplus, cell: CellRun, turns: Sequence[Turn]) -> Grade | N
     return None
 
 
-def _looked_at_old_state(surplus: Surplus, turns: Sequence[Turn]) -> bool:
-    """Return whether the agent's own code asked a replayed tool between the two runs."""
-    first = next(turn for turn in turns if turn.call.id == surplus.first.call)
-    since, until = time_span(first.call)[1], surplus.again.started_at
+def _looked_at_old_state(surplus: Surplus, clean: Sequence[Turn], turns: Sequence[Turn]) -> bool:
+    """Return whether the agent's own code made an extra call to a replayed tool between the runs.
+
+    A call that the clean run made too, such as one beside the first run, is no reaction to the loss.
+    """
     between = [
         turn
         for turn in turns
-        if since - 0.001 <= start_time(turn.call) <= until
-        and first.call.id < turn.call.id < surplus.again.call
-        and not turn.call.housekeeping
+        if surplus.first.call < turn.call.id < surplus.again.call and not turn.call.housekeeping
     ]
+    so_far = (turn for turn in turns if turn.call.id < surplus.again.call)
+    extra = Counter(map(_tool_request, so_far)) - Counter(map(_tool_request, clean))
     return all(turn.tool for turn in between) and any(
-        turn.call.source == REPLAY.name and not turn.call.injections for turn in between
+        turn.call.source == REPLAY.name and not turn.call.injections
+        for turn in between
+        if _tool_request(turn) in extra
     )
+
+
+def _tool_request(turn: Turn) -> Hashable:
+    call = turn.tool.call if turn.tool else None
+    return (turn.call.server, call.name, call.arguments) if call else None
 
 
 def _unseen_repeats(

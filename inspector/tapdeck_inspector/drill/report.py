@@ -9,13 +9,13 @@ Verdict = Literal[
     "repeated", "silent", "hung", "failed", "unknown", "told_model", "not_reached", "recovered"
 ]
 SEVERITY: dict[Verdict, int] = {
-    "repeated": 4,
-    "silent": 4,
-    "hung": 3,
-    "failed": 2,
-    "unknown": 1,
+    "repeated": 6,
+    "silent": 5,
+    "hung": 4,
+    "failed": 3,
+    "unknown": 2,
+    "not_reached": 2,
     "told_model": 1,
-    "not_reached": 1,
     "recovered": 0,
 }
 """How bad each verdict is. Two verdicts may be equally bad."""
