@@ -123,6 +123,17 @@ async def test_a_user_may_ask_for_the_same_thing_again():
         messages.append(says("Noon."))
 
 
+async def test_an_answer_with_an_unknown_finish_reason_does_not_end_a_loop():
+    bench, messages, through = Bench(max_repeats=1), [user("Time?")], []
+    for _ in range(2):
+        asked = calls("clock")
+        assert await bench.ask(messages, asked)
+        messages += [asked, result(asked, "noon")]
+        through.append(await bench.ask(messages, says("It is"), finish="brand_new"))
+        messages += [says("It is"), user("Go on")]
+    assert through == [True, False]
+
+
 @pytest.mark.parametrize(("limit", "through"), [({"max_cost": 2}, 2), ({"max_repeats": 2}, 3)])
 @pytest.mark.parametrize("end", [True, False])
 async def test_a_request_may_arrive_just_before_the_last_call_ends(limit, through, end):

@@ -13,7 +13,7 @@ from tapdeck.sources import describe
 from tapdeck.sources.synthetic import is_made_up
 from tapdeck.wire.history import History
 from tapdeck.wire.http import Ending
-from tapdeck.wire.model import Reply, ToolCall
+from tapdeck.wire.model import NOT_AN_ANSWER, Reply, ToolCall
 from tapdeck.wire.outcome import Outcome, outcome_of
 from tapdeck.wire.sameness.tool_calls import identity
 from tapdeck.wire.threads import Threads, has_messages
@@ -43,8 +43,6 @@ class _Spending:
 
     def count_results(self, asked: Sequence[ToolCall], history: History) -> None:
         """Count the repeats among the new results in a history, which answer the calls `asked`."""
-        if not asked:
-            self.repeats.clear()  # the model has answered, and a user may ask the same again
         echoed, results = latest_turn(history)
         paired = zip(pair(asked, results, echoed), results, strict=True)
         outcomes = {identity(asked[n]): (asked[n], result) for n, result in paired if n is not None}
@@ -63,6 +61,8 @@ class _GuardedCall:
     exchange: Exchange | None
     """None once the call has ended, so that its bytes are not kept."""
     asked: tuple[ToolCall, ...] = ()
+    answered: bool = False
+    """The model gave its answer: it called no tool, did not pause and did not fail."""
     cost: float = 0
 
 
@@ -132,6 +132,8 @@ class Guards:
         if before and place.retry_of is None:
             if before.exchange:  # a client can act on an answer just before its call ends
                 self._read(before, before.exchange)
+            if before.answered:
+                step.spending.repeats.clear()  # a user may ask the same again
             step.spending.count_results(before.asked, exchange.prompt.history)
         exchange.cleanups.append(lambda: self._finish(tape, id, step, exchange))
         return step.spending
@@ -156,6 +158,7 @@ class Guards:
         """Note a call's tool calls and cost so far. Return its reply, and its cost if it has one."""
         reply = exchange.reply()
         step.asked = reply.message.tool_calls
+        step.answered = not step.asked and reply.stop not in NOT_AN_ANSWER
         if self._max_cost is None or is_made_up(exchange.injections):
             return reply, None
         # An answer that a fault cut short is billed for all the same.

@@ -1,5 +1,6 @@
 """The clean runs of a drill."""
 
+import json
 import sys
 
 import pytest
@@ -12,6 +13,7 @@ from tapdeck.store import Store
 from tapdeck_inspector.drill.agent import DrilledAgent
 from tapdeck_inspector.drill.clean_runs import CleanRuns
 from tapdeck_inspector.drill.commands import Secrets
+from tests.support.runs import completion, says
 
 
 async def test_a_run_that_was_not_recorded_whole_is_not_graded(db, monkeypatch):
@@ -23,3 +25,10 @@ async def test_a_run_that_was_not_recorded_whole_is_not_graded(db, monkeypatch):
         pytest.raises(TapdeckError, match="2 calls could not"),
     ):
         await CleanRuns(agent, store, 1, print).run()
+
+
+def test_an_unknown_finish_reason_in_the_clean_run_is_noted(cli, agent, upstream):
+    upstream.script = lambda peer: peer.reply(completion(says("It is"), "brand_new"))
+    command = agent("ask()")
+    done = cli("drill", f"--upstream={upstream.url}", "--fault=split", "--json", *command)
+    assert "no proof of success" in json.loads(done.stdout)["notes"][0]

@@ -216,9 +216,9 @@ def test_built_in_and_custom_tools_that_the_client_runs_are_tool_calls():
     prompt = read("openai-responses", body)
     messages = list(prompt.history)
     assert [call for message in messages for call in message.tool_calls] == [
-        ToolCall("a", "sql", '{"input":"select 1"}'),
-        ToolCall("b", "local_shell", '{"command":["ls"]}'),
-        ToolCall("c", "computer", '{"type":"wait"}'),
+        ToolCall("a", "sql", '{"input":"select 1"}', "custom"),
+        ToolCall("b", "local_shell", '{"command":["ls"]}', "local_shell"),
+        ToolCall("c", "computer", '{"type":"wait"}', "computer"),
     ]
     assert [(m.tool_call_id, m.text, m.attachments) for m in messages[3:]] == [
         ("a", "1", ()),

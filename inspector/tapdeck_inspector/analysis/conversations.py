@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from tapdeck.records import Turn
-from tapdeck.wire.model import Message
+from tapdeck.wire.model import NOT_AN_ANSWER, Message
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.agents import Handoff, identify_agents
 from tapdeck_inspector.analysis.nesting import Caller, callers
@@ -27,9 +27,11 @@ class Conversation(Struct, frozen=True):
 
     @property
     def output(self) -> str | None:
-        """Return the last answer, or None if the conversation stops at a failure or a tool call."""
+        """Return the last answer, or None if the conversation stops short of one."""
         last = self.turns[-1]
         if last.call.outcome is not Outcome.OK or last.tools:
+            return None
+        if last.reply.stop in NOT_AN_ANSWER:
             return None
         return last.reply.message.text or last.reply.refusal
 

@@ -223,6 +223,13 @@ _OUTPUT = {
     "content_filtered": CodeInfo(
         "provider", "high", "Tell the user that it was filtered, and review what set the filter off.",
     ),
+    "abnormal_finish": CodeInfo(
+        "provider", "medium",
+        "Use an answer only if its finish reason is a normal end. Otherwise ask again, or raise.",
+    ),
+    "turn_not_continued": CodeInfo(
+        "agent", "low", "Send the answer back to continue the turn, with any approval it needs.",
+    ),
     "refusal": CodeInfo("model", "high", "Show the refusal to the user, and review the prompt."),
     "invalid_output": CodeInfo(
         "model", "low", "Use a strict schema, and on a mismatch ask again with the error.",

@@ -14,7 +14,10 @@ _BAD_RETRY = "no_retry no_backoff no_jitter retry_after_ignored retry_storm"
 _BAD_CALL = "unknown_tool bad_arguments"
 _TOOL_FAILED = "tool_error tool_hung tool_answer_broken tool_server_down tool_result_lost"
 _WRONG = "ungrounded_answer false_success off_topic_answer"
-_UNUSABLE = "empty_answer error_as_answer length_cutoff content_filtered refusal invalid_output"
+_UNUSABLE = (
+    "empty_answer error_as_answer length_cutoff content_filtered refusal invalid_output "
+    "abnormal_finish turn_not_continued"
+)
 
 _LINKS = (
     # causes, and what each of them can lead to

@@ -6,6 +6,7 @@ from functools import cached_property
 from msgspec import Struct
 
 from tapdeck.records import Injection, Turn
+from tapdeck.wire.model import Stop
 from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.threads.causes import same_tool
 from tapdeck.wire.tools import Purpose
@@ -173,7 +174,9 @@ def delivered(turn: ThreadedTurn) -> bool:
 
 
 def answered(turn: ThreadedTurn) -> bool:
-    """Return whether the whole response arrived and, if a model was asked, is not empty."""
+    """Return whether the whole response arrived and, if a model was asked, is of use."""
+    if turn.reply.stop is Stop.OTHER:
+        return False
     said = turn.reply.message
     spoke = said.text.strip() or said.tool_calls or said.attachments or turn.reply.refusal
     return delivered(turn) and bool(spoke or turn.call.conversation is None)

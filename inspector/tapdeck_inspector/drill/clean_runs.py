@@ -16,6 +16,7 @@ from tapdeck.sources.tape.notes import current_surroundings, replay_notes
 from tapdeck.sources.tape.source import TapeSource
 from tapdeck.store import Filter, Store
 from tapdeck.store.opening import load_index
+from tapdeck.wire.model import Stop
 from tapdeck.wire.redaction import Redactor
 from tapdeck.wire.sameness.directories import mentions, move
 from tapdeck.wire.sameness.surroundings import Surroundings
@@ -117,6 +118,14 @@ class CleanRuns:
                 "no call of the clean run got an answer, so there is nothing to inject a fault into. "
                 f"See why: tapdeck diagnose {shlex.quote(name)}"
             )
+        for step in self.tape_in(place).steps:
+            if step.reply.stop is Stop.OTHER:
+                self._note(
+                    f"Call {step.number} of the clean run has a finish reason that is no normal "
+                    f"end, so finishing as in that run is no proof of success. See why: "
+                    f"tapdeck diagnose {shlex.quote(name)}"
+                )
+                break
         self.usual_silence = self._silence(name, run)
         self.turns = self._store.turns(Filter(tape=name))
         self.shell_limit = self._patience + _SHELL_SLOWDOWN * run.shell_seconds

@@ -20,7 +20,12 @@ Attributes = dict[str, Any]
 """An attribute whose value is None is unknown, and is left out of the span."""
 
 OPERATION = "gen_ai.operation.name"
-_STOPS = {Stop.END: "stop", Stop.TOOL_CALLS: "tool_call", Stop.FILTER: "content_filter"}
+_STOPS = {
+    Stop.END: "stop",
+    Stop.TOOL_CALLS: "tool_call",
+    Stop.FILTER: "content_filter",
+    Stop.OTHER: "error",
+}
 _NESTED_SETTINGS = (
     "generationConfig",
     "generation_config",

@@ -9,8 +9,9 @@ from tapdeck.records import Call, SourceName, Tape
 from tapdeck.sources import describe
 from tapdeck.store import Filter, Store
 from tapdeck.text import plural
+from tapdeck.wire.apis import DIALECTS, stop_for
 from tapdeck.wire.lenient import dumps
-from tapdeck.wire.model import ToolCall
+from tapdeck.wire.model import Stop, ToolCall
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.summaries import call_title, is_for_a_tool
 from tapdeck_inspector.terminal import (
@@ -28,8 +29,20 @@ _STYLES = {Outcome.OK: "green", Outcome.IN_FLIGHT: "cyan", Outcome.CLIENT_DROPPE
 INJECTED = "magenta"
 
 
+def _outcome_style(call: Call) -> str | None:
+    return "yellow" if _ended_abnormally(call) else _STYLES.get(call.outcome)
+
+
+def _ended_abnormally(call: Call) -> bool:
+    """Return whether the response arrived whole, but with a finish reason that is no success."""
+    dialect = DIALECTS.get(call.dialect or "")
+    if not (dialect and call.finish_reason and call.outcome is Outcome.OK):
+        return False
+    return stop_for(call.finish_reason, dialect) is Stop.OTHER
+
+
 def outcome_text(call: Call) -> Text:
-    text = Text(call.outcome, _STYLES.get(call.outcome, "bold red"))
+    text = Text(call.outcome, _outcome_style(call) or "bold red")
     return text.append("*", INJECTED) if call.faults else text
 
 
@@ -70,6 +83,8 @@ def remark(call: Call) -> str:
         return "injected " + " + ".join(dict.fromkeys(call.faults))
     if call.error:
         return call.error
+    if _ended_abnormally(call):
+        return f"abnormal finish: {call.finish_reason}"
     if call.caused_by:
         return f"for call {call.caused_by}"
     return f"retry of {call.retry_of}" if call.retry_of else ""
@@ -81,7 +96,7 @@ def call_line(call: Call, method: str = "") -> list[tuple[str, str]]:
         (f"{call.id:>4}", "dim"),
         (clock(call.started_at), "dim"),
         (subject(call, method=method), ""),
-        (f"{call.status or '---'} {call.outcome}", _STYLES.get(call.outcome, "red")),
+        (f"{call.status or '---'} {call.outcome}", _outcome_style(call) or "red"),
     ]
     if call.duration_ms is not None:
         words.append((millis(call.duration_ms), ""))

@@ -12,7 +12,7 @@ from tapdeck.records import Recording
 from tapdeck.wire.apis import DELTA_FIELDS
 from tapdeck.wire.codecs.framing import frame
 from tapdeck.wire.lenient import as_count, as_object, as_text, loads
-from tapdeck.wire.model import Reply
+from tapdeck.wire.model import NOT_AN_ANSWER, Reply
 from tapdeck.wire.outcome import Outcome
 
 IDS = ("id", "call_id", "item_id", "tool_use_id", "toolUseId", "responseId")
@@ -115,9 +115,12 @@ def _said(reply: Reply, events: list[Any]) -> dict[str, Any]:
     return {
         "text": message.text.strip(),
         "calls": [(call.name, call.parsed) for call in message.tool_calls],
+        "namespaces": [call.namespace for call in message.tool_calls if call.namespace],
         "attachments": message.attachments,
         "refusal": reply.refusal,
-        "stop": reply.stop,
+        "stop": f"{reply.stop}: {reply.finish_reason}"
+        if reply.stop in NOT_AN_ANSWER
+        else reply.stop,
         "failure": failure and (failure.type, failure.code, failure.message),
         "more": _gathered(events, wanted),
         "built_in_tools": _built_in_tools(events),

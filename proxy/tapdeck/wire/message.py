@@ -9,13 +9,17 @@ from tapdeck.wire.lenient import loads
 Role = Literal["system", "user", "assistant", "tool"]
 
 
-class ToolCall(Struct, frozen=True):
+class ToolCall(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     """A call of a function that the client runs. Tools that the provider runs are not these."""
 
     id: str
     name: str
     arguments: str
     """JSON text as the model wrote it, so it may be broken or unfinished."""
+    type: str = ""
+    """Empty for a function. Otherwise `custom`, or the built-in tool's type, such as `shell`."""
+    namespace: str = ""
+    """The namespace or the provider's toolset that the tool is in."""
 
     @property
     def parsed(self) -> Any:

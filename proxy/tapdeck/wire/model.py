@@ -1,6 +1,8 @@
 """The neutral model that every dialect is read into: messages, prompts, replies and usage."""
 
+from collections.abc import Iterable
 from enum import StrEnum
+from itertools import chain
 from typing import Any, Literal
 
 from msgspec import Struct, field
@@ -56,6 +58,27 @@ class Prompt(Struct, frozen=True):
     """The instructions came as input items, so the provider keeps them for the next turn."""
     warm_up: bool = False
     """The request only readies a connection for the next one, and wants no output."""
+    compacts: bool = False
+    """The request asks the provider to shorten its history, and not to answer it."""
+    toolsets: tuple[str, ...] = ()
+    """The namespace of each provider's toolset, whose tools the client runs but does not list."""
+
+    def offers(self, call: ToolCall, held: Iterable[Message] = ()) -> bool:
+        """Return whether the call's tool is listed, in a toolset, or loaded by the history.
+
+        `held` is the part of the history that the provider keeps.
+        """
+        if call.namespace in self.toolsets or any(tool.name == call.name for tool in self.tools):
+            return True
+        labels = {loaded_tool(name) for name in (call.name, call.namespace) if name}
+        return any(
+            labels.intersection(message.attachments) for message in chain(self.history, held)
+        )
+
+
+def loaded_tool(name: str) -> str:
+    """Return the label, among a message's attachments, of a tool that the message loads."""
+    return f"tool {name}"
 
 
 class Usage(Struct, frozen=True):
@@ -109,7 +132,14 @@ class Stop(StrEnum):
     LENGTH = "length"
     FILTER = "filter"
     REFUSAL = "refusal"
+    PAUSED = "paused"
+    """The turn is not over. It goes on when the client sends another request."""
     OTHER = "other"
+    """It failed in some other way, or the reason is unknown. This is never a success."""
+
+
+NOT_AN_ANSWER = (Stop.PAUSED, Stop.OTHER)
+"""After these, a reply's text is not the model's answer, however whole it looks."""
 
 
 class Failure(Struct, frozen=True):

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tapdeck.wire.apis import OPENAI_CHAT
+from tapdeck.wire.apis import OPENAI_CHAT, stop_for
 from tapdeck.wire.lenient import Object, as_json_text, as_object, as_objects, as_text
 from tapdeck.wire.model import Message, Reply
 from tapdeck_inspector.diagnosis.adapters.builder import TranscriptBuilder, pick, prompt_with_tools
@@ -175,6 +175,6 @@ def _reply(outputs: Object) -> Reply | None:
     metadata = as_object(_fields(generation.get("message")).get("response_metadata"))
     notes = {**generation, **as_object(generation.get("generation_info")), **metadata}
     reason = as_text(pick(notes, "finish_reason", "stop_reason"))
-    return Reply(
-        message, finish_reason=reason or None, stop=OPENAI_CHAT.reader.stops.get(reason.lower())
-    )
+    # A log may have an SDK's enum as Python prints it, such as `FinishReason.STOP`.
+    stop = stop_for(reason.rpartition(".")[2]) if reason else None
+    return Reply(message, finish_reason=reason or None, stop=stop)

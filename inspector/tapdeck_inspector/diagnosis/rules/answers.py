@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator
 from tapdeck.text import excerpt
 from tapdeck.wire.lenient import loads
 from tapdeck.wire.model import Prompt, Reply, Stop
+from tapdeck_inspector.analysis.run import ThreadedTurn
 from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun, delivered
 from tapdeck_inspector.diagnosis.schemas import violation
 from tapdeck_inspector.diagnosis.transcript import Line, Transcript
@@ -25,6 +26,8 @@ _DECLINES = re.compile(
 )
 _EXCEPTION = re.compile(r"(?:\w+ ){0,2}[\w.]{0,60}(?:error|exception)(?: code)?(?::|\.?$)", re.I)
 """How an exception reads when a framework catches it and passes it on as the model's answer."""
+_CONTINUED_ELSEWHERE = ("compaction", "steered")
+"""After these pauses, what follows does not have the same history."""
 _SHORT = 200
 _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
@@ -33,6 +36,8 @@ def defective_replies(run: TranscribedRun) -> Iterator[Observation]:
     for line, transcript in run.replies():
         turn = run.by_id.get(line.call)
         if line.reply is None or (turn and not delivered(turn)):
+            continue
+        if line.reply.stop is Stop.PAUSED and (turn is None or _went_on(run, turn)):
             continue
         if defect := _defect(line.prompt or Prompt(), line.reply):
             code, confidence, summary = defect
@@ -44,6 +49,17 @@ def defective_replies(run: TranscribedRun) -> Iterator[Observation]:
             evidence = line.cite(quote, len(quote) - 40 if code == "length_cutoff" else 0)
             fatal = transcript is not None and _is_last_reply(transcript, line)
             yield Observation(code, confidence, summary, (evidence,), tuple(about), fatal)
+
+
+def _went_on(run: TranscribedRun, turn: ThreadedTurn) -> bool:
+    """Return whether a paused turn was continued, or did not have to be."""
+    if run.live or turn.prompt.compacts or turn.call.id in run.continued:
+        return True
+    if turn.reply.finish_reason in _CONTINUED_ELSEWHERE:
+        return any(other.ended_at > turn.ended_at for other in run.provider_calls)
+    # Gemini goes on when it gets the same request again, with a token that says where it was.
+    later = (other for other in run.provider_calls if other.ended_at > turn.ended_at)
+    return any(other.prompt.history.key == turn.prompt.history.key for other in later)
 
 
 def _is_last_reply(transcript: Transcript, line: Line) -> bool:
@@ -59,6 +75,13 @@ def _defect(prompt: Prompt, reply: Reply) -> tuple[str, float, str] | None:
         return None  # a classifier or a probe, which wants one token
     if known := _BY_STOP.get(Stop.REFUSAL if reply.refusal else reply.stop or Stop.END):
         return known[0], 0.95, known[1]
+    reason = excerpt(reply.finish_reason or "", QUOTE_LENGTH)
+    if reply.stop is Stop.PAUSED:
+        why = ", ".join(said.attachments) if reason == "completed" else reason
+        summary = f"The turn was paused ({excerpt(why, QUOTE_LENGTH)}), and never continued."
+        return "turn_not_continued", 0.9, summary
+    if reply.stop is Stop.OTHER:
+        return "abnormal_finish", 0.9, f"The finish reason, {reason}, is not that of a normal end."
     if said.tool_calls or said.attachments:
         return None
     if not reply.choices:

@@ -1,12 +1,13 @@
 """Rules for tool calls that are invalid or find nothing, and for runs that end without an answer."""
 
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 from tapdeck.text import excerpt, plural
 from tapdeck.wire.lenient import dumps, loads
-from tapdeck.wire.model import Prompt, Tool, ToolCall
+from tapdeck.wire.model import Message, Prompt, Tool, ToolCall
 from tapdeck.wire.threads import HANDOFF
+from tapdeck_inspector.analysis.additions import provider_holds_history
 from tapdeck_inspector.diagnosis.results import ResultKind
 from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun, cite, delivered
 from tapdeck_inspector.diagnosis.schemas import violation
@@ -30,16 +31,29 @@ def invalid_calls(run: TranscribedRun) -> Iterator[Observation]:
         about: list[Hashable] = [run.step(turn)] if turn else []
         if transcript:
             about.append(transcript.episode_of[line])
+        prompt = line.prompt or Prompt()
+        held = transcript.lines if transcript and provider_holds_history(prompt) else ()
         for call in line.message.tool_calls:
-            if flaw := _call_problem(call, line.prompt.tools if line.prompt else ()):
+            if flaw := _call_problem(call, prompt, (one.message for one in held)):
                 evidence = line.cite(f"{call.name}({call.arguments})")
                 yield Observation(flaw[0], 0.9, flaw[1], (evidence,), tuple(about))
 
 
-def _call_problem(call: ToolCall, offered: tuple[Tool, ...]) -> tuple[str, str] | None:
-    tool = next((tool for tool in offered if tool.name == call.name), None)
-    if offered and tool is None:
+def _call_problem(
+    call: ToolCall, prompt: Prompt, held: Iterable[Message] = ()
+) -> tuple[str, str] | None:
+    if prompt.tools and not prompt.offers(call, held):
         return "unknown_tool", f"The model called {call.name}, which it was not offered."
+    # A toolset's schemas are not in the request. Two namespaces may each have a tool of this name.
+    in_toolset = call.namespace and call.namespace in prompt.toolsets
+    named = [] if in_toolset else [tool for tool in prompt.tools if tool.name == call.name]
+    problems = [_arguments_problem(call, tool) for tool in named] or [
+        _arguments_problem(call, None)
+    ]
+    return problems[0] if all(problems) else None
+
+
+def _arguments_problem(call: ToolCall, tool: Tool | None) -> tuple[str, str] | None:
     if tool and tool.schema is None:
         return None  # a free-form tool takes any text
     try:
@@ -99,16 +113,14 @@ def _is_proper_end(use: AssessedToolUse) -> bool:
     """Return whether a run may end on this call: a completed handoff, or a final-answer tool."""
     prompt = use.asked.prompt or Prompt()
     handed_off = use.result and use.result.call is None and HANDOFF.match(use.call.name)
-    return may_end_run(use.call, prompt) or bool(
-        handed_off and not _call_problem(use.call, prompt.tools)
-    )
+    return may_end_run(use.call, prompt) or bool(handed_off and not _call_problem(use.call, prompt))
 
 
 def may_end_run(call: ToolCall, prompt: Prompt) -> bool:
     """Return whether this is a sound call that was forced, or that gives the final answer."""
     choice = [prompt.parameters.get(key) for key in _CHOICES]
     final = _FORCED.search(dumps(choice)) or _FINAL_TOOL.fullmatch(call.name)
-    return bool(final) and not _call_problem(call, prompt.tools)
+    return bool(final) and not _call_problem(call, prompt)
 
 
 def crash(run: TranscribedRun) -> Iterator[Observation]:

@@ -22,7 +22,8 @@ class RepeatToolCall(Fault):
     """Make the model ignore a tool's result and make the same call again.
 
     It fires on a request that brings the result, and the upstream is not called. With no
-    `times`, the agent loops until its own limit stops it.
+    `times`, the agent loops until its own limit stops it. The call keeps its type, such as
+    `custom` or `shell`, and its namespace or toolset.
     """
 
     kind = "repeat_tool_call"
@@ -33,6 +34,8 @@ class RepeatToolCall(Fault):
     tool: Annotated[str, Key(GLOB, "whose call")] = "*"
 
     async def apply(self, context: FaultContext, source: Source) -> Answer:
+        if context.exchange.prompt.compacts:  # the model is not asked what to do next
+            return await source(context.exchange)
         earlier = context.continuations.calls_before(context.exchange)
         for call in _just_answered(context.exchange.prompt.history, earlier):
             if fnmatchcase(call.name, self.tool) and context.fire(f"called {call.name} again"):

@@ -26,7 +26,7 @@ from tapdeck.wire.codecs.events import ARRAY_END
 from tapdeck.wire.codecs.framing import Framer, Framing, frame
 from tapdeck.wire.http import Headers, Request, Response
 from tapdeck.wire.lenient import load_object
-from tapdeck.wire.model import Prompt, Reply
+from tapdeck.wire.model import Prompt, Reply, Stop
 
 __all__ = [
     "DELTA_FIELDS",
@@ -57,6 +57,7 @@ __all__ = [
     "read_prompt",
     "read_reply",
     "read_response",
+    "stop_for",
     "write_error",
     "write_reply",
     "write_stream_error",
@@ -106,6 +107,12 @@ def read_response(dialect: Dialect | None, response: Response | None) -> Reply:
     if reply.failure and (kind := aws_errors.kind_in(response.headers)):
         return replace(reply, failure=replace(reply.failure, type=kind))
     return reply
+
+
+def stop_for(reason: str, dialect: Dialect | None = None) -> Stop:
+    """Return what a finish reason means in a dialect or, without one, in the first that knows it."""
+    stops = (one.reader.stop_for(reason) for one in ([dialect] if dialect else DIALECTS.values()))
+    return next((stop for stop in stops if stop is not Stop.OTHER), Stop.OTHER)
 
 
 def write_reply(

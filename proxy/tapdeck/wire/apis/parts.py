@@ -7,7 +7,12 @@ from urllib.parse import unquote
 
 from tapdeck.wire.history import History
 from tapdeck.wire.lenient import Object, as_object, as_objects, as_text, dumps
-from tapdeck.wire.model import Message, Prompt, Role, Tool
+from tapdeck.wire.model import Message, Prompt, Role, Tool, ToolCall
+
+CUSTOM = "custom"
+"""The type of a call whose input is plain text."""
+COMPACTION = "compaction"
+"""The label of the provider's summary that stands for an earlier history."""
 
 _ROLES: dict[str, Role] = {
     "system": "system",
@@ -32,6 +37,8 @@ _ATTACHMENTS = {
     "document_url": "file",
     "container_upload": "file",
     "search_result": "search result",
+    "output_audio": "audio",
+    "compaction": COMPACTION,
 }
 _DATA_URL = re.compile(r"data:([\w.+-]{1,40}/[\w.+-]{1,80})")
 _BILLING = re.compile(r"\Ax-anthropic-billing-header:(?: ?\w+=[^;\s]*;?)*\s*")
@@ -81,6 +88,11 @@ def _media_type(part: Object) -> str:
 def freeform_arguments(text: str) -> str:
     """Wrap a custom tool's plain text in JSON, so that it does not look like broken arguments."""
     return dumps({"input": text})
+
+
+def freeform_input(call: ToolCall) -> str:
+    """Return the plain text that `freeform_arguments` wrapped."""
+    return as_text(as_object(call.parsed).get("input"))
 
 
 def read_tool(declaration: Object, schema: Any) -> Tool:

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from tapdeck.wire.apis.failures import failure_in, failure_in_frame
-from tapdeck.wire.apis.parts import freeform_arguments
+from tapdeck.wire.apis.parts import CUSTOM, freeform_arguments
 from tapdeck.wire.codecs.framing import DONE, Event, Framing
 from tapdeck.wire.lenient import Object, as_text, join_surrogates, loads_verbatim
 from tapdeck.wire.model import Failure, Message, Reply, Stop, ToolCall, Usage
@@ -45,19 +45,23 @@ _decode = msgspec.json.Decoder().decode
 class _PartialToolCall:
     id: str
     name: str
-    freeform: bool
+    type: str
+    namespace: str
     arguments: list[str] = field(default_factory=list)
+    freeform: bool = False
+    """The arguments are a custom tool's plain text."""
 
     def so_far(self) -> ToolCall:
         text = "".join(self.arguments)
-        return ToolCall(self.id, self.name, freeform_arguments(text) if self.freeform else text)
+        arguments = freeform_arguments(text) if self.freeform else text
+        return ToolCall(self.id, self.name, arguments, self.type, self.namespace)
 
 
 class Reader:
     """Builds a reply from events of any framing. A dialect supplies `read`."""
 
     stops: ClassVar[Mapping[str, Stop]] = {}
-    """The meaning of each of the dialect's finish reasons."""
+    """The meaning of each of the dialect's finish reasons. Any other is `Stop.OTHER`."""
 
     def __init__(self) -> None:
         self.streamed = False
@@ -156,10 +160,15 @@ class Reader:
         elif not event.partial and event.name != "ping":
             self._malformed = True
 
+    @classmethod
+    def stop_for(cls, reason: str) -> Stop:
+        """Return what a finish reason means. A gateway may pass on another provider's `STOP`."""
+        return cls.stops.get(reason) or cls.stops.get(reason.lower(), Stop.OTHER)
+
     def _stop(self) -> Stop | None:
         if self._finish_reason is None:
             return None
-        stop = self.stops.get(self._finish_reason, Stop.OTHER)
+        stop = self.stop_for(self._finish_reason)
         if stop is Stop.END and self._calls:
             return Stop.TOOL_CALLS
         return Stop.REFUSAL if stop is Stop.END and self._refusal else stop
@@ -185,8 +194,18 @@ class Reader:
             self._reasoning.append(text)
             self._carried |= _REASONING
 
-    def _start_call(self, key: Hashable, call_id: Any, name: Any, freeform: bool = False) -> None:
-        self._calls[key] = _PartialToolCall(as_text(call_id), as_text(name), freeform)
+    def _add_attachment(self, label: str) -> None:
+        """Note something other than text that comes in many pieces, such as speech."""
+        if label not in self._attachments:
+            self._attachments.append(label)
+
+    def _start_call(
+        self, key: Hashable, call_id: Any, name: Any, freeform: bool = False, namespace: Any = ""
+    ) -> None:
+        kind = CUSTOM if freeform else ""
+        self._calls[key] = _PartialToolCall(
+            as_text(call_id), as_text(name), kind, as_text(namespace), freeform=freeform
+        )
         self._carried |= _TOOL_CALL
 
     def _add_arguments(self, key: Hashable, text: Any) -> None:
@@ -205,7 +224,8 @@ class Reader:
             self._attachments += message.attachments
             for call in message.tool_calls:
                 key = ("whole", len(self._calls))
-                self._start_call(key, call.id, call.name)
+                self._start_call(key, call.id, call.name, namespace=call.namespace)
+                self._calls[key].type = call.type
                 self._add_arguments(key, call.arguments)
 
     def _take_snapshot(self, messages: list[Message]) -> None:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tapdeck.wire.lenient import Object, load_object
-from tapdeck.wire.model import Prompt, Reply, Stop, Tool, ToolCall
+from tapdeck.wire.model import NOT_AN_ANSWER, Prompt, Reply, Stop, Tool, ToolCall
 
 CREATED = 1_735_689_600
 """A fixed time of creation, so that the same reply is always the same bytes."""
@@ -60,9 +60,17 @@ def calls_with_ids(reply: Reply, prefix: str) -> list[ToolCall]:
 
 
 def finish_reason(reply: Reply, meanings: Mapping[str, Stop]) -> str:
-    """Return the dialect's word for why the reply stopped, keeping the reply's own if it fits."""
-    if reply.finish_reason and meanings.get(reply.finish_reason) is reply.stop:
+    """Return the dialect's word for why the reply stopped, keeping the reply's own if it fits.
+
+    A reply that paused or failed never gets the word for a normal end, even in another dialect.
+    """
+    if reply.finish_reason and meanings.get(reply.finish_reason, Stop.OTHER) is reply.stop:
         return reply.finish_reason
+    if reply.stop in NOT_AN_ANSWER:
+        own = reply.finish_reason
+        if not own or own.lower() in map(str.lower, meanings):  # here it means something else
+            own = str(reply.stop)
+        return next((word for word in meanings if meanings[word] is reply.stop), own)
     fallback = Stop.REFUSAL if reply.stop is Stop.FILTER else Stop.END
     fitting = [
         w for stop in (reply.stop, fallback, Stop.END) for w in meanings if meanings[w] is stop

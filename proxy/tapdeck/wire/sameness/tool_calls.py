@@ -14,4 +14,4 @@ def identity(call: ToolCall) -> Hashable:
     # A handoff that names its receiver has only a reason for arguments, and a new one every time.
     if handoff and handoff[1].lower() not in ("", "agent"):
         return call.name
-    return call.name, hash(msgspec.json.encode(call.parsed, order="sorted"))
+    return call.namespace, call.name, hash(msgspec.json.encode(call.parsed, order="sorted"))

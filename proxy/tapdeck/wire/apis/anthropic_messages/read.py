@@ -1,5 +1,6 @@
 """Reads the requests and replies of Anthropic's Messages API."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -7,10 +8,12 @@ from tapdeck.wire.apis import parts
 from tapdeck.wire.apis.anthropic_messages.usage import read_usage
 from tapdeck.wire.apis.reader import Reader
 from tapdeck.wire.lenient import Object, as_count, as_json_text, as_object, as_objects, as_text
-from tapdeck.wire.model import Message, Prompt, Stop, Tool, ToolCall
+from tapdeck.wire.model import Message, Prompt, Stop, Tool, ToolCall, loaded_tool
 
 # Any other typed tool (web search, code execution, MCP) is run by the provider.
-_CLIENT_TOOLS = ("custom", "bash_", "text_editor_", "computer_", "memory_")
+_CLIENT_TOOLS = ("custom", "bash_", "text_editor_", "computer_", "memory_", "wait_")
+_TOOLSET = re.compile(r"(\w+)_toolset_\d+")
+"""Such as `browser_toolset_20260801`. An `mcp_toolset` has no date, and the provider runs it."""
 
 
 def read_item(item: Any) -> tuple[Message, ...]:
@@ -20,6 +23,7 @@ def read_item(item: Any) -> tuple[Message, ...]:
     if role == "assistant":
         return (_read_answer(content),)
     text, attachments = parts.read_content(role, content)
+    attachments += _loaded_tools(content)
     results = [_read_result(b) for b in as_objects(content) if b.get("type") == "tool_result"]
     if results and not (text or attachments):
         return tuple(results)
@@ -29,13 +33,34 @@ def read_item(item: Any) -> tuple[Message, ...]:
 def _read_answer(content: Any) -> Message:
     text, attachments = parts.read_content("assistant", content)
     blocks = as_objects(content)
-    calls = [
-        ToolCall(as_text(b.get("id")), as_text(b.get("name")), as_json_text(b.get("input")))
-        for b in blocks
-        if b.get("type") == "tool_use"
-    ]
+    calls = [_read_call(block) for block in blocks if block.get("type") == "tool_use"]
+    for block in blocks:  # a compaction carries over the tools that the history had loaded
+        attachments += _loaded_tools(block.get("tool_changes"))
     reasoning = "".join([as_text(block.get("thinking")) for block in blocks])
     return Message("assistant", text, reasoning, tuple(calls), attachments=attachments)
+
+
+def _read_call(block: Object) -> ToolCall:
+    return ToolCall(
+        as_text(block.get("id")),
+        as_text(block.get("name")),
+        as_json_text(block.get("input")),
+        namespace=as_text(block.get("toolset_name")),
+    )
+
+
+def _loaded_tools(content: Any) -> tuple[str, ...]:
+    """Return a label for each tool that a `tool_addition` block defines or refers to."""
+    added = [
+        as_object(b.get("tool")) for b in as_objects(content) if b.get("type") == "tool_addition"
+    ]
+    entries = [as_object(tool.get("definition")) or tool for tool in added]
+    return tuple([loaded_tool(as_text(one.get("name")) or _toolset(one)) for one in entries])
+
+
+def _toolset(entry: Object) -> str:
+    found = _TOOLSET.fullmatch(as_text(entry.get("type")))
+    return found[1] if found else ""
 
 
 def _read_result(block: Object) -> Message:
@@ -51,13 +76,16 @@ def _read_result(block: Object) -> Message:
 
 def _read_tools(entry: Object) -> list[Tool]:
     runs_here = (as_text(entry.get("type")) or "custom").startswith(_CLIENT_TOOLS)
-    return [parts.read_tool(entry, entry.get("input_schema"))] if runs_here else []
+    if _toolset(entry) or not runs_here:
+        return []
+    return [parts.read_tool(entry, entry.get("input_schema"))]
 
 
 def read_request(target: str, body: Object) -> Prompt:
     system = parts.read_content("system", body.pop("system", None))[0]
     instructions, history = parts.read_history(body.pop("messages", None), read_item, system)
     wanted = as_object(body.get("output_config")).get("format") or body.get("output_format")
+    toolsets = tuple(filter(None, map(_toolset, as_objects(body.get("tools")))))
     return Prompt(
         model=parts.take_model(target, body),
         instructions=instructions,
@@ -66,6 +94,9 @@ def read_request(target: str, body: Object) -> Prompt:
         stream=body.pop("stream", None) is True or "streamRawPredict" in target,
         output_schema=parts.read_format(wanted),
         parameters=body,
+        warm_up=body.get("max_tokens") == 0,  # it only fills the cache
+        compacts=bool(body.get("compaction")),
+        toolsets=toolsets,
     )
 
 
@@ -77,6 +108,8 @@ class MessagesReader(Reader):
         "max_tokens": Stop.LENGTH,
         "model_context_window_exceeded": Stop.LENGTH,
         "refusal": Stop.REFUSAL,
+        "pause_turn": Stop.PAUSED,
+        "compaction": Stop.PAUSED,
     }
 
     def __init__(self) -> None:
@@ -115,7 +148,8 @@ class MessagesReader(Reader):
 
     def _start_block(self, index: int | None, block: Object) -> None:
         if block.get("type") == "tool_use":
-            self._start_call(index, block.get("id"), block.get("name"))
+            call = _read_call(block)
+            self._start_call(index, call.id, call.name, namespace=call.namespace)
             self._inputs[index] = as_json_text(block.get("input")) or "{}"
         else:
             self._add_messages([_read_answer(block)])

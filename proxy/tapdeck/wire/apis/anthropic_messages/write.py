@@ -61,8 +61,9 @@ def _blocks(reply: Reply) -> Iterator[tuple[Object, Object, list[Object]]]:
         yield {"type": "text", "text": text}, {"text": ""}, deltas
     for call in writer.calls_with_ids(reply, "toolu_"):
         arguments, fragments = writer.arguments_object(call), writer.fragments(call.arguments)
+        toolset = {"toolset_name": call.namespace} if call.namespace else {}
         yield (
-            {"type": "tool_use", "id": call.id, "name": call.name, "input": arguments},
+            {"type": "tool_use", "id": call.id, "name": call.name, "input": arguments, **toolset},
             {"input": {}},
             [{"type": "input_json_delta", "partial_json": fragment} for fragment in fragments],
         )

@@ -113,6 +113,9 @@ def read_request(target: str, body: Object) -> Prompt:
     config = as_object(_get(body, "generationConfig"))
     schema = _schema_in(config, "responseJsonSchema", "responseSchema")
     wants_json = _get(config, "responseMimeType") == "application/json"
+    uses_computer = any(
+        "computerUse" in entry or "computer_use" in entry for entry in as_objects(body.get("tools"))
+    )
     return Prompt(
         model=parts.take_model(target, body),
         instructions=instructions,
@@ -121,6 +124,7 @@ def read_request(target: str, body: Object) -> Prompt:
         stream="streamGenerateContent" in target,
         output_schema=schema or ({} if wants_json else None),
         parameters=body,
+        toolsets=("",) if uses_computer else (),  # its actions are calls like any other
     )
 
 
@@ -149,10 +153,12 @@ class GeminiReader(Reader):
     stops: ClassVar[Mapping[str, Stop]] = {
         "STOP": Stop.END,
         "MAX_TOKENS": Stop.LENGTH,
+        "CONTINUATION": Stop.PAUSED,
     } | dict.fromkeys(
         (
             *("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR"),
             *("IMAGE_SAFETY", "IMAGE_PROHIBITED_CONTENT", "IMAGE_RECITATION", "JAILBREAK"),
+            *("LANGUAGE", "ESCALATION", "PUP_LIMITED_DISABLED"),
         ),
         Stop.FILTER,
     )
@@ -161,6 +167,10 @@ class GeminiReader(Reader):
         super().__init__()
         self._open_arguments: Object | None = None
         self._open_call = 0
+        self._blocked = False
+
+    def _stop(self) -> Stop | None:
+        return Stop.FILTER if self._blocked else super()._stop()
 
     def read(self, value: Object) -> None:
         value = as_object(value.get("response")) or value
@@ -171,6 +181,7 @@ class GeminiReader(Reader):
             if index == 0:
                 self._read_candidate(candidate)
         if blocked := as_object(value.get("promptFeedback")).get("blockReason"):
+            self._blocked = True
             self._finish(as_text(blocked) or "SAFETY")
         self._usage = read_usage(value, self._usage)
         if self._document:

@@ -25,12 +25,17 @@ class InteractionsReader(Reader):
         "requires_action": Stop.TOOL_CALLS,
         "incomplete": Stop.LENGTH,
         "budget_exceeded": Stop.LENGTH,
-        "requires_continuation": Stop.LENGTH,
+        "requires_continuation": Stop.PAUSED,
     }
 
     def __init__(self) -> None:
         super().__init__()
         self._step_types: dict[int | None, str] = {}
+
+    def _stop(self) -> Stop | None:
+        stop = super()._stop()
+        # The action that is required may be something other than running a tool.
+        return Stop.PAUSED if stop is Stop.TOOL_CALLS and not self._calls else stop
 
     def read(self, value: Object) -> None:
         if kind := as_text(value.get("event_type")):

@@ -103,6 +103,7 @@ def read_request(target: str, body: Object) -> Prompt:
     instructions, history = parts.read_history(steps, read_item, system)
     added = [entry for step in steps for entry in as_objects(step.get("added_tools"))]
     body["tools"] = as_objects(body.get("tools")) + added
+    uses_computer = any(entry.get("type") == "computer_use" for entry in body["tools"])
     # Its fields have the names that other APIs give them at the top, such as `tool_choice`.
     body |= {
         name: value
@@ -119,4 +120,5 @@ def read_request(target: str, body: Object) -> Prompt:
         previous_response_id=as_text(body.pop("previous_interaction_id", None)) or None,
         output_schema=_output_schema(body),
         parameters=body,
+        toolsets=("",) if uses_computer else (),  # its actions are calls like any other
     )

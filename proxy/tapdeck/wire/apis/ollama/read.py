@@ -30,6 +30,8 @@ def _images(fields: Object) -> tuple[str, ...]:
 
 def read_request(target: str, body: Object) -> Prompt:
     system = as_text(body.pop("system", None))
+    # An empty `messages` says nothing: the store reads a request apart from its history.
+    only_loads_model = "model" in body and not ("messages" in body or body.get("prompt"))
     if "prompt" in body and "messages" not in body:
         history = parts.single_message(as_text(body.pop("prompt")), _images(body))
     else:
@@ -43,11 +45,17 @@ def read_request(target: str, body: Object) -> Prompt:
         stream=body.pop("stream", None) is not False,
         output_schema=as_object(wanted) if wanted else None,
         parameters=body,
+        warm_up=only_loads_model,
     )
 
 
 class OllamaReader(Reader):
-    stops: ClassVar[Mapping[str, Stop]] = {"stop": Stop.END, "length": Stop.LENGTH}
+    stops: ClassVar[Mapping[str, Stop]] = {
+        "stop": Stop.END,
+        "length": Stop.LENGTH,
+        "load": Stop.END,
+        "unload": Stop.END,
+    }
 
     def read(self, value: Object) -> None:
         if "done" not in value:

@@ -35,6 +35,7 @@ OPENAI_CHAT = Dialect(
             "input",
             "text",
             "summary",
+            "transcript",
             *REASONING_FIELDS,
         ),
         ends_with_done=True,

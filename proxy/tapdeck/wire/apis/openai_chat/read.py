@@ -36,24 +36,42 @@ def read_item(item: Any) -> tuple[Message, ...]:
 
 
 def read_answer(message: Object) -> Message:
-    text, attachments = parts.read_content("assistant", message.get("content"))
+    text, attachments = _read_answer_content(message.get("content"))
+    if audio := as_object(message.get("audio")):
+        text, attachments = text or as_text(audio.get("transcript")), (*attachments, "audio")
+    attachments += _images_in(message)
     calls = tuple([_read_call(call) for call in _calls_in(message)])
     return Message("assistant", text, _reasoning_in(message), calls, attachments=attachments)
 
 
+def _read_answer_content(content: Any) -> tuple[str, tuple[str, ...]]:
+    """Cloudflare parses content that looks like JSON, so it may be an object or a number."""
+    fields = as_object(content)
+    is_part = fields.get("type") in ("text", "image_url") and fields["type"] in fields
+    if type(content) in (dict, int, float, bool) and not is_part:
+        return as_json_text(content), ()
+    return parts.read_content("assistant", content)
+
+
+def _images_in(message: Object) -> tuple[str, ...]:
+    """Return the images that a model generated, which OpenRouter puts beside the content."""
+    return parts.read_content("assistant", as_objects(message.get("images")))[1]
+
+
 def _calls_in(message: Object) -> list[Object]:
-    if legacy := message.get("function_call"):
+    legacy = message.get("function_call")
+    if any(as_object(legacy).values()):  # servers written in Go send one with empty fields
         return as_objects(message.get("tool_calls")) or [{"function": legacy, "index": 0}]
     return as_objects(message.get("tool_calls"))
 
 
 def _read_call(call: Object) -> ToolCall:
-    if function := as_object(call.get("custom")):
-        arguments = parts.freeform_arguments(as_text(function.get("input")))
-    else:
-        function = as_object(call.get("function"))
-        arguments = as_json_text(function.get("arguments"))
-    return ToolCall(as_text(call.get("id")), as_text(function.get("name")), arguments)
+    call_id = as_text(call.get("id"))
+    if custom := as_object(call.get("custom")):
+        arguments = parts.freeform_arguments(as_text(custom.get("input")))
+        return ToolCall(call_id, as_text(custom.get("name")), arguments, parts.CUSTOM)
+    function = as_object(call.get("function"))
+    return ToolCall(call_id, as_text(function.get("name")), as_json_text(function.get("arguments")))
 
 
 def _reasoning_in(message: Object) -> str:
@@ -98,8 +116,11 @@ class ChoicesReader(Reader):
         "eos_token": Stop.END,
         "end_turn": Stop.END,
         "stop_sequence": Stop.END,
+        "complete": Stop.END,
+        "completed": Stop.END,
         "tool_calls": Stop.TOOL_CALLS,
         "tool_use": Stop.TOOL_CALLS,
+        "tool_call": Stop.TOOL_CALLS,
         "function_call": Stop.TOOL_CALLS,
         "length": Stop.LENGTH,
         "max_tokens": Stop.LENGTH,
@@ -181,8 +202,13 @@ class ChatReader(ChoicesReader):
             self._add_text(content)
             if len(delta) == 1:
                 return
-        elif content:
-            self._add_text(parts.read_content("assistant", content)[0])
+        elif content is not None:
+            self._add_text(_read_answer_content(content)[0])
+        if audio := as_object(delta.get("audio")):
+            self._add_text(audio.get("transcript"))
+            self._add_attachment("audio")
+        if "images" in delta:
+            self._attachments += _images_in(delta)
         self._add_reasoning(_reasoning_in(delta))
         self._add_refusal(delta.get("refusal"))
         for call in _calls_in(delta):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tapdeck.wire.apis import writer
+from tapdeck.wire.apis import parts, writer
 from tapdeck.wire.apis.openai_chat.read import ChoicesReader
 from tapdeck.wire.apis.writer import ReplyWriter
 from tapdeck.wire.lenient import Object, as_object
@@ -10,7 +10,7 @@ from tapdeck.wire.model import Prompt, Reply, ToolCall
 
 
 def body(reply: Reply) -> Object:
-    calls = [_call(call, call.arguments) for call in writer.calls_with_ids(reply, "call_")]
+    calls = [_call(call, _input(call)) for call in writer.calls_with_ids(reply, "call_")]
     message: Object = {
         "role": "assistant",
         "content": reply.message.text or (None if calls or reply.refusal else ""),
@@ -39,13 +39,22 @@ def _deltas(reply: Reply) -> Iterator[Object]:
     yield from ({"refusal": word} for word in writer.words(reply.refusal))
     for index, call in enumerate(writer.calls_with_ids(reply, "call_")):
         yield {"tool_calls": [{"index": index} | _call(call, "")]}
-        for fragment in writer.fragments(call.arguments):
-            yield {"tool_calls": [{"index": index, "function": {"arguments": fragment}}]}
+        kind, field = _fields(call)
+        for fragment in writer.fragments(_input(call)):
+            yield {"tool_calls": [{"index": index, kind: {field: fragment}}]}
 
 
-def _call(call: ToolCall, arguments: str) -> Object:
-    function = {"name": call.name, "arguments": arguments}
-    return {"id": call.id, "type": "function", "function": function}
+def _call(call: ToolCall, text: str) -> Object:
+    kind, field = _fields(call)
+    return {"id": call.id, "type": kind, kind: {"name": call.name, field: text}}
+
+
+def _fields(call: ToolCall) -> tuple[str, str]:
+    return ("custom", "input") if call.type == parts.CUSTOM else ("function", "arguments")
+
+
+def _input(call: ToolCall) -> str:
+    return parts.freeform_input(call) if call.type == parts.CUSTOM else call.arguments
 
 
 def envelope(reply: Reply, kind: str, said: Object, *, last: bool = False) -> Object:

@@ -4,7 +4,8 @@ from tapdeck.wire import providers
 from tapdeck.wire.apis.dialect import Dialect, Endpoint, HeldHistory, TokenCounting, TurnProtocol
 from tapdeck.wire.apis.openai_responses.edit import ResponsesEditor, held_turn, inline_turn
 from tapdeck.wire.apis.openai_responses.errors import ERRORS
-from tapdeck.wire.apis.openai_responses.read import ResponsesReader, read_item, read_request
+from tapdeck.wire.apis.openai_responses.items import read_item
+from tapdeck.wire.apis.openai_responses.read import ResponsesReader, read_request
 from tapdeck.wire.apis.openai_responses.turns import ends_turn, error_frame, starts_turn
 from tapdeck.wire.apis.openai_responses.write import WRITER
 from tapdeck.wire.apis.streams import StreamFormat
@@ -15,6 +16,7 @@ OPENAI_RESPONSES = Dialect(
     provider=providers.OPENAI,
     endpoints=(
         Endpoint("/responses"),
+        Endpoint("/responses/compact"),
         Endpoint("/responses", method="WS"),
         Endpoint("/responses/ID", method="GET"),
     ),

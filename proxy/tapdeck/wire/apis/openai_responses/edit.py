@@ -11,6 +11,7 @@ from tapdeck.wire.apis.editor import (
     halves,
     without_keys,
 )
+from tapdeck.wire.apis.openai_responses.items import call_item
 from tapdeck.wire.lenient import Object, as_object, as_objects, as_text
 from tapdeck.wire.model import Message
 
@@ -56,10 +57,7 @@ class ResponsesEditor(Editor):
 
 
 def held_turn(request: Object, answer: Message) -> Object:
-    calls = [
-        {"type": "function_call", "call_id": c.id, "name": c.name, "arguments": c.arguments}
-        for c in answer.tool_calls
-    ]
+    calls = [call_item(call) for call in answer.tool_calls]
     return {_PREVIOUS: request.get(_PREVIOUS), "input": _input(request) + calls}
 
 

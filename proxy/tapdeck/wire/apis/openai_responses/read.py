@@ -6,83 +6,19 @@ from typing import Any, ClassVar
 from urllib.parse import parse_qs
 
 from tapdeck.wire.apis import parts
+from tapdeck.wire.apis.openai_responses.items import (
+    APPROVAL,
+    NAMED_CALLS,
+    call_id,
+    read_item,
+    read_tools,
+)
 from tapdeck.wire.apis.openai_responses.usage import read_usage
 from tapdeck.wire.apis.reader import Reader
-from tapdeck.wire.lenient import Object, as_count, as_json_text, as_object, as_objects, as_text
-from tapdeck.wire.model import Message, Prompt, Stop, Tool, ToolCall
+from tapdeck.wire.lenient import Object, as_count, as_object, as_objects, as_text
+from tapdeck.wire.model import Prompt, Stop
 
-# The built-in tools that the client runs, by the type of their call and of their declaration.
-_BUILT_IN_CALLS = {
-    "local_shell_call": "local_shell",
-    "shell_call": "shell",
-    "apply_patch_call": "apply_patch",
-    "computer_call": "computer",
-}
-_BUILT_IN_TOOLS = {name: name for name in _BUILT_IN_CALLS.values()} | {
-    "computer_use_preview": "computer"
-}
-_NAMED_CALLS = ("function_call", "custom_tool_call")
-_RESULTS = frozenset(f"{call}_output" for call in (*_NAMED_CALLS, *_BUILT_IN_CALLS))
 _ENDINGS = ("completed", "incomplete", "failed", "cancelled")
-
-
-def read_item(item: Any) -> tuple[Message, ...]:
-    fields = as_object(item)
-    kind = as_text(fields.get("type"))
-    if kind == "message" or (not kind and "role" in fields):
-        role = parts.role_of(fields)
-        text, attachments = parts.read_content(role, fields.get("content"))
-        return (Message(role, text, attachments=attachments),)
-    if kind == "reasoning":
-        reasoning = _reasoning_in(fields)
-        return (Message("assistant", reasoning=reasoning),) if reasoning else ()
-    if kind in _RESULTS:
-        text, attachments = parts.read_result(fields.get("output"))
-        result = Message(
-            "tool",
-            text,
-            tool_call_id=_call_id(fields),
-            is_error=fields.get("status") == "failed",
-            attachments=attachments,
-        )
-        return (result,)
-    call = _read_call(kind, fields)
-    return (Message("assistant", tool_calls=(call,)),) if call else ()
-
-
-def _call_id(item: Object) -> str:
-    return as_text(item.get("call_id") or item.get("id"))
-
-
-def _read_call(kind: str, item: Object) -> ToolCall | None:
-    name = as_text(item.get("name"))
-    if kind == "function_call":
-        return ToolCall(_call_id(item), name, as_json_text(item.get("arguments")))
-    if kind == "custom_tool_call":
-        return ToolCall(_call_id(item), name, parts.freeform_arguments(as_text(item.get("input"))))
-    hosted = as_text(as_object(item.get("environment")).get("type")).startswith("container")
-    if kind not in _BUILT_IN_CALLS or hosted:
-        return None
-    action = as_object(item.get("action") or item.get("operation"))
-    # SDKs add or drop the null fields of an action when they send it back.
-    arguments = {k: v for k, v in action.items() if v is not None} or {
-        "actions": item.get("actions")
-    }
-    return ToolCall(_call_id(item), _BUILT_IN_CALLS[kind], as_json_text(arguments))
-
-
-def _reasoning_in(item: Object) -> str:
-    pieces = as_objects(item.get("content")) or as_objects(item.get("summary"))
-    return "\n\n".join(filter(None, [as_text(piece.get("text")) for piece in pieces]))
-
-
-def _read_tools(entry: Object) -> list[Tool]:
-    kind = as_text(entry.get("type"))
-    if kind in ("function", "custom"):
-        return [parts.read_tool(entry, entry.get("parameters"))]
-    if kind == "namespace":
-        return [tool for inner in as_objects(entry.get("tools")) for tool in _read_tools(inner)]
-    return [Tool(_BUILT_IN_TOOLS[kind])] if kind in _BUILT_IN_TOOLS else []
 
 
 def _added_tools(items: Any) -> list[Object]:
@@ -90,6 +26,10 @@ def _added_tools(items: Any) -> list[Object]:
     leading = takewhile(lambda item: parts.role_of(item) == "system", as_objects(items))
     added = (item for item in leading if item.get("type") == "additional_tools")
     return [entry for item in added for entry in as_objects(item.get("tools"))]
+
+
+def is_compaction(target: str) -> bool:
+    return target.partition("?")[0].rstrip("/").endswith("/responses/compact")
 
 
 def read_request(target: str, body: Object) -> Prompt:
@@ -110,13 +50,14 @@ def read_request(target: str, body: Object) -> Prompt:
         instructions=instructions,
         instructions_held=bool(instructions and not system),
         history=history,
-        tools=parts.take_tools(body, _read_tools),
+        tools=parts.take_tools(body, read_tools),
         stream=body.pop("stream", None) is True or over_websocket or resumed,
         previous_response_id=as_text(body.pop("previous_response_id", None)) or None,
         server_conversation=as_text(as_object(conversation).get("id", conversation)) or None,
         output_schema=parts.read_format(as_object(body.get("text")).get("format")),
         parameters=body,
         warm_up=body.get("generate") is False,
+        compacts=is_compaction(target),
     )
 
 
@@ -129,6 +70,7 @@ class ResponsesReader(Reader):
         "max_output_tokens": Stop.LENGTH,
         "max_tokens": Stop.LENGTH,
         "content_filter": Stop.FILTER,
+        "steered": Stop.PAUSED,
     }
 
     def __init__(self) -> None:
@@ -143,9 +85,20 @@ class ResponsesReader(Reader):
         elif kind.startswith("response."):
             self.streamed = True
             self._read_response(as_object(value.get("response")), kind.removeprefix("response."))
+        elif value.get("object") == "response.compaction":
+            # Its other items are the part of the history that was kept.
+            made = [
+                one for one in as_objects(value.get("output")) if one.get("type") == "compaction"
+            ]
+            self._read_response(value | {"output": made}, "completed")
         elif "output" in value or value.get("object") == "response":
             self._read_response(value, "completed")
             self._finished = True  # a background response that is still queued is whole, too
+
+    def _stop(self) -> Stop | None:
+        stop = super()._stop()
+        waits = any(label.startswith(APPROVAL) for label in self._attachments)
+        return Stop.PAUSED if stop is Stop.END and waits else stop
 
     def _read_response(self, response: Object, implied_status: str) -> None:
         if not response and implied_status not in _ENDINGS:
@@ -175,6 +128,9 @@ class ResponsesReader(Reader):
         self._streamed_items.add(index)
         self._add_text(event.get("delta"))
 
+    def _on_speech(self, event: Object, index: int | None) -> None:
+        self._add_attachment("audio")
+
     def _on_refusal(self, event: Object, index: int | None) -> None:
         self._streamed_items.add(index)
         self._add_refusal(event.get("delta"))
@@ -192,9 +148,11 @@ class ResponsesReader(Reader):
 
     def _on_item_added(self, event: Object, index: int | None) -> None:
         item = as_object(event.get("item"))
-        if item.get("type") in _NAMED_CALLS:
+        if item.get("type") in NAMED_CALLS:
             freeform = item["type"] == "custom_tool_call"
-            self._start_call(index, _call_id(item), item.get("name"), freeform)
+            self._start_call(
+                index, call_id(item), item.get("name"), freeform, item.get("namespace")
+            )
 
     def _on_item_done(self, event: Object, index: int | None) -> None:
         """Read a finished item, unless its deltas have already said the same."""
@@ -212,6 +170,8 @@ class ResponsesReader(Reader):
 
 _EVENTS: dict[str, Callable[[ResponsesReader, Object, int | None], None]] = {
     "response.output_text.delta": ResponsesReader._on_text,
+    "response.audio.transcript.delta": ResponsesReader._on_text,
+    "response.audio.delta": ResponsesReader._on_speech,
     "response.refusal.delta": ResponsesReader._on_refusal,
     "response.reasoning_text.delta": ResponsesReader._on_reasoning,
     "response.reasoning.delta": ResponsesReader._on_reasoning,

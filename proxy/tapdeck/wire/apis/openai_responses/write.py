@@ -3,18 +3,31 @@
 from collections.abc import Iterator
 
 from tapdeck.wire.apis import writer
+from tapdeck.wire.apis.openai_responses.items import call_item
+from tapdeck.wire.apis.openai_responses.read import ResponsesReader, is_compaction
 from tapdeck.wire.apis.writer import ReplyWriter
 from tapdeck.wire.lenient import Object, as_objects, load_object
-from tapdeck.wire.model import Prompt, Reply, Stop, Tool
+from tapdeck.wire.model import NOT_AN_ANSWER, Prompt, Reply, Stop, Tool
 
 _INCOMPLETE: dict[Stop | None, str] = {
     Stop.LENGTH: "max_output_tokens",
     Stop.FILTER: "content_filter",
 }
+# The provider checks how an item's id begins when the client sends the item back.
+_ID_PREFIXES = {
+    "custom": "ctc",
+    "local_shell": "lsh",
+    "shell": "sh",
+    "apply_patch": "apc",
+    "computer": "cu",
+    "tool_search": "tsc",
+}
 
 
 def body(reply: Reply) -> Object:
     reason = _INCOMPLETE.get(reply.stop)
+    if reply.stop in NOT_AN_ANSWER:
+        reason = writer.finish_reason(reply, ResponsesReader.stops)
     return {
         "id": reply.response_id,
         "object": "response",
@@ -55,14 +68,9 @@ def _items(reply: Reply) -> Iterator[Object]:
             "content": content,
         }
     for position, call in enumerate(writer.calls_with_ids(reply, "call_")):
-        yield {
-            "id": f"fc_{suffix}{position}",
-            "type": "function_call",
-            "status": "completed",
-            "call_id": call.id,
-            "name": call.name,
-            "arguments": call.arguments,
-        }
+        item = call_item(call)
+        item_id = f"{_ID_PREFIXES.get(call.type, 'fc')}_{suffix}{position}"
+        yield {"id": item_id, "type": item["type"], "status": "completed"} | item
 
 
 def _events(response: Object) -> Iterator[Object]:
@@ -70,7 +78,7 @@ def _events(response: Object) -> Iterator[Object]:
     for kind in ("response.created", "response.in_progress"):
         yield {"type": kind, "response": response | begun | {"usage": None}}
     for index, item in enumerate(response["output"]):
-        empty, filling = _ITEMS[item["type"]]
+        empty, filling = _ITEMS.get(item["type"], _SENT_WHOLE)
         yield {"type": "response.output_item.added", "output_index": index, "item": item | empty}
         for kind, fields in filling(item):
             yield {
@@ -108,12 +116,24 @@ def _fill_call(item: Object) -> Iterator[tuple[str, Object]]:
     yield "function_call_arguments.done", {"name": item["name"], "arguments": item["arguments"]}
 
 
+def _fill_custom_call(item: Object) -> Iterator[tuple[str, Object]]:
+    for fragment in writer.fragments(item["input"]):
+        yield "custom_tool_call_input.delta", {"delta": fragment}
+    yield "custom_tool_call_input.done", {"input": item["input"]}
+
+
+def _fill_nothing(item: Object) -> Iterator[tuple[str, Object]]:
+    yield from ()
+
+
 # For each type of item, its fields when it is opened and the events that fill it.
 _ITEMS = {
     "reasoning": ({"summary": ()}, _fill_reasoning),
     "message": ({"status": "in_progress", "content": ()}, _fill_message),
     "function_call": ({"status": "in_progress", "arguments": ""}, _fill_call),
+    "custom_tool_call": ({"status": "in_progress", "input": ""}, _fill_custom_call),
 }
+_SENT_WHOLE = ({"status": "in_progress"}, _fill_nothing)
 
 
 def _usage(reply: Reply) -> Object | None:
@@ -140,10 +160,23 @@ def _plain_functions(prompt: Prompt, body: bytes) -> tuple[Tool, ...]:
     return tuple(tool for tool in prompt.tools if tool.name in names)
 
 
+def _adapt(value: Object, path: str) -> Object:
+    """At `/responses/compact`, the answer is one opaque item in an object of another kind."""
+    if not is_compaction(path) or "output" not in value:
+        return value
+    digest = writer.digest(value["id"])
+    summary = {"id": f"cmp_{digest}", "type": "compaction", "encrypted_content": digest}
+    return {key: value[key] for key in ("id", "created_at", "usage")} | {
+        "object": "response.compaction",
+        "output": [summary] if value["output"] else [],
+    }
+
+
 WRITER = ReplyWriter(
     body=body,
     events=events,
     response_id_prefix="resp_",
     call_id_prefix="call_",
+    adapt=_adapt,
     callable_tools=_plain_functions,
 )
