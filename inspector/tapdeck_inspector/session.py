@@ -25,6 +25,7 @@ from tapdeck.wire.usage_advice import usage_advice
 from tapdeck_inspector.child import on_signal, prepare_process
 from tapdeck_inspector.views.calls import tape_summary
 from tapdeck_inspector.views.routes import unrecorded_route_lines
+from tapdeck_inspector.views.totals import price_advice
 from tapdeck_inspector.web.serving import routes
 
 T = TypeVar("T")
@@ -90,11 +91,13 @@ def summary_lines(server: Server) -> list[str]:
     """Return what to tell the user once the proxy has stopped."""
     lines: list[str] = []
     with Store.open(server.settings.db) as store:
-        tapes = filter(None, map(store.find_tape, list(server.writer.tapes)[:_LISTED]))
+        tapes = list(filter(None, map(store.find_tape, list(server.writer.tapes)[:_LISTED])))
         for tape in tapes:
             earlier = seconds(tape.created_at) < server.started_at
             lines.append(("with earlier runs, " if earlier else "") + tape_summary(tape))
-        lines += _missing_usage_lines(store, server)
+        lines += _missing_usage_lines(store, server) or [
+            f"the cost is incomplete. {price_advice(tape.name)}" for tape in tapes if tape.unpriced
+        ]
     statuses = server.faults.list()
     if statuses:
         fired = plural(sum(status.fired for status in statuses), "fault")

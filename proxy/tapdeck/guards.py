@@ -30,10 +30,12 @@ class _Spending:
 
     calls: int = 0
     cost: float = 0
+    mock_cost: float = 0
+    """What the mock model's answers would have cost. It is never added to `cost`."""
     incomplete: bool = False
     """A call's cost is unknown or lacks a part, so `cost` is a lower bound."""
-    unbilled: bool = False
-    """The mock model or a tape answered a call. It counts as if live, so a limit can be tested."""
+    replayed: bool = False
+    """A tape answered a call. It counts as if live, so a limit can be tested."""
     repeats: dict[Hashable, tuple[int, int]] = field(default_factory=dict)
     """For each tool call since the last final answer: a hash of its latest result, and how many
     times in a row it has had that result."""
@@ -112,9 +114,11 @@ class Guards:
             )
         if self._max_calls is not None and spending.calls >= self._max_calls:
             return f"it has made all the calls that --max-calls {self._max_calls} allows"
-        if self._max_cost is not None and spending.cost >= self._max_cost:
-            amount = f"{'at least ' if spending.incomplete else ''}${spending.cost:.4g}"
-            note = " (unbilled calls count as if they were live)" if spending.unbilled else ""
+        cost = max(spending.cost, spending.mock_cost)
+        if self._max_cost is not None and cost >= self._max_cost:
+            amount = f"{'at least ' if spending.incomplete else ''}${cost:.4g}"
+            unbilled = spending.replayed or cost > spending.cost
+            note = " (unbilled calls count as if they were live)" if unbilled else ""
             return f"it has cost {amount}, and --max-cost is ${self._max_cost:g}{note}"
         return None
 
@@ -174,8 +178,12 @@ class Guards:
         )
         if cost.usd is None:
             return reply, None if exchange.injections else cost
-        step.spending.cost += cost.usd - step.cost
-        step.spending.unbilled |= not describe(exchange.source).billed
+        source = describe(exchange.source)
+        if source.synthetic:
+            step.spending.mock_cost += cost.usd - step.cost
+        else:
+            step.spending.cost += cost.usd - step.cost
+        step.spending.replayed |= source.replayed
         step.cost = cost.usd
         return reply, cost
 

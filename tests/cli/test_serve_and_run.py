@@ -118,7 +118,8 @@ def test_run_uses_the_users_own_base_url_and_keeps_stdout_for_the_command(cli, u
     env = {"OPENAI_BASE_URL": f"{upstream.url}/api/v1", "HTTP_PROXY": upstream.url}
     done = cli.process("run", "--tape", "t", *python(AGENT, "--key=planted"), env=env)
     assert done.stdout == "Hello.\n"
-    assert done.stderr.endswith("tapdeck: 1 call, 10→5 tokens, cost unknown, on tape t\n")
+    assert "tapdeck: 1 call, 10→5 tokens, cost unknown, on tape t\n" in done.stderr
+    assert "`tapdeck prices --tape t`" in done.stderr.splitlines()[-1]
     assert upstream.requests[0].target == f"{upstream.url}/api/v1/chat/completions"
     assert "planted" not in str(cli.json("tapes"))
 

@@ -14,7 +14,7 @@ from tapdeck.records import Call, SourceName, Turn
 from tapdeck.sources import describe
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.run import Run, ToolUse
-from tapdeck_inspector.analysis.totals import Totals, total
+from tapdeck_inspector.analysis.totals import Totals, is_mock, real_or_all, total
 from tapdeck_inspector.summaries import is_folded, is_for_a_tool
 
 _BINS = 16
@@ -67,13 +67,16 @@ class Group(Struct, frozen=True):
 
 
 def stats(calls: Sequence[Call], by: Literal["model", "tape"] = "model") -> list[Group]:
-    """Return the groups, largest first. The calls must be oldest first."""
-    groups: dict[str | None, list[Call]] = {}
+    """Return the groups, largest first. The calls must be oldest first.
+
+    The mock model answers under any name, so its calls are never in a real model's group.
+    """
+    groups: dict[tuple[str | None, bool], list[Call]] = {}
     for call in calls:
         if not (is_for_a_tool(call) if by == "model" else is_folded(call)):
-            groups.setdefault(getattr(call, by), []).append(call)
+            groups.setdefault((getattr(call, by), by == "model" and is_mock(call)), []).append(call)
     turns = _turns(calls)
-    found = [_group(name, own, turns) for name, own in groups.items()]
+    found = [_group(name, own, turns) for (name, _), own in groups.items()]
     return sorted(found, key=lambda group: -group.totals.requests)
 
 
@@ -127,10 +130,13 @@ def spread(values: Iterable[float | None]) -> Spread | None:
 def _turns(calls: Sequence[Call]) -> dict[int | None, tuple[int, int | None, int | None]]:
     """Return each call's turn number, its input tokens, and their growth since its parent."""
     turns: dict[int | None, tuple[int, int | None, int | None]] = {}
+    mocked = {call.id for call in calls if is_mock(call)}
     for call in calls:
         if call.conversation is not None and not call.refetch:
             number, before, _ = turns.get(call.parent, (0, None, None))
             size = call.input_tokens
+            if (call.parent in mocked) != (call.id in mocked):
+                before = None
             turns[call.id] = (
                 number + 1,
                 size,
@@ -145,7 +151,7 @@ def _group(
     turns: Mapping[int | None, tuple[int, int | None, int | None]],
     tool: ToolStats | None = None,
 ) -> Group:
-    own = [call for call in calls if not (call.refetch or is_for_a_tool(call))]
+    own = real_or_all([call for call in calls if not (call.refetch or is_for_a_tool(call))])
     answered = _timed([call for call in own if call.outcome is Outcome.OK])
     places = [turns[call.id] for call in own if call.id in turns]
     return Group(

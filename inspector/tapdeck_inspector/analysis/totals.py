@@ -14,7 +14,10 @@ _N = TypeVar("_N", int, float)
 
 
 class Totals(Struct, frozen=True):
-    """Each sum is over the calls that gave the figure, and is None if none did."""
+    """Each sum is over the calls that gave the figure, and is None if none did.
+
+    The mock model makes its counts up, so they are summed only if every request went to it.
+    """
 
     requests: int = 0
     """The calls that are not for a tool."""
@@ -28,21 +31,31 @@ class Totals(Struct, frozen=True):
     unmetered: int = 0
     """Model calls that were answered but reported no usage, so the tokens are a lower bound."""
     unpriced: int = 0
-    """Model calls that were answered at an unknown cost, so the cost is a lower bound."""
+    """Model calls that were answered at an unknown or incomplete cost, so the cost is a lower bound."""
     tool_runs: int = 0
+    cache_write_tokens: int | None = None
+    mock_requests: int = 0
+    """How many of the `requests` the mock model answered."""
+
+    @property
+    def real_requests(self) -> int:
+        return self.requests - self.mock_requests
 
     def __add__(self, other: "Totals") -> "Totals":
+        used = [each for each in (self, other) if each.real_requests] or [self, other]
         return Totals(
             self.requests + other.requests,
             self.failures + other.failures,
-            _sum((self.input_tokens, other.input_tokens)),
-            _sum((self.output_tokens, other.output_tokens)),
-            _sum((self.cached_tokens, other.cached_tokens)),
-            _sum((self.reasoning_tokens, other.reasoning_tokens)),
-            _sum((self.cost_usd, other.cost_usd)),
-            self.unmetered + other.unmetered,
-            self.unpriced + other.unpriced,
+            _sum(each.input_tokens for each in used),
+            _sum(each.output_tokens for each in used),
+            _sum(each.cached_tokens for each in used),
+            _sum(each.reasoning_tokens for each in used),
+            _sum(each.cost_usd for each in used),
+            sum(each.unmetered for each in used),
+            sum(each.unpriced for each in used),
             self.tool_runs + other.tool_runs,
+            _sum(each.cache_write_tokens for each in used),
+            self.mock_requests + other.mock_requests,
         )
 
 
@@ -50,7 +63,7 @@ def total(calls: Iterable[Call]) -> Totals:
     """Sum the calls. A replayed call costs nothing, and a refetched response adds no tokens."""
     every = list(calls)
     requests = [call for call in every if not is_for_a_tool(call)]
-    used = [call for call in requests if not call.refetch]
+    used = [call for call in real_or_all(requests) if not call.refetch]
     answered = [call for call in used if _answered(call)]
     return Totals(
         len(requests),
@@ -61,9 +74,25 @@ def total(calls: Iterable[Call]) -> Totals:
         _sum(call.reasoning_tokens for call in used),
         _sum(0.0 if describe(call.source).replayed else call.cost_usd for call in used),
         sum(call.input_tokens is None and call.output_tokens is None for call in answered),
-        sum(call.cost_usd is None and not describe(call.source).replayed for call in answered),
+        sum(map(_lacks_a_price, used)),
         sum(call.kind == "tool" for call in every),
+        _sum(call.cache_write_tokens for call in used),
+        sum(map(is_mock, requests)),
     )
+
+
+def is_mock(call: Call) -> bool:
+    return describe(call.source).synthetic
+
+
+def real_or_all(calls: list[Call]) -> list[Call]:
+    """Return the calls whose figures may be summed: not the mock's, unless there are no others."""
+    return [call for call in calls if not is_mock(call)] or calls
+
+
+def _lacks_a_price(call: Call) -> bool:
+    unknown = call.cost_usd is None and _answered(call) and not describe(call.source).replayed
+    return unknown or bool(call.unpriced_parts)
 
 
 def _answered(call: Call) -> bool:

@@ -38,12 +38,33 @@ def db_option(command: Command) -> Command:
     """Add `--db` and `--config`. The command gets the path of the store as `db`."""
 
     @wraps(command)
-    def with_store(db: str | None, config: str | None, **values: Any) -> Any:
-        resolved = resolve(from_flags({"db": db, "config": config}), [OPTIONS["db"]])
-        print_warnings(resolved)
-        return command(db=Options(**resolved.values).store, **values)
+    def with_store(**values: Any) -> Any:
+        settings = _take_settings(values, "db")
+        return command(db=settings.store, **values)
 
     return options(flag(OPTIONS["db"]), flag(OPTIONS["config"]))(with_store)
+
+
+def db_and_prices_options(command: Command) -> Command:
+    """Like `db_option`, with `--prices` too. The command gets a `Prices` as `prices`."""
+
+    @wraps(command)
+    def with_prices(**values: Any) -> Any:
+        from tapdeck.prices import Prices
+
+        settings = _take_settings(values, "db", "prices")
+        prices = Prices.load(settings.prices) if settings.prices else Prices()
+        return command(db=settings.store, prices=prices, **values)
+
+    return options(*(flag(OPTIONS[name]) for name in ("prices", "db", "config")))(with_prices)
+
+
+def _take_settings(values: dict[str, Any], *names: str) -> Options:
+    """Take these flags out of a command's values, and add what the config file and variables say."""
+    typed = {name: values.pop(name) for name in (*names, "config")}
+    resolved = resolve(from_flags(typed), [OPTIONS[name] for name in names])
+    print_warnings(resolved)
+    return Options(**resolved.values)
 
 
 def limit_option(default: int, what: str, zero: str = "all") -> Callable[[Command], Command]:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from tapdeck.errors import SettingError, TapdeckError
 from tapdeck.files import replacing
+from tapdeck.prices import Prices
 from tapdeck.store import Filter, Store
 from tapdeck.store.tapes import Label, check_name
 from tapdeck.text import escape_controls, plural
@@ -19,6 +20,7 @@ from tapdeck_inspector import formats
 from tapdeck_inspector.analysis.totals import total
 from tapdeck_inspector.cli.common import (
     CALL_ID,
+    db_and_prices_options,
     db_option,
     emit_json,
     filter_options,
@@ -30,6 +32,7 @@ from tapdeck_inspector.formats.base import Selection
 from tapdeck_inspector.outgoing import IMPORTED
 from tapdeck_inspector.terminal import console
 from tapdeck_inspector.views.calls import tape_summary
+from tapdeck_inspector.views.totals import price_advice
 
 T = TypeVar("T")
 _MIN_CALLS_FOR_PROGRESS_BAR = 100
@@ -159,20 +162,20 @@ def _send_traces(selection: Selection, url: str | None) -> bool:
     "--redact", metavar="REGEX", multiple=True, help="Leave out text that matches. Repeatable."
 )
 @json_option
-@db_option
+@db_and_prices_options
 def import_(
     file: Path,
     tape: str | None,
     format_name: str | None,
     redact: tuple[str, ...],
     as_json: bool,
+    prices: Prices,
     db: Path,
 ) -> None:
     """Read a tape file, HAR, mitmproxy flows or a vcrpy cassette.
 
     The calls are redacted and put on a new tape. If any entry is damaged, nothing is imported.
     """
-    from tapdeck.prices import Prices
     from tapdeck.store.database import transaction
 
     patterns = compile_patterns(redact)
@@ -183,17 +186,19 @@ def import_(
     name = _tape_name(tape, capture.name)
     about = Redactor((), patterns).notes(capture.about | {IMPORTED: file.name})
     label = Label(name, about or {IMPORTED: True})
-    prices = None if format.name == "tape" else Prices()
+    pricing = None if format.name == "tape" else prices  # a tape file has its costs
     with Store.open(db, write=True) as store, transaction(store.connection):
         if store.find_tape(name):
             raise TapdeckError(f"there is already a tape named {name!r}. Pick another: --tape NAME")
         recordings = _with_progress(capture.recordings, capture.count)
-        store.add(label, recordings, capture.marks, redact=patterns, prices=prices)
+        store.add(label, recordings, capture.marks, redact=patterns, prices=pricing)
         made = store.tape(name)
     if as_json:
         emit_json(made)
     else:
         click.echo(escape_controls(f"Imported {tape_summary(made)}"))
+    if made.unpriced:
+        click.echo(escape_controls(f"The cost is incomplete. {price_advice(name)}"), err=True)
     if capture.skipped:
         click.echo(f"Left out {capture.skipped:,} of its entries: not plain HTTP calls.", err=True)
     if capture.without_body:

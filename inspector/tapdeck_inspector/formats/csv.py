@@ -16,7 +16,7 @@ COLUMNS = (
     *("dialect", "model", "source", "stream", "status", "outcome", "ttft_ms", "duration_ms"),
     *("chunks", "input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "cost_usd"),
     *("finish_reason", "error", "faults", "text", "tool_calls", "kind"),
-    *("tool", "server", "caused_by", "caused_by_position"),
+    *("tool", "server", "caused_by", "caused_by_position", "cache_write_tokens", "unpriced_parts"),
 )
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\n]")
 

@@ -15,8 +15,9 @@ from tapdeck_inspector.analysis.run import ThreadedTurn, ToolUse
 from tapdeck_inspector.analysis.totals import total
 from tapdeck_inspector.formats.base import Selection
 from tapdeck_inspector.summaries import is_folded
-from tapdeck_inspector.terminal import dollars, millis, one_line
+from tapdeck_inspector.terminal import millis, one_line
 from tapdeck_inspector.views.calls import subject, token_counts
+from tapdeck_inspector.views.totals import cache_use, cost, mock_share
 
 
 def write(selection: Selection) -> Iterator[bytes]:
@@ -30,7 +31,7 @@ def _blocks(selection: Selection) -> Iterator[str]:
     totals, turns = total(selection.calls), selection.turns()
     runs = f" and {plural(totals.tool_runs, 'tool run')}" if totals.tool_runs else ""
     began = selection.calls[0].started_at[:19]
-    yield f"{plural(totals.requests, 'call')}{runs}, from {began} UTC."
+    yield f"{plural(totals.requests, 'call')}{mock_share(totals)}{runs}, from {began} UTC."
     found = conversations(turns)
     for conversation in found:
         yield from _conversation(conversation)
@@ -114,8 +115,9 @@ def _call_summary(call: Call) -> str:
         facts.append(millis(call.duration_ms))
     if call.input_tokens is not None:
         facts.append(f"{token_counts(call)} tokens")
+    facts += cache_use(call)
     if call.cost_usd:
-        facts.append(dollars(call.cost_usd))
+        facts.append(cost(call))
     return ", ".join([*facts, *(f"injected {_code(rule)}" for rule in call.faults)])
 
 

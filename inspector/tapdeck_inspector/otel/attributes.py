@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from tapdeck.records import Call, Turn
 from tapdeck.sources import describe
+from tapdeck.sources.synthetic import is_made_up
 from tapdeck.wire import providers
 from tapdeck.wire.apis import DIALECTS
 from tapdeck.wire.lenient import as_object, as_text, dumps, load_object
@@ -83,6 +84,7 @@ def of_call(turn: Turn, attempt: int) -> Attributes:
         "tapdeck.outcome": str(call.outcome),
         "tapdeck.faults": call.faults or None,
         "tapdeck.cost_usd": call.cost_usd,
+        "tapdeck.unpriced_parts": call.unpriced_parts or None,
     }
     if turn.tool:
         return attributes | _of_tool_request(turn, turn.tool, over_http=bool(parts.hostname))
@@ -142,7 +144,7 @@ def _request(turn: Turn) -> Attributes:
 
 
 def _response(turn: Turn) -> Attributes:
-    call, reply, usage = turn.call, turn.reply, turn.reply.usage
+    call, reply = turn.call, turn.reply
     reason = reply.finish_reason or ("error" if call.outcome.failed else None)
     first_chunk = call.ttft_ms / 1000 if call.stream and call.ttft_ms else None
     return {
@@ -150,11 +152,22 @@ def _response(turn: Turn) -> Attributes:
         "gen_ai.response.model": reply.model,
         "gen_ai.response.finish_reasons": reason and [reason],
         "gen_ai.response.time_to_first_chunk": first_chunk,
-        "gen_ai.usage.input_tokens": usage.input_tokens,
-        "gen_ai.usage.output_tokens": usage.output_tokens,
-        "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens or None,
-        "gen_ai.usage.cache_write.input_tokens": usage.cache_write_tokens or None,
-        "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens or None,
+        **_usage(turn),
+    }
+
+
+def _usage(turn: Turn) -> Attributes:
+    """Tracing servers sum and price whatever is under `gen_ai.usage`, so nothing made up is."""
+    if is_made_up(turn.call.injections):
+        return {}
+    usage = turn.reply.usage
+    prefix = "tapdeck.mock.usage" if describe(turn.call.source).synthetic else "gen_ai.usage"
+    return {
+        f"{prefix}.input_tokens": usage.input_tokens,
+        f"{prefix}.output_tokens": usage.output_tokens,
+        f"{prefix}.cache_read.input_tokens": usage.cached_tokens or None,
+        f"{prefix}.cache_write.input_tokens": usage.cache_write_tokens or None,
+        f"{prefix}.reasoning.output_tokens": usage.reasoning_tokens or None,
     }
 
 

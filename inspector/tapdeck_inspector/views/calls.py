@@ -13,17 +13,18 @@ from tapdeck.wire.apis import DIALECTS, stop_for
 from tapdeck.wire.lenient import dumps
 from tapdeck.wire.model import Stop, ToolCall
 from tapdeck.wire.outcome import Outcome
+from tapdeck_inspector.analysis.totals import total
 from tapdeck_inspector.summaries import call_title, is_for_a_tool
 from tapdeck_inspector.terminal import (
     UNKNOWN,
     TableColumn,
     clock,
-    dollars,
     millis,
     one_line,
     print_table,
     tokens,
 )
+from tapdeck_inspector.views.totals import cost, mock_share, mock_tag, show_price_advice
 
 _STYLES = {Outcome.OK: "green", Outcome.IN_FLIGHT: "cyan", Outcome.CLIENT_DROPPED: "yellow"}
 INJECTED = "magenta"
@@ -103,7 +104,7 @@ def call_line(call: Call, method: str = "") -> list[tuple[str, str]]:
     if call.input_tokens is not None:
         words.append((f"{token_counts(call)} tokens", ""))
     if call.cost_usd:
-        words.append((dollars(call.cost_usd), ""))
+        words.append((cost(call), ""))
     if note := remark(call):
         words.append((one_line(note.partition("\n")[0], 100), INJECTED if call.faults else "dim"))
     return words
@@ -125,7 +126,7 @@ def show_calls(out: Console, calls: Sequence[Call], methods: Mapping[int, str]) 
         TableColumn("took", "right"): [millis(call.duration_ms) for call in calls],
         TableColumn("tokens", "right"): [token_counts(call) for call in calls],
         TableColumn("cost", "right", spare=1): [
-            UNKNOWN if is_for_a_tool(call) else dollars(call.cost_usd) for call in calls
+            UNKNOWN if is_for_a_tool(call) else cost(call) for call in calls
         ],
         TableColumn("note", least=16, spare=5): [
             remark(call) or call.finish_reason or "" for call in calls
@@ -139,13 +140,7 @@ def show_calls(out: Console, calls: Sequence[Call], methods: Mapping[int, str]) 
     print_table(out, list(columns), zip(*columns.values(), strict=True))
     if any(call.faults for call in calls):
         out.print(Text.assemble(("*", INJECTED), (" a fault was injected", "dim")))
-
-
-def tape_cost(tape: Tape) -> str:
-    """Return the tape's cost, with `+` after it if some calls have no known price."""
-    if tape.unpriced and not tape.cost_usd:
-        return UNKNOWN
-    return dollars(tape.cost_usd) + ("+" if tape.unpriced else "")
+    show_price_advice(out, [total(calls)])
 
 
 def show_tapes(out: Console, tapes: Sequence[Tape]) -> None:
@@ -158,24 +153,25 @@ def show_tapes(out: Console, tapes: Sequence[Tape]) -> None:
         TableColumn("note", least=24, spare=1),
     ]
     print_table(out, columns, (_tape_row(tape, with_tools) for tape in tapes))
+    show_price_advice(out, tapes)
 
 
 def _tape_row(tape: Tape, with_tools: bool) -> list[str | Text]:
     notes = [f"{tape.lost} lost"] if tape.lost else []
     if tape.mock:
-        notes.append("mock")
+        notes.append(mock_tag(tape) or "mock")
     if "replay" in tape.about:
         notes.append(f"replay of {tape.about['replay']}")
     if "command" in tape.about:
         notes.append(str(tape.about["command"]))
     failed = Text(str(tape.failures), "bold red" if tape.failures else "dim")
     runs = [str(tape.tool_runs)] if with_tools else []
-    counts = [str(tape.requests), *runs, failed, token_counts(tape), tape_cost(tape)]
+    counts = [str(tape.requests), *runs, failed, token_counts(tape), cost(tape)]
     return [tape.name, clock(tape.created_at), *counts, ", ".join(notes)]  # type: ignore[list-item]
 
 
 def tape_summary(tape: Tape) -> str:
-    parts = [plural(tape.requests, "call") + (" to the mock model" if tape.mock else "")]
+    parts = [plural(tape.requests, "call") + mock_share(tape)]
     if tape.tool_runs:
         parts.append(plural(tape.tool_runs, "tool run"))
     if tape.failures:
@@ -185,5 +181,5 @@ def tape_summary(tape: Tape) -> str:
     if tape.input_tokens is not None:
         parts.append(f"{token_counts(tape)} tokens")
     if tape.cost_usd or tape.unpriced:
-        parts.append("cost unknown" if tape_cost(tape) == UNKNOWN else tape_cost(tape))
+        parts.append("cost unknown" if cost(tape) == UNKNOWN else cost(tape))
     return f"{', '.join(parts)}, on tape {tape.name}"

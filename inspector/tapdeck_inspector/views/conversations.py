@@ -9,7 +9,7 @@ from tapdeck.text import plural
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.conversations import Summary
 from tapdeck_inspector.terminal import TableColumn, clock, millis, one_line, print_table
-from tapdeck_inspector.views.totals import cost, usage
+from tapdeck_inspector.views.totals import cost, mock_tag, show_price_advice, usage
 
 
 def show_conversations(out: Console, rows: Sequence[Summary]) -> None:
@@ -21,7 +21,7 @@ def show_conversations(out: Console, rows: Sequence[Summary]) -> None:
         TableColumn("calls", "right"): [str(len(row.calls)) for row in rows],
         TableColumn("tools", "right", spare=4): [str(sum(row.tools.values())) for row in rows],
         TableColumn("took", "right", spare=3): [millis(row.duration_ms) for row in rows],
-        TableColumn("tokens", "right"): [usage(row.totals) for row in rows],
+        TableColumn("tokens", "right"): [_usage(row) for row in rows],
         TableColumn("cost", "right", spare=1): [cost(row.totals) for row in rows],
         TableColumn("ended"): [_ending(row) for row in rows],
         TableColumn("input", least=16): [row.input for row in rows],
@@ -31,6 +31,11 @@ def show_conversations(out: Console, rows: Sequence[Summary]) -> None:
         out.print(Text.assemble(("tape ", "dim"), (one_line(rows[0].tape), "bold")), soft_wrap=True)
         columns = {column: cells for column, cells in columns.items() if column.title != "tape"}
     print_table(out, list(columns), zip(*columns.values(), strict=True))
+    show_price_advice(out, (row.totals for row in rows))
+
+
+def _usage(row: Summary) -> str:
+    return usage(row.totals) + ("" if row.totals.real_requests else " mock")
 
 
 def _agents(row: Summary) -> Text:
@@ -46,6 +51,8 @@ def _ending(row: Summary) -> Text:
 
 def _note(row: Summary) -> str:
     notes = [f"tool of call {row.caller.call}"] if row.caller else []
+    if row.totals.real_requests and row.totals.mock_requests:
+        notes.append(mock_tag(row.totals))
     if row.retries:
         notes.append(f"retried {plural(row.retries, 'time')}")
     if row.branches:

@@ -9,8 +9,10 @@ from rich.text import Text
 from tapdeck.records import Turn
 from tapdeck.text import escape_controls, plural
 from tapdeck.wire.sameness.tool_calls import identity
-from tapdeck_inspector.terminal import UNKNOWN, dollars, millis
+from tapdeck_inspector.analysis.totals import Totals, total
+from tapdeck_inspector.terminal import UNKNOWN, millis
 from tapdeck_inspector.views.calls import outcome_text, subject, token_counts, tool_call_text
+from tapdeck_inspector.views.totals import cost, mock_tag
 
 _LONGEST = 1200
 _WIDEST = 160
@@ -32,7 +34,7 @@ _ROWS: dict[str, Callable[[Turn], str | Text]] = {
     "outcome": _outcome,
     "time": _time,
     "tokens": lambda turn: token_counts(turn.call),
-    "cost": lambda turn: dollars(turn.call.cost_usd),
+    "cost": lambda turn: cost(turn.call),
     "error": lambda turn: turn.call.error or "",
     "text": lambda turn: turn.reply.message.text or turn.reply.refusal,
     "tools": lambda turn: "\n".join(map(tool_call_text, turn.reply.message.tool_calls)),
@@ -73,12 +75,17 @@ def _cell(value: str | Text, turn: Turn) -> Text:
     return Text.assemble(escape_controls(value[:_LONGEST]).strip() or UNKNOWN, (more, "dim"))
 
 
+def _labelled_cost(totals: Totals) -> str:
+    return cost(totals) + (f" ({mock_tag(totals)})" if totals.mock_requests else "")
+
+
 def comparison(pairs: Sequence[tuple[Turn, Turn]]) -> str:
     """Return one line that compares the old and new answers, their time and their cost."""
     same = sum(same_text(*pair) and same_tool_calls(*pair) for pair in pairs)
     parts = [f"{same} of {plural(len(pairs), 'answer')} the same"]
-    for field, show in (("duration_ms", millis), ("cost_usd", dollars)):
-        sides = [[getattr(pair[side].call, field) for pair in pairs] for side in (0, 1)]
-        if None not in sides[0] + sides[1]:
-            parts.append(" → ".join(show(sum(side)) for side in sides))
+    sides = [[pair[side].call for pair in pairs] for side in (0, 1)]
+    if all(call.duration_ms is not None for side in sides for call in side):
+        parts.append(" → ".join(millis(sum(c.duration_ms or 0 for c in side)) for side in sides))
+    if all(call.cost_usd is not None for side in sides for call in side):
+        parts.append(" → ".join(_labelled_cost(total(side)) for side in sides))
     return ", ".join(parts)

@@ -10,7 +10,7 @@ from tapdeck.text import plural
 from tapdeck_inspector.analysis.stats import Group, Spread
 from tapdeck_inspector.terminal import UNKNOWN, TableColumn, millis, one_line, print_table, tokens
 from tapdeck_inspector.views.calls import source_label
-from tapdeck_inspector.views.totals import cost, in_words
+from tapdeck_inspector.views.totals import cost, in_words, show_price_advice
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _DETAILED = 6  # groups
@@ -27,19 +27,21 @@ def show_stats(out: Console, groups: Sequence[Group], by: str, *, full: bool = F
     for group in groups if full else groups[:_DETAILED]:
         if len(groups) > 1:
             out.print()
-        _show_group(out, group)
+        _show_group(out, group, by)
     if not full and len(groups) > _DETAILED:
         rest = plural(len(groups) - _DETAILED, f"more {by}")
         out.print(Text(f"\n--full gives the details of {rest}.", "dim"))
+    show_price_advice(out, (group.totals for group in groups))
 
 
-def _name(group: Group) -> str:
-    return group.name or "(no model)"
+def _name(group: Group, by: str) -> str:
+    mock = by == "model" and group.totals.mock_requests
+    return ("mock:" if mock else "") + (group.name or "(no model)")
 
 
 def _show_table(out: Console, groups: Sequence[Group], by: str) -> None:
     columns: dict[TableColumn, list[str]] = {
-        TableColumn(by, least=18): [_name(group) for group in groups]
+        TableColumn(by, least=18): [_name(group, by) for group in groups]
     }
     if tools := [group.tool for group in groups if group.tool]:
         columns[TableColumn("uses", "right")] = [f"{tool.uses:,}" for tool in tools]
@@ -51,11 +53,18 @@ def _show_table(out: Console, groups: Sequence[Group], by: str) -> None:
         ]
     sums = [group.totals for group in groups]
     took = [group.tool.duration_ms if group.tool else group.duration_ms for group in groups]
+    columns[TableColumn("calls", "right")] = [f"{each.requests:,}" for each in sums]
+    if by != "model" and any(each.mock_requests for each in sums):
+        columns[TableColumn("mock", "right")] = [f"{each.mock_requests:,}" for each in sums]
     columns |= {
-        TableColumn("calls", "right"): [f"{each.requests:,}" for each in sums],
         TableColumn("failed", "right", spare=1): [f"{each.failures:,}" for each in sums],
         TableColumn("in", "right"): [tokens(each.input_tokens) for each in sums],
         TableColumn("cached", "right", spare=2): [tokens(each.cached_tokens) for each in sums],
+    }
+    if any(each.cache_write_tokens for each in sums):
+        written = [tokens(each.cache_write_tokens) for each in sums]
+        columns[TableColumn("written", "right", spare=2)] = written
+    columns |= {
         TableColumn("out", "right"): [tokens(each.output_tokens) for each in sums],
         TableColumn("reasoning", "right", spare=3): [
             tokens(each.reasoning_tokens) for each in sums
@@ -66,8 +75,8 @@ def _show_table(out: Console, groups: Sequence[Group], by: str) -> None:
     print_table(out, list(columns), zip(*columns.values(), strict=True))
 
 
-def _show_group(out: Console, group: Group) -> None:
-    out.print(Text(one_line(_name(group)), "bold"), soft_wrap=True)
+def _show_group(out: Console, group: Group, by: str) -> None:
+    out.print(Text(one_line(_name(group, by)), "bold"), soft_wrap=True)
     if (tool := group.tool) and tool.runs:
         out.print(f"{plural(tool.runs, 'recorded run')}, {tool.failed_runs:,} failed.")
     if tool and tool.uses:

@@ -16,7 +16,7 @@ from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.timeline import StepKind, Timeline, TimelineStep, numbered, timeline
 from tapdeck_inspector.terminal import millis, one_line
 from tapdeck_inspector.views.calls import INJECTED
-from tapdeck_inspector.views.totals import cost, in_words, usage
+from tapdeck_inspector.views.totals import cost, in_words, show_price_advice, usage
 
 _KINDS = {
     StepKind.USER: ("user", "bold"),
@@ -101,6 +101,7 @@ class _TimelinePrinter:
         }
         split = ", ".join(f"{name} {millis(ms)}" for name, ms in shares.items() if ms)
         self._out.print(f"\n{in_words(line.totals)}")
+        show_price_advice(self._out, [line.totals])
         if split:
             self._out.print(f"{millis(time.wall_ms)} in all: {split}")
 

@@ -1,14 +1,54 @@
-"""Totals in words. A `+` marks a sum that leaves out calls whose figure is unknown."""
+"""Totals in words. A `+` marks a sum that leaves out something unknown."""
 
+import shlex
+from collections.abc import Iterable
+
+from rich.console import Console
+from rich.text import Text
+
+from tapdeck.records import Call, Tape
 from tapdeck.text import plural
 from tapdeck_inspector.analysis.totals import Totals
-from tapdeck_inspector.terminal import UNKNOWN, dollars, tokens
+from tapdeck_inspector.terminal import UNKNOWN, dollars, print_hanging, tokens
 
 
-def cost(totals: Totals) -> str:
-    if totals.unpriced and not totals.cost_usd:
+def cost(counted: Totals | Tape | Call) -> str:
+    incomplete = counted.unpriced_parts if isinstance(counted, Call) else counted.unpriced
+    if incomplete and not counted.cost_usd:
         return UNKNOWN
-    return dollars(totals.cost_usd) + ("+" if totals.unpriced else "")
+    return dollars(counted.cost_usd) + ("+" if incomplete else "")
+
+
+def price_advice(tape: str | None = None) -> str:
+    """Return what to do about a cost that is unknown or incomplete."""
+    command = "tapdeck prices" + (f" --tape {shlex.quote(tape)}" if tape else "")
+    return f"`{command}` says which prices are missing, and how to add them."
+
+
+def show_price_advice(out: Console, sums: Iterable[Totals | Tape]) -> None:
+    if any(each.unpriced for each in sums):
+        print_hanging(out, Text(), f"A cost of - or with + is incomplete. {price_advice()}", "dim")
+
+
+def mock_share(counted: Totals | Tape) -> str:
+    """Return the words to put after a number of requests, if any went to the mock model."""
+    if not counted.mock_requests:
+        return ""
+    if not counted.real_requests:
+        return " to the mock model"
+    return f" ({counted.mock_requests:,} to the mock model, whose tokens are left out)"
+
+
+def mock_tag(counted: Totals | Tape) -> str:
+    """Return `mock`, `2 mock` if there are real requests too, or nothing."""
+    if counted.mock_requests and counted.real_requests:
+        return f"{counted.mock_requests:,} mock"
+    return "mock" if counted.mock_requests else ""
+
+
+def cache_use(counted: Totals | Call) -> list[str]:
+    counts = {"cached": counted.cached_tokens, "written to the cache": counted.cache_write_tokens}
+    return [f"{tokens(count)} {what}" for what, count in counts.items() if count]
 
 
 def usage(totals: Totals) -> str:
@@ -19,7 +59,7 @@ def usage(totals: Totals) -> str:
 
 
 def in_words(totals: Totals) -> str:
-    parts = [plural(totals.requests, "request")]
+    parts = [plural(totals.requests, "request") + mock_share(totals)]
     if totals.tool_runs:
         parts.append(plural(totals.tool_runs, "tool run"))
     if totals.failures:
@@ -27,8 +67,7 @@ def in_words(totals: Totals) -> str:
     if totals.tool_runs and not totals.requests:
         return ", ".join(parts[1:])
     parts.append("tokens unknown" if usage(totals) == UNKNOWN else f"{usage(totals)} tokens")
-    if totals.cached_tokens:
-        parts.append(f"{tokens(totals.cached_tokens)} cached")
+    parts += cache_use(totals)
     if totals.reasoning_tokens:
         parts.append(f"{tokens(totals.reasoning_tokens)} reasoning")
     parts.append("cost unknown" if cost(totals) == UNKNOWN else cost(totals))

@@ -14,8 +14,9 @@ from tapdeck.text import escape_controls, plural
 from tapdeck.wire.http import Headers, Response
 from tapdeck.wire.model import Message, Reply
 from tapdeck_inspector.summaries import MODEL_KINDS, call_title, turn_title
-from tapdeck_inspector.terminal import clock, dollars, millis, omit_middle, one_line, tokens
+from tapdeck_inspector.terminal import clock, millis, omit_middle, one_line, tokens
 from tapdeck_inspector.views.calls import INJECTED, outcome_text, source_label, tool_call_text
+from tapdeck_inspector.views.totals import cache_use, cost
 
 _ROLES = {"system": "bold", "user": "bold blue", "assistant": "bold green", "tool": "bold yellow"}
 _FOLD_MESSAGES = 20
@@ -170,11 +171,15 @@ def _tool_run(call: Call) -> str:
 def _usage(call: Call) -> list[object]:
     if call.input_tokens is None and call.output_tokens is None:
         return ["not reported"]
-    cached = f" ({tokens(call.cached_tokens)} cached)" if call.cached_tokens else ""
+    cached = f" ({', '.join(cache_use(call))})" if cache_use(call) else ""
     reasoning = f" ({tokens(call.reasoning_tokens)} reasoning)" if call.reasoning_tokens else ""
-    cost = "price unknown" if call.cost_usd is None else dollars(call.cost_usd)
+    price = "price unknown" if call.cost_usd is None else cost(call)
+    if call.unpriced_parts:
+        price += f" (no price for {', '.join(call.unpriced_parts)})"
+    if call.cost_usd is None or call.unpriced_parts:
+        price += ": see `tapdeck prices`"
     output = call.output_tokens is not None and f"{tokens(call.output_tokens)} out{reasoning}"
-    return [f"{tokens(call.input_tokens)} tokens in{cached}", output, cost]
+    return [f"{tokens(call.input_tokens)} tokens in{cached}", output, price]
 
 
 def _injection(injection: Injection) -> str:

@@ -13,8 +13,9 @@ from tapdeck.text import escape_controls, excerpt, plural
 from tapdeck.wire.lenient import dumps
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.summaries import call_title
-from tapdeck_inspector.terminal import clock, dollars, millis, tokens
-from tapdeck_inspector.views.calls import source_label, tape_cost
+from tapdeck_inspector.terminal import clock, millis, tokens
+from tapdeck_inspector.views.calls import source_label
+from tapdeck_inspector.views.totals import cost, mock_tag
 from tapdeck_inspector.web.context import link
 from tapdeck_inspector.web.texts import (
     coloured,
@@ -26,7 +27,7 @@ from tapdeck_inspector.web.texts import (
     tidy,
 )
 
-_FIGURES = millis, tokens, dollars, clock, plural, tape_cost, source_label, call_title
+_FIGURES = millis, tokens, clock, plural, cost, mock_tag, source_label, call_title
 _WORDS = fold, language, tidy, coloured, marked, inline_code, excerpt, dumps
 _TONES = {Outcome.OK: "good", Outcome.IN_FLIGHT: "live", Outcome.CLIENT_DROPPED: "warn"}
 

@@ -75,7 +75,7 @@ class Prices:
             return Cost(0.0)
         if rates is None or usage.input_tokens is None:
             return Cost()
-        cost = rates.cost(usage)
+        cost = rates.cost(usage.billed or usage)
         for side in usage.side:
             other = side.model and [side.model.lower()]
             if side_rates := self._rates(other or models, url, at, side.usage):
@@ -100,13 +100,12 @@ class Prices:
         rates = self._rates(models, turn.url.partition("?")[0], at, usage)
         if rates is None or (multiple := rates.multiple(usage)) is None:
             return None
-        if call.recorded_cost_usd and not usage.side and (listed := rates.cost(usage).usd):
+        listed = rates.cost(usage.billed or usage).usd
+        if call.recorded_cost_usd and listed and not (usage.side or call.unpriced_parts):
             multiple *= call.recorded_cost_usd / listed
-        for_an_hour = min(usage.cache_write_1h_tokens / (usage.cache_write_tokens or 1), 1)
-        write = rates.of("cache_write_1h") * for_an_hour + rates.of("cache_write") * (
-            1 - for_an_hour
-        )
-        each = (rates.of("input"), rates.of("cached"), write)
+        if usage.billed and usage.input_tokens:
+            multiple *= (usage.billed.input_tokens or 0) / usage.input_tokens
+        each = (rates.mean(kind, usage) for kind in ("input", "cached", "cache_write"))
         return InputRates(*(rate * multiple / MILLION for rate in each))
 
     @property
@@ -121,7 +120,7 @@ class Prices:
         own = self._own_rates(models)
         if own and own.whole:
             return own
-        if any(names.is_local(model, url) for model in models):
+        if names.is_local(models, url):
             return FREE
         for model in models:
             if listed := table.rates_for(model, url, at, usage):

@@ -105,6 +105,12 @@ class Rates(Struct, frozen=True, forbid_unknown_fields=True):
             return rate
         return self.of(_STAND_INS[part]) if part in _STAND_INS else 0
 
+    def mean(self, kind: str, usage: Usage) -> float:
+        """Return the mean rate of a kind of tokens, such as `input` with its audio and images."""
+        counts = {part: count for part, count in _parts(usage) if part.startswith(kind) and count}
+        cost = sum(self.of(part) * count for part, count in counts.items())
+        return cost / sum(counts.values()) if counts else self.of(kind)
+
     def multiple(self, usage: Usage) -> float | None:
         """Return how many times the standard rates the usage's tiers cost, at the least."""
         multiple = 1.0

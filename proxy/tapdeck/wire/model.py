@@ -114,6 +114,8 @@ class Usage(Struct, frozen=True):
     stated_cost_usd: float | None = None
     """What the response itself says that the call cost."""
     side: tuple["SideUsage", ...] = ()
+    billed: "Usage | None" = None
+    """The counts that are charged for, where a provider gives those apart from the true ones."""
 
 
 class SideUsage(Struct, frozen=True):

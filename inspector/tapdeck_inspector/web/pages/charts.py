@@ -12,7 +12,7 @@ from tapdeck.errors import TapdeckError
 from tapdeck.records import Call, Tape
 from tapdeck.sources import SOURCES
 from tapdeck_inspector.analysis.stats import Group, stats, tool_stats
-from tapdeck_inspector.analysis.totals import total
+from tapdeck_inspector.analysis.totals import real_or_all, total
 from tapdeck_inspector.summaries import is_for_a_tool
 from tapdeck_inspector.terminal import millis, tokens
 from tapdeck_inspector.web.axes import Axis, amount, axis, duration, polyline
@@ -66,14 +66,15 @@ def figures(ctx: ViewContext, tape: Tape | None = None) -> dict[str, Any]:
         turns = ctx.analyses.of(ctx.store, tape, ctx.number("conversation")).turns
         tools = tool_stats(turns, {call.id for call in calls})
     calls = [call for call in calls if not is_for_a_tool(call)]
-    metered = [call for call in calls if not call.refetch]
+    charted = real_or_all(calls)
+    metered = [call for call in charted if not call.refetch]
     return form(ctx) | {
         "calls": calls,
         "partial": partial,
         "totals": total(calls),
         "groups": groups,
         "tools": tools,
-        "latency": _columns(calls, _latency, duration, millis),
+        "latency": _columns(charted, _latency, duration, millis),
         "usage": _columns(metered, _usage, amount, tokens),
         "cost": _cost(metered),
         "context": _context(groups),
@@ -92,8 +93,9 @@ def _usage(call: Call) -> _Parts:
     if call.input_tokens is None and call.output_tokens is None:
         return []
     cached = min(call.cached_tokens or 0, call.input_tokens or 0)
-    fresh = (call.input_tokens or 0) - cached
-    return [("model pale", cached), ("model", fresh), ("tool", call.output_tokens or 0)]
+    written = min(call.cache_write_tokens or 0, (call.input_tokens or 0) - cached)
+    fresh, output = (call.input_tokens or 0) - cached - written, call.output_tokens or 0
+    return [("model pale", cached), ("warn", written), ("model", fresh), ("tool", output)]
 
 
 def _columns(
