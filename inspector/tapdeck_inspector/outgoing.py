@@ -123,7 +123,8 @@ def _without_secrets(url: str) -> tuple[str, str | None]:
 
 def _as_post(request: Request) -> Request:
     """Convert a WebSocket turn, which is a `response.create` event, into a streamed POST."""
-    fields = {name: value for name, value in load_object(request.body).items() if name != "type"}
+    sent = load_object(request.body)
+    fields = {name: value for name, value in sent.items() if name not in ("type", "stream_id")}
     headers = (*without(request.headers, "content-type"), ("Content-Type", "application/json"))
     body = dumps(fields | {"stream": True}).encode()
     return replace(request, method="POST", headers=headers, body=body)

@@ -167,3 +167,103 @@ async def test_frames_stay_whole_when_a_fault_splits_the_chunks(serving, session
         session.ws_connect(f"{proxy.base_url}/responses") as socket,
     ):
         assert await turn(socket) == [DELTA, DELTA, DONE]
+
+
+async def ask(socket, *lanes):
+    for lane in lanes:
+        await socket.send_json(CREATE | {"input": f"Hi {lane}", "stream_id": lane})
+
+
+async def endings(socket, count):
+    """Reads until so many turns have ended, and gives each one's lane, text and last event."""
+    texts, ended = {}, []
+    while len(ended) < count:
+        event = await socket.receive_json(timeout=10)
+        lane = event.get("stream_id")
+        texts[lane] = texts.get(lane, "") + event.get("delta", "")
+        if event["type"] in ("response.completed", "error"):
+            ended.append((lane, texts.pop(lane), event["type"]))
+    return ended
+
+
+async def interleave(socket, request):
+    """Answers only once two lanes have asked, a frame for each in turn, and then closes."""
+    lanes = sorted([(await socket.receive_json())["stream_id"] for _ in range(2)])
+    for event in (DELTA, DELTA, DONE):
+        for lane in lanes:
+            said = {"delta": lane} if event is DELTA else {}
+            await socket.send_json(json.loads(event) | said | {"stream_id": lane})
+
+
+async def test_lanes_run_at_once_and_are_recorded_and_replayed_apart(serving, session, db):
+    expected = {("a", "aa", "response.completed"), ("b", "bb", "response.completed")}
+    url = await serving(interleave)
+    for options, order in (({"tape": "lanes"}, "ab"), ({"replay": "lanes"}, "ba")):
+        async with (
+            Proxy(url, db=db, **options) as proxy,
+            session.ws_connect(f"{proxy.base_url}/responses") as socket,
+        ):
+            await ask(socket, *order)
+            assert set(await endings(socket, 2)) == expected
+        recorded = [(turn.call.outcome, turn.reply.message.text) for turn in proxy.calls]
+        assert recorded == [("ok", lane * 2) for lane in order]
+    async with (
+        Proxy(url, db=db, replay="lanes", ignore=["stream_id"]) as proxy,
+        session.ws_connect(f"{proxy.base_url}/responses") as socket,
+    ):
+        await socket.send_json(CREATE | {"input": "Hi a", "stream_id": "c"})
+        await socket.send_json(CREATE | {"input": "Hi b"})
+        assert {one[:2] for one in await endings(socket, 2)} == {("c", "aa"), (None, "bb")}
+
+
+@pytest.mark.parametrize("rule", ["error:status=429,times=1", "stream_error:times=1"])
+async def test_the_mock_and_a_fault_answer_in_the_lane_that_asked(session, rule):
+    async with (
+        Proxy("mock", faults=rule) as proxy,
+        session.ws_connect(f"{proxy.base_url}/responses") as socket,
+    ):
+        await ask(socket, "a", "a", "b")
+        ended = [(lane, kind) for lane, _, kind in await endings(socket, 3)]
+    assert [kind for lane, kind in ended if lane == "a"] == ["error", "response.completed"]
+    assert ("b", "response.completed") in ended
+
+
+async def test_a_stalled_lane_holds_up_no_other(serving, session):
+    async with (
+        Proxy(await serving(interleave), faults="stall:contains=Hi a") as proxy,
+        session.ws_connect(f"{proxy.base_url}/responses") as socket,
+    ):
+        await ask(socket, "a", "b")
+        assert await endings(socket, 1) == [("b", "bb", "response.completed")]
+
+
+async def test_a_cut_in_one_lane_is_not_blamed_on_the_client_in_another(session):
+    faults = ["stall:contains=Hi a", "drop:contains=Hi b"]
+    async with (
+        Proxy("mock", faults=faults) as proxy,
+        session.ws_connect(f"{proxy.base_url}/responses") as socket,
+    ):
+        await ask(socket, "a", "b")
+        async for _ in socket:
+            pass
+    assert [turn.call.outcome for turn in proxy.calls] == ["dropped", "dropped"]
+
+
+async def test_an_upstream_that_knows_no_lanes_still_has_its_turns_recorded(serving, session):
+    async with (
+        Proxy(await serving(answer_turns)) as proxy,
+        session.ws_connect(f"{proxy.base_url}/responses") as socket,
+    ):
+        await ask(socket, "a", "a")
+        assert await endings(socket, 2) == [(None, "HelHel", "response.completed")] * 2
+    assert [turn.reply.message.text for turn in proxy.calls] == ["HelHel"] * 2
+
+
+async def test_a_slow_lane_gets_its_whole_answer_before_the_upstreams_close(serving, session):
+    async with (
+        Proxy(await serving(interleave), faults="stall:delay=50ms,contains=Hi a") as proxy,
+        session.ws_connect(f"{proxy.base_url}/responses") as socket,
+    ):
+        await ask(socket, "a", "b")
+        assert {one[:2] for one in await endings(socket, 2)} == {("a", "aa"), ("b", "bb")}
+        assert (await socket.receive())[:2] == (WSMsgType.CLOSE, 1000)

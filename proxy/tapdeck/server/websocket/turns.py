@@ -5,11 +5,11 @@ ends the answer (`response.completed`). The dialect's `TurnProtocol` recognises 
 through the relay as a call with the method `WS`: its body is the client's frame, and its answer has
 a line for each of the upstream's. So faults, guards and replay treat it as they treat HTTP.
 
-Three tasks share a socket. `_read_client` and `_read_upstream` queue what arrives, and
-`_serve_turns` takes from both queues, one turn at a time. Frames outside any turn are passed on,
-and are recorded together as one more call.
+A turn may name a lane (`stream_id`). `_read_client` and `_read_upstream` sort what arrives by lane,
+and each lane has a task, `_serve_lane`, that takes one turn at a time. Frames outside any turn are
+passed on, and are recorded together as one more call.
 
-For example, a fault may end turn 1 after two events while the upstream sends ten. `_serve_turns`
+For example, a fault may end turn 1 after two events while the upstream sends ten. `_serve_lane`
 then discards the other eight before it starts turn 2, or they would become part of its answer.
 """
 
@@ -26,13 +26,15 @@ from tapdeck.server import sockets
 from tapdeck.server.delivery import Delivery, limit_message
 from tapdeck.server.relay import Relay
 from tapdeck.server.websocket.frames import LineBuffer, until_one_ends
+from tapdeck.server.websocket.lanes import Lane, Lanes
 from tapdeck.server.websocket.link import Frame, UpstreamLink, accept, receive, send
 from tapdeck.sources import UPSTREAM, describe
 from tapdeck.wire.apis import TurnProtocol
 from tapdeck.wire.http import Ending, Headers
 
 _NDJSON = (("Content-Type", "application/x-ndjson"),)
-_MAX_WAITING_TURNS = 16
+_MAX_OPEN_TURNS = 64
+"""With this many begun or waiting, the client is not read until one ends."""
 
 
 class TurnSocket:
@@ -46,11 +48,17 @@ class TurnSocket:
     ) -> None:
         self._request, self._handshake, self._relay, self._link = request, handshake, relay, link
         self._protocol = turns
-        self._waiting: asyncio.Queue[tuple[Exchange, bytes]] = asyncio.Queue(_MAX_WAITING_TURNS)
-        self._from_upstream: asyncio.Queue[Frame | Cut | TooLarge] = asyncio.Queue(1)
-        self._upstream_is_answering = False
-        self._connected, self._queued = asyncio.Event(), asyncio.Event()
-        self._closing_frame = Frame("server", close=1000)
+        self._lanes = Lanes(relay.body_limit)
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._open_turns = asyncio.Semaphore(_MAX_OPEN_TURNS)
+        self._connecting, self._connected = asyncio.Lock(), asyncio.Event()
+        self._upstream_end: Frame | Cut | TooLarge | None = None
+        """The upstream's closing frame, or what happened in its place."""
+        self._cut_short: set[Lane] = set()
+        """The lanes that were in a turn when they came to that end."""
+        self._closing = False
+        """tapdeck is ending the client's socket."""
+        self._over: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._other_frames: Delivery | None = None
 
     async def serve(self) -> web.StreamResponse:
@@ -71,7 +79,7 @@ class TurnSocket:
             return await relay.answer(request, handshake)
         self._client = await accept(request, headers, relay.body_limit)
         try:
-            await until_one_ends(self._read_client(), self._read_upstream(), self._serve_turns())
+            await until_one_ends(self._read_client(), self._read_upstream(), self._watch_lanes())
         except ConnectionError:
             pass  # the client left
         except TooLarge as error:  # outside a turn: within one, the relay deals with it
@@ -89,110 +97,155 @@ class TurnSocket:
         while frame.close is None:
             frame = await receive(self._client, "client")
             if frame.text and self._protocol.starts_turn(frame.text):
+                await self._open_turns.acquire()
+                lane = self._lane(self._protocol.lane_of(frame.text))
                 turn = self._new_exchange("WS")
-                turn.channel = self._ask_upstream
-                await self._waiting.put((turn, frame.text.encode()))
-                self._queued.set()
+                turn.channel = partial(self._ask_upstream, lane)
+                lane.turns.append((turn, frame.text.encode()))
             else:
                 await self._pass_on(frame, self._link.forward)
 
     async def _read_upstream(self) -> None:
         await self._connected.wait()
-        frame: Frame | Cut | TooLarge = Frame("server")
-        while self._link.end is not None and isinstance(frame, Frame) and frame.close is None:
-            try:
-                frame = await receive(self._link.end, "server")
-            except (Cut, TooLarge) as error:
-                frame = error
-            await self._from_upstream.put(frame)
-            self._queued.set()
-        await asyncio.Event().wait()  # `_serve_turns` ends the socket when it gets to that frame
-
-    async def _serve_turns(self) -> None:
-        is_open = True
-        while is_open:
-            if self._upstream_is_answering or not self._from_upstream.empty():
-                is_open = await self._between_turns()
-            elif not self._waiting.empty():
-                is_open = await self._serve_turn(*self._waiting.get_nowait())
-            else:
-                self._queued.clear()
-                await self._queued.wait()
-
-    async def _between_turns(self) -> bool:
-        """Pass on or discard the upstream's next frame. Return whether the socket is still open."""
+        assert self._link.end is not None
         try:
-            frame = await self._next_from_upstream()
-        except Cut as cut:
-            await self._cut(cut.how)
-            return False
-        if self._upstream_is_answering and frame.close is None:
-            self._upstream_is_answering = not self._protocol.ends_turn(frame.text)
+            while (frame := await receive(self._link.end, "server")).close is None:
+                if lane := self._lanes.addressed(self._protocol.lane_of(frame.text)):
+                    await self._lanes.put(lane, frame)
+                else:
+                    await self._pass_on(frame, partial(send, self._client))
+            self._upstream_end = frame
+        except (Cut, TooLarge) as error:
+            self._upstream_end = error
+        self._lanes.end()
+        if self._tasks:  # each lane first delivers what it has
+            await asyncio.wait(self._tasks)
+        end = self._upstream_end
+        if isinstance(end, Frame):
+            self._closing = True
+            await self._pass_on(end, partial(send, self._client))
+        elif isinstance(end, Cut) or self._cut_short:
+            await self._cut(end.how if isinstance(end, Cut) else Ending.CLOSED)
+        else:
+            raise end
+
+    def _lane(self, name: str | None) -> Lane:
+        """Return the lane of this name. Open it and start its task, if it is not open."""
+        if name not in self._lanes.open:
+            lane = self._lanes.open[name] = Lane(name)
+            task = asyncio.create_task(self._serve_lane(lane))
+            self._tasks.add(task)
+            task.add_done_callback(self._lane_ended)
+        return self._lanes.open[name]
+
+    def _lane_ended(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        error = None if task.cancelled() else task.exception()
+        if error and not self._over.done():
+            self._over.set_exception(error)
+
+    async def _watch_lanes(self) -> None:
+        """Wait until a lane ends the socket or raises. No lane outlives this."""
+        try:
+            await self._over
+        finally:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def _serve_lane(self, lane: Lane) -> None:
+        while not self._closing:
+            if lane.awaits_upstream or lane.frames:
+                await self._between_turns(lane)
+            elif lane.turns and self._upstream_end is None:
+                await self._serve_turn(lane, *lane.turns.popleft())
+                self._open_turns.release()
+            else:
+                del self._lanes.open[lane.name]
+                return
+
+    async def _between_turns(self, lane: Lane) -> None:
+        """Discard the lane's next frame if it is the rest of an answer, or else pass it on."""
+        frame = await self._lanes.take(lane)
+        if frame is None or lane.awaits_upstream:
+            lane.awaits_upstream = frame is not None and not self._protocol.ends_turn(frame.text)
         else:
             await self._pass_on(frame, partial(send, self._client))
-        return frame.close is None
 
-    async def _serve_turn(self, exchange: Exchange, body: bytes) -> bool:
-        """Serve one turn as a call. Return whether the socket is still open."""
-        lines, finished = LineBuffer(), False
+    async def _serve_turn(self, lane: Lane, exchange: Exchange, body: bytes) -> None:
+        """Serve one turn as a call. End the socket if the turn does not reach its last event."""
+
+        async def serve() -> None:
+            try:
+                await self._deliver(lane, exchange, body)
+            except (asyncio.CancelledError, ConnectionError):
+                if not self._closing:
+                    raise
+                if not exchange.delivered:  # and it was not the client that left
+                    raise Cut(Ending.CLOSED, "the socket ended in another lane's turn") from None
+
+        lane.relays = False
+        ending = await self._relay.run(exchange, serve)
+        if self._closing or lane in self._cut_short:
+            return  # another lane has ended the socket, or `_read_upstream` is about to
+        if ending is not Ending.COMPLETE:
+            await self._cut(ending)
+        elif not exchange.delivered:  # only a close can tell the client that no more is coming
+            self._closing = True
+            await send(self._client, Frame("server", close=1000))
+        if self._closing and not self._over.done():
+            self._over.set_result(None)
+
+    async def _deliver(self, lane: Lane, exchange: Exchange, body: bytes) -> None:
+        lines = LineBuffer()
 
         async def send_event(text: str) -> None:
-            nonlocal finished
+            # Only the upstream knows the lane. The mock, a fault and a tape do not.
+            if exchange.injections or not lane.relays:
+                text = self._protocol.in_lane(text, lane.name)
             await self._client.send_str(text)
-            finished = self._protocol.ends_turn(text)
+            exchange.delivered = self._protocol.ends_turn(text)
 
         async def send_lines(chunk: bytes) -> None:
             for line in lines.feed(chunk):
                 await send_event(line.decode(errors="replace"))
 
-        async def serve() -> None:
-            delivery = await self._relay.ask(exchange, _one_chunk(body))
-            answer = delivery.answer
-            if answer.status < 400:
-                return await delivery.send(answer.body, send_lines)
-            # A socket has no status line, so an HTTP error is sent whole, as one event.
-            error: list[bytes] = []
-            await delivery.send(answer.body, partial(_collect, error))
-            text = self._protocol.error_frame(answer.status, answer.headers, b"".join(error))
-            return await send_event(text)
+        delivery = await self._relay.ask(exchange, _one_chunk(body))
+        answer = delivery.answer
+        if answer.status < 400:
+            return await delivery.send(answer.body, send_lines)
+        # A socket has no status line, so an HTTP error is sent whole, as one event.
+        error: list[bytes] = []
+        await delivery.send(answer.body, partial(_collect, error))
+        text = self._protocol.error_frame(answer.status, answer.headers, b"".join(error))
+        return await send_event(text)
 
-        ending = await self._relay.run(exchange, serve)
-        if ending is not Ending.COMPLETE:
-            await self._cut(ending)
-            return False
-        if not finished:  # only a close can tell the client that no more is coming
-            await send(self._client, self._closing_frame)
-        return finished
-
-    async def _ask_upstream(self, exchange: Exchange) -> Answer:
+    async def _ask_upstream(self, lane: Lane, exchange: Exchange) -> Answer:
         """Send a turn to the upstream. In a replay, the first turn that goes live connects to it."""
-        if self._link.end is None:
-            opened = await self._link.open(exchange)
-            if opened.status != 101:
-                return opened
-            self._connected.set()
-        self._upstream_is_answering = True
+        async with self._connecting:
+            if self._link.end is None:
+                opened = await self._link.open(exchange)
+                if opened.status != 101:
+                    return opened
+                self._connected.set()
+        lane.awaits_upstream = lane.relays = True
         await self._link.forward(Frame("client", text=exchange.payload.decode()))
-        return Answer(200, _NDJSON, self._answer_lines())
+        return Answer(200, _NDJSON, self._answer_lines(lane))
 
-    async def _answer_lines(self) -> AsyncIterator[bytes]:
-        while self._upstream_is_answering:
-            frame = await self._next_from_upstream()
-            if frame.close is not None:
-                self._closing_frame = frame
+    async def _answer_lines(self, lane: Lane) -> AsyncIterator[bytes]:
+        while lane.awaits_upstream:
+            frame = await self._lanes.take(lane)
+            if frame is None:
+                self._cut_short.add(lane)
+                if isinstance(self._upstream_end, Exception):
+                    raise self._upstream_end
                 return
             if frame.text is None:
                 await self._pass_on(frame, partial(send, self._client))
                 continue
-            self._upstream_is_answering = not self._protocol.ends_turn(frame.text)
+            lane.awaits_upstream = not self._protocol.ends_turn(frame.text)
             # In JSON a line break is only spacing, and here each event must be one line.
             yield frame.text.encode().replace(b"\n", b" ") + b"\n"
-
-    async def _next_from_upstream(self) -> Frame:
-        frame = await self._from_upstream.get()
-        if isinstance(frame, Exception):
-            raise frame
-        return frame
 
     async def _pass_on(self, frame: Frame, write: Callable[[Frame], Awaitable[None]]) -> None:
         """Record and write a frame that is part of no turn. A close alone is not worth a call."""
@@ -217,6 +270,7 @@ class TurnSocket:
         return self._relay.new_exchange(handshake.tape, head, intercepted=handshake.intercepted)
 
     async def _cut(self, how: Ending) -> None:
+        self._closing = True
         if self._request.transport is not None:
             await sockets.cut(self._request.transport, how)
 

@@ -34,10 +34,14 @@ class Endpoint(NamedTuple):
 
 
 class TurnProtocol(NamedTuple):
-    """How an API makes calls over a WebSocket. The first two take the text of a frame."""
+    """How an API makes calls over a WebSocket. All but the last take the text of a frame."""
 
     starts_turn: Callable[[str | None], bool]
     ends_turn: Callable[[str | None], bool]
+    lane_of: Callable[[str | None], str | None]
+    """Return the lane that a frame names. Turns in different lanes run at the same time."""
+    in_lane: Callable[[str, str | None], str]
+    """Return the frame as it would be in this lane."""
     error_frame: Callable[[int, Headers, bytes], str]
     """Return the frame that stands for an HTTP error with this status, headers and body."""
 

@@ -1,12 +1,12 @@
 """OpenAI's Responses API, over HTTP or WebSocket, and a response fetched again by its id."""
 
 from tapdeck.wire import providers
-from tapdeck.wire.apis.dialect import Dialect, Endpoint, HeldHistory, TokenCounting, TurnProtocol
+from tapdeck.wire.apis.dialect import Dialect, Endpoint, HeldHistory, TokenCounting
 from tapdeck.wire.apis.openai_responses.edit import ResponsesEditor, held_turn, inline_turn
 from tapdeck.wire.apis.openai_responses.errors import ERRORS
 from tapdeck.wire.apis.openai_responses.items import read_item
 from tapdeck.wire.apis.openai_responses.read import ResponsesReader, read_request
-from tapdeck.wire.apis.openai_responses.turns import ends_turn, error_frame, starts_turn
+from tapdeck.wire.apis.openai_responses.turns import TURNS
 from tapdeck.wire.apis.openai_responses.write import WRITER
 from tapdeck.wire.apis.streams import StreamFormat
 from tapdeck.wire.codecs.framing import Framing
@@ -31,7 +31,7 @@ OPENAI_RESPONSES = Dialect(
     errors=ERRORS,
     editor=ResponsesEditor(),
     held_history=HeldHistory(held_turn, inline_turn),
-    turns=TurnProtocol(starts_turn, ends_turn, error_frame),
+    turns=TURNS,
     token_counting=TokenCounting(
         ("/responses/input_tokens",),
         lambda count: {"object": "response.input_tokens", "input_tokens": count},
