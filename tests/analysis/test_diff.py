@@ -1,6 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
+from tapdeck.store import Store
 from tapdeck.wire.model import Message
 from tapdeck_inspector.analysis.diff import diff_calls
 from tests.support.staging import MAIN_DIALECTS, Stage
@@ -111,3 +112,62 @@ def test_the_order_of_keys_in_a_schema_spoils_the_cache():
         for turn, schema in ((a, {"x": 1, "y": 2}), (b, {"y": 2, "x": 1}))
     )
     assert brief([diff_calls(a, b).cache_break]) == [("tool", "changed", "f")]
+
+
+MARK = {"cache_control": {"type": "ephemeral"}}
+HI = {"role": "user", "content": [{"type": "text", "text": "Hi"}]}
+TOOL = {"name": "f", "input_schema": {"properties": {"cache_control": {"type": "string"}}}}
+
+
+def between(first, second, path="/v1/messages"):
+    stage = Stage()
+    for fields in (first, second):
+        stage.record(path, {"model": "m", "max_tokens": 9, "messages": [HI]} | fields, 200, b"{}")
+    with Store.in_memory() as store:
+        store.add("t", stage.recordings)
+        return diff_calls(*store.turns(), (store.recording(1).request, store.recording(2).request))
+
+
+def picture(data, **fields):
+    source = {"type": "base64", "media_type": "image/png", "data": data * 300}
+    return {"role": "user", "content": [{"type": "image", "source": source, **fields}]}
+
+
+def test_another_image_spoils_the_cache_even_among_other_changes():
+    diff = between({"messages": [HI, picture("A")]}, {"messages": [HI, picture("B"), HI]})
+    assert [(c.change, c.index) for c in diff.changes] == [("changed", 2), ("added", 3)]
+    assert (diff.shared_messages, diff.cache_break) == (1, diff.changes[0])
+    assert diff.cache_break.after.startswith("content[0].source.data: 302 characters, hash ")
+
+
+def test_cache_marks_may_move_but_not_vanish():
+    marked = {"messages": [picture("A", **MARK)], "tools": [TOOL]}
+    moved = between(marked, {"messages": [picture("A"), picture("B", **MARK)], "tools": [TOOL]})
+    assert brief(moved.changes) == [("message", "added", "user"), ("cache_marks", "changed", "")]
+    assert moved.cache_break is None
+    gone = between(marked, {"messages": [picture("A")], "tools": [TOOL]})
+    assert brief(gone.changes) == brief([gone.cache_break]) == [("cache_marks", "dropped", "")]
+
+
+DEFERRED = {"name": "later", "defer_loading": True}
+
+
+@pytest.mark.parametrize(
+    ("tools", "spoils"),
+    [
+        ([TOOL | {"strict": True}], True),
+        ([TOOL | {"defer_loading": True}], True),
+        ([DEFERRED, TOOL], False),
+        ([TOOL, DEFERRED | {"type": "web_fetch_20250910"}], False),
+    ],
+)
+def test_every_change_to_a_tool_shows_and_a_deferred_one_keeps_the_cache(tools, spoils):
+    diff = between({"tools": [TOOL]}, {"tools": tools})
+    [change] = diff.changes
+    assert diff.cache_break == (change if spoils else None)
+
+
+def test_a_body_that_no_dialect_reads_is_compared_field_by_field():
+    diff = between({"metadata": "a"}, {"metadata": "b"}, "/v1/unknown")
+    assert brief(diff.changes) == [("parameter", "changed", "metadata")]
+    assert between({}, {}, "/v1/unknown").changes == []

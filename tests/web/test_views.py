@@ -355,3 +355,11 @@ def test_a_text_that_was_replaced_is_not_interleaved_with_the_new_one():
     assert compared("one red teapot", "it timed out") == (
         "<del>one red teapot</del><ins>it timed out</ins>"
     )
+
+
+def test_the_diff_of_two_bodies_that_no_dialect_reads_shows_their_fields(store):
+    stage = Stage()
+    for size in ("small", "large"):
+        stage.record("/v1/images/generations", {"size": size}, 200, b"{}")
+    store.add("pictures", stage.recordings)
+    assert "1 change since" in read(store, "/call/2/diff?against=1")

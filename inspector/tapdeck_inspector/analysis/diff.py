@@ -7,19 +7,35 @@ from operator import ne
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tapdeck.records import Turn
-from tapdeck.wire.apis import DIALECTS
+from tapdeck.wire.apis import DIALECTS, Dialect
+from tapdeck.wire.calls import Callee
 from tapdeck.wire.history import History
 from tapdeck.wire.http import Request
-from tapdeck.wire.lenient import dumps
+from tapdeck.wire.lenient import Object, as_objects, dumps, load_object
 from tapdeck.wire.model import Message, Prompt, Tool
 from tapdeck.wire.sameness import ABSENT, Normalizer, differences
 from tapdeck_inspector.analysis.additions import provider_holds_history
+from tapdeck_inspector.analysis.body_diff import (
+    CacheMark,
+    media_changes,
+    split_marks,
+    stops_caching,
+)
 from tapdeck_inspector.analysis.conversations import readable
 
 Part = Literal[
-    "model", "tool", "output_schema", "instructions", "parameter", "message", "answer", "call"
+    "model",
+    "tool",
+    "output_schema",
+    "instructions",
+    "parameter",
+    "message",
+    "answer",
+    "call",
+    "cache_marks",
 ]
 
 _ALIGNABLE = 4_000_000  # pairs of messages; past it they are compared in order
@@ -58,7 +74,8 @@ class CallDiff(Struct, frozen=True):
     """What the provider says that the second call did read from its cache."""
 
 
-def diff_calls(a: Turn, b: Turn) -> CallDiff:
+def diff_calls(a: Turn, b: Turn, requests: tuple[Request, Request] | None = None) -> CallDiff:
+    """Compare two calls' prompts and, given their `requests`, what a prompt leaves out."""
     first, second = a.prompt, b.prompt
     setup = list(setup_changes(first, second))
     # Where the provider holds the past, a request that continues another repeats none of it.
@@ -68,28 +85,79 @@ def diff_calls(a: Turn, b: Turn) -> CallDiff:
     before = [] if continues else first.history.after(shared)
     after = second.history.after(shared)
     messages = list(message_changes(before, after, shared))
-    # The parameter `tools` holds those that the provider runs.
     dialect = DIALECTS.get(b.call.dialect or "")
-    cache_parameters = ("tools", *(dialect.cache_parameters if dialect else ()))
-    breaks = [each for each in setup if each.part != "parameter" or each.name in cache_parameters]
-    if before and after:  # a history that only grew, or only lost its end, keeps its prefix
-        breaks += messages[:1]
+    breaks = _setup_breaks(setup, first, second, dialect) if setup else []
+    # A history that only grew, or only lost its end, keeps its prefix.
+    edits = messages[:1] if before and after else []
+    marks: list[Change] = []
+    if requests and dialect:
+        (old, old_marks), (new, new_marks) = (split_marks(load_object(r.body)) for r in requests)
+        marks += _changed("cache_marks", "", _listed(old_marks), _listed(new_marks))
+        if stops_caching(old_marks, new_marks):
+            breaks += marks
+        if not continues and (media := _media_changes(dialect, old, new, len(second.history))):
+            messages = sorted(messages + media, key=_index)
+            edits = sorted(edits + media, key=_index)
+            shared = min(shared, _index(media[0]) - 1)
+    changes = setup + messages
+    if requests and not changes:
+        changes = _field_changes(*requests, ignore_marks=bool(marks))
+    cache_break = next(iter(breaks + edits), None)
     return CallDiff(
-        a.call.id,
-        b.call.id,
-        setup + messages,
-        shared,
-        breaks[0] if breaks else None,
-        b.call.cached_tokens,
+        a.call.id, b.call.id, changes + marks, shared, cache_break, b.call.cached_tokens
     )
 
 
-def field_changes(a: Request, b: Request) -> list[Change]:
-    """Compare two requests field by field, for what a prompt leaves out, such as an image's bytes."""
+def _setup_breaks(
+    setup: list[Change], a: Prompt, b: Prompt, dialect: Dialect | None
+) -> list[Change]:
+    """Return those of the changes before the messages that spoil the cache."""
+    # The parameter `tools` holds those that the provider runs.
+    parameters = ("tools", *(dialect.cache_parameters if dialect else ()))
+    changes = setup_changes(_without_deferred(a), _without_deferred(b))
+    cached = {
+        (one.part, one.name) for one in changes if one.part != "parameter" or one.name in parameters
+    }
+    return [each for each in setup if (each.part, each.name) in cached]
+
+
+def _without_deferred(prompt: Prompt) -> Prompt:
+    """Leave out the tools that wait for a search to find them. They are not in the cached prefix."""
+    if any(tool.deferred for tool in prompt.tools):
+        prompt = replace(prompt, tools=tuple(tool for tool in prompt.tools if not tool.deferred))
+    hosted = [
+        one for one in as_objects(prompt.parameters.get("tools")) if not one.get("defer_loading")
+    ]
+    return replace(prompt, parameters=prompt.parameters | {"tools": hosted or None})
+
+
+def _media_changes(dialect: Dialect, old: Object, new: Object, length: int) -> list[Change]:
+    return [
+        Change("message", "changed", one.role, one.before, one.after, max(length - one.from_end, 1))
+        for one in media_changes(dialect, old, new)
+    ]
+
+
+def _index(change: Change) -> int:
+    return change.index or 0
+
+
+def _listed(marks: list[CacheMark]) -> str | None:
+    return ", ".join(map(str, marks)) or None
+
+
+def _field_changes(a: Request, b: Request, *, ignore_marks: bool) -> list[Change]:
+    """Compare two requests field by field, which also works for a body that no dialect reads."""
     normalizer = Normalizer()
-    old, new = ({"@path": one.path, **normalizer.normalize(one)} for one in (a, b))
+
+    def fields(request: Request) -> Object:
+        # Only a tool's protocol has fields, such as MCP's ids, that mean nothing here.
+        read = normalizer.normalize if Callee.of(request).tool else normalizer.decode
+        value = {"@path": request.path, **read(request)}
+        return split_marks(value)[0] if ignore_marks else value
+
     changes: list[Change] = []
-    for found in differences(old, new):
+    for found in differences(fields(a), fields(b)):
         before, after = (
             None if one is ABSENT else dumps(one) for one in (found.recorded, found.asked)
         )
@@ -157,7 +225,13 @@ def _shared(a: History, b: History) -> int:
 
 
 def _definitions(tools: tuple[Tool, ...]) -> dict[str, str]:
-    return {t.name: dumps({"description": t.description, "schema": t.schema}) for t in tools}
+    return {tool.name: _definition(tool) for tool in tools}
+
+
+def _definition(tool: Tool) -> str:
+    flags = {"strict": tool.strict, "defer_loading": tool.deferred}
+    fields = {"description": tool.description, "schema": tool.schema}
+    return dumps(fields | {name: True for name, is_set in flags.items() if is_set})
 
 
 def _json(value: Any) -> str | None:

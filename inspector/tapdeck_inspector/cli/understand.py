@@ -16,7 +16,7 @@ from tapdeck.store import Filter, Store
 from tapdeck.store.opening import open_tape
 from tapdeck_inspector.analysis.conversations import as_tree, conversations, summarise
 from tapdeck_inspector.analysis.diagram import diagram
-from tapdeck_inspector.analysis.diff import diff_calls, field_changes
+from tapdeck_inspector.analysis.diff import diff_calls
 from tapdeck_inspector.analysis.divergence import diff_tapes
 from tapdeck_inspector.analysis.stats import stats, tool_stats
 from tapdeck_inspector.analysis.timeline import Timeline, timeline
@@ -222,10 +222,9 @@ def diff_command(
     """
     if a.isdecimal() and b.isdecimal():
         with open_calls(db, Filter(tape=tape)) as (store, _):
-            calls = diff_calls(*(store.turn(CALL_ID(id) or 0) for id in (a, b)))
-            if not calls.changes:
-                requests = (store.recording(id).request for id in (calls.a, calls.b))
-                calls = replace(calls, changes=field_changes(*requests))
+            first, second = (store.turn(CALL_ID(id) or 0) for id in (a, b))
+            old, new = (store.recording(turn.call.id).request for turn in (first, second))
+            calls = diff_calls(first, second, (old, new))
         if as_json:
             emit_json(calls)
         else:

@@ -113,7 +113,8 @@ def _diff(ctx: ViewContext, call: Call) -> dict[str, Any]:
     # Turns that are read together share their common history, which makes comparing it free.
     ids = ctx.store.call(against).id, call.id
     turns = {turn.call.id: turn for turn in ctx.store.turns(Filter(ids=ids))}
-    diff = diff_calls(turns[against], turns[call.id])
+    old, new = (ctx.store.recording(id).request for id in ids)
+    diff = diff_calls(turns[against], turns[call.id], (old, new))
     return {"diff": diff, "page": ctx.page(diff.changes, _CHANGES_PER_PAGE)}
 
 
