@@ -35,6 +35,8 @@ class Tag(Enum):
     """A message from the tool's client, or for it."""
     SERVER = b"S"
     """A message from the tool, or for it. With no data, it only asks to start the server."""
+    DRAIN = b"W"
+    """From the proxy: let the client read what it has been sent, before it is sent more."""
     INPUT_ENDED = b"I"
     """The client has closed its output. From the proxy: close the server's input."""
     EXITED = b"X"

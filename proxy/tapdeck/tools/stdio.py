@@ -16,10 +16,11 @@ from queue import SimpleQueue
 from typing import IO, NoReturn
 
 from tapdeck.tools.link import Link, Tag
+from tapdeck.tools.pipes import wait_until_read
 
 _SIGNALS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 _GRACE = 1.0
-"""Seconds to wait for the last output of a server that has ended, or for one to end."""
+"""Seconds to wait for a server to end, for its last output, or for a client to read."""
 _MAY_BE_SECRET = re.compile("key|token|secret|pass|auth|cred|cookie|jwt|sig", re.IGNORECASE)
 
 
@@ -54,6 +55,8 @@ class _Wrapper:
                 with suppress(OSError):  # a client that has left also closes our input
                     sys.stdout.buffer.write(data)
                     sys.stdout.buffer.flush()
+            elif tag is Tag.DRAIN:
+                wait_until_read(sys.stdout.fileno(), _GRACE)
             elif tag is Tag.SERVER:
                 self._start()
                 self._for_server.put(data)

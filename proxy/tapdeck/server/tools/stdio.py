@@ -18,7 +18,7 @@ a broken connection, and a close ends the wrapper, as if the server had died.
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -49,6 +49,8 @@ class _Call:
     taken: asyncio.Event = field(default_factory=asyncio.Event)
     """The server has been sent it, or else it has ended."""
     sent: bool = False
+    heard: bool = False
+    """The client has been given a line about it, such as its progress."""
     half_line: bytes = b""
     """The end of its answer so far, which the client has not been given."""
 
@@ -140,7 +142,7 @@ class StdioSession:
         if _is_lines(exchange):
             lines, newline, call.half_line = (call.half_line + chunk).rpartition(b"\n")
             if newline:
-                await self._peer.send(Tag.CLIENT, lines + newline)
+                await self._send_lines(call, lines.split(newline))
 
     async def _finish_answer(self, call: _Call, exchange: Exchange) -> None:
         """Give the client what its answer still lacks, as a line."""
@@ -150,8 +152,16 @@ class StdioSession:
             lines = [call.half_line]
         else:
             lines = _as_lines(b"".join(chunk for _, chunk in exchange.sent.chunks))
-        if data := b"".join(line + b"\n" for line in lines if line):
-            await self._peer.send(Tag.CLIENT, data)
+        await self._send_lines(call, filter(None, lines))
+
+    async def _send_lines(self, call: _Call, lines: Iterable[bytes]) -> None:
+        for line in lines:
+            # The TypeScript SDK drops progress that it reads together with the result. A replay
+            # has none of the server's pauses to keep the two apart.
+            if call.heard and call.is_request and is_response(load_object(line)):
+                await self._peer.send(Tag.DRAIN)
+            call.heard = True
+            await self._peer.send(Tag.CLIENT, line + b"\n")
 
     async def _ask_server(self, call: _Call, exchange: Exchange) -> Answer:
         if self._death:
