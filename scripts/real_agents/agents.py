@@ -53,7 +53,7 @@ _CODEX_SETTINGS = (
     "otel.metrics_exporter=none",
 )
 # Codex reads no base URL variable, so a shell turns the one that `run` sets into an option.
-_CODEX = (
+CODEX = (
     *("sh", "-c", 'exec codex exec -c openai_base_url="$OPENAI_BASE_URL" "$@"', "sh"),
     *(f"--config={setting}" for setting in _CODEX_SETTINGS),
     "--sandbox=workspace-write",
@@ -66,7 +66,7 @@ AGENTS = {
         r"[Tt]oday's date is ([\d-]+)",
         clocks.weeks_apart,
     ),
-    "codex": _coder(_CODEX, coding.codex, r"<current_date>([\d-]+)", clocks.time_zones_apart),
+    "codex": _coder(CODEX, coding.codex, r"<current_date>([\d-]+)", clocks.time_zones_apart),
     "agents-sdk": _framework("python", "agents_sdk.py"),
     "pydantic-ai": _framework("python", "pydantic_agent.py"),
     "langgraph": _framework("python", "lang_graph.py"),

@@ -9,6 +9,8 @@ from pathlib import Path
 NPM_PACKAGES = (
     "@ai-sdk/openai@4.0.133",
     "@anthropic-ai/claude-code@2.1.358",
+    "@modelcontextprotocol/client@2.6.0",
+    "@modelcontextprotocol/sdk@1.32.3",
     "@openai/codex@0.177.3",
     "ai@7.1.5",
     "node@22.22.3",
@@ -18,6 +20,7 @@ PYTHON_PACKAGES = (
     "langchain-core==1.9.6",
     "langchain-openai==1.8.11",
     "langgraph==1.3.6",
+    "mcp==2.4.1",
     "openai==3.76.1",
     "openai-agents==0.28.0",
     "pydantic-ai-slim[openai]==2.82.0",

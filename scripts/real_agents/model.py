@@ -19,6 +19,13 @@ from tapdeck.wire.apis import Dialect, detect, read_prompt, write_reply
 from tapdeck.wire.http import Request
 from tapdeck.wire.model import Message, Reply, Stop, ToolCall, Usage
 
+# tapdeck writes only calls to functions. These turn one into a call to a custom tool.
+_TO_CUSTOM_CALL = {
+    b'"function_call"': b'"custom_tool_call"',
+    b"function_call_arguments": b"custom_tool_call_input",
+    b'"arguments":': b'"input":',
+}
+
 
 @dataclass(frozen=True)
 class Conversation:
@@ -41,7 +48,8 @@ class Step:
 
     text: str
     tool: str | None = None
-    arguments: dict[str, str] | None = None
+    arguments: dict[str, object] | list[dict[str, object]] | str | None = None
+    """A list calls the tool once for each item. Text is for a custom tool of the Responses API."""
 
 
 Script = Callable[[Conversation], Step]
@@ -54,6 +62,12 @@ class Model:
         """Everything that arrived, even a socket that sent no turn."""
         self._script = script
         self._histories: dict[str, list[Message]] = {}
+
+    @property
+    def upstreams(self) -> list[str]:
+        """The options that lead each of tapdeck's routes here, and none to a provider."""
+        named = (f"--upstream={name}={self.url}" for name in ("anthropic", "gemini", "ollama"))
+        return [f"--upstream={self.url}/v1", *named]
 
     async def handle(self, http: web.Request) -> web.StreamResponse:
         self.requests += 1
@@ -89,8 +103,10 @@ class Model:
         step = Step("") if prompt.warm_up else self._script(conversation)
         calls = []
         if step.tool:
-            call_id = (dialect.writer.call_id_prefix or "") + secrets.token_hex(12)
-            calls.append(ToolCall(call_id, step.tool, json.dumps(step.arguments)))
+            for one in step.arguments if isinstance(step.arguments, list) else [step.arguments]:
+                call_id = (dialect.writer.call_id_prefix or "") + secrets.token_hex(12)
+                arguments = one if isinstance(one, str) else json.dumps(one)
+                calls.append(ToolCall(call_id, step.tool, arguments))
         message = Message("assistant", text=step.text, tool_calls=tuple(calls))
         response_id = dialect.writer.response_id_prefix + secrets.token_hex(12)
         self._histories[response_id] = [*history, message]
@@ -102,7 +118,11 @@ class Model:
             response_id=response_id,
         )
         stream = prompt.stream or request.method == "WS"
-        return write_reply(dialect, reply, stream=stream, request=request)
+        content_type, chunks = write_reply(dialect, reply, stream=stream, request=request)
+        if isinstance(step.arguments, str):
+            for old, new in _TO_CUSTOM_CALL.items():
+                chunks = [chunk.replace(old, new) for chunk in chunks]
+        return content_type, chunks
 
 
 @contextmanager

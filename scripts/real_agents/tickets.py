@@ -5,7 +5,6 @@ Each program in programs/ keeps a ticket as a file in tickets/, named by its fre
 
 import json
 import re
-import shutil
 from pathlib import Path
 
 from real_agents.model import Conversation, Step
@@ -19,10 +18,8 @@ PROGRAMS = Path(__file__).with_name("programs")
 
 
 def prepare(workspace: Workspace) -> None:
-    shutil.copytree(PROGRAMS, workspace.directory, dirs_exist_ok=True)
+    workspace.copy_in(PROGRAMS)
     (workspace.directory / "tickets").mkdir()
-    # Node looks for packages beside the program.
-    (workspace.directory / "node_modules").symlink_to(workspace.installation.node_modules)
 
 
 def is_done(workspace: Workspace) -> bool:

@@ -96,9 +96,7 @@ def _run(
     replay: Path | None = None,
 ) -> Run:
     agent.prepare(workspace)
-    options = ["--upstream", f"{model.url}/v1"]
-    for name in ("anthropic", "gemini", "ollama"):
-        options += ["--upstream", f"{name}={model.url}"]
+    options = model.upstreams
     if replay:
         options += ["--replay", str(replay)]
     run = workspace.tapdeck("run", *options, "--", *agent.command, instruction)
