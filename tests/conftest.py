@@ -35,6 +35,7 @@ for name in list(filter(_FROM_OUTSIDE.fullmatch, os.environ)):
     del os.environ[name]
 os.environ.update(
     TAPDECK_CONFIG=os.devnull,  # an empty file, so that none in a folder above is found
+    AWS_EC2_METADATA_DISABLED="true",
     OPENAI_AGENTS_DISABLE_TRACING="1",
     LANGSMITH_TRACING="false",
     LANGCHAIN_TRACING_V2="false",
