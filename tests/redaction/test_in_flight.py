@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+from tapdeck.wire.codecs.aws_frames import event_frame
 from tapdeck.wire.codecs.framing import Framer
 from tapdeck.wire.http import Response
 from tapdeck.wire.redaction import PLACEHOLDER, Redactor, finder
@@ -33,6 +34,16 @@ def test_only_a_tail_that_may_become_a_match_waits():
     counts, body = follow([chat_event(text) for text in texts], r"PAT-\d+")
     assert counts == [1, 1, 1, 1, 5, 5, 7]
     assert body == b"".join(map(chat_event, ["a ", PLACEHOLDER, "", "", " b", " P", "AN"]))
+
+
+@pytest.mark.parametrize("name", ["contentBlockDelta", "chunk"])
+def test_a_key_across_binary_frames_waits_and_leaves_valid_frames(name):
+    def frames(*texts):
+        return [event_frame(name, b'{"delta":{"text":"%b"}}' % text.encode()) for text in texts]
+
+    counts, body = follow(frames("a ", KEY[:14], KEY[14:], " b."))
+    assert counts == [1, 1, 1, 4]
+    assert body == b"".join(frames("a ", PLACEHOLDER, "", " b."))
 
 
 def test_a_field_that_has_gone_quiet_does_not_hold_up_the_rest():
