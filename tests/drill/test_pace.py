@@ -4,9 +4,11 @@ import asyncio
 import os
 import sys
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
+from tapdeck.wire.tools import Purpose
 from tapdeck_inspector.drill import scheduling, usage, watchdog
 from tapdeck_inspector.drill.process import run_command
 from tapdeck_inspector.drill.scheduling import Pace, run_all
@@ -48,3 +50,15 @@ def test_time_without_a_core_does_not_count_against_patience(monkeypatch, held_u
     is_overdue = dog.start()
     dog.usage.held_up += held_up
     assert is_overdue() is overdue
+
+
+@pytest.mark.parametrize(
+    ("purpose", "overdue"), [(Purpose.LISTEN, True), (Purpose.SIGNAL, True), (Purpose.RUN, False)]
+)
+async def test_a_listening_stream_or_a_ping_is_no_sign_of_progress(monkeypatch, purpose, overdue):
+    dog, tool = watchdog.Watchdog(10, 0, 1), SimpleNamespace(purpose=purpose)
+    still_open = {"ending": None, "ended_at": 0, "sent": None, "injections": []}
+    await dog(SimpleNamespace(tool=tool, clock=100, **still_open), lambda _: asyncio.sleep(0))
+    with monkeypatch.context() as patch:
+        patch.setattr(watchdog.time, "perf_counter", count(1, 100).__next__)
+        assert dog.start()() is overdue

@@ -1,5 +1,6 @@
 """Drills of agents whose tools are recorded."""
 
+import json
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
@@ -11,6 +12,7 @@ from tapdeck.wire.history import History
 from tapdeck.wire.model import Message, Prompt
 from tapdeck_inspector.drill.telling import Told, read_telling
 from tapdeck_inspector.web.site import Site
+from tests.support import shop_agent
 from tests.support.shop_drills import assert_diagnosis_agrees, shop_drill
 from tests.tools.conftest import SERVER
 
@@ -115,6 +117,35 @@ def test_an_agent_that_starts_afresh_gets_its_mcp_session_again(drill, agent, mo
     assert "--mcp 'server*'" in cell["reproduce"]
     assert "'--mcp', 'server*'" in Path("test_it.py").read_text()
     assert Path("ledger").read_text().split().count("start") == 1
+
+
+RETRIES_OVER_MCP = """
+def request(method, **params):
+    send("/shop/mcp", {"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
+
+request("tools/list")
+for name in ("get_money", "send_query"):
+    try:
+        request("tools/call", name=name, arguments={})
+    except OSError:
+        request("tools/call", name=name, arguments={})
+"""
+
+
+def test_mcp_annotations_count_before_the_name(drill, agent, upstream):
+    tools = [
+        {"name": "get_money", "annotations": {"readOnlyHint": False}},
+        {"name": "send_query", "annotations": {"readOnlyHint": True}},
+    ]
+    result = {"tools": tools, "content": [{"type": "text", "text": "done"}]}
+    answer = json.dumps({"jsonrpc": "2.0", "id": 1, "result": result}).encode()
+    upstream.script = lambda peer: peer.reply(answer)
+    command = agent(Path(shop_agent.__file__).read_text() + RETRIES_OVER_MCP)
+    report = drill("--fault=lost_answer", f"--tool=shop={upstream.url}", *command, status=1)
+    assert [(one["tool"], one["verdict"]) for one in report["cells"]] == [
+        ("get_money on shop", "repeated"),
+        ("send_query on shop", "recovered"),
+    ]
 
 
 def test_a_tool_that_goes_round_the_proxy_stops_the_drill(cli, agent, upstream):
