@@ -135,7 +135,7 @@ def picture(data, **fields):
 
 def test_another_image_spoils_the_cache_even_among_other_changes():
     diff = between({"messages": [HI, picture("A")]}, {"messages": [HI, picture("B"), HI]})
-    assert [(c.change, c.index) for c in diff.changes] == [("changed", 2), ("added", 3)]
+    assert [(c.part, c.index) for c in diff.changes] == [("attachment", 2), ("message", 3)]
     assert (diff.shared_messages, diff.cache_break) == (1, diff.changes[0])
     assert diff.cache_break.after.startswith("content[0].source.data: 302 characters, hash ")
 

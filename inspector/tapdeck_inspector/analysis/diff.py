@@ -36,6 +36,7 @@ Part = Literal[
     "answer",
     "call",
     "cache_marks",
+    "attachment",
 ]
 
 _ALIGNABLE = 4_000_000  # pairs of messages; past it they are compared in order
@@ -133,7 +134,9 @@ def _without_deferred(prompt: Prompt) -> Prompt:
 
 def _media_changes(dialect: Dialect, old: Object, new: Object, length: int) -> list[Change]:
     return [
-        Change("message", "changed", one.role, one.before, one.after, max(length - one.from_end, 1))
+        Change(
+            "attachment", "changed", one.role, one.before, one.after, max(length - one.from_end, 1)
+        )
         for one in media_changes(dialect, old, new)
     ]
 

@@ -91,6 +91,9 @@ def show_changes(
     for change in changes if full else changes[:_MOST]:
         out.print(Text(gap + _title(change), "cyan"), soft_wrap=True)
         start = 0 if full or change.offset < 2 * _LEAD_IN else change.offset - _LEAD_IN
+        longest = max(len(change.before or ""), len(change.after or ""))
+        if change.part in ("attachment", "cache_marks") and longest < out.width - 4:
+            start = 0  # these begin by saying where they are
         for sign, style, text in (("-", "red", change.before), ("+", "green", change.after)):
             if text is None:
                 continue
@@ -116,6 +119,8 @@ def _inside(change: Change) -> bool:
 def _title(change: Change) -> str:
     if change.part == "message":
         return f"message {change.index} ({change.name}) {change.change}"
+    if change.part == "attachment":
+        return f"an attachment of message {change.index} ({change.name}) changed"
     if change.change == "reordered":
         return "tools reordered"
     part = "" if change.part == "answer" and change.name else change.part.replace("_", " ")
