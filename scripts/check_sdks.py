@@ -97,7 +97,8 @@ def drill_problems(api: str, way: str, home: str) -> Iterator[str]:
         text=True,
         check=False,
     )
-    if "6 cells: 4 failed, 2 recovered" not in drill.stdout:
+    retries = (api, way) != ("cohere", "streamed")  # that SDK does not retry a streamed call
+    if f"6 cells: {'4 failed, 2 recovered' if retries else '6 failed'}" not in drill.stdout:
         yield f"the drill said:\n{drill.stdout}{drill.stderr}"
 
 
