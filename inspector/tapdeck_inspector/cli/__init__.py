@@ -22,6 +22,7 @@ SECTIONS = {
     "Query": dict.fromkeys(("tapes", "calls", "show", "chunks", "tail", "search", "sql"), "query"),
     "Understand": {
         **dict.fromkeys(("conversations", "timeline", "diagram", "diff", "stats"), "understand"),
+        "context": "context",
         "prices": "prices",
         "diagnose": "diagnose",
         "ui": "ui",
