@@ -2,16 +2,19 @@
 
     python scripts/measure_context.py traffic FOLDER
     python scripts/measure_context.py runs FOLDER TOKENIZER
+    python scripts/measure_context.py scale
 
 `traffic` takes JSON files of recorded `exchanges`, and sets the bare estimate of each prompt
 against the usage that its provider reported. No provider reports the size of a single part. So
 `runs` takes JSON files of OpenAI-style `messages`, makes a tape of each whose usage comes from a
 real tokenizer, and sets each part against that tokenizer's count. It needs the package
-`tokenizers<1`, and TOKENIZER is a model's name on Hugging Face.
+`tokenizers<1`, and TOKENIZER is a model's name on Hugging Face. `scale` times the command's work on
+made-up runs of 200 and 2,000 turns.
 """
 
 import json
 import sys
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -21,30 +24,34 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from tapdeck.records import Recording, Turn
-from tapdeck.store import Store
+from tapdeck.store import Filter, Store
 from tapdeck.wire.http import Ending, Request, Response
+from tapdeck.wire.tokens import estimate_tokens
 from tapdeck_inspector.analysis.additions import provider_holds_history
 from tapdeck_inspector.analysis.context import RunContext
 from tapdeck_inspector.analysis.context.pieces import hosted_tools
 from tapdeck_inspector.analysis.run import Run
 from tapdeck_inspector.analysis.stats import spread
+from tapdeck_inspector.summaries import json_text
 
 LEAST = 100
 """Tokens. In a smaller prompt or part, the markup around it outweighs the text."""
 Errors = defaultdict[str, list[float]]
 
 
-def turns_of(exchanges: Iterable[dict[str, Any]]) -> list[Turn]:
-    recordings = []
+def recordings_of(exchanges: Iterable[dict[str, Any]]) -> Iterator[Recording]:
     for n, exchange in enumerate(exchanges):
         asked, got = exchange["request"], exchange["response"]
         url, body = urlsplit(asked["url"]), (asked["body"] or "").encode()
         target = f"{url.path}?{url.query}" if url.query else url.path
         request = Request(asked["method"], target, asked["url"], (), body)
         response = Response(got["status"], "", tuple(got["headers"].items()), got["body"].encode())
-        recordings.append(Recording(1.8e9 + n, "import", request, response, Ending.COMPLETE, 1000))
+        yield Recording(1.8e9 + n, "import", request, response, Ending.COMPLETE, 1000)
+
+
+def turns_of(exchanges: Iterable[dict[str, Any]]) -> list[Turn]:
     with Store.in_memory() as store:
-        store.add("run", recordings)
+        store.add("run", recordings_of(exchanges))
         return store.turns()
 
 
@@ -103,14 +110,37 @@ def exchanges_of(
     for index, message in enumerate(messages):
         size = count(message)
         if message["role"] == "assistant" and index and messages[index - 1]["role"] != "assistant":
-            usage = {"prompt_tokens": used, "completion_tokens": size}
+            usage = {
+                "prompt_tokens": used,
+                "completion_tokens": size,
+                "prompt_tokens_details": {"cached_tokens": 0},
+            }
             answer = {"choices": [{"message": message, "finish_reason": "stop"}], "usage": usage}
-            body = json.dumps({"model": "m", "messages": messages[:index]})
+            body = json.dumps({"model": "gpt-5", "messages": messages[:index]})
             yield {
                 "request": {"method": "POST", "url": "http://m/v1/chat/completions", "body": body},
                 "response": {"status": 200, "headers": {}, "body": json.dumps(answer)},
             }
         used += size
+
+
+def scale() -> None:
+    """Every call misses the cache, which is the slow case: each is compared with the one before."""
+    for turns in (200, 2000):
+        messages: list[dict[str, Any]] = [{"role": "user", "content": "Read every file. " * 300}]
+        for n in range(turns):
+            asked = {"id": f"c{n}", "function": {"name": "read", "arguments": f'{{"n": {n}}}'}}
+            messages.append({"role": "assistant", "tool_calls": [asked]})
+            messages.append({"role": "tool", "tool_call_id": f"c{n}", "content": f"line {n} " * 30})
+        with Store.in_memory() as store:
+            store.add("run", recordings_of(exchanges_of(messages, lambda m: len(str(m)) // 3)))
+            times = []
+            for _ in range(5):
+                estimate_tokens.cache_clear()
+                start = time.process_time()
+                json_text(RunContext(Run(store.turns(Filter(tape="run")))).report())
+                times.append(time.process_time() - start)
+        print(f"{turns:5} turns: {min(times) * 1000:.0f} ms of CPU, the best of 5")
 
 
 def main() -> None:
@@ -120,6 +150,9 @@ def main() -> None:
             traffic(folder, errors)
         case ["runs", folder, tokenizer]:
             runs(folder, tokenizer, errors)
+        case ["scale"]:
+            scale()
+            return
         case _:
             raise SystemExit(__doc__)
     print(f"{'':40}{'count':>6}{'median error':>14}{'p95':>6}{'median bias':>13}")

@@ -4,12 +4,15 @@ import json
 
 import pytest
 
+from tapdeck import Proxy
 from tapdeck.prices import Prices, Rates
 from tapdeck.records import Recording
 from tapdeck.store import Store
 from tapdeck.wire.http import Ending, Request, Response
 from tapdeck_inspector.analysis.totals import Totals, total
 from tapdeck_inspector.otel.attributes import of_call
+from tests.support.browsing import proxy_with_page
+from tests.support.client import CHAT, send
 from tests.support.recordings import START
 from tests.support.shared import shared
 
@@ -208,3 +211,32 @@ def test_the_mocks_tokens_are_never_summed_with_real_ones(cli, db):
 def test_a_real_calls_stated_cost_is_kept(cli):
     cassette = shared("cassettes") / "openrouter-stated-cost.yaml"
     assert cli.json("import", cassette)["cost_usd"] == 0.00000537
+
+
+def test_the_web_page_marks_an_incomplete_cost_and_keeps_the_mock_apart(db):
+    record(db, searching(), chat(source="mock"), m=Rates(1, 2))
+    with proxy_with_page(db, "mock") as server:
+        views = (f"/_tapdeck/api/ui/view?at=/{at}" for at in ("tape/t", "charts", "call/1"))
+        tape, charts, call = (send(server.url, at, b"", method="GET").body.decode() for at in views)
+    assert all("$0.0060+" in page for page in (tape, charts, call))
+    assert all("tapdeck prices" in page for page in (tape, charts))
+    assert "1 mock" in tape
+    assert "leave out 1 call to the mock model" in charts
+    assert "Written to cache" in call
+
+
+def test_max_cost_does_not_add_the_mocks_answers_to_real_ones(upstream, tmp_path):
+    (tmp_path / "prices.toml").write_text("[m]\ninput = 0\noutput = 0\nrequest = 1")
+    upstream.script = lambda peer: peer.reply(chat("m").response.body)
+    history, statuses = [], []
+    options = {"max_cost": 2, "prices": tmp_path / "prices.toml"}
+    with Proxy([upstream.url, "anthropic=mock"], **options) as proxy:
+        for path in ("/anthropic/v1/messages", CHAT, CHAT, CHAT):
+            history.append({"role": "user", "content": "Go on."})
+            body = json.dumps({"model": "m", "max_tokens": 99, "messages": history})
+            got = send(proxy.url, path, body.encode())
+            said = "ok" if path == CHAT else got.json()["content"][0]["text"]
+            history.append({"role": "assistant", "content": said})
+            statuses.append(got.status)
+    assert len({turn.call.conversation for turn in proxy.calls}) == 1
+    assert statuses == [200, 200, 200, 400]

@@ -48,8 +48,9 @@ def context_command(
         with Store.open(db) as store:
             tape = store.call(call).tape
     with open_tape(db, tape or "last") as (store, found):
-        turns = store.turns(Filter(tape=found.name))
-    report = RunContext(Run(turns), prices).report(call, window)
+        run = Run(store.turns(Filter(tape=found.name)))
+        context = RunContext(run, prices, lambda id: store.recording(id).request)
+        report = context.report(call, window)
     if as_json:
         emit_json(report)
     elif report.window:

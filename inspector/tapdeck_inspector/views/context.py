@@ -51,7 +51,7 @@ def _show_window(out: Console, window: CallWindow, parts: Sequence[Part], most: 
         used += f" of {window.limit:,} tokens ({_percent(window.tokens, window.limit)})"
     else:
         used += " tokens"
-    model = f", {window.model}" if window.model else ""
+    model = f", {'mock:' if window.mock else ''}{window.model}" if window.model else ""
     print_hanging(out, Text(), f"The window at call {window.call}{model}: {used}", "bold")
     groups = _grouped(((parts[share.part], share.tokens) for share in window.shares), most)
     columns = [TableColumn("", least=24), TableColumn("tokens", "right"), _SHARE]
@@ -153,6 +153,8 @@ def _notes(report: ContextReport) -> Iterator[str]:
             "Each call's total is as reported, and its split is estimated. A size comes from the "
             "growth between two calls, or, with ~, from the text."
         )
+    if report.calls and report.window and report.window.estimated and not report.unmetered:
+        yield f"Call {report.window.call} was not answered, so what it added is estimated."
     if not report.calls:
         yield "No call was answered, so the sizes are estimated from the text alone."
     if report.unmetered:
@@ -161,7 +163,7 @@ def _notes(report: ContextReport) -> Iterator[str]:
             "from the text, and their cost is left out."
         )
     if unpriced := report.unpriced - report.unmetered:
-        yield f"The price of {plural(unpriced, 'call')} is unknown. Give it with --prices FILE."
+        yield f"Rates are missing for {plural(unpriced, 'call')}. Give them with --prices FILE."
     if report.mock:
         yield "The mock model made up these counts, and nothing was billed."
     if report.mock_left_out:

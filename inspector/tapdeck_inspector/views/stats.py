@@ -31,6 +31,10 @@ def show_stats(out: Console, groups: Sequence[Group], by: str, *, full: bool = F
     if not full and len(groups) > _DETAILED:
         rest = plural(len(groups) - _DETAILED, f"more {by}")
         out.print(Text(f"\n--full gives the details of {rest}.", "dim"))
+    if by == "tool":
+        out.print(
+            Text("\n`tapdeck context` shows what it cost to carry each tool's results.", "dim")
+        )
     show_price_advice(out, (group.totals for group in groups))
 
 

@@ -17,7 +17,7 @@ from msgspec import Struct
 
 from tapdeck.prices import names, table
 from tapdeck.prices.own import read_price_file
-from tapdeck.prices.rates import FREE, MILLION, Cost, Rates
+from tapdeck.prices.rates import FREE, MILLION, TIER, Cost, Rates
 from tapdeck.prices.table import context_window, preload
 from tapdeck.records import Turn
 from tapdeck.wire.apis import as_dollars
@@ -37,6 +37,8 @@ class InputRates(Struct, frozen=True):
     uncached: float
     cached: float
     cache_write: float
+    complete: bool = True
+    """False if a rate is missing, so that these may be too low."""
 
 
 class Prices:
@@ -100,13 +102,15 @@ class Prices:
         rates = self._rates(models, turn.url.partition("?")[0], at, usage)
         if rates is None or (multiple := rates.multiple(usage)) is None:
             return None
-        listed = rates.cost(usage.billed or usage).usd
-        if call.recorded_cost_usd and listed and not (usage.side or call.unpriced_parts):
-            multiple *= call.recorded_cost_usd / listed
+        listed = rates.cost(usage.billed or usage)
+        if call.recorded_cost_usd and listed.usd and not (usage.side or call.unpriced_parts):
+            multiple *= call.recorded_cost_usd / listed.usd
         if usage.billed and usage.input_tokens:
             multiple *= (usage.billed.input_tokens or 0) / usage.input_tokens
-        each = (rates.mean(kind, usage) for kind in ("input", "cached", "cache_write"))
-        return InputRates(*(rate * multiple / MILLION for rate in each))
+        kinds = "input", "cached", "cache_write"
+        uncached, cached, written = (rates.mean(kind, usage) * multiple / MILLION for kind in kinds)
+        lacking = any(part.startswith((*kinds, TIER)) for part in listed.unpriced)
+        return InputRates(uncached, cached, written, not lacking)
 
     @property
     def any_own(self) -> bool:

@@ -9,8 +9,8 @@ from tapdeck.pipeline import Answer, Exchange
 from tapdeck.records import Injection
 from tapdeck.wire.apis import has_usage, write_reply
 from tapdeck.wire.model import Reply, Usage
+from tapdeck.wire.tokens import estimate_tokens
 
-_BYTES_PER_TOKEN = 4
 _SPEAK_FOR_THE_MODEL = ("empty", "repeat_tool_call")
 
 
@@ -42,7 +42,7 @@ def _estimated_usage(asked: bytes, reply: Reply) -> Usage:
     said = reply.message.text + "".join(
         one.name + one.arguments for one in reply.message.tool_calls
     )
-    return Usage(len(asked) // _BYTES_PER_TOKEN + 1, len(said) // _BYTES_PER_TOKEN + 1)
+    return Usage(estimate_tokens(asked.decode(errors="replace")) + 1, estimate_tokens(said) + 1)
 
 
 def answer_from_chunks(

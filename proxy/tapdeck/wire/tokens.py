@@ -1,6 +1,13 @@
-"""Estimates how many tokens a text has, without a tokenizer."""
+"""Estimates how many tokens a text has, without a tokenizer: for the mock, faults and analysis."""
 
 import re
+from itertools import islice
+from threading import Lock
+
+from cachetools import LRUCache, cached
+
+CACHEABLE_TOKENS = 1024
+"""Providers cache no prompt that is shorter."""
 
 _PIECE = re.compile(
     r" ?[A-Z]?[a-z]{1,9}"  # a word, with the space before it
@@ -16,6 +23,8 @@ _LONG = 16_000
 _SAMPLES = 16
 
 
+# An agent sends the same messages on every turn. The key is a hash, so that no text is kept.
+@cached(LRUCache(2**14), key=hash, lock=Lock())
 def estimate_tokens(text: str) -> int:
     """Count the pieces into which a usual tokenizer would cut the text.
 
@@ -24,5 +33,10 @@ def estimate_tokens(text: str) -> int:
     if len(text) <= _LONG:
         return len(_PIECE.findall(text))
     step, length = len(text) // _SAMPLES, _LONG // _SAMPLES
-    counted = sum(estimate_tokens(text[n * step : n * step + length]) for n in range(_SAMPLES))
+    counted = sum(len(_PIECE.findall(text, n * step, n * step + length)) for n in range(_SAMPLES))
     return round(counted * len(text) / _LONG)
+
+
+def first_tokens(text: str, count: int) -> str:
+    """Return as much of the start of a text as has this many tokens."""
+    return "".join(piece[0] for piece in islice(_PIECE.finditer(text), min(count, len(text))))

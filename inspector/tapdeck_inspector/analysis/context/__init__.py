@@ -16,15 +16,18 @@ is carried. Four steps lead from a `Run` to the report, each in time that follow
 The result has 8,000 tokens, and 16,000 of the 19,500 carried tokens are its.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate, pairwise
+from math import ceil
 
 from tapdeck.errors import TapdeckError
 from tapdeck.prices import Prices, context_window
 from tapdeck.sources import describe
+from tapdeck.sources.synthetic import is_made_up
 from tapdeck.text import excerpt
 from tapdeck_inspector.analysis.context.bills import input_bill
-from tapdeck_inspector.analysis.context.cache_misses import cache_misses
+from tapdeck_inspector.analysis.context.cache_misses import RequestOf, cache_misses
 from tapdeck_inspector.analysis.context.charging import charge
 from tapdeck_inspector.analysis.context.pieces import Piece, hosted_tools
 from tapdeck_inspector.analysis.context.report import (
@@ -43,6 +46,7 @@ from tapdeck_inspector.analysis.context.waste import (
 )
 from tapdeck_inspector.analysis.context.windows import Window, Windows
 from tapdeck_inspector.analysis.run import Run
+from tapdeck_inspector.analysis.totals import is_mock, real_or_all
 from tapdeck_inspector.summaries import asks_a_model
 
 __all__ = ["CallWindow", "ContextReport", "Part", "RunContext", "Share", "Waste"]
@@ -54,12 +58,16 @@ _EXCERPT = 80
 class RunContext:
     """The analysis of one run. Once it is built, the window at any call is cheap to ask for."""
 
-    def __init__(self, run: Run, prices: Prices | None = None) -> None:
+    def __init__(
+        self, run: Run, prices: Prices | None = None, request_of: RequestOf | None = None
+    ) -> None:
+        """With `request_of`, a cache miss can also be traced to an image or a cache mark."""
+        self._request_of = request_of
         prices, self._windows = prices or Prices(), Windows(run)
         every = self._windows.by_id.values()
         give_sizes(every)
         self._answered = [window for window in every if _reached_the_model(window)]
-        real = [window for window in self._answered if not describe(window.call.source).synthetic]
+        real = [window for window in self._answered if not is_mock(window.call)]
         self._counted = real or self._answered
         self._mock = bool(self._answered) and not real
         self._bills = {
@@ -71,7 +79,7 @@ class RunContext:
         pieces = dict.fromkeys(link.piece for link in self._windows.links)
         # A piece that only stands ready for unseen input, and got none, is no part.
         self._parts = _parts(
-            [piece for piece in pieces if piece and (piece.estimate >= 1 or piece.tokens >= 0.5)],
+            [piece for piece in pieces if piece and (piece.estimate >= 1 or piece.tokens > 1e-6)],
             Servers(turn.turn for turn in run.turns),
         )
         self.parts = list(self._parts.values())
@@ -86,7 +94,7 @@ class RunContext:
             sum(each.input_tokens or 0 for each in calls),
             round(sum(bill.cost for bill in self._bills.values()), 10) if self._bills else None,
             sum(not each.input_tokens for each in calls),
-            len(calls) - len(self._bills),
+            len(calls) - sum(bill.complete for bill in self._bills.values()),
             sum(describe(each.source).replayed for each in calls),
             self._mock,
             len(self._answered) - len(calls),
@@ -102,15 +110,15 @@ class RunContext:
             *unused_tools(sent, self._windows.called, hosted),
             *repeated_results(sent),
             *oversized_results(sent),
-            *cache_misses(self._counted, self._bills),
+            *cache_misses(self._counted, self._bills, self._request_of),
         ]
         return sorted(found, key=lambda each: (-(each.cost_usd or 0), -each.tokens))
 
     def window(self, call: int | None = None, limit: int | None = None) -> CallWindow | None:
         """Return what fills a call's window, or None if the run has no call to a model.
 
-        The default is the latest call of the conversation that carried most. `limit` is the size
-        of the window, in place of the one in the price table.
+        The default is the latest call of the conversation that carried most, even if it was refused,
+        as one that overflows is. `limit` is the size of the window, in place of the price table's.
         """
         window = self._latest() if call is None else self._windows.by_id.get(call)
         if window is None:
@@ -130,25 +138,25 @@ class RunContext:
         if limit and (growth or used >= limit):
             left = max(limit - used, 0) // (growth or 1)
         shares = [Share(self._indexes[p], size) for p, size in zip(pieces, sizes, strict=True)]
-        estimated = not window.call.input_tokens
+        estimated, mock = not window.call.input_tokens, is_mock(window.call)
         return CallWindow(
-            window.call.id, window.call.model, used, estimated, limit, growth, left, shares
+            window.call.id, window.call.model, used, estimated, mock, limit, growth, left, shares
         )
 
     def _latest(self) -> Window | None:
-        candidates = self._counted or list(self._windows.by_id.values())
-        carried: dict[int | None, int] = {}
+        calls = real_or_all([window.call for window in self._windows.by_id.values()])
+        carried: Counter[int | None] = Counter()
         latest: dict[int | None, Window] = {}
-        for window in candidates:
-            conversation = window.call.conversation
-            carried[conversation] = carried.get(conversation, 0) + _tokens(window)
-            latest[conversation] = window
+        for call in calls:
+            window = latest[call.conversation] = self._windows.by_id[call.id]
+            carried[call.conversation] += _tokens(window)
         return latest[max(carried, key=carried.__getitem__)] if latest else None
 
 
 def _reached_the_model(window: Window) -> bool:
     call = window.call
-    return bool(call.input_tokens) or (asks_a_model(call) and call.status == 200)
+    answered = asks_a_model(call) and call.status == 200 and not is_made_up(call.injections)
+    return bool(call.input_tokens) or answered
 
 
 def _tokens(window: Window) -> int:
@@ -160,7 +168,7 @@ def _growth(window: Window) -> int | None:
     first, turns = window, 0
     while first.parent and turns < _RECENT_TURNS and _tokens(first.parent) <= _tokens(first):
         first, turns = first.parent, turns + 1
-    return round((_tokens(window) - _tokens(first)) / turns) if turns else None
+    return ceil((_tokens(window) - _tokens(first)) / turns) if turns else None
 
 
 def _parts(pieces: Sequence[Piece], servers: Servers) -> Mapping[Piece, Part]:

@@ -18,10 +18,12 @@ class Bill(NamedTuple):
     cached: Band
     written: Band
     uncached: Band
+    complete: bool
+    """False if a rate is missing, so that the cost is a lower bound."""
 
     @property
     def cost(self) -> float:
-        return sum(band.tokens * band.rate for band in self)
+        return sum(band.tokens * band.rate for band in (self.cached, self.written, self.uncached))
 
 
 def input_bill(turn: Turn, prices: Prices) -> Bill | None:
@@ -35,4 +37,5 @@ def input_bill(turn: Turn, prices: Prices) -> Bill | None:
         Band(cached, rates.cached),
         Band(written, rates.cache_write),
         Band(total - cached - written, rates.uncached),
+        rates.complete,
     )

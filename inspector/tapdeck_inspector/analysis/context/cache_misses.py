@@ -1,19 +1,25 @@
 """Finds the calls that paid in full for input that an earlier call had sent, and says why."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tapdeck.text import excerpt, plural
+from tapdeck.wire.http import Request
+from tapdeck.wire.tokens import CACHEABLE_TOKENS
 from tapdeck_inspector.analysis.context.bills import Bill
 from tapdeck_inspector.analysis.context.report import Waste
 from tapdeck_inspector.analysis.context.windows import Window
 from tapdeck_inspector.analysis.diff import Change, diff_calls
+from tapdeck_inspector.analysis.totals import is_mock
 
-CACHEABLE_TOKENS = 1024
-"""Providers cache no prompt that is shorter."""
-_LIFETIME = 300
-"""Seconds for which a cache is kept, unless a longer time was asked for."""
+RequestOf = Callable[[int], Request]
+"""Reads a call's whole request, given its id."""
+
+_MOST_READ_WHOLE = 20
+"""For how many misses the whole requests are compared, which takes as long as they are."""
+_LIFETIME, _LONG_LIFETIME = 300, 3600
+"""Seconds for which a cache is kept: as a rule, and where a write was billed for an hour."""
 
 _CAUSES = {
     "model": ("the model changed", "Keep one model for a conversation, as each has its own cache."),
@@ -31,8 +37,13 @@ _CAUSES = {
         "an earlier message changed",
         "Only append to the history. If you must trim it, do so seldom and in large steps.",
     ),
+    "attachment": (
+        "an earlier attachment changed",
+        "Leave old images and files as they are, or clear them seldom and many at a time.",
+    ),
+    "cache_marks": ("the cache marks were taken away", "Keep the marks on every call."),
     "expired": (
-        "more than five minutes had passed since the call before",
+        "it had expired since the call before",
         "Ask the provider to keep the cache longer, or shorten the wait.",
     ),
     "not_cached": (
@@ -40,7 +51,7 @@ _CAUSES = {
         "Turn on prompt caching. Some APIs cache only what a request marks, as with cache_control.",
     ),
     "unknown": (
-        "the start of the request did not change",
+        "no change was found in the start of the request",
         "Put a cache mark on the last message, or set a cache key, if the API has either.",
     ),
 }
@@ -54,14 +65,18 @@ class _Miss(NamedTuple):
     reported: bool
 
 
-def cache_misses(windows: Sequence[Window], bills: Mapping[int, Bill]) -> Iterator[Waste]:
+def cache_misses(
+    windows: Sequence[Window], bills: Mapping[int, Bill], request_of: RequestOf | None
+) -> Iterator[Waste]:
     """Yield an entry for each cause. `windows` are those of the counted calls, in order."""
     caching = {
         window.call.conversation
         for window in windows
         if window.call.cached_tokens or window.turn.reply.usage.cache_write_tokens
     }
+    lasting = {w.call.conversation for w in windows if w.turn.reply.usage.cache_write_1h_tokens}
     found: defaultdict[tuple[str, str], list[_Miss]] = defaultdict(list)
+    read_whole = 0
     for window in windows:
         call, before = window.call, window.last_metered
         if before is None or not call.input_tokens:
@@ -72,17 +87,28 @@ def cache_misses(windows: Sequence[Window], bills: Mapping[int, Bill]) -> Iterat
         cost = _overpaid(bills[call.id], missed) if call.id in bills else None
         if cost is not None and cost <= 0 and bills[call.id].cost:
             continue  # this model has no lower price for cached input
-        if change := diff_calls(before.as_sent, window.as_sent).cache_break:
+        # Gemini leaves the count out where it is 0, and the mock model has no cache to miss.
+        counted = call.cached_tokens is not None and not is_mock(call)
+        reported = counted or call.conversation in caching
+        lifetime = _LONG_LIFETIME if call.conversation in lasting else _LIFETIME
+        change = diff_calls(before.as_sent, window.as_sent).cache_break
+        unexplained = change is None and call.conversation in caching
+        if unexplained and request_of and read_whole < _MOST_READ_WHOLE:
+            read_whole += 1
+            requests = request_of(before.call.id), request_of(call.id)
+            change = diff_calls(before.turn.turn, window.turn.turn, requests).cache_break
+        cause: tuple[str, str]
+        if change:
             cause = change.part, change.name if change.part == "parameter" else ""
-        elif call.cached_tokens is None:
+        elif not reported:
             continue  # nothing shows that there was a miss
         elif call.conversation not in caching:
             cause = "not_cached", ""
-        elif window.turn.started_at - before.turn.started_at > _LIFETIME:
+        elif window.turn.started_at - before.turn.started_at > lifetime:
             cause = "expired", ""
         else:
             cause = "unknown", ""
-        found[cause].append(_Miss(call.id, missed, cost, change, call.cached_tokens is not None))
+        found[cause].append(_Miss(call.id, missed, cost, change, reported))
     for (kind, _), misses in found.items():
         yield _entry(kind, misses)
 
@@ -125,6 +151,8 @@ def _entry(cause: str, misses: Sequence[_Miss]) -> Waste:
 def _describe(change: Change) -> str:
     if change.part == "message":
         return f"message {change.index} was {change.change}"
+    if change.part == "attachment":
+        return f"in message {change.index}"
     if change.part in ("tool", "parameter"):
         return f"{change.name} was {change.change}" if change.name else "their order"
     if change.after is None:

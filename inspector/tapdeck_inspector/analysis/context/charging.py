@@ -61,7 +61,7 @@ def charge(links: Sequence[Link], windows: Iterable[Window], bills: Mapping[int,
 
 def _changes_of_rate(bill: Bill) -> list[tuple[int, float]]:
     """Return where a band ends, and by how much the rate before that differs from the one after."""
-    cached, written, uncached = bill
+    cached, written, uncached = bill.cached, bill.written, bill.uncached
     return [
         (cached.tokens, cached.rate - written.rate),
         (cached.tokens + written.tokens, written.rate - uncached.rate),

@@ -20,6 +20,8 @@ _FRAME = 4
 """The tokens that a provider puts around a message, a tool call or a schema."""
 _ATTACHMENT = 1000
 """About what an image takes. It only stands until the usage shows the real size."""
+_NEXT_TO_NOTHING = 1e-12
+"""The size of a piece that may turn out not to be there. It is not 0, so that it can be scaled."""
 _TOOL_PREAMBLE = 600
 """The most that providers are known to add to a prompt to explain how tools are called."""
 
@@ -68,7 +70,7 @@ def text_piece(call: int, kind: Kind, text: str, name: str | None = None) -> Pie
 
 def unseen_piece(call: int, kind: Kind, what: str, *, last_resort: bool = False) -> Piece:
     """Return a piece for something that the model reads but that the request does not contain."""
-    return Piece(kind, call, 0.001, f"({what})", unseen=inf, last_resort=last_resort)
+    return Piece(kind, call, _NEXT_TO_NOTHING, f"({what})", unseen=inf, last_resort=last_resort)
 
 
 def message_pieces(call: int, message: Message, tool: str | None = None) -> list[Piece]:

@@ -46,6 +46,7 @@ class CallWindow(Struct, frozen=True):
     """The call's input tokens, to which its `shares` add up."""
     estimated: bool
     """The call reported no usage."""
+    mock: bool
     limit: int | None
     growth: int | None
     """The mean growth of the latest turns up to this one, since the history was last cut."""
@@ -81,7 +82,7 @@ class ContextReport(Struct, frozen=True):
     unmetered: int
     """Calls that reported no usage."""
     unpriced: int
-    """Calls whose input has no known cost, so that every cost is a lower bound."""
+    """Calls whose input has an unknown or incomplete cost, so that every cost is a lower bound."""
     replayed: int
     mock: bool
     """The counts are the mock model's."""

@@ -30,8 +30,12 @@ class Servers:
     def _from_listings(self, tool: str, description: str) -> str | None:
         # An ending alone is too little, as the agent's own `web_search` ends like a listed `search`.
         evidence = [
-            (same_tool(tool, f"{server}_{name}"), bool(said) and said == description, name == tool)
-            + (server,)
+            (
+                same_tool(tool, f"{server}_{name}"),
+                bool(said) and said == description,
+                name == tool,
+                server,
+            )
             for (server, name), said in self._listed.items()
             if same_tool(tool, name)
         ]

@@ -8,17 +8,16 @@ goes on from the parent's, with the parent's answer.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from tapdeck.records import Call, Turn
-from tapdeck.sources.synthetic import is_made_up
 from tapdeck.wire.history import History
 from tapdeck.wire.lenient import dumps
-from tapdeck.wire.model import Message, Prompt, ToolCall
-from tapdeck.wire.threads.pairing import pair
+from tapdeck.wire.model import Message, Prompt
+from tapdeck.wire.threads.pairing import latest_turn, pair
 from tapdeck_inspector.analysis.additions import provider_holds_history
 from tapdeck_inspector.analysis.context.chain import Link
 from tapdeck_inspector.analysis.context.pieces import (
@@ -31,6 +30,7 @@ from tapdeck_inspector.analysis.context.pieces import (
     unseen_piece,
 )
 from tapdeck_inspector.analysis.run import Run, ThreadedTurn
+from tapdeck_inspector.analysis.totals import real_or_all
 
 _COPIES_COMPARED = 8
 
@@ -43,6 +43,8 @@ class Window:
     hosted: Link
     """What the provider's own tools added during this call, which the next one may not carry."""
     parent: "Window | None"
+    metered: bool
+    """It reported usage that can size its pieces. On a tape with real calls, the mock's cannot."""
     last_metered: "Window | None"
     """The latest earlier attempt or turn of the conversation for which a model reported usage."""
 
@@ -55,10 +57,6 @@ class Window:
         """The call with the prompt that the model got, which a fault may have changed."""
         turn = self.turn.turn
         return replace(turn, prompt=turn.forwarded) if turn.forwarded else turn
-
-    @property
-    def metered(self) -> bool:
-        return bool(self.call.input_tokens) and not is_made_up(self.call.injections)
 
     @property
     def chains(self) -> tuple[Link, Link, Link]:
@@ -87,29 +85,33 @@ class Windows:
         self._tool_chains: dict[int, Link] = {}
         self._held: dict[int, tuple[str, ...]] = {}
         self._histories: dict[tuple[Link, int], Link] = {}
-        self._waiting: dict[Link, Sequence[ToolCall]] = {}
-        self._tool_of_id: dict[str, str] = {}
+        self._tool_of_result = {
+            use.result: use.request.name for turn in run.turns for use in turn.tools if use.result
+        }
         self._results: defaultdict[str, list[Link]] = defaultdict(list)
-        for turn in run.turns:
-            if turn.call.kind == "model" and not turn.call.refetch:
-                self.by_id[turn.call.id] = self._window(turn)
-                self.called.update(each.name for each in turn.reply.message.tool_calls)
+        turns = [turn for turn in run.turns if turn.call.kind == "model" and not turn.call.refetch]
+        with_usage = real_or_all([turn.call for turn in turns if turn.call.input_tokens])
+        self._metered = {call.id for call in with_usage}
+        for turn in turns:
+            self.by_id[turn.call.id] = self._window(turn)
+            self.called.update(each.name for each in turn.reply.message.tool_calls)
 
     def _window(self, turn: ThreadedTurn) -> Window:
         call, prompt = turn.call, turn.turn.forwarded or turn.prompt
         parent = self.by_id.get(call.parent)
         before = self.by_id.get(call.retry_of, parent)
         if parent and provider_holds_history(prompt):
-            start = self._add(parent.messages, parent.turn.reply.message, call.id, parent, {})
+            start = self._add(parent.messages, parent.turn.reply.message, None, call.id, parent, {})
         else:
             start = self._start(call, held=provider_holds_history(prompt))
         messages = self._messages(start, prompt.history, call.id, parent, before)
         setup, hosted = self._setup(prompt, call.id, parent), self._empty
-        if hosted_tools(prompt):
+        if names := list(hosted_tools(prompt)):
             found = unseen_piece(call.id, "tool_result", "what the provider's own tools added")
+            found.name = names[0] if len(names) == 1 else None
             hosted = self._link(hosted, call.id, found)
-        metered = before if before is None or before.metered else before.last_metered
-        return Window(turn, setup, messages, hosted, parent, metered)
+        earlier = before if before is None or before.metered else before.last_metered
+        return Window(turn, setup, messages, hosted, parent, call.id in self._metered, earlier)
 
     def _start(self, call: Call, *, held: bool) -> Link:
         """Return the start of a conversation, which has room for what the request does not show."""
@@ -167,7 +169,7 @@ class Windows:
             assert prefix.last
             if kept is None and (prefix.last, 0) not in link.children:
                 kept = _pieces_past(link, before.messages) if before else {}
-            link = self._add(link, prefix.last, call, parent, kept or {})
+            link = self._add(link, prefix.last, self._tool_of(prefix), call, parent, kept or {})
             self._histories[start, id(prefix)] = link
         return link
 
@@ -175,12 +177,13 @@ class Windows:
         self,
         link: Link,
         message: Message,
+        tool: str | None,
         call: int,
         parent: Window | None,
         kept: dict[Hashable, list[Piece]],
     ) -> Link:
         """Append a message. It takes its pieces from `kept` if it has only moved."""
-        tool, waiting = self._follow_tool_calls(message, self._waiting.get(link, ()))
+        self.called.update(each.name for each in message.tool_calls)
         new: list[Piece] = []
         for index in range(1 + len(message.attachments)):
             key = message, index
@@ -199,23 +202,18 @@ class Windows:
             link = self._link(link, key, piece)
             if piece.kind == "tool_result":
                 self._results[piece.text].append(link)
-        self._waiting[link] = waiting
         return link
 
-    def _follow_tool_calls(
-        self, message: Message, waiting: Sequence[ToolCall]
-    ) -> tuple[str | None, Sequence[ToolCall]]:
-        """Return the tool whose result this message is, and the calls that then still have none."""
-        for each in message.tool_calls:
-            self._tool_of_id[each.id] = each.name
-            self.called.add(each.name)
-        if message.role != "tool":
-            return None, message.tool_calls or waiting
-        (at,) = pair(waiting, [message])
-        if at is not None:
-            return waiting[at].name, [*waiting[:at], *waiting[at + 1 :]]
-        known = self._tool_of_id.get(message.tool_call_id) if message.tool_call_id else None
-        return message.tool_name or known, waiting
+    def _tool_of(self, history: History) -> str | None:
+        """Return the tool whose result ends a history, even if it ran before the tape began."""
+        result = history.last
+        if result is None or result.role != "tool":
+            return None
+        if known := self._tool_of_result.get(result):
+            return known
+        asked, results = latest_turn(history)
+        at = pair(asked, results)[-1]
+        return (result.tool_name or None) if at is None else asked[at].name
 
     def _earlier_copy(self, result: Piece, chain: Link) -> Piece | None:
         for link in reversed(self._results[result.text][-_COPIES_COMPARED:]):

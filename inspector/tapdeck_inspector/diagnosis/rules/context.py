@@ -8,6 +8,7 @@ from os.path import commonprefix
 from tapdeck.prices import context_window
 from tapdeck.text import plural
 from tapdeck.wire.threads import HANDOFF
+from tapdeck.wire.tokens import CACHEABLE_TOKENS
 from tapdeck_inspector.analysis.additions import provider_holds_history
 from tapdeck_inspector.analysis.run import ThreadedTurn
 from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun, cite
@@ -15,7 +16,6 @@ from tapdeck_inspector.diagnosis.verdict import Blame, quote
 
 _SMALLEST_WINDOW = 4096
 _NEAR = 0.85
-_CACHEABLE_TOKENS = 1024
 
 _CONTINUATION = "[\x80-\xbf€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘’“”•–—˜™š›œžŸ]"
 _MOJIBAKE = re.compile(
@@ -147,7 +147,7 @@ def cache_spoiled(run: TranscribedRun) -> Iterator[Observation]:
     changes: defaultdict[int | None, list[tuple[ThreadedTurn, str]]] = defaultdict(list)
     for parent, turn in run.continuations():
         size, cached = parent.call.input_tokens or 0, turn.call.cached_tokens or 0
-        missed = size >= _CACHEABLE_TOKENS and cached < size / 2 and not _hands_off(parent)
+        missed = size >= CACHEABLE_TOKENS and cached < size / 2 and not _hands_off(parent)
         if missed and (change := _change_in_front(parent, turn)):
             changes[turn.call.conversation].append((turn, change))
     for spoiled in changes.values():
