@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from tapdeck.prices import Prices, Rates
 from tapdeck.store import Store
-from tapdeck.wire.tokens import estimate_tokens, first_tokens
+from tapdeck.wire.tokens import estimate_tokens
 from tapdeck_inspector.analysis.context import RunContext
 from tapdeck_inspector.analysis.context.windows import Windows
 from tapdeck_inspector.analysis.run import Run
@@ -214,4 +214,3 @@ def test_the_command_prints_the_window_the_run_and_the_waste(cli, db, tmp_path):
 def test_the_estimate_follows_words_numbers_and_scripts():
     assert [estimate_tokens(text) for text in ("", "Total: 12500", "東京の天気")] == [0, 5, 5]
     assert estimate_tokens(WORDS * 10_000) == pytest.approx(40_000, rel=0.02)
-    assert first_tokens("Total: 12500\nmore", 4) == "Total: 125"

@@ -157,17 +157,19 @@ def _response(turn: Turn) -> Attributes:
 
 
 def _usage(turn: Turn) -> Attributes:
-    """Tracing servers sum and price whatever is under `gen_ai.usage`, so nothing made up is."""
+    """Tracing servers sum and price whatever is under `gen_ai.usage`, so a fault's counts stay out.
+
+    The mock's stay in, as `tapdeck.source` tells them from real ones.
+    """
     if is_made_up(turn.call.injections):
         return {}
     usage = turn.reply.usage
-    prefix = "tapdeck.mock.usage" if describe(turn.call.source).synthetic else "gen_ai.usage"
     return {
-        f"{prefix}.input_tokens": usage.input_tokens,
-        f"{prefix}.output_tokens": usage.output_tokens,
-        f"{prefix}.cache_read.input_tokens": usage.cached_tokens or None,
-        f"{prefix}.cache_write.input_tokens": usage.cache_write_tokens or None,
-        f"{prefix}.reasoning.output_tokens": usage.reasoning_tokens or None,
+        "gen_ai.usage.input_tokens": usage.input_tokens,
+        "gen_ai.usage.output_tokens": usage.output_tokens,
+        "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens or None,
+        "gen_ai.usage.cache_write.input_tokens": usage.cache_write_tokens or None,
+        "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens or None,
     }
 
 

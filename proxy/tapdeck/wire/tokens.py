@@ -1,7 +1,9 @@
-"""Estimates how many tokens a text has, without a tokenizer: for the mock, faults and analysis."""
+"""Estimates how many tokens a text has, without a tokenizer.
+
+The mock model and `rate_limit` do not estimate. Each has a documented rule, on which tests rely.
+"""
 
 import re
-from itertools import islice
 from threading import Lock
 
 from cachetools import LRUCache, cached
@@ -35,8 +37,3 @@ def estimate_tokens(text: str) -> int:
     step, length = len(text) // _SAMPLES, _LONG // _SAMPLES
     counted = sum(len(_PIECE.findall(text, n * step, n * step + length)) for n in range(_SAMPLES))
     return round(counted * len(text) / _LONG)
-
-
-def first_tokens(text: str, count: int) -> str:
-    """Return as much of the start of a text as has this many tokens."""
-    return "".join(piece[0] for piece in islice(_PIECE.finditer(text), min(count, len(text))))

@@ -14,15 +14,16 @@ from tapdeck.faults.values import number
 from tapdeck.pipeline import Answer, Exchange, Source
 from tapdeck.wire.apis import error_dialect, or_default
 from tapdeck.wire.http import Headers, without
-from tapdeck.wire.tokens import estimate_tokens
+
+_BYTES_PER_TOKEN = 4
 
 
 @dataclass(frozen=True)
 class RateLimit(Fault):
     """Enforce a quota, with 429s and rate-limit headers that tell the truth.
 
-    The quota starts full and refills continuously. A request is charged an estimate of its
-    tokens, and the charge is corrected to the usage that its answer reports. A tool takes only
+    The quota starts full and refills continuously. A request is charged a token for every four
+    bytes, and the charge is corrected to the usage that its answer reports. A tool takes only
     `rpm`, and its only header is `Retry-After`.
     """
 
@@ -45,8 +46,7 @@ class RateLimit(Fault):
     async def apply(self, context: FaultContext, source: Source) -> Answer:
         exchange, now = context.exchange, time.monotonic()
         quotas = context.memory(self._quotas)
-        size = estimate_tokens(exchange.request.body.decode(errors="replace")) if self.tpm else 0
-        cost = {"requests": 1, "tokens": size}
+        cost = {"requests": 1, "tokens": len(exchange.request.body) // _BYTES_PER_TOKEN}
         tightest = max(quotas, key=lambda quota: quota.wait_for(cost[quota.unit], now))
         asked, limit = cost[tightest.unit], f"{tightest.per_minute} {tightest.unit} a minute"
         if (wait := tightest.wait_for(asked, now)) and context.fire(f"over the limit of {limit}"):

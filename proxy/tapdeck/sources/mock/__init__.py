@@ -16,11 +16,11 @@ from tapdeck.wire.apis import ReplyWriter, counted_dialect, error_dialect, read_
 from tapdeck.wire.http import Request
 from tapdeck.wire.lenient import Object, as_count, as_object, dumps, load_object
 from tapdeck.wire.model import Message, Prompt, Reply, Stop, Usage
-from tapdeck.wire.tokens import estimate_tokens, first_tokens
 
 MODEL = "mock"
 _NEEDS_A_MESSAGE = "needs a JSON body with at least one message"
 _GAP = 0.002
+_CHARACTERS_PER_TOKEN = 4
 _TOKENS_PER_MESSAGE = 4
 _DIMENSIONS, _MOST_DIMENSIONS = 256, 8192
 _OUTPUT_LIMITS = (
@@ -90,8 +90,8 @@ def _reply(writer: ReplyWriter, request: Request, prompt: Prompt) -> Reply:
         calls = [replace(call, id=writer.call_id_prefix + digest) for call in message.tool_calls]
         message = replace(message, tool_calls=tuple(calls))
     limit = _output_limit(prompt)
-    if limit and estimate_tokens(message.text) > limit:
-        message = replace(message, text=first_tokens(message.text, limit))
+    if limit and _tokens(message.text) > limit:
+        message = replace(message, text=message.text[: limit * _CHARACTERS_PER_TOKEN])
         stop = Stop.LENGTH
     return Reply(
         message,
@@ -111,12 +111,16 @@ def _output_limit(prompt: Prompt) -> int | None:
 def _usage(prompt: Prompt, answer: Message) -> Usage:
     def size(message: Message) -> int:
         calls = "".join(call.name + call.arguments for call in message.tool_calls)
-        return estimate_tokens(message.text + calls)
+        return _tokens(message.text + calls)
 
     tools = (dumps(tool) for tool in prompt.tools if not tool.deferred)
-    preamble = estimate_tokens(prompt.instructions) + sum(map(estimate_tokens, tools))
+    preamble = _tokens(prompt.instructions) + sum(map(_tokens, tools))
     history = sum(size(message) + _TOKENS_PER_MESSAGE for message in prompt.history)
     return Usage(preamble + history, size(answer))
+
+
+def _tokens(text: str) -> int:
+    return math.ceil(len(text) / _CHARACTERS_PER_TOKEN)
 
 
 def _models() -> Object:
@@ -137,4 +141,4 @@ def _embed(text: str, dimensions: int | None) -> tuple[list[float], int]:
     for word in stems(text) or {text}:
         vector[zlib.crc32(word.encode()) % len(vector)] += 1
     length = math.hypot(*vector)
-    return [round(value / length, 6) for value in vector], estimate_tokens(text)
+    return [round(value / length, 6) for value in vector], _tokens(text)
