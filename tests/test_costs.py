@@ -204,7 +204,7 @@ def test_the_mocks_tokens_are_never_summed_with_real_ones(cli, db):
     calls = [turn.call for turn in turns]
     assert sum((total([call]) for call in calls), Totals()) == total(calls)
     spans = [of_call(turn, 1) for turn in turns]
-    assert [span["tapdeck.source"] for span in spans] == ["mock", "live", "mock"]
+    assert [span["tapdeck.source"] for span in spans] == ["mock", "upstream", "mock"]
     assert [span["gen_ai.usage.input_tokens"] for span in spans] == [7, 1000, 7]
 
 
