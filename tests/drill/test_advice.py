@@ -16,11 +16,11 @@ SETTINGS = {
     "Anthropic/JS 0.80.0": ("AbortSignal", "Anthropic({ maxRetries", "stop_reason"),
     "Agents/Python 0.28.0": ("AsyncOpenAI(timeout=", "max_retries", "OpenAIResponsesModel"),
     "langchain-partner-python-azure-openai": ("timeout=", "max_retries", "require_finish_signal"),
-    "pydantic-ai/1.30.0": ("ModelSettings(timeout=", "Tenacity", "response.finish_reason"),
+    "pydantic-ai/2.82.0": ("ModelSettings(timeout=", "(max_retries=", "requires_finish_reason"),
     "ai/7.1.5 ai-sdk/provider-utils/5.0.1": ("stepMs", "maxRetries", "finishReason"),
     "google-genai-sdk/3.12.0 gl-python/3.13.1": ("timeout=30_000", "attempts=", "candidates[0]"),
     "litellm/1.114.2": ("completion(timeout=", "num_retries", "finish reason"),
-    "claude-cli/2.1.358 (external, cli)": ("API_TIMEOUT_MS", "MAX_RETRIES", "finish reason"),
+    "claude-cli/2.1.358 (external, cli)": ("BYTE_STREAM_IDLE", "MAX_RETRIES", "finish reason"),
 }
 
 
@@ -36,6 +36,20 @@ def test_it_names_the_timeout_the_retries_and_the_finish_check(agent):
     codes = ("stream_stalled", "server_error", "stream_truncated")
     for code, setting in zip(codes, SETTINGS[agent], strict=True):
         assert setting in advice(code, agent)
+
+
+@pytest.mark.parametrize(
+    ("agent", "check"),
+    [
+        ("OpenAI/JS 7.79.0", "signal.throwIfAborted()"),
+        ("Anthropic/JS 1.25.0", "signal.throwIfAborted()"),
+        ("ai/7.1.5 ai-sdk/provider-utils/5.0.1", "await result.finishReason"),
+    ],
+)
+def test_a_timeout_that_ends_a_stream_quietly_comes_with_the_check_for_it(agent, check):
+    assert check in advice("stream_stalled", agent)
+    assert check not in advice("stream_stalled", agent, stream=False)
+    assert check not in advice("server_error", agent)
 
 
 def test_every_known_client_is_tried_and_an_unknown_one_gets_the_general_advice():

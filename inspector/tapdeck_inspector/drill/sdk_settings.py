@@ -15,6 +15,8 @@ class _Settings(NamedTuple):
     timeout: str
     retries: str
     finish_check: str | None = None
+    timeout_check: str | None = None
+    """What makes that timeout an error, in an SDK where it ends a stream without one."""
 
 
 _OPENAI_FINISH = (
@@ -25,16 +27,19 @@ _JS_TIMEOUT = (
     "pass { signal: AbortSignal.timeout(60_000) } with each call, as the client's timeout may "
     "cover only the wait for the headers"
 )
+_JS_TIMEOUT_CHECK = "call signal.throwIfAborted()"
 _SETTINGS = {
     Client.OPENAI_PYTHON: _Settings(
         "use OpenAI(timeout=30)", "use OpenAI(max_retries=5)", _OPENAI_FINISH
     ),
-    Client.OPENAI_JS: _Settings(_JS_TIMEOUT, "use new OpenAI({ maxRetries: 5 })", _OPENAI_FINISH),
+    Client.OPENAI_JS: _Settings(
+        _JS_TIMEOUT, "use new OpenAI({ maxRetries: 5 })", _OPENAI_FINISH, _JS_TIMEOUT_CHECK
+    ),
     Client.ANTHROPIC_PYTHON: _Settings(
         "use Anthropic(timeout=30)", "use Anthropic(max_retries=5)", _ANTHROPIC_FINISH
     ),
     Client.ANTHROPIC_JS: _Settings(
-        _JS_TIMEOUT, "use new Anthropic({ maxRetries: 5 })", _ANTHROPIC_FINISH
+        _JS_TIMEOUT, "use new Anthropic({ maxRetries: 5 })", _ANTHROPIC_FINISH, _JS_TIMEOUT_CHECK
     ),
     Client.AGENTS_SDK: _Settings(
         "call set_default_openai_client(AsyncOpenAI(timeout=30))",
@@ -48,13 +53,16 @@ _SETTINGS = {
     ),
     Client.PYDANTIC_AI: _Settings(
         "give the agent model_settings=ModelSettings(timeout=30)",
-        "give the provider an http_client with pydantic_ai.retries.AsyncTenacityTransport",
-        "check result.response.finish_reason",
+        "give the agent model_settings=ModelSettings(max_retries=5)",
+        # On Chat Completions it reports "stop" where the stream gave no reason.
+        'give an OpenAIChatModel profile={"openai_chat_streaming_requires_finish_reason": True}, '
+        "and with other models check result.response.finish_reason",
     ),
     Client.AI_SDK: _Settings(
         "give the call timeout: { stepMs: 60_000 }",
         "give the call maxRetries: 5",
         'accept only a finishReason of "stop" or "tool-calls"',
+        "await result.finishReason",
     ),
     Client.GENAI_PYTHON: _Settings(
         "use Client(http_options=HttpOptions(timeout=30_000)), in milliseconds",
@@ -63,7 +71,8 @@ _SETTINGS = {
     ),
     Client.LITELLM: _Settings("use completion(timeout=30)", "use completion(num_retries=5)"),
     Client.CLAUDE_CODE: _Settings(
-        "set API_TIMEOUT_MS, and CLAUDE_STREAM_IDLE_TIMEOUT_MS for a stream",
+        # A low CLAUDE_STREAM_IDLE_TIMEOUT_MS does not end a stalled stream.
+        "set API_TIMEOUT_MS, and CLAUDE_BYTE_STREAM_IDLE_TIMEOUT_MS for a stream",
         "set CLAUDE_CODE_MAX_RETRIES",
     ),
 }
@@ -84,4 +93,6 @@ def how_to_set(setting: Setting, headers: Headers, *, streamed: bool) -> str | N
     timeout = _SECONDS.fullmatch(header(headers, "x-stainless-read-timeout") or "")
     if setting == "timeout" and timeout:
         sentences.insert(0, f"It is now {timeout[1]} s.")
+    if setting == "timeout" and streamed and (check := _SETTINGS[client].timeout_check):
+        sentences.append(f"That ends the stream without an error, so {check} after reading it.")
     return " ".join(sentences) or None
