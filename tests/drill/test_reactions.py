@@ -212,13 +212,57 @@ async def test_a_fair_reaction_is_answered_offline_to_the_end(cell, react, rule,
     assert cell.same_output or react is announce
 
 
-async def test_asking_for_the_rest_gets_only_the_rest(cell):
-    def go_on(agent, reply):
-        agent.messages += [reply, {"role": "user", "content": "Please continue."}]
-        return keep_the_fragment(agent, reply)
+def ask_for_the_rest(agent, reply):
+    if reply["content"]:
+        agent.messages.append(reply)
+    agent.messages.append({"role": "user", "content": "Please continue."})
+    return True
 
-    assert (await cell(Chat(go_on), "truncate:at=4,call=4")).verdict == "recovered"
+
+def go_on(agent, reply):
+    return ask_for_the_rest(agent, reply) and keep_the_fragment(agent, reply)
+
+
+@pytest.mark.parametrize("rule", ["at=4,call=4", "at=end,call=4", "at=end,call=2"])
+async def test_asking_for_the_rest_gets_only_the_rest(cell, rule):
+    assert (await cell(Chat(go_on), f"truncate:{rule}")).verdict == "recovered"
     assert cell.same_output
+
+
+@pytest.mark.parametrize("call", [2, 4])
+async def test_an_agent_that_refuses_an_empty_rest_gets_the_whole_answer(cell, call):
+    assert (await cell(Chat(ask_for_the_rest), f"truncate:at=end,call={call}"))[0] == "recovered"
+    assert cell.same_output
+
+
+async def test_an_answer_that_the_drill_sent_twice_is_not_held_against_the_agent(cell):
+    def join_all(agent, reply):
+        if not reply["content"]:
+            agent.kept = agent.messages[-2]["content"]
+        return ask_for_the_rest(agent, reply)
+
+    assert (await cell(Chat(join_all), "truncate:at=end,call=2")).verdict == "recovered"
+
+
+async def test_stopping_at_an_empty_rest_is_undecided(cell):
+    def once(agent, reply):
+        return (ask_for_the_rest if reply["content"] else give_up)(agent, reply)
+
+    assert (await cell(Chat(once), "truncate:at=end,call=4")).verdict == "unknown"
+
+
+async def test_stopping_at_the_drills_own_404_is_undecided(cell):
+    def report_the_retry(client, say):
+        def ask(text):
+            client.chat.completions.create(model="m", messages=[{"role": "user", "content": text}])
+
+        try:
+            ask("Hello")
+        except openai.InternalServerError:
+            ask("Hello")
+            ask("Write a note about the outage.")
+
+    assert (await cell(report_the_retry, "error:status=500,call=1")).verdict == "unknown"
 
 
 async def test_masks_hold_for_requests_that_are_not_on_the_tape(cell):

@@ -8,7 +8,7 @@ from tapdeck_inspector.diagnosis import diagnose_turns
 from tapdeck_inspector.diagnosis.catalog import CATALOG
 from tapdeck_inspector.diagnosis.rules.transport import failure_code
 from tapdeck_inspector.diagnosis.verdict import HINT
-from tapdeck_inspector.drill.following import ObservedCall, RequestKind, last_unrecovered_call
+from tapdeck_inspector.drill.following import ObservedCall, last_unrecovered_call
 from tapdeck_inspector.drill.grading import CellRun
 from tapdeck_inspector.drill.report import UNDECIDED, Verdict
 from tapdeck_inspector.drill.sdk_settings import Setting, how_to_set
@@ -122,7 +122,7 @@ def notes(turns: Sequence[ThreadedTurn], calls: Sequence[ObservedCall]) -> Itera
         for finding in diagnose_turns([each.turn for each in turns]).findings:
             if finding.code in _NOTED and finding.confidence >= HINT:
                 yield f"{finding.code}: {finding.summary} {finding.fix.action}"
-    if any(call.step is None and call.kind is RequestKind.MOVED_ON for call in calls):
+    if any(call.is_off_tape for call in calls):
         yield "off_tape: It made a call for which the tape had no answer left, and got a 404."
 
 

@@ -95,6 +95,19 @@ class ObservedCall(Struct, frozen=True, eq=False):
     got: Reply = Reply()
     """What the agent got, if the fault fired."""
 
+    @property
+    def asks_for_empty_rest(self) -> bool:
+        """It asks for the rest of an answer of which the agent already has every word."""
+        if self.step is None or not self.received_text:
+            return False
+        said = self.step.reply.message
+        return self.received_text == said.text and not said.tool_calls
+
+    @property
+    def is_off_tape(self) -> bool:
+        """The tape has no answer left for it."""
+        return self.step is None and self.kind is RequestKind.MOVED_ON
+
     def continued_by(self, later: Prompt) -> list[Message]:
         """Return what a later request appends to this one; nothing if it does not continue it."""
         return continuation(self.asked.prompt, self.got, later)
@@ -138,6 +151,8 @@ def follow(
     left = [step for step in steps if step not in answered and _can_answer(step, asked)]
     failure = last_unrecovered_call(past)
     others = [step for step in left if not failure or step is not failure.step]
+    if cut := _wanted_in_full(prompt, past, others):
+        return _repair(asked, cut, [], len(past))
     since_failure = past[past.index(failure) + 1 :] if failure else ()
     if any(call.kind is RequestKind.MOVED_ON for call in since_failure):
         failure, left = None, others  # it has moved on, so this cannot be a repair
@@ -157,6 +172,20 @@ def follow(
     if failure and step is failure.step:
         return _repair(asked, failure, [], len(past))
     return ObservedCall(asked, RequestKind.MOVED_ON, step)
+
+
+def _wanted_in_full(
+    prompt: Prompt, past: Sequence[ObservedCall], others: Sequence[CleanStep]
+) -> ObservedCall | None:
+    """Return the faulted call, if the agent got an empty rest of its answer and now asks again.
+
+    A stream that breaks after its last word leaves no rest. Claude Code does not accept that.
+    """
+    if not (past and past[-1].asks_for_empty_rest):
+        return None
+    cut = next(call for call in reversed(past) if call.fault_kind and call.step is past[-1].step)
+    newest = cut.continued_by(prompt)[-1:]
+    return cut if newest and _is_repair(cut, newest, others) else None
 
 
 def _recorded_id(response_id: str | None, past: Sequence[ObservedCall]) -> str | None:

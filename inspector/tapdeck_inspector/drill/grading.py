@@ -24,6 +24,7 @@ _WORD = re.compile(r"\w*[^\W\d]\w*")
 _QUOTED = 120
 _VERIFY_LINES = 4
 VERIFY_SAID = "verify said"
+TRY_IT_LIVE = "Try it live: tapdeck run --fault RULE"
 _UNDO_OR_RESUME = (
     "Its calls look right, but what it left behind is not. After a failure, carry on from the "
     "failed call, or undo the work so far before starting again."
@@ -115,7 +116,7 @@ def _grade_reaction(clean: CleanRun, cell: CellRun) -> Grade:
     if status is None:
         return _hung(cell)
     if status:
-        return Grade("failed", f"It stopped with exit status {status}.", _error_line(cell.exit))
+        return _stopped(cell)
     if failure:
         summary = "It exited 0 without asking again for the answer that it lost."
         return Grade("silent", summary, (*_damage(failure), *_outputs(clean, cell.exit)))
@@ -138,6 +139,16 @@ def _grade_reaction(clean: CleanRun, cell: CellRun) -> Grade:
     else:
         how = "It asked the tool again"
     return Grade("recovered", f"{how} and finished as in the clean run.")
+
+
+def _stopped(cell: CellRun) -> Grade:
+    """Grade a non-zero exit. It is not the agent's failure if the drill had no answer for it."""
+    summary, proof = f"It stopped with exit status {cell.exit.status}", _error_line(cell.exit)
+    last = cell.calls[-1] if cell.calls else None
+    if last and not last.fault_kind and (last.is_off_tape or last.asks_for_empty_rest):
+        summary += ", but the drill had no answer to its last request, and a real model would have."
+        return Grade("unknown", summary, proof, TRY_IT_LIVE)
+    return Grade("failed", f"{summary}.", proof)
 
 
 def _at_dead_end(end: DeadEnd, cell: CellRun) -> Grade:
@@ -215,6 +226,8 @@ def _sent_back(
 ) -> Iterator[Grade]:
     """Yield `silent` for each request that has a damaged answer in it, however the run then ends."""
     for source in faulted:
+        # After an empty rest the drill sends the whole text again, so it is the one that doubles it.
+        resent = any(call.asks_for_empty_rest and call.step is source.step for call in calls)
         for call in _after(source, calls):
             later, reuse = call.asked.prompt, None
             if call.step is source.step:
@@ -222,7 +235,7 @@ def _sent_back(
             if source is failure:
                 continues = bool(source.continued_by(later))
                 reuse = find_reuse(source.asked.prompt, source.got, later, continues=continues)
-            elif call.kind is RequestKind.MOVED_ON:
+            elif call.kind is RequestKind.MOVED_ON and not resent:
                 reuse = find_text(_joined_with_retry(source), later)
             if reuse:
                 label = f"call {calls.index(call) + 1} sent"

@@ -19,7 +19,7 @@ from tapdeck_inspector.diagnosis.executions import Execution, executions
 from tapdeck_inspector.diagnosis.reported import reported_runs
 from tapdeck_inspector.diagnosis.surplus import Surplus, surplus_executions
 from tapdeck_inspector.drill.following import RequestKind
-from tapdeck_inspector.drill.grading import VERIFY_SAID, CellRun, Grade, quote
+from tapdeck_inspector.drill.grading import TRY_IT_LIVE, VERIFY_SAID, CellRun, Grade, quote
 from tapdeck_inspector.drill.report import Proof
 
 _IF_HARMLESS = "If a repeat is harmless, name the tool with --safe-tool."
@@ -90,7 +90,7 @@ def _excuse(
             f"{surplus.summary} But the drill asked for it, in answer to a request that is not on "
             "the tape, and a real model might not have."
         )
-        return Grade("unknown", summary, _both(surplus), "Try it live: tapdeck run --fault RULE")
+        return Grade("unknown", summary, _both(surplus), TRY_IT_LIVE)
     if first.result is None and _looked_at_old_state(surplus, clean, turns):
         summary = (
             f"{surplus.summary} But it asked another tool first, and the tape's answer to that may "
