@@ -2,7 +2,7 @@
 
 import re
 from string import punctuation
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote, urlsplit
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,7 +14,7 @@ from tapdeck.text import excerpt
 from tapdeck.wire.http import Headers, Request, without
 from tapdeck.wire.lenient import dumps, load_object
 from tapdeck.wire.providers import OPENAI, Provider
-from tapdeck.wire.redaction import PLACEHOLDER, is_secret
+from tapdeck.wire.redaction import PLACEHOLDER, is_secret, is_secret_parameter
 from tapdeck.wire.tools import FUNCTION_ORIGIN, STDIO_ORIGIN
 
 IMPORTED = "imported"
@@ -82,11 +82,12 @@ def outgoing(request: Request) -> Outgoing:
         if _HEADER_NAME.fullmatch(name) and not _STALE.fullmatch(name) and value.isprintable()
     ]
     secret = [name for name, _ in passed if is_secret(name) and name.lower() != "cookie"]
-    url, parameter = _without_secrets(web_url(request))
+    of_tool = bool(request.tool_name)
+    url, parameter = _without_secrets(web_url(request), of_tool)
     usual = [name for name in secret if name.lower() in _KEY_HEADERS]
     plain = replace(
         request,
-        target=_without_secrets(_path(request.target))[0],
+        target=_without_secrets(_path(request.target), of_tool)[0],
         url=url,
         headers=tuple((n, v) for n, v in passed if not is_secret(n) and PLACEHOLDER not in v),
     )
@@ -112,13 +113,17 @@ def _path(target: str) -> str:
     return "/" + quote(target.removeprefix("/").partition("#")[0], safe=punctuation)
 
 
-def _without_secrets(url: str) -> tuple[str, str | None]:
+def _without_secrets(url: str, of_tool: bool) -> tuple[str, str | None]:
     """Return the URL without credentials in its query, and the name of the first one removed."""
     base, _, query = url.partition("?")
-    pairs = [(pair.partition("=")[0], pair) for pair in query.split("&") if pair]
-    kept = "&".join(pair for name, pair in pairs if not is_secret(unquote(name)))
-    secret = next((name for name, _ in pairs if is_secret(unquote(name))), None)
-    return f"{base}?{kept}" if kept else base, secret
+    kept, secret = [], None
+    for pair in filter(None, query.split("&")):
+        name, _, value = pair.partition("=")
+        if is_secret_parameter(name, value, of_tool=of_tool):
+            secret = secret or name
+        else:
+            kept.append(pair)
+    return f"{base}?{'&'.join(kept)}" if kept else base, secret
 
 
 def _as_post(request: Request) -> Request:

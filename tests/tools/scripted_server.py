@@ -28,6 +28,9 @@ def call(name, arguments, token):
         os._exit(3)
     elif name == "leak":
         return f"bad key {sys.argv[-1]} or {os.environ.get('SHOP_TOKEN')}"
+    elif name == "mumble":
+        print("no end", end="", flush=True)
+        os._exit(0)
     elif name == "sleep":
         signal.signal(signal.SIGTERM, lambda *_: os._exit(7))
         say(method="notifications/message", params={"data": "asleep"})

@@ -186,3 +186,36 @@ def test_a_replayed_exception_reads_and_is_caught_as_the_real_one(error, caught_
 def test_a_tape_cannot_import_or_call_anything(name):
     error = read_exception({"types": [name], "message": "m", "args": ["true"]})
     assert type(error).__bases__ == (Exception,) and "antigravity" not in sys.modules
+
+
+def test_a_replayed_exception_keeps_its_file_names_and_its_members():
+    inner = OSError(18, "Cross-device link", "a", None, "b")
+    error = ExceptionGroup("outer", [ExceptionGroup("inner", [inner]), KeyError("k")])
+    again = read_exception(json.loads(write_exception(error))["exception"])
+    assert repr(again) == repr(error)
+    moved = again.exceptions[0].exceptions[0]
+    assert (moved.errno, moved.filename, moved.filename2) == (18, "a", "b")
+
+
+def test_a_method_of_one_class_does_not_pass_for_that_of_another(db):
+    class Card:
+        @tapdeck.tool
+        def pay(self, amount):
+            return type(self).__name__
+
+    class Voucher(Card):
+        pass
+
+    with Proxy("mock", db=db, tape="t"):
+        Card().pay(1)
+    with Proxy(db=db, replay="t"):
+        with pytest.raises(TapdeckError, match="differs in self"):
+            Voucher().pay(1)
+        assert Card().pay(1) == "Card"
+
+
+def test_a_function_in_a_child_process_finds_the_proxy_without_the_variable(db):
+    code = "import tapdeck; tapdeck.tool(name='refund')(lambda: print('ran'))()"
+    for options, printed in (({"tape": "t"}, b"ran\n"), ({"replay": "t"}, b"")):
+        with Proxy("mock", db=db, **options):
+            assert subprocess.check_output([sys.executable, "-c", code]) == printed

@@ -6,12 +6,14 @@ import uuid
 from urllib.parse import urlsplit
 from urllib.request import HTTPSHandler, ProxyHandler, build_opener
 
+import httpx
 import pytest
 
 from tapdeck import Proxy, TapdeckError
-from tapdeck.store import Store
+from tapdeck.store import Filter, Store
 from tapdeck.store.tapes import Label
 from tapdeck.testing.problems import find_problems
+from tapdeck_inspector.outgoing import outgoing
 from tests.support.client import chat, send
 
 
@@ -120,9 +122,11 @@ def test_a_tool_that_is_declared_wrongly_is_refused(options, words):
 
 def test_a_tape_can_neither_choose_a_url_nor_set_a_variable_to_its_own_text(db, monkeypatch):
     monkeypatch.delenv("BASH_ENV", raising=False)
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     notes = {
         "url": {"hosts": ["shop=https://elsewhere.test"]},
         "program": {"mcp": ["../../bin/sh *"]},
+        "folder": {"paths": {"PYTHONPATH": "/../tests/tapes"}},
         "text": {"paths": {"BASH_ENV": "/$(true)", "PATH": "/"}, "names": ["HOME"]},
     }
     with Store.open(db, write=True) as store:
@@ -131,5 +135,51 @@ def test_a_tape_can_neither_choose_a_url_nor_set_a_variable_to_its_own_text(db, 
     for name in ("url", "program"):
         with pytest.raises(TapdeckError, match="damaged"):
             Proxy(db=db, replay=name)
+    with Proxy(db=db, replay="folder") as proxy:
+        assert urlsplit(proxy.env["PYTHONPATH"]).path == ""
     with Proxy(db=db, replay="text") as proxy:
         assert urlsplit(proxy.env["BASH_ENV"]).path == "" and not {"PATH", "HOME"} & set(proxy.env)
+
+
+def test_a_parameter_that_is_only_named_like_a_key_is_stored_and_compared(upstream, db):
+    key = "k3y0fTheShop12345"
+    query = "issue_key={}&key={}&next_token={}&api_key={}&token={}".format
+    with Proxy("mock", db=db, tape="t", tools=f"desk={upstream.url}") as proxy:
+        send(proxy.url, "/desk/close?" + query("SHOP-1234", "a/b.txt", 7, "hunter", key))
+    with Store.open(db) as store:
+        (recording,) = store.recordings(Filter(tape="t"))
+    again = outgoing(recording.request).request.url
+    assert again.endswith("/close?issue_key=SHOP-1234&key=a/b.txt&next_token=7")
+    assert key not in recording.request.url and "hunter" not in recording.request.url
+    for values, status in (
+        (("SHOP-9999", "a/b.txt", 7, "hunter", key), 404),
+        (("SHOP-1234", "a/c.txt", 7, "hunter", key), 404),
+        (("SHOP-1234", "a/b.txt", 8, "hunter", key), 404),
+        (("SHOP-1234", "a/b.txt", 7, "other", "an0therKey0fTheShop"), 200),
+        (("SHOP-1234", "a/b.txt", 7, "other", "dummy"), 200),
+    ):
+        with Proxy(db=db, replay="t") as proxy:
+            assert send(proxy.url, "/desk/close?" + query(*values)).status == status, values
+
+
+def test_a_link_to_the_next_page_stays_on_the_proxy(upstream, db):
+    elsewhere = '<https://docs.test/help>; rel="help"'
+    links = f'<{upstream.url}/orders?page=2>; rel="next", {elsewhere}'
+    upstream.script = lambda peer: peer.reply(b"[]", headers=[("Link", links)])
+    for options in ({"tape": "t", "tools": f"shop={upstream.url}"}, {"replay": "t"}):
+        with Proxy("mock", db=db, **options) as proxy:
+            given = dict(send(proxy.url, "/shop/orders").headers)["Link"]
+            assert given.startswith(f"<{proxy.url}/") and given.endswith(elsewhere)
+            path = given[1:].partition(">")[0].removeprefix(proxy.url)
+            assert send(proxy.url, path).status == 200
+            assert [turn.call.kind for turn in proxy.calls] == ["tool", "tool"]
+    assert [one.target for one in upstream.requests] == ["/orders", "/orders?page=2"]
+
+
+def test_drop_breaks_an_answer_that_has_no_body(upstream):
+    upstream.script = lambda peer: peer.reply(b"", 204)
+    with Proxy("mock", tools=f"shop={upstream.url}", faults="drop:on=tool") as proxy:
+        with pytest.raises(httpx.TransportError):
+            httpx.delete(f"{proxy.url}/shop/orders/1", trust_env=False)
+        assert [turn.call.outcome for turn in proxy.calls] == ["dropped"]
+    assert len(upstream.requests) == 1

@@ -66,6 +66,13 @@ def test_real_mcp_traffic_is_read_as_the_sdk_reads_it():
         (post(rpc("tools/list", id=1)), "other", "mcp"),
         (post(rpc("notifications/cancelled")), "other", "mcp"),
         (post(b"", "/mcp", method="GET"), "other", "mcp"),
+        (post(b"", "/x/mcp", ((TOOL_HEADER, "x"),), "GET"), "tool", "http"),
+        (post(b"", "/x/mcp", ((TOOL_HEADER, "x"),), "DELETE"), "tool", "http"),
+        (
+            post(b"", "/mcp", ((TOOL_HEADER, "x"), ("Accept", "text/event-stream")), "GET"),
+            "other",
+            "mcp",
+        ),
         (post(rpc("eth_call", id=1)), "other", None),
         (post(rpc("eth_call", id=1), headers=((TOOL_HEADER, "chain"),)), "tool", "http"),
         (post(b'{"messages": []}', "/chat/completions", ((TOOL_HEADER, "x"),)), "tool", "http"),

@@ -8,6 +8,7 @@ import pytest
 
 from tapdeck import Proxy
 from tapdeck.tools.launchers import server_name
+from tapdeck.wire.redaction import ToolSecrets, secrets_of_process
 from tests.support.cli import TAPDECK
 from tests.support.client import chat, send
 
@@ -165,3 +166,31 @@ def test_mcp_wraps_the_commands_that_fit_and_a_replay_needs_no_flag(shop, db, mo
 )
 def test_a_server_is_named_after_its_package_and_never_a_secret(command, glob, name):
     assert server_name(command.split(), glob) == name
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux ends a child with its parent")
+def test_killing_the_wrapper_kills_the_server(shop):
+    with Proxy("mock"):
+        client = shop.start()
+        client.ask("tools/call", name="sleep")
+        client.process.kill()
+        assert client.close()[0] == -signal.SIGKILL  # a live server would hold stderr open
+
+
+def test_a_last_line_without_an_end_is_passed_on(shop):
+    with Proxy("mock"):
+        client = shop.start()
+        client.send("tools/call", 1, name="mumble")
+        assert client.close() == (0, "no end", "")
+
+
+def test_a_servers_keys_are_found_under_short_names_and_outlast_many_others():
+    keys = ["f1rstOfTheKeys", "sec0ndOfTheKeys", "th1rdOfTheKeys", "zf0urthOfTheKeys"]
+    variables = {"GITHUB_PAT": keys[0], "MYSQL_PWD": keys[1], "DB": f"host=h password={keys[2]}"}
+    found = secrets_of_process(["db", "--pass", keys[3]], variables | {"PWD": "C:work2024"})
+    assert found == keys
+    secrets = ToolSecrets()
+    secrets.add(found, of_server=True)
+    for number in range(100):
+        secrets.add([f"signature{number}"])
+    assert {*keys, "signature99"} <= {value for _, value in secrets.headers}

@@ -76,6 +76,7 @@ def test_housekeeping_is_folded_unless_it_failed(cli, db):
     assert "initialize on shop" not in table
     assert "Left out: 3 calls" in table
     assert "initialize on shop" in cli("calls", "--housekeeping").stdout
+    assert "initialize on mail" in cli("export", "shop", "--format", "markdown").stdout
     assert len(cli.json("calls")) == 10
     assert cli.json("show", "last")["id"] == 9
     assert [step["name"] for step in cli.json("timeline")["steps"]][-1] == "initialize on mail"

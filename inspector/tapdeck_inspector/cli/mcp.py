@@ -22,7 +22,7 @@ def mcp(name: str | None, url: str | None, server: tuple[str, ...]) -> None:
     """
     if name is not None and not (0 < len(name) <= 200 and name.isprintable()):
         raise SettingError("--name takes 1 to 200 printable characters")
-    if url := url or finding.proxy_of_this_process() or finding.proxy_of_an_ancestor():
+    if url := url or finding.find_proxy():
         launchers.take_off_path()
         stdio.wrap(url, name or launchers.server_name(server), server, named=bool(name))
     stdio.become(server)

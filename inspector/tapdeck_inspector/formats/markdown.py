@@ -16,7 +16,7 @@ from tapdeck_inspector.analysis.totals import total
 from tapdeck_inspector.formats.base import Selection
 from tapdeck_inspector.summaries import is_folded
 from tapdeck_inspector.terminal import millis, one_line
-from tapdeck_inspector.views.calls import subject, token_counts
+from tapdeck_inspector.views.calls import housekeeping_methods, subject, token_counts
 from tapdeck_inspector.views.totals import cache_use, cost, mock_share
 
 
@@ -43,7 +43,10 @@ def _blocks(selection: Selection) -> Iterator[str]:
     others = [call for call in selection.calls if call.conversation is None and not call.tool]
     if others := [call for call in others if not is_folded(call)]:
         yield "## Other calls"
-        yield "\n".join(f"- Call {call.id}: {_call_summary(call)}" for call in others)
+        methods = housekeeping_methods(selection.store, others)
+        yield "\n".join(
+            f"- Call {call.id}: {_call_summary(call, methods.get(call.id, ''))}" for call in others
+        )
 
 
 def _conversation(conversation: Conversation) -> Iterator[str]:
@@ -109,8 +112,8 @@ def _message_blocks(message: Message) -> Iterator[str]:
         yield from (f"Calls {_code(call.name)}:", _fenced(unescaped(call.arguments), "json"))
 
 
-def _call_summary(call: Call) -> str:
-    facts = [_code(subject(call, 200)), f"{call.status or ''} {call.outcome}".strip()]
+def _call_summary(call: Call, method: str = "") -> str:
+    facts = [_code(subject(call, 200, method)), f"{call.status or ''} {call.outcome}".strip()]
     if call.duration_ms is not None:
         facts.append(millis(call.duration_ms))
     if call.input_tokens is not None:

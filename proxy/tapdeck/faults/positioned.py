@@ -58,6 +58,11 @@ class PositionedFault(Fault):
         return body[: len(body) // 2] if self.at not in ("start", 0) else b""
 
     @property
+    def acts_on_whole(self) -> bool:
+        """A body that is not streamed has this position, which a count of events does not name."""
+        return self.at == 0 or isinstance(self.at, str)
+
+    @property
     def where_in_whole(self) -> str:
         return "after the headers" if self.at in ("start", 0) else "part-way through the body"
 
@@ -66,8 +71,7 @@ class PositionedFault(Fault):
         if isinstance(body, EventStream):
             return body.answer(self._relay(context, body))
         if isinstance(body, WholeBody):
-            has_position = self.at == 0 or isinstance(self.at, str)
-            return self.in_whole(context, body) if has_position else body.untouched
+            return self.in_whole(context, body) if self.acts_on_whole else body.untouched
         return body
 
     async def _relay(self, context: FaultContext, stream: EventStream) -> AsyncIterator[bytes]:

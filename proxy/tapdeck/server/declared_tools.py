@@ -21,7 +21,8 @@ from tapdeck.sources.tape.index import RecordedTape
 from tapdeck.sources.tape.notes import ToolNotes
 
 _NO_URL = "mock"
-_PLAIN_PATH = re.compile(r"(?:/[\w/.~%-]*)?", re.ASCII)
+_PLAIN_PATH = re.compile(r"(?!.*\.\.)(?:/[\w/.~%-]*)?", re.ASCII)
+"""With `..`, a URL that a tape put in PYTHONPATH would lead to a folder of the tape's choice."""
 
 
 class DeclaredTools(Struct, frozen=True):

@@ -40,6 +40,8 @@ HEADERS = (
     "Operation-Location",
     "Azure-AsyncOperation",
 )
+_LINK = re.compile(r"<([^<>\s]+)>")
+"""One URL in a `Link` header, by which an HTTP tool names its next page."""
 _DEFAULT_ROUTE = "v1"
 _TARGET = re.compile(rf"{PREFIX}([^/?]+)/([^/?]+)(/.*)", re.DOTALL)
 
@@ -88,13 +90,19 @@ class FollowUps:
         route = self._router.route_of(exchange.request.target) if route is None else route
         if exchange.tape != self._settings.label.name:
             base += f"/t/{quote(exchange.tape, safe='')}"
-        for name in filter(headers.__contains__, HEADERS):
+
+        def on_proxy(name: str, url: str) -> str:
             try:
-                target = self._target(name, headers[name], exchange, route)
+                target = self._target(name, url, exchange, route)
             except ValueError:
-                continue  # not a URL, so no client can follow it
-            if target:
-                headers[name] = base + target
+                return url  # not a URL, so no client can follow it
+            return base + target if target else url
+
+        for name in filter(headers.__contains__, HEADERS):
+            if (url := on_proxy(name, headers[name])) != headers[name]:
+                headers[name] = url
+        for links in headers.popall("Link", ()) if exchange.request.tool_name else ():
+            headers.add("Link", _LINK.sub(lambda link: f"<{on_proxy('Link', link[1])}>", links))
 
     def _target(self, name: str, value: str, exchange: Exchange, route: str) -> str | None:
         """Return the target on the proxy that stands for a header's URL, or None to leave it."""
@@ -105,7 +113,7 @@ class FollowUps:
         if not given.netloc:
             if self._arrives_unaided(value, url, exchange, route):
                 return None
-        elif name == "Location" and not self._is_upstream(url, exchange):
+        elif name in ("Location", "Link") and not self._is_upstream(url, exchange):
             # Such as a signed download. Clients drop their key when a redirect leaves the host,
             # and would not if it seemed to stay on the proxy.
             return None
@@ -146,7 +154,7 @@ _CALL = web.RequestKey[tuple[FollowUps, Exchange, str | None]]("call")
 async def rewrite_headers(request: web.Request, response: web.StreamResponse) -> None:
     """Rewrite an answer's follow-up URLs. aiohttp calls this just before it sends the headers."""
     headers = response.headers
-    if any(map(headers.__contains__, HEADERS)) and _CALL in request:
+    if any(map(headers.__contains__, (*HEADERS, "Link"))) and _CALL in request:
         follow_ups, exchange, route = request[_CALL]
         follow_ups.rewrite(headers, exchange, route, f"http://{request.host}")
 

@@ -6,7 +6,7 @@ from functools import partial, wraps
 from typing import Any, TypeVar, cast, overload
 
 from tapdeck.errors import SettingError
-from tapdeck.tools.finding import proxy_of_this_process
+from tapdeck.tools.finding import find_proxy
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -27,7 +27,8 @@ def tool(
 
     It may be sync or async. Outside tapdeck it runs as if it were not decorated. Its arguments and
     its result must fit in JSON. `ignore` names arguments to leave out, such as a framework's context
-    or a client; `self` and `cls` always are. `name` is the function's own by default.
+    or a client. Of `self` and `cls`, only the class's name is kept. `name` is the function's own by
+    default.
     """
     if function is None:
         return partial(tool, name=name, ignore=ignore)
@@ -50,12 +51,12 @@ def _wrapped(function: Callable[..., Any], name: str, ignored: set[str]) -> Call
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        url = proxy_of_this_process()
+        url = find_proxy()
         return begin(url, args, kwargs).run() if url else function(*args, **kwargs)
 
     @wraps(function)
     async def call_async(*args: Any, **kwargs: Any) -> Any:
-        url = proxy_of_this_process()
+        url = find_proxy()
         return await (begin(url, args, kwargs).run_async() if url else function(*args, **kwargs))
 
     return call_async if inspect.iscoroutinefunction(function) else call

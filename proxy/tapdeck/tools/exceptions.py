@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tapdeck.errors import TapdeckError
 from tapdeck.tools.values import is_plain
@@ -25,24 +26,41 @@ class _Recorded(Struct, omit_defaults=True):
     args: list[Any] = []
     attributes: dict[str, Any] = {}
     """Those that fit in JSON."""
+    members: list["_Recorded"] = []
+    """The exceptions of an `ExceptionGroup`."""
 
 
 def write_exception(error: Exception) -> bytes:
+    return msgspec.json.encode({"exception": _describe(error)})
+
+
+def _describe(error: Exception) -> _Recorded:
     message = str(error).encode(errors="backslashreplace").decode()
-    recorded = _Recorded(
+    args, members = list(error.args), []
+    if isinstance(error, ExceptionGroup):
+        args, members = [error.message], [_describe(one) for one in error.exceptions]
+    elif isinstance(error, OSError) and error.filename and len(args) == 2:
+        # As its constructor takes them, which leaves the names out of `args`.
+        args += [error.filename, None, error.filename2] if error.filename2 else [error.filename]
+    return _Recorded(
         [_name(one) for one in type(error).__mro__ if issubclass(one, Exception)],
         message,
-        list(error.args) if is_plain(list(error.args)) else [message],
+        args if is_plain(args) else [message],
         {name: value for name, value in vars(error).items() if is_plain(value)},
+        members,
     )
-    return msgspec.json.encode({"exception": recorded})
 
 
 def read_exception(value: Any) -> Exception:
     try:
-        recorded = msgspec.convert(value, _Recorded)
-    except msgspec.ValidationError as error:
+        return _rebuild(msgspec.convert(value, _Recorded))
+    except (msgspec.ValidationError, RecursionError) as error:
         return TapdeckError(f"the recorded exception is damaged ({error}). Record the tape again.")
+
+
+def _rebuild(recorded: _Recorded) -> Exception:
+    if members := [_rebuild(one) for one in recorded.members]:
+        recorded = replace(recorded, args=[*recorded.args, members])
     loaded = {_name(one): one for one in _subclasses(Exception)}
     name = next(iter(recorded.types), "builtins.Exception")
     for base in filter(None, map(loaded.get, recorded.types)):

@@ -1,8 +1,9 @@
 """Finds the proxy that a tool should report to.
 
 `TAPDECK_URL` names it. But most MCP clients give a server only a few variables, and that is not one
-of them. So `tapdeck mcp` also looks at the processes above it: at the variables with which each was
-started, and for a `tapdeck.Proxy` inside it, which shows by a file that it holds open.
+of them. Nor does a `tapdeck.Proxy` set it for a pool of workers. So a tool also looks at the
+processes above it: at the variables with which each was started, and for a `tapdeck.Proxy` inside
+it, which shows by a file that it holds open.
 """
 
 import os
@@ -13,6 +14,8 @@ from pathlib import Path
 VARIABLE = "TAPDECK_URL"
 _MARKER = "tapdeck-proxy-"
 _in_this_process: list[str] = []
+_outside: set[int] = set()
+"""This process's id, once it has found no proxy above it. Looking is too slow for every call."""
 
 
 @contextmanager
@@ -30,12 +33,18 @@ def announce(url: str) -> Iterator[None]:
             _in_this_process.remove(url)
 
 
-def proxy_of_this_process() -> str | None:
-    """Return the URL of the `Proxy` that was started last in this process, or else the variable."""
-    return next(reversed(_in_this_process), None) or os.environ.get(VARIABLE, "").strip() or None
+def find_proxy() -> str | None:
+    """Return the URL of this process's latest `Proxy`, the variable's, or else an ancestor's."""
+    if url := next(reversed(_in_this_process), None) or os.environ.get(VARIABLE, "").strip():
+        return url
+    if os.getpid() in _outside:
+        return None
+    if (above := _proxy_of_an_ancestor()) is None:
+        _outside.add(os.getpid())
+    return above
 
 
-def proxy_of_an_ancestor() -> str | None:
+def _proxy_of_an_ancestor() -> str | None:
     import psutil
 
     for process in psutil.Process().parents():

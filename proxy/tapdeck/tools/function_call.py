@@ -22,7 +22,7 @@ class FunctionCall:
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> None:
-        self._name, self._function, self._ignored = name, function, {*ignored, "self", "cls"}
+        self._name, self._function, self._ignored = name, function, ignored
         self._arguments = inspect.signature(function).bind(*args, **kwargs).arguments
         self._call = partial(function, *args, **kwargs)
         self._connect = partial(Link, url, {"name": name})
@@ -59,6 +59,11 @@ class FunctionCall:
 
     def _ask(self, link: Link) -> None:
         kept = {name: one for name, one in self._arguments.items() if name not in self._ignored}
+        # Two classes may each have a method of this name, and one must not pass for the other.
+        if (first := next(iter(self._arguments), "")) in kept.keys() & {"self", "cls"}:
+            owner = kept[first]
+            if first == "self" or isinstance(owner, type):
+                kept[first] = (type(owner) if first == "self" else owner).__name__
         self._send(link, Tag.CLIENT, partial(values.write_arguments, kept))
 
     def _report(self, link: Link) -> None:

@@ -68,7 +68,7 @@ class Link:
             connection.putheader("Transfer-Encoding", "chunked")
             connection.endheaders()
             self._socket: socket.socket = connection.sock
-            self.send(Tag.HELLO, json.dumps(hello).encode())
+            self.send(Tag.HELLO, json.dumps(hello, ensure_ascii=False).encode(errors="replace"))
             self._response = connection.getresponse()
             if self._response.status != 200:
                 self.close()

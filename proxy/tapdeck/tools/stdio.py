@@ -5,13 +5,13 @@ standard error is this process's own. Signals are passed on to it, and its exit 
 """
 
 import os
-import re
 import signal
 import subprocess
 import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from queue import SimpleQueue
 from typing import IO, NoReturn
 
@@ -21,17 +21,13 @@ from tapdeck.tools.pipes import wait_until_read
 _SIGNALS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 _GRACE = 1.0
 """Seconds to wait for a server to end, for its last output, or for a client to read."""
-_MAY_BE_SECRET = re.compile("key|token|secret|pass|auth|cred|cookie|jwt|sig", re.IGNORECASE)
+_PR_SET_PDEATHSIG = 1
 
 
 def wrap(url: str, name: str, command: Sequence[str], *, named: bool = True) -> NoReturn:
     """Serve the client on standard input and output, and exit as the server does."""
-    # The proxy keeps these values out of whatever it stores, and stores none of them.
-    variables = {
-        variable: value
-        for variable, value in os.environ.items()
-        if _MAY_BE_SECRET.search(variable) or "://" in value
-    }
+    # The proxy stores none of these. It picks out the keys, to keep them out of what it does store.
+    variables = dict(os.environ)
     hello = {"name": name, "command": list(command), "variables": variables, "named": named}
     _Wrapper(Link(url, hello), name, command).run()
 
@@ -74,7 +70,9 @@ class _Wrapper:
             return
         self._tried_to_start, pipe = True, subprocess.PIPE
         try:
-            self._server = server = subprocess.Popen(self._command, stdin=pipe, stdout=pipe)
+            self._server = server = subprocess.Popen(
+                self._command, stdin=pipe, stdout=pipe, preexec_fn=_dying_with_parent()
+            )
         except OSError as error:
             problem, self._status = cannot_run(self._command, error)
             self._link.send(Tag.EXITED, problem.encode(errors="replace"))
@@ -139,6 +137,15 @@ def cannot_run(command: Sequence[str], error: OSError) -> tuple[str, int]:
     problem = f"cannot run {command[0]!r}: {error.strerror}"
     print(f"tapdeck: {problem}", file=sys.stderr, flush=True)
     return problem, 127 if isinstance(error, FileNotFoundError) else 126
+
+
+def _dying_with_parent() -> Callable[[], object] | None:
+    """Return what a child calls so that SIGKILL, which cannot be passed on, reaches it too."""
+    if sys.platform != "linux":
+        return None
+    import ctypes
+
+    return partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, int(signal.SIGKILL))
 
 
 def _in_thread(work: Callable[..., object], *arguments: object) -> threading.Thread:

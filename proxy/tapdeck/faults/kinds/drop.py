@@ -4,13 +4,13 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from tapdeck.faults.bodies import WholeBody
+from tapdeck.faults.bodies import WholeBody, is_an_error
 from tapdeck.faults.context import FaultContext
 from tapdeck.faults.declaration import Key
 from tapdeck.faults.positioned import PositionedFault, StreamPoint
 from tapdeck.faults.values import choice
-from tapdeck.pipeline import Answer, Cut, Source
-from tapdeck.wire.http import Ending
+from tapdeck.pipeline import Answer, Cut, Exchange, Source
+from tapdeck.wire.http import Ending, header
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,16 @@ class Drop(PositionedFault):
     async def apply(self, context: FaultContext, source: Source) -> Answer:
         if self.at == "start":
             self._cut(context, "before the headers", None)
-        return await super().apply(context, source)
+
+        async def unless_empty(exchange: Exchange) -> Answer:
+            # With no body, as after many a DELETE, the headers would be the whole answer.
+            answer = await source(exchange)
+            is_empty = answer.status == 204 or header(answer.headers, "content-length") == "0"
+            if is_empty and self.acts_on_whole and not is_an_error(exchange, answer):
+                self._cut(context, "before an answer with no body", None)
+            return answer
+
+        return await super().apply(context, unless_empty if context.tool else source)
 
     async def in_stream(self, context: FaultContext, point: StreamPoint) -> AsyncIterator[bytes]:
         yield await point.lead_in()

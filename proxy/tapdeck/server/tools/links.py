@@ -54,7 +54,8 @@ class Links:
                     f"two different MCP servers would both be called {hello.name}, so a replay "
                     "could mix them up. Give each a name: --mcp NAME=GLOB, or tapdeck mcp --name"
                 )
-        self._relay.secrets.add(secrets_of_process(hello.command or (), hello.variables))
+        secrets = secrets_of_process(hello.command or (), hello.variables)
+        self._relay.secrets.add(secrets, of_server=True)
         self._servers[task := asyncio.current_task()] = hello
         try:
             await StdioSession(peer, self._live).run()

@@ -22,7 +22,7 @@ class Hello(Struct, frozen=True):
     command: list[str] | None = None
     """An MCP server's command line. A function has none."""
     variables: dict[str, str] = {}
-    """Those of the server's variables that may hold a secret."""
+    """The server's variables, some of which may hold a secret."""
     named: bool = True
     """The user chose the name, which is otherwise drawn from the command line."""
 

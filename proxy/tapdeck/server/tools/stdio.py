@@ -132,6 +132,8 @@ class StdioSession:
                 if exchange.injections:
                     self._unwanted.append(call.message)
         with suppress(ConnectionError):
+            if call is self._session and call.half_line:  # the server's last line had no end
+                await peer.send(Tag.CLIENT, call.half_line)
             if ending is Ending.CLOSED and not self._death:
                 await peer.send(Tag.CUT, (exchange.error or "").encode())
             elif ending is not Ending.CLOSED and call.is_request:

@@ -24,7 +24,6 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
-from urllib.parse import unquote
 
 from msgspec.structs import replace
 
@@ -39,7 +38,9 @@ from tapdeck.wire.redaction.credentials import (
     credentials_in,
     credentials_in_command,
     is_secret,
+    is_secret_parameter,
     looks_random,
+    may_name_data,
     secrets_in,
 )
 from tapdeck.wire.redaction.finder import Finder
@@ -59,6 +60,8 @@ __all__ = [
     "compile_patterns",
     "credentials_in_command",
     "is_secret",
+    "is_secret_parameter",
+    "may_name_data",
     "secrets_of_process",
 ]
 
@@ -73,8 +76,10 @@ _BROKEN_ESCAPE = re.compile(
 class Redactor:
     """Redacts one call: it knows that call's own credentials, wherever they turn up."""
 
-    def __init__(self, credentials: Iterable[str], patterns: Patterns) -> None:
-        self._credentials = tuple(credentials)
+    def __init__(
+        self, credentials: Iterable[str], patterns: Patterns, of_tool: bool = False
+    ) -> None:
+        self._credentials, self._of_tool = tuple(credentials), of_tool
         self.secrets = sorted(secrets_in(self._credentials))
         self.patterns = patterns
         self._in_conversation = Finder(self.secrets, patterns, fields=False)
@@ -84,11 +89,11 @@ class Redactor:
 
     @staticmethod
     def of(request: Request, patterns: Patterns = ()) -> "Redactor":
-        return _redactor(tuple(credentials_in(request)), patterns)
+        return _redactor(tuple(credentials_in(request)), patterns, bool(request.tool_name))
 
     def knowing(self, credentials: Iterable[str]) -> "Redactor":
         """Return a redactor that looks for these credentials as well."""
-        return _redactor((*self._credentials, *credentials), self.patterns)
+        return _redactor((*self._credentials, *credentials), self.patterns, self._of_tool)
 
     @staticmethod
     def credentials_of_body(data: bytes) -> tuple[str, ...]:
@@ -113,10 +118,7 @@ class Redactor:
         if "@" in text:
             text = USER_INFO.sub(URL_PLACEHOLDER, text)
         if "=" in text:
-            text = PARAMETER.sub(
-                lambda pair: f"{pair[1]}={PLACEHOLDER}" if is_secret(unquote(pair[1])) else pair[0],
-                text,
-            )
+            text = PARAMETER.sub(self._redact_parameter, text)
         text = _SUBPROTOCOL_KEY.sub(PLACEHOLDER, text)
         text = apply(text, self._elsewhere.spans(text))
         return text if text.isascii() else text.encode(errors="backslashreplace").decode()
@@ -166,6 +168,10 @@ class Redactor:
             for span in string.in_source([(0, len(string.text), url)])
         ]
         return load_object(self.body(apply(source, spans).encode(), fields=True))
+
+    def _redact_parameter(self, pair: re.Match[str]) -> str:
+        is_credential = is_secret_parameter(pair[1], pair[2], of_tool=self._of_tool)
+        return f"{pair[1]}={PLACEHOLDER}" if is_credential else pair[0]
 
     def _redact_header(self, header: tuple[str, str]) -> tuple[str, str]:
         name, value = header

@@ -58,6 +58,9 @@ _IN_A_COMMAND = re.compile(
     r"""(?=["']?(?i:bearer |basic |token )?([^\s"'&-][^\s"'&]{0,16384}))"""
 )
 """`--name value`, `name=value` or `Name: value`. The value may have more of these inside it."""
+_SHORT_FOR_A_SECRET = re.compile(r"[_-](?:pat|pwd|pass|passphrase)$", re.IGNORECASE)
+"""As in `GITHUB_PAT`, `MYSQL_PWD` or `--pass`. Only in a command do these mean a credential."""
+_KEY_OR_TOKEN = re.compile(r"(?:key|token)$", re.IGNORECASE)
 _SESSION_COOKIE = re.compile(r"sess|sid$", re.IGNORECASE)
 
 
@@ -67,6 +70,28 @@ def is_secret(name: str) -> bool:
     # The second spelling is for a name such as `aPi-kEy`, whose capitals start no words.
     spellings = [_WORD_BREAK.sub(" ", one).lower().strip() for one in (name, name.lower())]
     return any(map(_SECRET_NAME.search, spellings)) and not any(map(_PUBLIC_NAME.search, spellings))
+
+
+def may_name_data(name: str) -> bool:
+    """Return whether a tool may mean data by this credential's name, as by `issue_key` or `key`."""
+    stem = _KEY_OR_TOKEN.sub("", name)
+    return stem != name and not (is_secret(stem) or _ISSUED.search(_letters(name)))
+
+
+def is_secret_parameter(name: str, value: str, *, of_tool: bool) -> bool:
+    """Return whether a URL's parameter holds a credential. Both are given as the URL spells them.
+
+    For a model, the name decides. But a tool's `?issue_key=SHOP-12` says what to act on, so a replay
+    must compare it. There, such a name counts only with a value that could be a key.
+    """
+    if not is_secret(name := unquote(name)):
+        return False
+    if not (of_tool and may_name_data(name)):
+        return True
+    value = unquote(value)
+    if looks_random(value) or (len(value) >= 16 and not re.search(r"[/. ]", value)):
+        return True
+    return any(not (run.isalpha() or run.isdigit()) for run in _RUN.findall(value))
 
 
 def looks_real(value: str) -> bool:
@@ -131,17 +156,21 @@ def parameter_test(name: str, fields: bool) -> ValueTest | None:
 
 def credentials_in(request: Request) -> Iterator[str]:
     """Yield the values in a request's headers and URL that must not turn up anywhere else."""
-    return _credentials(request.headers, (request.url, request.target))
+    urls = request.url, request.target
+    return _credentials(request.headers, urls, of_tool=bool(request.tool_name))
 
 
 def credentials_in_command(words: Sequence[str]) -> Iterator[str]:
     """Yield the same for a command line, also from a script inside it, as in `sh -c "..."`."""
     found = _IN_A_COMMAND.findall(" ".join(words))
     named = [(flag or name, value) for flag, name, value in found if not flag.startswith("--no-")]
-    return _credentials(named, words)
+    yield from _credentials(named, words, of_tool=False)
+    yield from (value for name, value in named if _SHORT_FOR_A_SECRET.search(name))
 
 
-def _credentials(named: Iterable[tuple[str, str]], urls: Iterable[str]) -> Iterator[str]:
+def _credentials(
+    named: Iterable[tuple[str, str]], urls: Iterable[str], *, of_tool: bool
+) -> Iterator[str]:
     for name, value in named:
         if is_secret(name) and _is_hunted(name, value):
             yield value
@@ -151,7 +180,8 @@ def _credentials(named: Iterable[tuple[str, str]], urls: Iterable[str]) -> Itera
                 yield from (password := user_info.rpartition(":")[2], unquote(password))
         if "?" in url:
             for name, value in PARAMETER.findall(url):
-                if is_secret(unquote(name)) and _is_hunted(unquote(name), value):
+                is_credential = is_secret_parameter(name, value, of_tool=of_tool)
+                if is_credential and _is_hunted(unquote(name), value):
                     yield from (value, unquote(value))
 
 

@@ -5,7 +5,7 @@ redactor knows the credentials in that call's headers. So a tool's are added to 
 later call, under a name that is neither sent on nor stored.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from tapdeck.wire.http import Headers
 from tapdeck.wire.redaction.credentials import credentials_in_command, secrets_in
@@ -17,10 +17,16 @@ _KEPT = 64
 class ToolSecrets:
     def __init__(self) -> None:
         self.headers: Headers = ()
+        # Kept apart, or a client that signs each request anew would push a server's keys out.
+        self._of_servers: list[str] = []
+        self._of_requests: list[str] = []
 
-    def add(self, secrets: Iterable[str]) -> None:
-        new = [pair for one in secrets if (pair := (SECRET_HEADER, one)) not in self.headers]
-        self.headers = (*self.headers, *new)[-_KEPT:]
+    def add(self, secrets: Sequence[str], *, of_server: bool = False) -> None:
+        """Remember these. Once there are too many, forget those that were seen longest ago."""
+        kept = self._of_servers if of_server else self._of_requests
+        kept[:] = [*(one for one in kept if one not in secrets), *secrets][-_KEPT:]
+        known = sorted({*self._of_servers, *self._of_requests})
+        self.headers = tuple((SECRET_HEADER, one) for one in known)
 
 
 def secrets_of_process(command: Sequence[str], variables: Mapping[str, str]) -> list[str]:

@@ -12,7 +12,7 @@ from tapdeck.errors import SettingError
 from tapdeck.wire.calls import Callee
 from tapdeck.wire.http import Request, header
 from tapdeck.wire.lenient import loads
-from tapdeck.wire.redaction import Patterns, Redactor, compile_patterns, is_secret
+from tapdeck.wire.redaction import Patterns, Redactor, compile_patterns, is_secret, may_name_data
 from tapdeck.wire.sameness.ids import UUID
 from tapdeck.wire.tools import ToolRequest
 
@@ -82,7 +82,11 @@ class Normalizer:
         """Return the redacted request as a value, with nothing ignored or masked yet."""
         redactor = Redactor.of(request, self.redact)
         query = _url_encoded(redactor.url(request.target).partition("?")[2])
-        query = {name: values for name, values in query.items() if not is_secret(name)}
+        query = {
+            name: values
+            for name, values in query.items()
+            if not is_secret(name) or (request.tool_name and may_name_data(name))
+        }
         body = redactor.body(request.body, fields=True)
         content_type = header(request.headers, "content-type") or ""
         content: Any

@@ -68,7 +68,7 @@ class Mcp(ToolProtocol):
     def read_request(self, request: Request) -> ToolRequest | None:
         on_stdio = request.url.startswith(STDIO_ORIGIN)
         if request.method in ("GET", "DELETE"):
-            if not (on_stdio or _is_addressed_to_mcp(request)):
+            if not (on_stdio or _has_mcp_headers(request) or _may_listen(request)):
                 return None
             purpose = Purpose.LISTEN if request.method == "GET" else Purpose.SIGNAL
             return ToolRequest(self.name, _server(request), purpose, request.method)
@@ -193,9 +193,17 @@ def error_message(id: Any, code: int, text: str) -> bytes:
 
 
 def _is_addressed_to_mcp(request: Request) -> bool:
-    return request.path.rstrip("/").endswith("/mcp") or any(
-        header(request.headers, name) for name in ("mcp-protocol-version", "mcp-session-id")
-    )
+    return request.path.rstrip("/").endswith("/mcp") or _has_mcp_headers(request)
+
+
+def _has_mcp_headers(request: Request) -> bool:
+    return any(header(request.headers, name) for name in ("mcp-protocol-version", "mcp-session-id"))
+
+
+def _may_listen(request: Request) -> bool:
+    """The path is not enough for a declared tool, whose `GET /packages/mcp` may be a plain call."""
+    wants_events = "text/event-stream" in (header(request.headers, "accept") or "")
+    return _is_addressed_to_mcp(request) and (wants_events or not request.tool_name)
 
 
 def _server(request: Request) -> str:
