@@ -219,3 +219,15 @@ def test_a_function_in_a_child_process_finds_the_proxy_without_the_variable(db):
     for options, printed in (({"tape": "t"}, b"ran\n"), ({"replay": "t"}, b"")):
         with Proxy("mock", db=db, **options):
             assert subprocess.check_output([sys.executable, "-c", code]) == printed
+
+
+def test_a_tool_that_ends_the_run_cannot_go_round_a_replay_either(refund, db):
+    with Proxy("mock", db=db, tape="t") as proxy:
+        send(proxy.url)
+        refund("A")
+    with Proxy(replay="t", db=db) as proxy:
+        assert failures(proxy) == []
+        send(proxy.url)
+        refund.__wrapped__("A")
+        (failure,) = failures(proxy)
+        assert "refund is on the tape but never came through" in failure

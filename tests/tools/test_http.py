@@ -113,6 +113,7 @@ def test_an_intercepted_host_is_a_tool_and_is_intercepted_again_in_a_replay(
         ({"tools": "anthropic=https://shop.test"}, "model provider"),
         ({"mcp": "*server*"}, "name of a program"),
         ({"mcp": "./server.py"}, "tapdeck mcp"),
+        ({"mcp": "a" * 300}, "name of a program"),
     ],
 )
 def test_a_tool_that_is_declared_wrongly_is_refused(options, words):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tapdeck import Proxy
+from tapdeck.testing.problems import find_problems
 from tapdeck.tools.launchers import server_name
 from tapdeck.wire.redaction import ToolSecrets, secrets_of_process
 from tests.support.cli import TAPDECK
@@ -135,6 +136,14 @@ def test_a_server_that_cannot_start_is_a_failed_call(shop):
         ]
 
 
+def warns_of_an_idle_glob(proxy):
+    return any("fitted no command" in one.message for one in find_problems(proxy._server))
+
+
+def test_an_empty_command_is_refused(cli):
+    assert "command is empty" in cli("mcp", "--", "", status=2).stderr
+
+
 def test_mcp_wraps_the_commands_that_fit_and_a_replay_needs_no_flag(shop, db, monkeypatch):
     python = Path(sys.executable)
     monkeypatch.setenv("PATH", f"{python.parent}:/usr/bin:/bin")
@@ -142,6 +151,7 @@ def test_mcp_wraps_the_commands_that_fit_and_a_replay_needs_no_flag(shop, db, mo
     for options in ({"tape": "t", "mcp": f"{python.name} *scripted_*"}, {"replay": "t"}):
         with Proxy("mock", db=db, **options) as proxy:
             path = {"PATH": proxy.env["PATH"]}
+            assert warns_of_an_idle_glob(proxy) == ("mcp" in options)
             client = shop.start(command=command, env=path).shake_hands()
             assert client.call("refund") == "refund {}"
             client.close()
@@ -150,6 +160,7 @@ def test_mcp_wraps_the_commands_that_fit_and_a_replay_needs_no_flag(shop, db, mo
             )
             assert other.close()[1].strip() == sys.prefix
             assert {turn.call.server for turn in proxy.calls} == {"scripted_server"}
+            assert not warns_of_an_idle_glob(proxy)
         assert not Path(path["PATH"].partition(":")[0]).exists()
     assert shop.ran() == [*HANDSHAKE, "refund"]
 

@@ -22,6 +22,8 @@ def mcp(name: str | None, url: str | None, server: tuple[str, ...]) -> None:
     """
     if name is not None and not (0 < len(name) <= 200 and name.isprintable()):
         raise SettingError("--name takes 1 to 200 printable characters")
+    if not server[0]:
+        raise SettingError("the server's command is empty")
     if url := url or finding.find_proxy():
         launchers.take_off_path()
         stdio.wrap(url, name or launchers.server_name(server), server, named=bool(name))

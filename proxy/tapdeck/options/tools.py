@@ -9,7 +9,9 @@ from tapdeck.wire.providers import BY_ROUTE
 
 VARIABLE = re.compile(r"(?!localhost$)[A-Za-z_]\w*", re.ASCII | re.IGNORECASE)
 _HOST = re.compile(r"(?:[\w*-]+\.)*[\w*-]+(?::\d{1,5})?", re.ASCII)
-_NAMED_GLOB = re.compile(r"([\w.-]+)=(.*)", re.ASCII | re.DOTALL)
+_NAMED_GLOB = re.compile(r"([\w.-]{1,200})=(.*)", re.ASCII | re.DOTALL)
+_PROGRAM = re.compile(r"\w[^/]{0,62}")
+"""It becomes the name of a file, which can have 255 bytes."""
 
 
 class HttpTool(NamedTuple):
@@ -51,7 +53,7 @@ class McpPattern(NamedTuple):
     def parse(cls, text: str) -> "McpPattern":
         named = _NAMED_GLOB.fullmatch(text.strip())
         glob = " ".join((named[2] if named else text).split())
-        if not glob or "/" in (program := glob.split()[0]) or not re.match(r"\w", program):
+        if not _PROGRAM.fullmatch(glob.partition(" ")[0]):
             raise SettingError(
                 f"{text!r} must start with the name of a program on PATH, as in "
                 "'npx *server-filesystem*'. Wrap any other with `tapdeck mcp`."

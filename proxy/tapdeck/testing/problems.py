@@ -37,6 +37,12 @@ def find_problems(server: Server, *, calls_expected: bool = False) -> list[Probl
         message = f"{plural(len(replay.misses), 'request')} could not be replayed"
         problems.append(Problem("miss", message, fails=True))
     problems += (Problem("tool", message, fails=True) for message in _tool_problems(server))
+    for glob in () if replay else _idle_globs(server):
+        message = (
+            f"--mcp {shlex.quote(glob)} fitted no command, so no such server is on the tape, and "
+            "one would really run in a replay. Wrap a server that has a full path with `tapdeck mcp`."
+        )
+        problems.append(Problem("tool", message, fails=False))
     for status in server.faults.list():
         if not status.fired:
             matched = plural(status.matched, "call")
@@ -62,10 +68,16 @@ def _needs_a_model(server: Server) -> bool:
     return breaks_models or any(entry.read.callee.tool is None for entry in unused)
 
 
+def _idle_globs(server: Server) -> list[str]:
+    declared = server.settings.router.tools.servers
+    return [one.glob for one in declared if one.glob not in server.links.fitted]
+
+
 def _tool_problems(server: Server) -> Iterator[str]:
     yield from server.links.problems
     for title in server.replay.bypassed if server.replay else ():
         yield (
             f"the tool {title} is on the tape but never came through tapdeck, so it has probably "
-            "really run. Declare it as it was when the tape was recorded, or record again."
+            "really run. Declare it as it was when the tape was recorded. If the agent no longer "
+            "calls it, record again."
         )

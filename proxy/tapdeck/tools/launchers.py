@@ -58,13 +58,18 @@ def main() -> NoReturn:
     line = " ".join(command)
     # The full path, since Python finds its virtual environment by the name that it was run under.
     real = [shutil.which(command[0], path=_path_without_launchers()) or command[0], *command[1:]]
-    for name, glob in json.loads(patterns):
-        if fnmatchcase(line, glob) or fnmatchcase(f"{line} ", glob):
-            take_off_path()
-            try:
-                stdio.wrap(url, name or server_name(command, glob), real, named=bool(name))
-            except TapdeckError as error:
-                sys.exit(f"tapdeck: {error}")
+    fitting = [
+        (name, glob)
+        for name, glob in json.loads(patterns)
+        if fnmatchcase(line, glob) or fnmatchcase(f"{line} ", glob)
+    ]
+    if fitting:
+        (name, glob), globs = fitting[0], [glob for _, glob in fitting]
+        take_off_path()
+        try:
+            stdio.wrap(url, name or server_name(command, glob), real, named=bool(name), globs=globs)
+        except TapdeckError as error:
+            sys.exit(f"tapdeck: {error}")
     if real == command:  # it is not installed, and PATH would lead back here
         take_off_path()
     stdio.become(real)

@@ -24,11 +24,19 @@ _GRACE = 1.0
 _PR_SET_PDEATHSIG = 1
 
 
-def wrap(url: str, name: str, command: Sequence[str], *, named: bool = True) -> NoReturn:
+def wrap(
+    url: str, name: str, command: Sequence[str], *, named: bool, globs: Sequence[str] = ()
+) -> NoReturn:
     """Serve the client on standard input and output, and exit as the server does."""
     # The proxy stores none of these. It picks out the keys, to keep them out of what it does store.
     variables = dict(os.environ)
-    hello = {"name": name, "command": list(command), "variables": variables, "named": named}
+    hello = {
+        "name": name,
+        "command": command,
+        "variables": variables,
+        "named": named,
+        "globs": globs,
+    }
     _Wrapper(Link(url, hello), name, command).run()
 
 

@@ -24,6 +24,8 @@ class Links:
         self._servers: dict[asyncio.Task[object] | None, Hello] = {}
         self.problems: dict[str, None] = {}
         """Why calls to tools could not be put on the tape."""
+        self.fitted: set[str] = set()
+        """The globs of `--mcp` that a server's command line has fitted."""
 
     @property
     def routes(self) -> list[web.RouteDef]:
@@ -54,6 +56,7 @@ class Links:
                     f"two different MCP servers would both be called {hello.name}, so a replay "
                     "could mix them up. Give each a name: --mcp NAME=GLOB, or tapdeck mcp --name"
                 )
+        self.fitted.update(hello.globs)
         secrets = secrets_of_process(hello.command or (), hello.variables)
         self._relay.secrets.add(secrets, of_server=True)
         self._servers[task := asyncio.current_task()] = hello

@@ -25,6 +25,8 @@ class Hello(Struct, frozen=True):
     """The server's variables, some of which may hold a secret."""
     named: bool = True
     """The user chose the name, which is otherwise drawn from the command line."""
+    globs: list[str] = []
+    """Those of `--mcp` that the command line fits."""
 
 
 @dataclass

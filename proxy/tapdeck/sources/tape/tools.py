@@ -83,21 +83,31 @@ class ToolReplay:
         return spare | self._made_by_tools(played)
 
     def bypassed(self, played: Collection[IndexedCall]) -> Iterator[str]:
-        """Yield each tool that never arrived, although the run went on as if it had answered."""
+        """Yield each tool that never arrived, although the run came to the place of its call."""
         inner = self._made_by_tools(played)
         for server, recorded in self._recorded.items():
             outer = [(entry, tool) for entry, tool in recorded if entry not in inner]
             if server in self._arrived or not outer or not outer[0][0].request().tool_name:
                 continue
             for entry, tool in recorded:
-                if tool.call and not self.is_live(tool) and self._next_call(entry) in played:
+                if tool.call and not self.is_live(tool) and self._witness(entry, server) in played:
                     yield tool.title
                     break
 
-    def _next_call(self, entry: IndexedCall) -> IndexedCall | None:
-        later = self._index.entries[self._index.entries.index(entry) + 1 :]
-        calls = (one for one in later if one.tape is entry.tape and one.read.callee.kind != "other")
-        return next((one for one in calls if one.started_at >= entry.ended_at), None)
+    def _witness(self, entry: IndexedCall, server: str) -> IndexedCall | None:
+        """Return the call that shows whether the run got to this one.
+
+        That is the next call to someone else. If the run ended with this tool, it is the last before.
+        """
+        own = {one for one, _ in self._recorded[server]}
+        others = [
+            one
+            for one in self._index.entries
+            if one.tape is entry.tape and one.read.callee.kind != "other" and one not in own
+        ]
+        later = (one for one in others if one.started_at >= entry.ended_at)
+        earlier = (one for one in reversed(others) if one.started_at <= entry.started_at)
+        return next(later, None) or next(earlier, None)
 
     def _made_by_tools(self, played: Collection[IndexedCall]) -> set[IndexedCall]:
         """Return the calls made while a local tool ran, whose own they may be. It has not run now."""
