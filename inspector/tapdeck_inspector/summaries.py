@@ -16,8 +16,8 @@ _UNESCAPED_BY_JSON = re.compile(rf"[\x7f{INVISIBLE}]")
 
 
 def asks_a_model(call: Call) -> bool:
-    """Return whether the call sends a model some input. A GET only fetches an earlier answer."""
-    return call.kind in MODEL_KINDS and call.method != "GET"
+    """Return whether the call sends a model some input. A fetch is about an earlier answer."""
+    return call.kind in MODEL_KINDS and not call.fetch
 
 
 def is_for_a_tool(call: Call) -> bool:

@@ -17,6 +17,7 @@ from tapdeck.wire.model import NOT_AN_ANSWER, Reply, ToolCall
 from tapdeck.wire.outcome import Outcome, outcome_of
 from tapdeck.wire.sameness.tool_calls import identity
 from tapdeck.wire.threads import Threads, has_messages
+from tapdeck.wire.threads.background import is_final
 from tapdeck.wire.threads.pairing import latest_turn, pair
 from tapdeck.wire.usage_advice import usage_advice
 
@@ -72,6 +73,8 @@ class _GuardedCall:
 class _GuardedTape:
     threads: Threads = field(default_factory=lambda: Threads(_REMEMBERED))
     steps: LRUCache[int, _GuardedCall] = field(default_factory=lambda: LRUCache(_REMEMBERED))
+    fetches: dict[Exchange, str] = field(default_factory=dict)
+    """The fetches that are under way, each with the id of its response."""
 
 
 class Guards:
@@ -94,6 +97,10 @@ class Guards:
             preload()
 
     async def serve(self, exchange: Exchange, source: Source) -> Answer:
+        # A fetch is never refused or counted as a call: its answer is already being paid for.
+        if (fetch := exchange.callee.fetch) and (tape := self._tapes.get(exchange.tape)):
+            tape.fetches[exchange] = fetch.response_id
+            exchange.cleanups.append(lambda: self._fetched(tape, exchange))
         if exchange.kind != "model" or not has_messages(exchange.prompt):
             return await source(exchange)
         spending = self._admit(exchange)
@@ -127,6 +134,8 @@ class Guards:
         tape = self._tapes.get(exchange.tape) or self._tapes.setdefault(
             exchange.tape, _GuardedTape()
         )
+        for fetch in [one for one in tape.fetches if is_final(one.reply())]:
+            self._fetched(tape, fetch)  # a client can act on an answer just before its call ends
         id = next(self._ids)
         place = tape.threads.place(
             id, exchange.prompt, exchange.started_at, exchange.request.headers
@@ -145,11 +154,28 @@ class Guards:
     def _finish(self, tape: _GuardedTape, id: int, step: _GuardedCall, exchange: Exchange) -> None:
         step.exchange = None
         reply, cost = self._read(step, exchange)
-        outcome = outcome_of(
-            exchange.verdict, exchange.sent.status if exchange.sent else None, reply
-        )
+        outcome = _outcome(exchange, reply)
         tape.threads.answer(id, reply, outcome, time.time())
-        if cost is None or cost.complete or outcome is not Outcome.OK:
+        if outcome is Outcome.OK and not reply.pending:
+            self._check_price(step, exchange, reply, cost)
+
+    def _fetched(self, tape: _GuardedTape, exchange: Exchange) -> None:
+        """Take what a fetch brought as the answer of the call that asked for the response."""
+        response_id = tape.fetches.pop(exchange, None)
+        id = tape.threads.asker_of(response_id) if response_id else None
+        if id is None or (step := tape.steps.get(id)) is None:
+            return
+        reply = exchange.reply()
+        outcome = _outcome(exchange, reply)
+        if answer := tape.threads.fetched(id, reply, outcome, time.time()):
+            _, cost = self._read(step, exchange, answer)
+            if outcome is Outcome.OK:
+                self._check_price(step, exchange, answer, cost)
+
+    def _check_price(
+        self, step: _GuardedCall, exchange: Exchange, reply: Reply, cost: Cost | None
+    ) -> None:
+        if cost is None or cost.complete:
             return
         step.spending.incomplete = True
         model = exchange.prompt.model or reply.model
@@ -158,11 +184,13 @@ class Guards:
             how = "cannot count" if cost.usd is None else "counts only a part of"
             self._warn(f"--max-cost {how} calls to {model!r}: {_why(exchange, reply, cost)}")
 
-    def _read(self, step: _GuardedCall, exchange: Exchange) -> tuple[Reply, Cost | None]:
+    def _read(
+        self, step: _GuardedCall, exchange: Exchange, reply: Reply | None = None
+    ) -> tuple[Reply, Cost | None]:
         """Note a call's tool calls and cost so far. Return its reply, and its cost if it has one."""
-        reply = exchange.reply()
+        reply = reply or exchange.reply()
         step.asked = reply.message.tool_calls
-        step.answered = not step.asked and reply.stop not in NOT_AN_ANSWER
+        step.answered = not (step.asked or reply.pending) and reply.stop not in NOT_AN_ANSWER
         if self._max_cost is None or is_made_up(exchange.injections):
             return reply, None
         # An answer that a fault cut short is billed for all the same.
@@ -186,6 +214,10 @@ class Guards:
         step.spending.replayed |= source.replayed
         step.cost = cost.usd
         return reply, cost
+
+
+def _outcome(exchange: Exchange, reply: Reply) -> Outcome:
+    return outcome_of(exchange.verdict, exchange.sent.status if exchange.sent else None, reply)
 
 
 def _why(exchange: Exchange, reply: Reply, cost: Cost) -> str:

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import UNSET, Struct, UnsetType
 
-from tapdeck.wire.apis import DIALECTS, Dialect, dialect_of, read_response
+from tapdeck.wire.apis import DIALECTS, Dialect, Fetch, dialect_of, read_fetch, read_response
 from tapdeck.wire.calls import Callee
 from tapdeck.wire.http import Ending, Headers, Request, Response
 from tapdeck.wire.model import CallKind, Prompt, Reply
@@ -105,7 +105,7 @@ class Call(Struct, frozen=True):
     reasoning_tokens: int | None
     cost_usd: float | None
     refetch: bool
-    """The response was fetched again by its id, so totals must not count its usage twice."""
+    """Another call has this response's usage, so totals must leave this one's out."""
     finish_reason: str | None
     error: str | None
     faults: tuple[str, ...]
@@ -120,12 +120,18 @@ class Call(Struct, frozen=True):
     server: str | None = None
     """The name of the MCP server or the HTTP tool. For a function, its own name."""
     caused_by: int | None = None
-    """For a call of the kind `tool`, the model call whose answer asked for it."""
+    """For a call of the kind `tool`, the model call whose answer asked for it. For a fetch of a
+    response by its id, the call that asked for that response."""
     caused_by_position: int | None = None
     """Which of that answer's tool calls it was, from 0."""
     cache_write_tokens: int | None = None
     unpriced_parts: tuple[str, ...] = ()
     """The rates that the cost lacks, such as `web_search`. With any, it is a lower bound."""
+
+    @property
+    def fetch(self) -> Fetch | None:
+        """Set if it polls, resumes or cancels an earlier response."""
+        return read_fetch(self.method, self.path) if self.kind == "model" else None
 
     @property
     def housekeeping(self) -> bool:

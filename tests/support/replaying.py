@@ -27,6 +27,8 @@ BOB = Surroundings({"working": "/Users/bob/My Work/shop", "home": "/Users/bob"},
 
 def body(asked):
     """A request's body, from one question, a list of messages, or all its fields."""
+    if asked is None:
+        return b""
     asked = [user(asked)] if isinstance(asked, str) else asked
     fields = asked if isinstance(asked, dict) else {"messages": asked}
     return json.dumps({"model": "m", **fields}).encode()

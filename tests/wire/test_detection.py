@@ -59,7 +59,7 @@ def test_the_path_names_the_dialect_and_sometimes_the_model(line, body, name, mo
         ("POST /v1/threads/t/messages", b'{"role": "user"}'),
         ("POST /api/chat", b'{"messages": []}'),
         ("POST /v1/interactions", b'{"customer": 7}'),
-        ("POST /v1beta/interactions/v1_a/cancel", b""),
+        ("POST /v1/batches/batch_a/cancel", b""),
         ("WS /v1/realtime", b"{}"),
     ],
 )

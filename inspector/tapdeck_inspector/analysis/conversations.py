@@ -31,9 +31,20 @@ class Conversation(Struct, frozen=True):
         last = self.turns[-1]
         if last.call.outcome is not Outcome.OK or last.tools:
             return None
-        if last.reply.stop in NOT_AN_ANSWER:
+        if last.reply.stop in NOT_AN_ANSWER or last.reply.pending:
             return None
         return last.reply.message.text or last.reply.refusal
+
+    @property
+    def why_no_output(self) -> str:
+        last = self.turns[-1]
+        if last.call.outcome.failed:
+            return f"call {last.call.id} failed"
+        if last.reply.pending:
+            return "the background response was never fetched"
+        if last.reply.stop in NOT_AN_ANSWER:
+            return f"the finish reason was {last.reply.finish_reason}"
+        return "stopped at a tool call"
 
     @property
     def tool_runs(self) -> list[Turn]:
@@ -66,20 +77,22 @@ class Summary(Struct, frozen=True):
     outcome: Outcome
     """The outcome of its last call."""
     totals: Totals
+    at_tool_call: bool = False
+    """Its last answer asks for a tool."""
 
 
-def conversations(turns: Iterable[Turn]) -> list[Conversation]:
+def conversations(turns: Iterable[Turn], *, join: bool = True) -> list[Conversation]:
     """Return the conversations in order of start. Calls with no messages belong to none."""
     tapes: dict[str, list[Turn]] = {}
     for turn in turns:
         if turn.call.conversation is not None or turn.call.caused_by is not None:
             tapes.setdefault(turn.call.tape, []).append(turn)
-    found = [each for own in tapes.values() for each in _on_one_tape(own)]
+    found = [each for own in tapes.values() for each in _on_one_tape(Run(own, join=join))]
     return sorted(found, key=lambda each: each.turns[0].started_at)
 
 
-def _on_one_tape(turns: Iterable[Turn]) -> list[Conversation]:
-    threaded = [turn for turn in Run(turns).turns if turn.call.conversation is not None]
+def _on_one_tape(run: Run) -> list[Conversation]:
+    threaded = [turn for turn in run.turns if turn.call.conversation is not None]
     threads: dict[int, list[ThreadedTurn]] = {}
     for turn in threaded:
         threads.setdefault(turn.call.conversation or turn.call.id, []).append(turn)
@@ -157,4 +170,5 @@ def summarise(conversation: Conversation) -> Summary:
         output=conversation.output,
         outcome=calls[-1].outcome,
         totals=total([*calls, *(run.call for run in conversation.tool_runs)]),
+        at_tool_call=bool(turns[-1].tools),
     )

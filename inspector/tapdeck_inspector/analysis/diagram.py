@@ -263,6 +263,8 @@ def _request_label(step: TimelineStep) -> str:
     notes = [f"call {step.call}"]
     if step.wait_ms is not None:
         notes.append(f"attempt {step.attempt} after {step.wait_ms / 1000:.2f} s")
+    if step.background:
+        notes.append("in the background")
     if step.branch_of:
         notes.append(f"branch from call {step.branch_of}")
     if step.dropped:

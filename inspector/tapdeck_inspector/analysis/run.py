@@ -35,6 +35,7 @@ from tapdeck.wire.model import Message, Prompt, Reply, ToolCall
 from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.threads.pairing import latest_turn, pair
 from tapdeck_inspector.analysis.additions import new_messages
+from tapdeck_inspector.analysis.background import join_fetches
 
 ToolKey = tuple[int, int]
 """Names a tool call: the id of the model call that asked for it, and its index in that answer."""
@@ -125,7 +126,9 @@ class Run:
     A turn whose parent is not among those given is read as the start of a conversation.
     """
 
-    def __init__(self, turns: Iterable[Turn]) -> None:
+    def __init__(self, turns: Iterable[Turn], *, join: bool = True) -> None:
+        """With `join`, a background response and the calls that fetched it are one turn."""
+        turns = join_fetches(turns) if join else turns
         ordered = sorted(turns, key=lambda turn: (turn.call.started_at, turn.call.id))
         self.continued = {turn.call.parent for turn in ordered}
         """The ids of the calls whose answer a later call builds on."""

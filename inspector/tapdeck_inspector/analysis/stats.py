@@ -105,7 +105,7 @@ def tool_stats(
     for each in run.tool_runs:
         if each.call.id not in tied and wanted([each.call.tool], [each.call.id]):
             untied.setdefault(each.call.tool or "", []).append(each)
-    calls = {turn.call.id: turn.call for turn in turns}
+    calls = {turn.call.id: turn.call for turn in run.turns}
     places = _turns(list(calls.values()))
     groups = []
     for name in sorted(uses | untied, key=lambda name: -len(uses.get(name) or untied[name])):

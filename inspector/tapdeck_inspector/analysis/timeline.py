@@ -11,6 +11,7 @@ from tapdeck.records import Call, Mark, Turn
 from tapdeck.sources import describe
 from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.threads import HANDOFF
+from tapdeck_inspector.analysis.background import background_note, join_fetches
 from tapdeck_inspector.analysis.conversations import (
     Conversation,
     by_caller,
@@ -85,6 +86,8 @@ class TimelineStep(Struct, frozen=True):
     """For a run of a tool, the `call` and `position` of the start and end that it lies between."""
     arguments: str | None = None
     """For a run of a tool, what it was given. Its `text` is the result."""
+    background: str | None = None
+    """For an answer that was fetched by its id, how: `3 polls` and the like."""
 
     @property
     def depth(self) -> int:
@@ -109,6 +112,7 @@ def timeline(
 
     With `finished` false more calls may come, so no run is said to have ended.
     """
+    turns = join_fetches(turns)
     found = conversations(turns)
     outside = [turn for turn in turns if turn.call.conversation is None]
     loose = [turn.call for turn in outside if not is_for_a_tool(turn.call)]
@@ -234,6 +238,7 @@ class _StepBuilder:
             wait_ms=None if turn.retry_wait is None else to_ms(turn.retry_wait),
             branch_of=call.parent if turn.is_branch else None,
             dropped=turn.dropped,
+            background=background_note(turn.turn),
         )
         return _call_step(step, call)
 
@@ -272,9 +277,7 @@ class _StepBuilder:
             for agent in self._nested.get((last.id, position), ())
         )
         at = max(self._conversation.ended_at, *inner, 0)
-        error = None
-        if output is None:
-            error = f"call {last.id} failed" if last.outcome.failed else "stopped at a tool call"
+        error = None if output is not None else self._conversation.why_no_output
         end = self._step(
             StepKind.AGENT_END, at, last.id, text=output, failed=bool(error), error=error
         )

@@ -163,7 +163,7 @@ def show(
     """
     with _open_store(db, file) as store:
         id = _call_id(store, which)
-        recording, runs = store.recording(id), store.calls(Filter(caused_by=(id,)))
+        recording, runs = store.recording(id), store.calls(Filter(caused_by=(id,), kind="tool"))
         if raw:
             found = bodies(recording)
             body = found.get(raw, found.get(_BODY_WITHOUT_FAULTS.get(raw, raw), b""))

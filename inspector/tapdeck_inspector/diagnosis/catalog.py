@@ -230,6 +230,10 @@ _OUTPUT = {
     "turn_not_continued": CodeInfo(
         "agent", "low", "Send the answer back to continue the turn, with any approval it needs.",
     ),
+    "answer_not_fetched": CodeInfo(
+        "agent", "low",
+        "Poll until the status is final, retry a poll that fails, and cancel what you give up on.",
+    ),
     "refusal": CodeInfo("model", "high", "Show the refusal to the user, and review the prompt."),
     "invalid_output": CodeInfo(
         "model", "low", "Use a strict schema, and on a mismatch ask again with the error.",

@@ -23,6 +23,7 @@ _LINKS = (
     # causes, and what each of them can lead to
     ("injected_fault", f"tool_loop {_WRONG} corrected_answer no_answer stopped_by_guard"),
     (f"{_BROKEN} {_UNAVAILABLE}", f"{_BAD_RETRY} no_answer"),
+    (f"{_BROKEN} {_UNAVAILABLE} {_PERMANENT} replay_miss", "answer_not_fetched"),
     (f"{_BROKEN} length_cutoff", "damaged_history"),
     (f"no_retry {_PERMANENT} replay_miss stopped_by_guard", "no_answer"),
     (_PERMANENT, "futile_retry"),

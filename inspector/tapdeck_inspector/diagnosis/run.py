@@ -142,6 +142,8 @@ class TranscribedRun(Run):
 
     def step(self, turn: ThreadedTurn) -> Hashable:
         """Return a key for `Observation.about` that all attempts at one request share."""
+        if turn.call.fetch:
+            turn = self.by_id.get(turn.call.caused_by, turn)
         return self.attempts(turn)[0].call.id
 
     def episode(self, turn: ThreadedTurn) -> Hashable:

@@ -134,16 +134,21 @@ def _pick_runs(steps: Sequence[CleanStep], changing: Container[int]) -> list[Cle
 def _pick_model_calls(steps: Sequence[CleanStep]) -> list[CleanStep]:
     if not steps:
         return []
-    posts = [step for step in steps if not step.entry.title.startswith("GET ")] or list(steps)
+    posts = [step for step in steps if _asks_or_gets_an_answer(step)] or list(steps)
     firsts = {_call_shape(step): step for step in reversed(posts)}
     spread = (posts[len(posts) * n // MOST_CALLS] for n in (2, 1, 3, 4))
     wanted = dict.fromkeys([posts[0], posts[-1], *sorted(firsts.values(), key=_number), *spread])
     return list(wanted)[:MOST_CALLS]
 
 
+def _asks_or_gets_an_answer(step: CleanStep) -> bool:
+    return step.entry.fetches is not None or not step.entry.title.startswith("GET ")
+
+
 def _call_shape(step: CleanStep) -> object:
     """Return what makes two calls likely to be handled by different code in the agent."""
-    return step.entry.title, step.model, step.stream, _calls_a_tool(step), step.instructions[:200]
+    route = "fetch" if step.entry.fetches else step.entry.title  # a fetch's path has an id in it
+    return route, step.model, step.stream, _calls_a_tool(step), step.instructions[:200]
 
 
 def _number(step: CleanStep) -> int:

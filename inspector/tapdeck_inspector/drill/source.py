@@ -84,6 +84,8 @@ class CellSource:
             return await self._faults.serve(exchange, self._answer_tool)
         asked, past = CellRequest(exchange, self._tape.matcher), self.calls()
         entries = self._tape.matcher.fitting(exchange.request, exchange.started_at)
+        if not entries and (fetched := self._tape.recording_for_fetch(exchange)):
+            entries = [fetched]
         matches = list(filter(None, map(self._by_entry.get, entries))) if entries else None
         call = follow(asked, matches, self._steps, past)
         if call.step and any(one.delivered and one.step is call.step for one in past):
@@ -137,6 +139,8 @@ class CellSource:
     def _observe(self, exchange: Exchange) -> ObservedCall:
         call, sent = self._followed[exchange], exchange.sent
         fine = exchange.ending not in _BROKEN and (sent is None or sent.status < 400)
+        if exchange.callee.fetch:  # a poll that finds the work unfinished delivers no answer
+            fine &= not exchange.reply().pending
         injections = [one for one in exchange.injections if one.rule == self._rule.text]
         if injections:
             # A call that a fault is still holding up may yet be given up on.

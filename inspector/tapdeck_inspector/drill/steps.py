@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from tapdeck.sources.tape.background import BackgroundReplay
 from tapdeck.sources.tape.index import IndexedCall, RecordingIndex
 from tapdeck.wire.apis import Dialect
 from tapdeck.wire.model import Reply
@@ -43,17 +44,20 @@ class CleanStep(Struct, frozen=True, eq=False):
             method, _, path = self.entry.title.partition(" ")
             route = f"{method} {path.removeprefix(f'/{tool.server}') or '/'}"
             return route if tool.method == method else tool.title
+        if self.reply.pending:
+            return "queued"
         if calls := self.reply.message.tool_calls:
             return ", ".join(f"{name}()" for name in dict.fromkeys(call.name for call in calls))
         return "text" if self.reply.message.text else self.entry.title.rpartition("/")[2]
 
 
 def read_steps(index: RecordingIndex) -> list[CleanStep]:
-    """Return the clean run's steps. Its failed calls and MCP's housekeeping are only replayed."""
+    """Return the clean run's steps. Failed calls, housekeeping and idle polls are only replayed."""
+    idle = BackgroundReplay(index).optional
     return [
         _step(entry)
         for entry in index.entries
-        if not (entry.failed or entry.read.callee.is_housekeeping)
+        if not (entry.failed or entry.read.callee.is_housekeeping or entry in idle)
     ]
 
 

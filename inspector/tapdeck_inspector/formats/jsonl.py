@@ -9,5 +9,5 @@ from tapdeck_inspector.summaries import json_text, whole_call
 
 def write(selection: Selection) -> Iterator[bytes]:
     for turn, recording in zip(selection.turns(), selection.recordings(), strict=True):
-        runs = selection.store.calls(Filter(caused_by=(turn.call.id,)))
+        runs = selection.store.calls(Filter(caused_by=(turn.call.id,), kind="tool"))
         yield json_text(whole_call(turn, runs) | {"url": recording.request.url}, indent=-1) + b"\n"

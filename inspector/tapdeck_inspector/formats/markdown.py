@@ -10,6 +10,7 @@ from tapdeck.records import Call, Turn
 from tapdeck.store.words import unescaped
 from tapdeck.text import escape_controls, plural
 from tapdeck.wire.model import Message
+from tapdeck_inspector.analysis.background import background_note, join_fetches
 from tapdeck_inspector.analysis.conversations import Conversation, conversations, readable
 from tapdeck_inspector.analysis.run import ThreadedTurn, ToolUse
 from tapdeck_inspector.analysis.totals import total
@@ -28,7 +29,7 @@ def write(selection: Selection) -> Iterator[bytes]:
 def _blocks(selection: Selection) -> Iterator[str]:
     tapes = dict.fromkeys(call.tape for call in selection.calls)
     yield f"# {', '.join(map(_code, tapes))}"
-    totals, turns = total(selection.calls), selection.turns()
+    totals, turns = total(selection.calls), join_fetches(selection.turns())
     runs = f" and {plural(totals.tool_runs, 'tool run')}" if totals.tool_runs else ""
     began = selection.calls[0].started_at[:19]
     yield f"{plural(totals.requests, 'call')}{mock_share(totals)}{runs}, from {began} UTC."
@@ -40,7 +41,7 @@ def _blocks(selection: Selection) -> Iterator[str]:
         yield "## Other runs of tools"
         for run in untied:
             yield from _tool_run(run)
-    others = [call for call in selection.calls if call.conversation is None and not call.tool]
+    others = [turn.call for turn in turns if turn.call.conversation is None and not turn.call.tool]
     if others := [call for call in others if not is_folded(call)]:
         yield "## Other calls"
         methods = housekeeping_methods(selection.store, others)
@@ -92,7 +93,7 @@ def _answer(turn: ThreadedTurn) -> Iterator[str]:
     call, reply = turn.call, turn.reply
     attempt = f", attempt {turn.attempt}" if turn.attempt > 1 else ""
     yield f"### Assistant (call {call.id}{attempt})"
-    yield _call_summary(call)
+    yield ", ".join(filter(None, [_call_summary(call), background_note(turn.turn)]))
     yield from _message_blocks(reply.message)
     for title, text in (("Refusal:", reply.refusal), ("Error:", call.error)):
         if text:

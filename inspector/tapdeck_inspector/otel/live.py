@@ -127,7 +127,7 @@ class LiveExporter:
     def _new_spans(self, store: Store, spans: Spans, calls: list[Call]) -> Iterator[ReadableSpan]:
         """Yield the spans of these calls, and of the tools whose results they carry."""
         new = {call.id for call in calls}
-        for turn in Run(store.turns(Filter(ids=_with_context(store, calls)))).turns:
+        for turn in Run(store.turns(Filter(ids=_with_context(store, calls))), join=False).turns:
             call = turn.call
             if call.kind == "tool":
                 if call.id in new and call.caused_by is None:
@@ -170,7 +170,7 @@ class LiveExporter:
         sent = {step for id in over for step in self._open.pop(id).sent}
         ids = tuple(id for id, position in sent if position is None)
         resumed = [id for id in over if (id, None) not in sent]
-        turns = store.turns(Filter(ids=ids)) + store.turns(Filter(caused_by=ids))
+        turns = store.turns(Filter(ids=ids)) + store.turns(Filter(caused_by=ids, kind="tool"))
         yield from spans.whole(turns, sent, rootless=resumed)
 
 
@@ -180,4 +180,4 @@ def _with_context(store: Store, calls: list[Call]) -> tuple[int, ...]:
     while earlier := {call.retry_of for call in calls if call.retry_of} - ids:
         ids |= earlier
         calls = store.calls(Filter(ids=tuple(earlier)))
-    return (*ids, *(run.id for run in store.calls(Filter(caused_by=tuple(ids)))))
+    return (*ids, *(run.id for run in store.calls(Filter(caused_by=tuple(ids), kind="tool"))))

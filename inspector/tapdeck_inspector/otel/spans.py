@@ -82,7 +82,7 @@ class Spans:
         self, turns: list[Turn], sent: Container[SpanKey] = (), *, rootless: Container[int] = ()
     ) -> Iterator[ReadableSpan]:
         """Yield every span but those already `sent` and the root spans of those in `rootless`."""
-        found = conversations(turns)
+        found = conversations(turns, join=False)  # a span is one request, sent when that ends
         by_id = {turn.call.id: turn for each in found for turn in each.turns}
         tied = {run.call.id for each in found for run in each.tool_runs}
         outside = (turn for turn in turns if turn.call.conversation is None)

@@ -46,7 +46,9 @@ def _agents(row: Summary) -> Text:
 def _ending(row: Summary) -> Text:
     if row.outcome is not Outcome.OK:
         return Text(row.outcome, "bold red" if row.outcome.failed else "cyan")
-    return Text("tool call", "yellow") if row.output is None else Text("answer", "green")
+    if row.output is None:
+        return Text("tool call" if row.at_tool_call else "no answer", "yellow")
+    return Text("answer", "green")
 
 
 def _note(row: Summary) -> str:

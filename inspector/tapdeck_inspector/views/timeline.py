@@ -13,6 +13,7 @@ from tapdeck.records import Mark, Turn
 from tapdeck.text import escape_controls, plural
 from tapdeck.wire.lenient import dumps
 from tapdeck.wire.outcome import Outcome
+from tapdeck_inspector.analysis.background import join_fetches
 from tapdeck_inspector.analysis.timeline import StepKind, Timeline, TimelineStep, numbered, timeline
 from tapdeck_inspector.terminal import millis, one_line
 from tapdeck_inspector.views.calls import INJECTED
@@ -51,7 +52,9 @@ class LiveTimeline:
     def update(self, turns: Sequence[Turn], marks: Sequence[Mark]) -> None:
         """Print the new steps, given all of the tape's turns and marks so far."""
         steps = timeline(turns, marks, finished=False).steps
-        self._print([step for step in steps if step.outcome is not Outcome.IN_FLIGHT])
+        awaited = {turn.call.id for turn in join_fetches(turns) if turn.reply.pending}
+        awaited |= {step.call for step in steps if step.call and step.outcome is Outcome.IN_FLIGHT}
+        self._print([step for step in steps if not (step.outcome and step.call in awaited)])
 
     def finish(self, turns: Sequence[Turn], marks: Sequence[Mark]) -> None:
         line = timeline(turns, marks)
@@ -176,6 +179,8 @@ def _call_details(step: TimelineStep) -> Iterator[tuple[str, str]]:
     yield f"call {step.call}, {took}, {'mock:' if step.mock else ''}{step.name}", ""
     if step.wait_ms is not None:
         yield f"attempt {step.attempt}, after waiting {millis(step.wait_ms)}", "yellow"
+    if step.background:
+        yield step.background, "dim"
     if step.branch_of:
         yield f"a branch from call {step.branch_of}", "yellow"
     if step.dropped:

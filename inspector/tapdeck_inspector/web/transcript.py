@@ -7,6 +7,7 @@ from msgspec import Struct
 from tapdeck.records import Call
 from tapdeck.wire.model import Message, ToolCall
 from tapdeck_inspector.analysis.agents import Handoff
+from tapdeck_inspector.analysis.background import background_note
 from tapdeck_inspector.analysis.conversations import Conversation, by_caller
 from tapdeck_inspector.analysis.run import ThreadedTurn, ToolKey, ToolUse
 
@@ -56,6 +57,10 @@ class TranscriptEntry(Struct, frozen=True):
     @property
     def agent(self) -> str:
         return self.conversation.agents[self.call.id]
+
+    @property
+    def background(self) -> str | None:
+        return background_note(self.turn.turn)
 
     @property
     def handoff(self) -> Handoff | None:

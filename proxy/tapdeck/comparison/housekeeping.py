@@ -6,6 +6,8 @@ is news: the first time that it is asked, and whenever its answer changes.
 
     initialize   tools/list -> A   ping   tools/list -> A   initialize   tools/list -> B
     counts       counts                                                  counts
+
+The same goes for a poll of a background response: only the first that gets the answer counts.
 """
 
 from collections.abc import Hashable
@@ -23,11 +25,17 @@ class Housekeeping:
 
     def says_nothing(self, recording: Recording, answer: object) -> bool:
         tool, request = recording.callee.tool, recording.request
+        if (fetch := recording.callee.fetch) and not fetch.cancels:
+            if recording.reply().pending:
+                return True
+            return self._is_repeat(fetch, answer)
         if tool is None or tool.call:
             return False
         if tool.protocol.is_incidental(tool, request.body):
             return True
-        asked = tool.server, self._normalizer.fields(request)
+        return self._is_repeat((tool.server, self._normalizer.fields(request)), answer)
+
+    def _is_repeat(self, asked: Hashable, answer: object) -> bool:
         repeated = self._latest_answers.get(asked) == answer
         self._latest_answers[asked] = answer
         return repeated

@@ -99,8 +99,8 @@ class Comparison:
         self.unpaired: set[int] = set()
         """The places of the earlier calls that have no partner yet, and need one."""
         self._earlier_housekeeping, self._later_housekeeping = Housekeeping(), Housekeeping()
-        self._first_to_server: dict[str, int] = {}
-        """The place of the earlier run's first call to each server of tools."""
+        self._first_to_server: dict[str | None, int] = {}
+        """The place of the earlier run's first call to each server of tools. None is for the rest."""
         self._tools_asked = 0
         """How many tools the later run's latest answer from a model asked for."""
         tape = RecordedTape("earlier", map(self._note_answer, earlier), own, there)
@@ -148,7 +148,7 @@ class Comparison:
     def _pair_housekeeping(self, later: Recording) -> Pair | None:
         """Pair a call that says nothing with any earlier call to its server, as no difference."""
         tool = later.callee.tool
-        if tool is None or (place := self._first_to_server.get(tool.server)) is None:
+        if (place := self._first_to_server.get(tool.server if tool else None)) is None:
             return None
         match = self._matcher.begin(self.index.entries[place], later.started_at)
         return Pair(match, later.request, None, True, None)
@@ -171,8 +171,7 @@ class Comparison:
         self._answers.append(_read(recording))
         if not self._earlier_housekeeping.says_nothing(recording, self._answers[-1].meaning):
             self.unpaired.add(place)
-        if tool:
-            self._first_to_server.setdefault(tool.server, place)
+        self._first_to_server.setdefault(tool.server if tool else None, place)
         self._earlier_spans.append(span_of(recording))
         # The index skips refused calls and plain sockets, but they are part of a run too.
         response = recording.response

@@ -26,12 +26,14 @@ class ThreadsByTape(LRUCache[str, Threads]):
         self._rows.flush()
         for turn in Queries(self._rows.connection).turns(Filter(tape=tape), _RESTORED_CALLS):
             call, started_at = turn.call, seconds(turn.call.started_at)
+            ended_at = started_at + (call.duration_ms or 0) / 1000
+            if call.fetch and call.caused_by:
+                threads.fetched(call.caused_by, turn.reply, call.outcome, ended_at)
             if call.conversation is None:
                 continue
             place = Place(call.conversation, call.parent, call.retry_of)
             threads.restore(call.id, turn.prompt, place, started_at)
             if call.outcome is not Outcome.IN_FLIGHT:
-                ended_at = started_at + (call.duration_ms or 0) / 1000
                 threads.answer(call.id, turn.reply, call.outcome, ended_at)
         self[tape] = threads
         return threads

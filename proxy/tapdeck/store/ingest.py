@@ -31,6 +31,7 @@ from tapdeck.wire.model import Message, Reply, Usage
 from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.redaction import LEFT_OUT, InFlight, Redactor
 from tapdeck.wire.threads import has_messages
+from tapdeck.wire.threads.background import is_final
 from tapdeck.wire.threads.causes import Cause, Causes
 
 _BODY_LEFT_OUT = "the body is not kept, as it is binary and has a secret in it"
@@ -49,6 +50,7 @@ class OpenCall(Struct, frozen=True):
     redactor: Redactor
     in_flight: InFlight | None = None
     """Redacts its response as it arrives."""
+    background: bool = False
 
 
 class Ingest:
@@ -155,6 +157,7 @@ class Ingest:
             outcome=Outcome.IN_FLIGHT.value,
             recorder=recorder,
         )
+        self._tie_fetch(label.name, id, callee)
         headers, chains = as_json(request.headers), astuple(stored.body)
         self._rows.add("requests", id, request.target, request.url, headers, *chains)
         self._messages.asked(id, conversation, prompt, stored.known, retry=retry_of is not None)
@@ -164,7 +167,15 @@ class Ingest:
         self._begun[tape] += 1
         in_flight = redactor.in_flight(answer=callee.answers_in_conversation) if recorder else None
         return OpenCall(
-            id, label.name, conversation, callee, prompt.model, prompt.stream, redactor, in_flight
+            id,
+            label.name,
+            conversation,
+            callee,
+            prompt.model,
+            prompt.stream,
+            redactor,
+            in_flight,
+            prompt.background,
         )
 
     def progress(self, call: OpenCall, recording: Recording, chunks_before: int) -> None:
@@ -208,7 +219,10 @@ class Ingest:
         outcome = callee.outcome(recording.ending, status, reply)
         if is_made_up(recording.injections):  # its usage is only there for the client to read
             reply = replace(reply, usage=Usage())
-        refetch = self._is_refetch(call, recording, reply)
+        asker = self._tie_fetch(call.tape, call.id, callee)
+        refetch = self._is_refetch(call, reply, asker)
+        if asker and not refetch:
+            self._drop_usage(asker)
         cost = Cost(0.0) if refetch else self._cost(call, recording, reply)
         usage, excused = reply.usage, callee.tool and not outcome.failed
         self._rows.update_call(
@@ -236,18 +250,64 @@ class Ingest:
             ending=recording.ending and recording.ending.value,
             cause=cause,
         )
-        if not callee.tool:
-            self._messages.answered(call.id, call.conversation, kept.message)
+        ended_at = recording.started_at + (recording.duration_us or 0) / 1e6
+        if asker:
+            self._store_fetched(call, asker, kept, outcome, ended_at)
+        elif not callee.tool:
+            self._store_answer(call, kept, outcome, ended_at)
         elif callee.tool.call and response is not None:
             text = kept.message.text or (kept.failure.message if kept.failure else "")
             result = Message("tool", text, tool_name=redactor.text(callee.tool.call.name))
             self._messages.answered(call.id, None, result)
-        self._results.answered(call.id, kept.message, self._messages)
-        if call.conversation is not None and (threads := self._threads.get(call.tape)):
-            ended_at = recording.started_at + (recording.duration_us or 0) / 1e6
-            threads.answer(call.id, kept, outcome, ended_at)
-            self._tie(self._causes_on(call.tape).answered(call.id, kept.message.tool_calls))
         self._finished.append(call.id)
+
+    def _store_answer(self, call: OpenCall, reply: Reply, outcome: Outcome, at: float) -> None:
+        self._messages.answered(call.id, call.conversation, reply.message)
+        self._results.answered(call.id, reply.message, self._messages)
+        if call.conversation is None or (threads := self._threads.get(call.tape)) is None:
+            return
+        threads.answer(call.id, reply, outcome, at)
+        if is_final(reply) or not call.background:
+            self._tie(self._causes_on(call.tape).answered(call.id, reply.message.tool_calls))
+        if call.background:  # its stream may have stayed open for longer than a fetch of it
+            self._rows.query(
+                "update call_rows set caused_by = :id where id > :id and response_id = :response "
+                "and conversation is null "
+                "and tape_id = (select tape_id from call_rows where id = :id)",
+                {"id": call.id, "response": reply.response_id},
+            )
+
+    def _tie_fetch(self, tape: str, id: int, callee: Callee) -> int | None:
+        """Tie a fetch to the call that asked for its response, and return that call if it is known."""
+        if callee.fetch is None:
+            return None
+        if asker := self._threads[tape].asker_of(callee.fetch.response_id):
+            self._rows.update_call(id, caused_by=asker)
+        return asker
+
+    def _store_fetched(
+        self, fetch: OpenCall, asker: int, reply: Reply, outcome: Outcome, at: float
+    ) -> None:
+        """Store a fetched answer. Its tool calls go under `asker`, which their results continue."""
+        if (answer := self._threads[fetch.tape].fetched(asker, reply, outcome, at)) is None:
+            return
+        message = answer.message
+        self._messages.answered(fetch.id, None, replace(message, tool_calls=()))
+        if message.tool_calls:
+            asked = Message("assistant", tool_calls=message.tool_calls)
+            self._rows.query(
+                "delete from mentions where call_id = ? and side = 'response'", (asker,)
+            )
+            self._messages.answered(asker, None, asked)
+            self._results.answered(asker, asked, self._messages)
+        self._tie(self._causes_on(fetch.tape).answered(asker, message.tool_calls))
+
+    def _drop_usage(self, id: int) -> None:
+        """Stop counting a call that got only the start of its response."""
+        self._rows.flush()
+        if id not in self._finished:
+            tapes.take_back_usage(self._db, id)
+        self._rows.update_call(id, refetch=True, cost_usd=0.0, unpriced_parts="[]")
 
     def _causes_on(self, tape: str) -> Causes:
         return self._causes.get(tape) or self._causes.setdefault(tape, Causes())
@@ -270,13 +330,17 @@ class Ingest:
         stored = self._chains.store(scope, redactor.request(request), call.callee.dialect, redactor)
         self._rows.add("forwarded", call.id, *astuple(stored.body))
 
-    def _is_refetch(self, call: OpenCall, recording: Recording, reply: Reply) -> bool:
-        if recording.request.method != "GET" or not reply.response_id:
+    def _is_refetch(self, call: OpenCall, reply: Reply, asker: int | None) -> bool:
+        """Return whether a response's usage is for another of the calls that got it to count."""
+        if call.callee.fetch and not is_final(reply):
+            return True
+        if not (reply.response_id and (call.callee.fetch or call.background)):
             return False
         counted = self._rows.query(
             "select 1 from call_rows where tape_id = (select id from tapes where name = ?) "
-            "and response_id = ? and input_tokens is not null order by id desc limit 1",
-            (call.tape, reply.response_id),
+            "and id >= ? and response_id = ? and input_tokens is not null "
+            "and finish_reason is not null order by id desc limit 1",
+            (call.tape, call.id if call.background else asker or 0, reply.response_id),
         )
         return counted.fetchone() is not None
 

@@ -24,6 +24,20 @@ def _sum_of(column: str, picked: str) -> str:
     return f"cast(sum(iif({picked} and not refetch, {column} + 0.0, null)) as integer)"
 
 
+_UNPRICED = """(unpriced_parts != '[]'
+    or cost_usd is null and kind in ('model', 'embedding') and status is 200)"""
+_TAKE_BACK = f"""
+update tapes set
+    input_tokens = input_tokens - coalesce(input, 0),
+    output_tokens = output_tokens - coalesce(output, 0),
+    cost_usd = cost_usd - coalesce(cost, 0),
+    unpriced = unpriced - unknown
+from (
+    select tape_id, input_tokens as input, output_tokens as output, cost_usd as cost,
+        {_UNPRICED} as unknown
+    from call_rows where id = ? and outcome != 'in_flight' and not refetch and not {_MOCK}
+) where id = tape_id
+"""
 _TALLY = f"""
 update tapes set
     failures = failures + sums.failed,
@@ -44,8 +58,7 @@ from (
         {_sum_of("input_tokens", _MOCK)} as mock_in,
         {_sum_of("output_tokens", _MOCK)} as mock_out,
         sum(iif(server is null, cost_usd, null)) as cost,
-        sum(unpriced_parts != '[]'
-            or cost_usd is null and kind in ('model', 'embedding') and status is 200) as unknown,
+        sum({_UNPRICED}) as unknown,
         max({_MOCK}) as mocked,
         sum(server is null and {_MOCK}) as to_mock,
         sum(server is null and not {_MOCK}) as to_others
@@ -107,6 +120,11 @@ def add_notes(connection: sqlite3.Connection, tape: str, notes: dict[str, Any]) 
 def tally(connection: sqlite3.Connection, finished_calls: Iterable[int]) -> None:
     """Add calls that have just ended to their tapes' totals."""
     connection.execute(_TALLY.format("id"), (as_json(list(finished_calls)),))
+
+
+def take_back_usage(connection: sqlite3.Connection, call: int) -> None:
+    """Take a call's tokens and cost out of its tape's totals, as another call now has them."""
+    connection.execute(_TAKE_BACK, (call,))
 
 
 def recount(connection: sqlite3.Connection, tapes: Iterable[int]) -> None:

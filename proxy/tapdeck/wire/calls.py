@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tapdeck.wire.apis import Dialect, dialect_of, read_reply, read_response
+from tapdeck.wire.apis import Dialect, Fetch, dialect_of, read_fetch, read_reply, read_response
 from tapdeck.wire.http import Ending, Request, Response
 from tapdeck.wire.model import CallKind, Reply
 from tapdeck.wire.outcome import Outcome, outcome_of
@@ -10,15 +10,19 @@ from tapdeck.wire.tools import ToolRequest, read_tool_request
 
 
 class Callee(NamedTuple):
-    """Whom a request is for. At most one of the fields is set."""
+    """Whom a request is for. It has a dialect or a tool, or neither."""
 
     dialect: Dialect | None = None
     tool: ToolRequest | None = None
+    fetch: Fetch | None = None
+    """Set if it asks a model's provider about an earlier response, and not for a new one."""
 
     @classmethod
     def of(cls, request: Request) -> "Callee":
         dialect = dialect_of(request)
-        return cls(dialect, None if dialect else read_tool_request(request))
+        if dialect is None:
+            return cls(tool=read_tool_request(request))
+        return cls(dialect, fetch=read_fetch(request.method, request.path))
 
     @property
     def kind(self) -> CallKind:

@@ -63,6 +63,11 @@ class Prompt(Struct, frozen=True):
     toolsets: tuple[str, ...] = ()
     """The namespace of each provider's toolset, whose tools the client runs but does not list."""
 
+    @property
+    def background(self) -> bool:
+        """The provider is asked to work on even if the client leaves, and to keep the answer."""
+        return self.parameters.get("background") is True
+
     def offers(self, call: ToolCall, held: Iterable[Message] = ()) -> bool:
         """Return whether the call's tool is listed, in a toolset, or loaded by the history.
 
@@ -177,3 +182,5 @@ class Reply(Struct, frozen=True):
     """In a stream, the byte offset just past the first event with text, reasoning or a tool call."""
     listed_tools: tuple[ListedTool, ...] = ()
     """What an MCP server answered to `tools/list`."""
+    pending: bool = False
+    """The provider is still at work in the background. The answer must be fetched by its id."""

@@ -6,8 +6,9 @@ from collections.abc import Hashable, Iterator
 from tapdeck.text import excerpt
 from tapdeck.wire.lenient import loads
 from tapdeck.wire.model import Prompt, Reply, Stop
+from tapdeck_inspector.analysis.background import background_note
 from tapdeck_inspector.analysis.run import ThreadedTurn
-from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun, delivered
+from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun, cite, delivered
 from tapdeck_inspector.diagnosis.schemas import violation
 from tapdeck_inspector.diagnosis.transcript import Line, Transcript
 from tapdeck_inspector.diagnosis.verdict import QUOTE_LENGTH
@@ -35,7 +36,7 @@ _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 def defective_replies(run: TranscribedRun) -> Iterator[Observation]:
     for line, transcript in run.replies():
         turn = run.by_id.get(line.call)
-        if line.reply is None or (turn and not delivered(turn)):
+        if line.reply is None or line.reply.pending or (turn and not delivered(turn)):
             continue
         if line.reply.stop is Stop.PAUSED and (turn is None or _went_on(run, turn)):
             continue
@@ -49,6 +50,24 @@ def defective_replies(run: TranscribedRun) -> Iterator[Observation]:
             evidence = line.cite(quote, len(quote) - 40 if code == "length_cutoff" else 0)
             fatal = transcript is not None and _is_last_reply(transcript, line)
             yield Observation(code, confidence, summary, (evidence,), tuple(about), fatal)
+
+
+def unfetched_answers(run: TranscribedRun) -> Iterator[Observation]:
+    failed_fetches = {turn.call.caused_by: turn for turn in run.turns if turn.call.fetch}
+    for line, transcript in () if run.live else run.replies():
+        if not (line.reply and line.reply.pending and (turn := run.by_id.get(line.call))):
+            continue
+        evidence = [cite(turn, background_note(turn.turn) or "")]
+        if last := failed_fetches.get(turn.call.id):
+            evidence.append(cite(last, "the last fetch that failed"))
+        yield Observation(
+            "answer_not_fetched",
+            0.8,
+            "The response was started in the background, and its answer was never fetched.",
+            tuple(evidence),
+            (run.step(turn), run.episode(turn)),
+            fatal=transcript is not None and _is_last_reply(transcript, line),
+        )
 
 
 def _went_on(run: TranscribedRun, turn: ThreadedTurn) -> bool:
@@ -106,4 +125,4 @@ def _schema_problem(text: str, prompt: Prompt) -> str | None:
     return problem and excerpt(problem, QUOTE_LENGTH)
 
 
-RULES = (defective_replies,)
+RULES = (defective_replies, unfetched_answers)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from statistics import median_low
 
 from tapdeck.records import Call
+from tapdeck_inspector.analysis.background import fetches_of
 from tapdeck_inspector.analysis.run import ThreadedTurn
 from tapdeck_inspector.diagnosis.run import (
     Observation,
@@ -45,7 +46,8 @@ def slow_responses(run: TranscribedRun) -> Iterator[Observation]:
     """Report calls far slower than others to the same model, allowing for longer answers."""
     groups: defaultdict[object, list[ThreadedTurn]] = defaultdict(list)
     for turn in run.provider_calls:
-        if delivered(turn):
+        # Work in the background is expected to take long.
+        if delivered(turn) and (injected(turn, *_MEASURES) or not fetches_of(turn.turn)):
             groups[turn.call.path, turn.call.model, turn.call.stream].append(turn)
     for peers in groups.values():
         for fault in _MEASURES:

@@ -5,8 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain, pairwise
 
+from msgspec.structs import replace
+
 from tapdeck.wire.model import Message, Stop
 from tapdeck.wire.outcome import Outcome
+from tapdeck_inspector.analysis.background import JoinedTurn
 from tapdeck_inspector.analysis.run import ThreadedTurn
 from tapdeck_inspector.diagnosis.damage import Reuse, find_reuse, find_text, joined_with_retry
 from tapdeck_inspector.diagnosis.run import (
@@ -129,6 +132,16 @@ def failed_calls(run: TranscribedRun) -> Iterator[Observation]:
         )
 
 
+def resumed_streams(run: TranscribedRun) -> Iterator[Observation]:
+    """Report the broken parts of an answer that the agent then fetched whole."""
+    for turn in run.provider_calls:
+        parts = turn.turn.parts if isinstance(turn.turn, JoinedTurn) and delivered(turn) else ()
+        for part in (replace(turn, turn=one) for one in parts):
+            if (code := failure_code(part)) and code not in _DELIBERATE:
+                evidence = cite(turn, _describe(part, code))
+                yield Observation(code, 0.95, _SUMMARIES[code], (evidence,), (run.step(turn),))
+
+
 def _describe(turn: ThreadedTurn, code: str) -> str:
     call, failure = turn.call, turn.reply.failure
     if code == "stream_stalled":
@@ -201,4 +214,4 @@ def _damage(
     )
 
 
-RULES = (failed_calls, damaged_history)
+RULES = (failed_calls, resumed_streams, damaged_history)

@@ -43,7 +43,7 @@ def view(ctx: ViewContext) -> View:
         "next": activity.next_call(store, call.tape, call.id),
         "in_transcript": _in_transcript(ctx, next(iter(causes), call)),
         "method": housekeeping_methods(store, [call]).get(call.id, ""),
-        "tool_runs": store.calls(Filter(caused_by=(call.id,))),
+        "tool_runs": store.calls(Filter(caused_by=(call.id,), kind="tool")),
         "has_url": call.server is None or not store.turn(call.id).url.startswith(LOCAL_ORIGINS),
     }
     return View(f"call_{tab}.html", f"Call {call.id} · {tab}", values | _TABS[tab](ctx, call))

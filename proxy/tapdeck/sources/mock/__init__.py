@@ -42,7 +42,7 @@ async def mock_model(exchange: Exchange) -> Answer:
         return _json(_models())
     if counted := _count_tokens(request):
         return counted
-    if dialect is None or request.method == "GET":
+    if dialect is None or exchange.callee.fetch:
         return _error(request, 404, f"does not serve {request.method} {request.path}")
     prompt = read_prompt(dialect, request.target, request.body)
     prompt = replace(prompt, model=prompt.model or MODEL)

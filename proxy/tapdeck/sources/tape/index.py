@@ -27,6 +27,7 @@ from tapdeck.wire.sameness.requests import Link, ReadRequest
 from tapdeck.wire.sameness.skeleton import Scanner
 from tapdeck.wire.sameness.surroundings import Surroundings
 from tapdeck.wire.threads import Threads, has_messages
+from tapdeck.wire.threads.background import is_final
 
 _NOT_ANSWERS = (Ending.REPLAY_MISS, Ending.REFUSED)
 _REMEMBERED_LINKS = 4096
@@ -71,6 +72,13 @@ class IndexedCall:
     _rest: bytes
     handed_out: Collection[str] = ()
     """The ids that a tool made up. They cannot change if it is replayed, but can if it runs."""
+    response_id: str | None = None
+    background: bool = False
+    """It asks for a response in the background."""
+    fetches: "IndexedCall | None" = None
+    """The call whose response it polls, resumes or cancels."""
+    final: bool = False
+    """Its response says how the answer ended."""
 
     @property
     def label(self) -> str:
@@ -181,6 +189,9 @@ class RecordingIndex:
             if has_messages(prompt):
                 parent = threads.place(number, prompt, recording.started_at, request.headers).parent
                 threads.answer(number, reply, outcome, ended_at)
+            asker = threads.asker_of(fetch.response_id) if (fetch := read.callee.fetch) else None
+            if asker:
+                threads.fetched(asker, reply, outcome, ended_at)
             rest = replace(recording, request=replace(request, body=b""), original=None)
             entry = by_id[number] = IndexedCall(
                 number,
@@ -195,6 +206,10 @@ class RecordingIndex:
                 frozenset(one.rule for one in recording.injections if one.spoils),
                 by_id.get(parent),
                 pack(msgspec.msgpack.encode(rest)),
+                response_id=reply.response_id,
+                background=prompt.background,
+                fetches=by_id.get(asker),
+                final=is_final(reply),
             )
             self._add(entry, grown)
             calls = reply.message.tool_calls

@@ -79,6 +79,7 @@ class Matcher:
         read = self.index.reader.read(request)
         if self.index.mode == "order":
             same_kind = (e for e in available(self.index.entries) if is_same_callee(e.read, read))
+            same_kind = (e for e in same_kind if e.read.callee.fetch == read.callee.fetch)
             return next((self.force(entry, request, at) for entry in same_kind), None)
         match = self._find(read, request, at, available)
         if match is None and not self._restorer.is_empty:
@@ -99,7 +100,11 @@ class Matcher:
 
     def begin(self, entry: IndexedCall, at: float) -> Match:
         """Return a match with nothing compared yet, which has the bindings of the entry's parent."""
-        return self._begin(entry, at, self._played.get(entry.parent))
+        return self._begin(entry, at, self._played.get(entry.fetches or entry.parent))
+
+    def again(self, entry: IndexedCall, at: float) -> Match:
+        """Return the match with which a recording was served, or a new one if it has not been."""
+        return self._played.get(entry) or self.begin(entry, at)
 
     def force(self, entry: IndexedCall, request: Request, at: float) -> Match:
         """Pair a request with a recording whatever their differences, and bind what can be bound."""
@@ -232,6 +237,8 @@ class Matcher:
 
 def is_same_callee(one: ReadRequest, other: ReadRequest) -> bool:
     """Return whether both are calls of one kind and, if that is a tool, of the same tool."""
+    if bool(one.callee.fetch) != bool(other.callee.fetch):
+        return False
     tools = [read.callee.tool and read.callee.tool.title for read in (one, other)]
     return one.callee.kind == other.callee.kind and tools[0] == tools[1]
 

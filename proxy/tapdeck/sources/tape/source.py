@@ -15,6 +15,7 @@ from tapdeck.sources import REPLAY, describe
 from tapdeck.sources.synthetic import synthesize_answer
 from tapdeck.sources.tape import misses
 from tapdeck.sources.tape.adapting import AnswerAdapter, UnboundDirectory
+from tapdeck.sources.tape.background import BackgroundReplay, answer_fetch
 from tapdeck.sources.tape.index import IndexedCall, RecordingIndex
 from tapdeck.sources.tape.matching import Ambiguous, Match, Matcher, is_same_callee
 from tapdeck.sources.tape.misses import Miss
@@ -85,6 +86,7 @@ class TapeSource:
         )
         self._adapter = AnswerAdapter(replay.index, beside_agent=replay.beside_agent)
         self.tools = ToolReplay(replay.index, replay.live_tools, any_may_run=replay.tools_may_run)
+        self._background = BackgroundReplay(replay.index)
         self._played: set[IndexedCall] = set()
         self._spent: set[IndexedCall] = set()
         self._in_use: dict[IndexedCall, _InUse] = {}
@@ -105,7 +107,7 @@ class TapeSource:
 
     @property
     def unused(self) -> list[IndexedCall]:
-        done = self._played | self.tools.not_needed(self._played)
+        done = self._played | self.tools.not_needed(self._played) | self._background.optional
         return [
             entry
             for entry in self._wanted
@@ -113,7 +115,7 @@ class TapeSource:
         ]
 
     async def __call__(self, exchange: Exchange) -> Answer:
-        request, at, fork_at = exchange.request, exchange.started_at, self._replay.fork_at
+        request, fork_at = exchange.request, self._replay.fork_at
         if tool := exchange.tool:
             if self.tools.goes_live(exchange, tool):
                 return await self._live(exchange)
@@ -123,15 +125,9 @@ class TapeSource:
         title = Redactor.of(request, self._index.normalizer.redact).url(title)
         miss = match = None
         try:
-            match = self.matcher.find(request, at, self._available)
-            if (
-                match
-                and exchange.forwarded
-                and not _altered_alike(match.entry.recording(), exchange)
-            ):
-                # A fault changed the request, so what was said to the real one is no answer to it.
-                request = exchange.forwarded
-                match = self.matcher.find(request, at, self._available)
+            request, match = self._find(exchange)
+            if match is None and (answer := self._fetch_again(exchange)):
+                return answer
             if match is None and self._replay.learn:
                 match = self._learn(title, request, exchange)
             if match and (fork_at is None or match.entry.number <= fork_at):
@@ -150,6 +146,34 @@ class TapeSource:
             self.tools.missed(tool)
             miss = misses.for_tool(miss, tool.call.name) if tool.call else miss
         return exchange.refuse(Ending.REPLAY_MISS, MISS_STATUS, str(self._note(miss)))
+
+    def _find(self, exchange: Exchange) -> tuple[Request, Match | None]:
+        """Return the request that is to be answered, and its match."""
+        request, at, fetch = exchange.request, exchange.started_at, exchange.callee.fetch
+        if fetch and not self._on_miss:  # the cells of a drill must not differ by their timing
+            self._spent.update(self._background.overtaken(fetch, at))
+        match = self.matcher.find(request, at, self._available)
+        if match and exchange.forwarded and not _altered_alike(match.entry.recording(), exchange):
+            # A fault changed the request, so what was said to the real one is no answer to it.
+            return exchange.forwarded, self.matcher.find(exchange.forwarded, at, self._available)
+        return request, match
+
+    def recording_for_fetch(self, exchange: Exchange) -> IndexedCall | None:
+        """Return the recording that answers a fetch of a background response, if none matches."""
+        fetch, at = exchange.callee.fetch, exchange.started_at
+        return self._background.recording_for(fetch, at, self._played) if fetch else None
+
+    def _fetch_again(self, exchange: Exchange) -> Answer | None:
+        entry, fork_at = self.recording_for_fetch(exchange), self._replay.fork_at
+        if entry is None or (fork_at is not None and entry.number > fork_at):
+            return None
+        match = self.matcher.again(entry, exchange.started_at)
+        if (response := entry.recording().response) is None:
+            return None
+        if answer := answer_fetch(exchange, self._adapter.adapt(match, exchange.request, response)):
+            exchange.source = REPLAY.name
+            self._played.add(entry)
+        return answer
 
     async def _keep_house(self, exchange: Exchange, tool: ToolRequest) -> Answer | None:
         """Answer MCP's housekeeping, which a client may do more often than it did on the tape."""
@@ -278,6 +302,7 @@ class TapeSource:
             exchange.forwarded = replace(exchange.request, body=recording.forwarded)
         use = self._in_use[entry] = _InUse(exchange, inherited)
         self._played.add(entry)
+        self._background.played(entry, exchange.started_at)
         exchange.cleanups.append(partial(self._settle, entry, use))
         if tool := entry.read.callee.tool:
             self.tools.began(entry, exchange)

@@ -16,6 +16,7 @@ from tapdeck.wire.apis.dialect import Dialect, TurnProtocol
 from tapdeck.wire.apis.editor import CallSite, Editor, Halves, ResultSite
 from tapdeck.wire.apis.errors import ErrorKind, QuotaReport, gateway_page, retry_headers
 from tapdeck.wire.apis.failures import PHRASES, failure_in, failure_in_frame, read_failure
+from tapdeck.wire.apis.fetches import Fetch, events_after, read_fetch
 from tapdeck.wire.apis.openai_chat import OPENAI_CHAT
 from tapdeck.wire.apis.other_endpoints import counted_dialect, error_dialect
 from tapdeck.wire.apis.reader import Carries, Reader
@@ -38,6 +39,7 @@ __all__ = [
     "Dialect",
     "Editor",
     "ErrorKind",
+    "Fetch",
     "Halves",
     "QuotaReport",
     "Reader",
@@ -50,10 +52,12 @@ __all__ = [
     "detect",
     "dialect_of",
     "error_dialect",
+    "events_after",
     "failure_in",
     "has_usage",
     "or_default",
     "read_failure",
+    "read_fetch",
     "read_prompt",
     "read_reply",
     "read_response",

@@ -3,6 +3,7 @@
 import msgspec
 
 from tapdeck.wire.apis.dialect import Dialect, Endpoint
+from tapdeck.wire.apis.fetches import CANCEL
 from tapdeck.wire.apis.registry import DIALECTS
 from tapdeck.wire.http import Request
 from tapdeck.wire.lenient import load_object
@@ -26,6 +27,8 @@ def detect(method: str, path: str, body: bytes) -> Dialect | None:
     path = path.partition("?")[0].rstrip("/").replace("%3A", ":").replace("%3a", ":")
     if method == "GET":
         path = path.rpartition("/")[0] + "/ID"
+    elif path.endswith(CANCEL):
+        path = path.removesuffix(CANCEL).rpartition("/")[0] + "/ID" + CANCEL
     fields: set[str] | None = None
     for (ending, needs, lacks, wanted), owner in _BY_LAST_WORD.get(_last_word(path), ()):
         if method != wanted or not path.endswith(ending):

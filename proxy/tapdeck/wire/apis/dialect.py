@@ -24,7 +24,8 @@ class Endpoint(NamedTuple):
     """How to recognise a request. Where several fit, the longest ending wins, then most `needs`."""
 
     ending: str
-    """How the path ends, from a `/` or a `:` on. For a GET, `/ID` at the end is any one segment."""
+    """How the path ends, from a `/` or a `:` on. `/ID` is any one segment, at the end of a GET
+    or before `/cancel`."""
     needs: tuple[str, ...] = ()
     """The top-level fields that the body must have, where other APIs' paths end alike."""
     lacks: tuple[str, ...] = ()
@@ -94,6 +95,8 @@ class Dialect(Struct, frozen=True, kw_only=True, eq=False):
     editor: Editor | None
     """None if the API has no tool calls."""
     held_history: HeldHistory | None = None
+    resumes_by: tuple[str, str] | None = None
+    """The query parameter with which a stream is resumed, and the events' field that it names."""
     turns: TurnProtocol | None = None
     token_counting: TokenCounting | None = None
 

@@ -78,6 +78,7 @@ class Reader:
         self._choices = self._offset = self._carried = 0
         self._finished = self._malformed = self._has_surrogates = self._document = False
         self._first_token: int | None = None
+        self._pending = False
 
     def feed(self, event: Event) -> Carries:
         """Take the next event and return what it carries. This never raises."""
@@ -123,6 +124,7 @@ class Reader:
             malformed=self._malformed,
             streamed=self.streamed,
             first_token=self._first_token,
+            pending=self._pending,
         )
         # The halves of an emoji can come in two events, so they are joined only now.
         return (

@@ -18,6 +18,9 @@ step: it gets that call's parent, and `retry_of`. Any other call starts a conver
     3     ..., get_order(), tool: "paid"   (a 503)       conversation 1, parent 1
     4     the same as call 3               "Refunded."   conversation 1, parent 1, retry_of 3
 
+A call that fetches a response by its id has no place of its own. What it brings is the answer of the
+call that asked for that response (see background.py).
+
 Only the end of a history is read, so a turn costs as much as is new in it. The store and the guards
 both use this class, with the same inputs, so they see the same conversations.
 """
@@ -28,6 +31,7 @@ from itertools import islice
 from tapdeck.wire.http import Headers, header
 from tapdeck.wire.model import Prompt, Reply
 from tapdeck.wire.outcome import Outcome
+from tapdeck.wire.threads.background import after_fetch, is_final
 from tapdeck.wire.threads.echoes import by_history
 from tapdeck.wire.threads.memory import (
     DISTINCTIVE_LENGTH,
@@ -86,6 +90,13 @@ class Threads:
         """Note how a call ended. A broken answer is kept too, as the agent may send it back."""
         if (call := self._calls.get(id)) is None:
             return
+        if reply.response_id:
+            self._calls.index(call, ("response", reply.response_id))
+            call.unfinished = None if is_final(reply) else reply
+        if reply.pending and outcome is Outcome.OK:
+            call.ended_at = None  # as good as in flight, so the same request again is no retry
+            self._calls.unindex(call, ("failed", call.request))
+            return
         message = reply.message
         call.ended_at, call.answer_hashes = ended_at, hash_answer([message])
         call.call_ids = tuple(call.id for call in message.tool_calls if call.id)
@@ -93,12 +104,12 @@ class Threads:
             call.answer_hashes or message.attachments or reply.refusal
         )
         self._calls.unindex(call, "unanswered")
-        if not call.ok and not call.retried:
+        if call.ok:
+            self._calls.unindex(call, ("failed", call.request))
+        elif not call.retried:
             self._calls.index(call, ("failed", call.request))
         if call.answer_hashes:
             self._calls.index(call, ("said", call.answer_hashes[-1:]))
-        if reply.response_id:
-            self._calls.index(call, ("response", reply.response_id))
         if call.open and any(HANDOFF.match(call.name) for call in message.tool_calls):
             self._calls.index(call, "handing off")
         if call.open and (call.place.parent or call.quotes):
@@ -106,6 +117,20 @@ class Threads:
             call.excerpt = lines[-1].strip()[:64] if lines else call.excerpt
             if len(call.excerpt) >= DISTINCTIVE_LENGTH:
                 self._calls.index(call, "quotable")
+
+    def asker_of(self, response_id: str) -> int | None:
+        """Return the latest call that was answered with this response's id."""
+        return next((call.id for call in self._calls.find(("response", response_id))), None)
+
+    def fetched(self, id: int, reply: Reply, outcome: Outcome, ended_at: float) -> Reply | None:
+        """Note what a fetch of call `id`'s response got. Return the answer if that made it final."""
+        call = self._calls.get(id)
+        if call is None or (known := call.unfinished) is None:
+            return None
+        if (answer := after_fetch(known, reply)) is known:
+            return None
+        self.answer(id, answer, outcome, ended_at)
+        return answer if is_final(answer) else None
 
     def _parent(self, new: KnownCall, prompt: Prompt) -> KnownCall | None:
         if prompt.previous_response_id:

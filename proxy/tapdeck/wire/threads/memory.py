@@ -6,7 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from tapdeck.wire.history import meaning
-from tapdeck.wire.model import Message, Prompt
+from tapdeck.wire.model import Message, Prompt, Reply
 
 DISTINCTIVE_LENGTH = 32  # characters from which two equal answers are no coincidence
 MAX_CANDIDATES = 512  # calls compared, of those that asked or answered the same thing
@@ -55,6 +55,8 @@ class KnownCall:
     ended_at: float | None = None
     ok: bool = False
     """It got a whole answer that says something."""
+    unfinished: Reply | None = None
+    """Its answer so far, if the rest may yet be fetched by the response's id."""
     answer_hashes: tuple[int, ...] = ()
     call_ids: tuple[str, ...] = ()
     excerpt: str = ""
@@ -97,8 +99,10 @@ class CallIndex:
         return islice(reversed(calls.values()), MAX_CANDIDATES) if calls else iter(())
 
     def index(self, call: KnownCall, key: Hashable) -> None:
-        self._index.setdefault(key, {})[call.id] = call
-        call.keys.append(key)
+        calls = self._index.setdefault(key, {})
+        if call.id not in calls:
+            calls[call.id] = call
+            call.keys.append(key)
 
     def unindex(self, call: KnownCall, key: Hashable) -> None:
         calls = self._index.get(key)

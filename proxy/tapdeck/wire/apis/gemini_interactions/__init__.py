@@ -15,6 +15,7 @@ GEMINI_INTERACTIONS = Dialect(
         Endpoint("/interactions", needs=("model",)),
         Endpoint("/interactions", needs=("agent",)),
         Endpoint("/interactions/ID", method="GET"),
+        Endpoint("/interactions/ID/cancel"),
     ),
     operation="chat",
     cache_parameters=("cached_content", "cache_control"),
@@ -27,4 +28,5 @@ GEMINI_INTERACTIONS = Dialect(
     errors=ERRORS,
     editor=InteractionsEditor(),
     held_history=HeldHistory(held_turn, inline_turn),
+    resumes_by=("last_event_id", "event_id"),
 )

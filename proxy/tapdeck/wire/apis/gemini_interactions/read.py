@@ -45,7 +45,8 @@ class InteractionsReader(Reader):
             self._read_interaction(value)
             # An interaction that still runs in the background is a whole response, too.
             if status := as_text(value.get("status")):
-                self._finish(None if status in _RUNNING else status)
+                self._pending = status in _RUNNING
+                self._finish(None if self._pending else status)
 
     def _read_event(self, kind: str, event: Object) -> None:
         index, metadata = as_count(event.get("index")), as_object(event.get("metadata"))

@@ -19,6 +19,7 @@ OPENAI_RESPONSES = Dialect(
         Endpoint("/responses/compact"),
         Endpoint("/responses", method="WS"),
         Endpoint("/responses/ID", method="GET"),
+        Endpoint("/responses/ID/cancel"),
     ),
     operation="chat",
     cache_parameters=("prompt_cache_key", "service_tier", "reasoning", "text"),
@@ -31,6 +32,7 @@ OPENAI_RESPONSES = Dialect(
     errors=ERRORS,
     editor=ResponsesEditor(),
     held_history=HeldHistory(held_turn, inline_turn),
+    resumes_by=("starting_after", "sequence_number"),
     turns=TURNS,
     token_counting=TokenCounting(
         ("/responses/input_tokens",),

@@ -117,7 +117,8 @@ class ResponsesReader(Reader):
             self._fail(response if response.get("error") else "the response failed")
         if ends:
             reason = as_object(response.get("incomplete_details")).get("reason")
-            self._finish(reason or (None if status in ("queued", "in_progress") else status))
+            self._pending = not reason and status in ("queued", "in_progress")
+            self._finish(reason or (None if self._pending else status))
 
     def _read_refusals(self, items: list[Object]) -> None:
         for item in items:
