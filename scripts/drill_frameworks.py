@@ -1,90 +1,81 @@
-"""Drills real frameworks, and compares each verdict with what the client is known to do.
+"""Drills real agents, and checks each verdict against what the agent really did.
 
-    python scripts/drill_frameworks.py [--node-project DIR] [NAME...]
+    python scripts/drill_frameworks.py --install-dir DIR [--keep DIR] [NAME...]
 
-The Python agents need the `test` extra. The Node one runs if DIR has `ai`, `@ai-sdk/openai` and
-`zod` installed and `node` is version 22 or later. It takes a few minutes, and uses the mock model.
+The frameworks refund an order, and Claude Code fixes a failing test. Each keeps a ledger that tapdeck
+never reads, from which real_agents/witness.py works out the true verdict. No agent needs a mask or a
+wrapper, and the model is a script on loopback, so no key is needed. `told_model` and `unknown` count
+as undecided, unless the ledger shows a repeat.
+
+It needs Linux, git and npm. The first run installs the agents in DIR; after that, each takes a minute
+or two. The exit status is 1 if any verdict disagrees with the ledger.
 """
 
-import argparse
-import json
-import os
-import shutil
-import subprocess
 import sys
-import tempfile
-from pathlib import Path
+from collections import Counter, defaultdict
 
-AGENTS = Path(__file__).with_name("frameworks")
-QUIET = {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false"}
+from real_agents.command_line import begin, print_table, show_evidence
+from real_agents.drill_trial import CheckedCell, DrillFailed, run_drills
+from real_agents.drilled import SUBJECTS
 
-# Measured apart from tapdeck, against a raw socket, with the fault in the answer's text: a client
-# that retries has `recovered`, one that raises has `failed`, one that returns a part is `silent`.
-OPENAI_SDK = {
-    "drop:at=start": "recovered",
-    "drop:at=text": "failed",
-    "truncate": "silent",
-    "stall": "hung",
-    "stream_error": "failed",
-    "corrupt": "failed",
-    "error:status=429,retry_after=1s": "recovered",
-    "error:status=500": "recovered",
-}
-KNOWN = {
-    "agents-chat": OPENAI_SDK,
-    "agents-responses": OPENAI_SDK | {"truncate": "failed"},
-    "langgraph": OPENAI_SDK,
-    "ai-sdk": OPENAI_SDK | {"stream_error": "silent", "corrupt": "silent"},
-}
+from tapdeck_inspector.drill.report import VERDICTS
 
 
-def drill(command: list[str], db: Path) -> dict:
-    options = ["--json", "--upstream", "mock", "--db", str(db), "--patience", "6", "--jobs", "2"]
-    done = subprocess.run(
-        [sys.executable, "-m", "tapdeck_inspector", "drill", *options, "--", *command],
-        env=os.environ | QUIET,
-        capture_output=True,
-        text=True,
-    )
-    if not done.stdout:
-        sys.exit(done.stderr)
-    return json.loads(done.stdout)
+def print_matrix(name: str, cells: list[CheckedCell]) -> None:
+    rows: dict[str, dict[str, str]] = defaultdict(dict)
+    for one in cells:
+        verdict = one.cell["verdict"]
+        shown = f"{verdict}, BUT {one.truth}" if one.disagrees else verdict
+        rows[one.cell["fault"]][one.cell["target"]] = shown
+    targets = list(dict.fromkeys(one.cell["target"] for one in cells))
+    table = [[fault, *(row.get(target, "·") for target in targets)] for fault, row in rows.items()]
+    print()
+    print_table([[name, *targets], *table])
+    for one in cells:
+        if one.disagrees:
+            print(f"{one.cell['fault']} on {one.cell['target']}")
+            print(f"  the drill   {one.cell['summary']}\n  the ledger  {one.deeds}")
+    sys.stdout.flush()
 
 
-def compare(name: str, report: dict) -> int:
-    """Prints the verdicts, and returns how many differ from the known behaviour."""
-    verdicts = {(cell["fault"], cell["call"]): cell["verdict"] for cell in report["cells"]}
-    print(f"\n{name:33}{'tool call':13}{'text':13}known for text")
-    for fault in report["faults"]:
-        first, last = (verdicts.get((fault, call), "·") for call in (1, 2))
-        known = KNOWN[name].get(fault, "")
-        print(f"{fault:33}{first:13}{last:13}{known}{'  DIFFERS' * (known not in ('', last))}")
-    return sum(verdicts.get((fault, 2)) != known for fault, known in KNOWN[name].items())
+def print_counts(drills: dict[str, list[CheckedCell]]) -> None:
+    everything = [one for cells in drills.values() for one in cells]
+    seen = [name for name in VERDICTS if any(one.cell["verdict"] == name for one in everything)]
+    table = [["agent", "cells", *seen, "agree", "undecided", "disagree"]]
+    for name, cells in (*drills.items(), ("all", everything)):
+        verdicts = Counter(one.cell["verdict"] for one in cells)
+        counts = [
+            len(cells),
+            *(verdicts[verdict] for verdict in seen),
+            sum(one.agrees for one in cells),
+            sum(one.undecided for one in cells),
+            sum(one.disagrees for one in cells),
+        ]
+        table.append([name, *map(str, counts)])
+    print()
+    print_table(table)
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(KNOWN))
-    parser.add_argument("--node-project", type=Path, metavar="DIR")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        commands = {
-            "agents-chat": [sys.executable, str(AGENTS / "agents_sdk.py"), "chat"],
-            "agents-responses": [sys.executable, str(AGENTS / "agents_sdk.py"), "responses"],
-            "langgraph": [sys.executable, str(AGENTS / "lang_graph.py")],
-        }
-        if project := arguments.node_project:
-            # Node looks for packages beside the script.
-            Path(scratch, "node_modules").symlink_to(project.resolve() / "node_modules")
-            commands["ai-sdk"] = ["node", shutil.copy(AGENTS / "ai_sdk.mjs", scratch)]
-        if unknown := set(arguments.names) - set(commands):
-            parser.error(f"cannot run {', '.join(unknown)}; ai-sdk needs --node-project")
-        differing = sum(
-            compare(name, drill(commands[name], Path(scratch, "tapdeck.db")))
-            for name in arguments.names or commands
-        )
-    print(f"\n{differing} verdicts differ from the known behaviour")
-    return int(differing > 0)
+    checked, broken = {}, []
+    with begin(__doc__, list(SUBJECTS)) as (names, installation, root):
+        for name in names:
+            print(f"Drilling {name}...", file=sys.stderr)
+            try:
+                drills = run_drills(SUBJECTS[name], installation, root / name.replace("/", "-"))
+            except DrillFailed as error:
+                show_evidence(str(error))
+                broken.append(name)
+                continue
+            for options, cells in drills.items():
+                title = f"{name} {options}".strip()
+                checked[title] = cells
+                print_matrix(title, cells)
+    print_counts(checked)
+    if broken:
+        print(f"These could not be drilled: {', '.join(broken)}")
+    wrong = any(one.disagrees for cells in checked.values() for one in cells)
+    return 1 if wrong or broken else 0
 
 
 if __name__ == "__main__":
