@@ -22,11 +22,14 @@ from tapdeck.store import Filter, Store
 from tapdeck.store.tapes import Label
 from tapdeck.store.writer import Writer
 from tapdeck.wire.apis import read_reply, write_error, write_reply, write_stream_error
+from tapdeck.wire.codecs.aws_frames import frame_size
+from tapdeck.wire.codecs.events import with_data
 from tapdeck.wire.codecs.framing import frame
 from tapdeck.wire.codecs.packing import unpack
 from tapdeck.wire.http import Ending
 from tapdeck.wire.model import Message, Reply, ToolCall
 from tapdeck.wire.redaction import PLACEHOLDER
+from tapdeck.wire.texts.frames import open_frame
 from tapdeck_inspector.formats import WRITABLE
 from tapdeck_inspector.formats.base import Selection
 from tests.support.recordings import on_disk
@@ -81,6 +84,12 @@ def escaped(json_text, rng):
     return re.sub(rf"\\u.{{4}}|\\.|[{LETTERS}/<>@&=]", respell, json_text)
 
 
+def escaped_body(body, rng):
+    if not frame_size(body):
+        return escaped(body.decode(), rng).encode()
+    return b"".join(with_data(one, escaped_body(one.data, rng)).raw for one in frame(body))
+
+
 def answer_with(text, sample, request, rng):
     """Return the status and body of an answer that has the text in a place chosen at random."""
     dialect, place = sample.dialect, rng.choice(["text", "reasoning", "refusal", "call", "error"])
@@ -132,8 +141,7 @@ def planted_call(sample, rng):
         )
         exchange.original = Tap(status, "", (), exchange.clock, [(exchange.clock, body)])
         exchange.error = text
-    body = escaped(body.decode(), rng).encode()
-    return exchange, chunked(body, rng), text, needs_pattern
+    return exchange, chunked(escaped_body(body, rng), rng), text, needs_pattern
 
 
 def everything_kept(folder, path):
@@ -161,7 +169,14 @@ def stored_bodies(path):
         bodies = {}
         for call, original, body in parts:
             bodies[call, original] = bodies.get((call, original), b"") + unpack(body)
-    return bodies
+    return {key: opened(body) for key, body in bodies.items()}
+
+
+def opened(body):
+    """Return the texts in binary frames, where base64 would hide a leak or make one up."""
+    if not frame_size(body):
+        return body
+    return b"\n".join(text for one in frame(body) for text in open_frame(one.raw)[0])
 
 
 @pytest.mark.parametrize("patterns", [(), (PATTERN,)], ids=["built in", "with --redact"])

@@ -126,7 +126,7 @@ def test_an_answer_is_rewritten_in_every_dialect(name, stream):
     dialect = DIALECTS[name]
     target = f"/v1/models/m{dialect.endpoints[0].ending}"
     chunks = write_reply(dialect, Reply(message(A)), stream=stream)[1]
-    old, new = ({"messages": [], "note": id} for id in (A, B))
+    old, new = ({"messages": [], "anthropic_version": "1", "note": id} for id in (A, B))
     served = Replayer(call(old, chunks, target=target)).ask(new, target)
     assert (served.text, served.tool_calls[0].parsed) == (message(B).text, {"id": B})
 
