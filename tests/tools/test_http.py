@@ -163,6 +163,24 @@ def test_a_parameter_that_is_only_named_like_a_key_is_stored_and_compared(upstre
             assert send(proxy.url, "/desk/close?" + query(*values)).status == status, values
 
 
+def test_a_replay_warns_of_a_real_address_in_an_answer_and_of_an_idle_glob(upstream, db):
+    def warnings(path, **options):
+        with Proxy(db=db, replay="t", **options) as proxy:
+            send(proxy.url, path)
+            found = find_problems(proxy._server)
+        return " ".join(one.message for one in found if one.kind == "tool" and not one.fails)
+
+    pages = {"/list": {"next": f"{upstream.url}/list?page=2"}, "/help": {"at": "https://h.test/"}}
+    upstream.script = lambda peer: peer.reply(json.dumps(pages[peer.request.target]).encode())
+    with Proxy("mock", db=db, tape="t", tools=f"shop={upstream.url}") as proxy:
+        for path in pages:
+            send(proxy.url, f"/shop{path}")
+    assert f"shop names its real address, {upstream.url}." in warnings("/shop/list")
+    assert not warnings("/shop/help") and not warnings("/shop/list", offline=True)
+    assert "--live-tools shpo fits" in warnings("/shop/help", live_tools="shpo")
+    assert not warnings("/shop/help", live_tools="SHOP", tools=f"shop={upstream.url}")
+
+
 def test_a_link_to_the_next_page_stays_on_the_proxy(upstream, db):
     elsewhere = '<https://docs.test/help>; rel="help"'
     links = f'<{upstream.url}/orders?page=2>; rel="next", {elsewhere}'

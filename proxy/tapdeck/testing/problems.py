@@ -37,12 +37,7 @@ def find_problems(server: Server, *, calls_expected: bool = False) -> list[Probl
         message = f"{plural(len(replay.misses), 'request')} could not be replayed"
         problems.append(Problem("miss", message, fails=True))
     problems += (Problem("tool", message, fails=True) for message in _tool_problems(server))
-    for glob in () if replay else _idle_globs(server):
-        message = (
-            f"--mcp {shlex.quote(glob)} fitted no command, so no such server is on the tape, and "
-            "one would really run in a replay. Wrap a server that has a full path with `tapdeck mcp`."
-        )
-        problems.append(Problem("tool", message, fails=False))
+    problems += (Problem("tool", message, fails=False) for message in _tool_warnings(server))
     for status in server.faults.list():
         if not status.fired:
             matched = plural(status.matched, "call")
@@ -68,9 +63,25 @@ def _needs_a_model(server: Server) -> bool:
     return breaks_models or any(entry.read.callee.tool is None for entry in unused)
 
 
-def _idle_globs(server: Server) -> list[str]:
-    declared = server.settings.router.tools.servers
-    return [one.glob for one in declared if one.glob not in server.links.fitted]
+def _tool_warnings(server: Server) -> Iterator[str]:
+    declared, replay = server.settings.router.tools, server.replay
+    if replay is None:
+        for glob in (one.glob for one in declared.servers if one.glob not in server.links.fitted):
+            yield (
+                f"--mcp {shlex.quote(glob)} fitted no command, so no such server is on the tape, "
+                "and one would really run in a replay. Wrap a server that has a full path with "
+                "`tapdeck mcp`."
+            )
+        return
+    for glob in replay.tools.idle_globs:
+        yield f"--live-tools {shlex.quote(glob)} fits the name of no tool or server in this run"
+    for name, address in () if server.settings.options.offline else replay.tool_addresses.items():
+        if name not in declared.hosts:
+            yield (
+                f"an answer of the tool {name} names its real address, {address}. If the agent "
+                "follows such a URL, the tool really runs. Add --offline to refuse that, or record "
+                "with --intercept and --tool HOST."
+            )
 
 
 def _tool_problems(server: Server) -> Iterator[str]:

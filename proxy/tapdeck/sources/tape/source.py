@@ -106,6 +106,11 @@ class TapeSource:
         return [] if self._has_fired() else list(self.tools.bypassed(self._played))
 
     @property
+    def tool_addresses(self) -> dict[str, str]:
+        """The real address of each HTTP tool that gave it to the agent in a replayed answer."""
+        return dict(self.tools.own_addresses(self._played))
+
+    @property
     def unused(self) -> list[IndexedCall]:
         done = self._played | self.tools.not_needed(self._played) | self._background.optional
         return [

@@ -34,17 +34,18 @@ class ToolReplay:
         self._arrived: set[str] = set()
         self._begun: dict[IndexedCall, asyncio.Event] = defaultdict(asyncio.Event)
         self._ended: dict[IndexedCall, asyncio.Event] = defaultdict(asyncio.Event)
+        self._run_live: dict[str, ToolRequest] = {}
         self.ran_live: dict[str, int] = defaultdict(int)
 
     def is_live(self, tool: ToolRequest) -> bool:
         """Return whether this runs a tool that --live-tools names."""
-        names = (tool.call.name.lower(), tool.server.lower()) if tool.call else ()
-        return any(fnmatchcase(name, glob.lower()) for glob in self._globs for name in names)
+        return any(_fits(tool, glob) for glob in self._globs)
 
     def goes_live(self, exchange: Exchange, tool: ToolRequest) -> bool:
         """Note a request's arrival, and return whether it passes the tape by."""
         self._arrived.add(tool.server)
         if self.is_live(tool):
+            self._run_live[tool.title] = tool
             self.ran_live[tool.title] += 1
             return True
         # A real server over HTTP knows no recorded session. One on stdio is told when it starts.
@@ -93,6 +94,26 @@ class ToolReplay:
                 if tool.call and not self.is_live(tool) and self._witness(entry, server) in played:
                     yield tool.title
                     break
+
+    def own_addresses(self, played: Collection[IndexedCall]) -> Iterator[tuple[str, str]]:
+        """Yield each HTTP tool whose replayed answers name its real address, with that address."""
+        for server, recorded in self._recorded.items():
+            for entry, tool in recorded:
+                if entry not in played or tool.protocol is MCP or _is_local(entry):
+                    continue
+                recording = entry.recording()
+                origin = "/".join(recording.request.url.split("/")[:3])
+                body = recording.response.body.replace(b"\\/", b"/") if recording.response else b""
+                if origin.startswith("http") and f"{origin}/".encode(errors="replace") in body:
+                    yield server, origin
+                    break
+
+    @property
+    def idle_globs(self) -> list[str]:
+        """The globs of --live-tools that name no tool on the tape, and none that was called."""
+        recorded = (tool for its in self._recorded.values() for _, tool in its)
+        tools = [*self._run_live.values(), *recorded]
+        return [glob for glob in self._globs if not any(_fits(tool, glob) for tool in tools)]
 
     def _witness(self, entry: IndexedCall, server: str) -> IndexedCall | None:
         """Return the call that shows whether the run got to this one.
@@ -147,6 +168,11 @@ def plain_answer(tool: ToolRequest) -> Answer | None:
     if tool.id is not None:
         return Answer.of(*MCP.write_result(tool, {}))
     return Answer.of(200 if tool.method == "DELETE" else 202, (), b"")
+
+
+def _fits(tool: ToolRequest, glob: str) -> bool:
+    names = (tool.call.name, tool.server) if tool.call else ()
+    return any(fnmatchcase(name.lower(), glob.lower()) for name in names)
 
 
 def _is_local(entry: IndexedCall) -> bool:
