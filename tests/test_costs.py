@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from tapdeck import Proxy
 from tapdeck.prices import Prices, Rates
@@ -151,6 +152,38 @@ def test_an_incomplete_cost_is_marked_in_every_view_and_survives_a_tape_file(cli
     [row] = cli.json("sql", "select cache_write_tokens, unpriced_parts from calls")
     assert row == {"cache_write_tokens": 3000, "unpriced_parts": '["web_search"]'}
     assert "tapdeck prices --tape again" in cli("import", file, "--tape", "again").stderr
+
+
+def broken_off():
+    start = {
+        "type": "message_start",
+        "message": {"usage": {"input_tokens": 998, "output_tokens": 1}},
+    }
+    whole, said = claude(), f"data: {json.dumps(start)}\n\n".encode()
+    return replace(whole, response=Response(200, "OK", (), said, 500, ((900, len(said)),)))
+
+
+def test_usage_that_was_not_reported_makes_a_total_incomplete(cli, db, tmp_path):
+    llama = exchange("https://bedrock.test/model/meta.llama3%3A0/invoke", "m", {"generation": "hi"})
+    picture = exchange("https://api.openai.com/v1/images/generations", "m", {"data": []})
+    free = exchange("https://api.openai.com/v1/files", "m", {})
+    record(db, broken_off(), llama, picture, free, m=Rates(1, 2))
+    costs = [(call["cost_usd"], call["unpriced_parts"]) for call in cli.json("calls")]
+    lacking = ["unreported_usage"]
+    assert costs == [(0.001, lacking), (None, lacking), (None, lacking), (None, [])]
+    assert cli.json("tapes")[0]["unpriced"] == cli.json("timeline")["totals"]["unpriced"] == 3
+    (file := tmp_path / "prices.toml").write_text("[m]\ninput = 1\noutput = 2")
+    plan = cli.json("prices", "--all", "--prices", file)
+    assert (plan["changes"], plan["missing"], plan["unmetered"]) == ([], [], 3)
+
+
+@pytest.mark.parametrize(
+    ("region", "tiers", "cost", "missing"),
+    [("global", {}, 0.001, ()), ("us", {}, 0.001, ("tiers.us",)), ("us", {"us": 1.1}, 0.0011, ())],
+)
+def test_keeping_a_model_to_one_region_has_a_price_of_its_own(region, tiers, cost, missing):
+    [turn] = stored(claude(input_tokens=1000, inference_geo=region), m=Rates(1, 2, tiers=tiers))
+    assert (turn.call.cost_usd, turn.call.unpriced_parts) == (cost, missing)
 
 
 def test_the_missing_prices_can_be_filled_in_and_applied(cli, db, tmp_path):

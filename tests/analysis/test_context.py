@@ -211,6 +211,20 @@ def test_the_command_prints_the_window_the_run_and_the_waste(cli, db, tmp_path):
     assert "call 9 is not" in cli("context", "t", "--call", 9, status=1).stderr
 
 
+def test_stats_charge_a_tool_for_every_call_that_carried_its_results(cli, db, tmp_path):
+    with Store.open(db, write=True) as store:
+        for tape in ("t", "other"):
+            store.add(tape, loop([WORDS * 2000], [1000, 9000, 9030]).recordings)
+    (prices := tmp_path / "prices.toml").write_text("[m]\ninput = 10\noutput = 0")
+    parts = cli.json("context", "t")["parts"]
+    carried = sum(part["carried_tokens"] for part in parts if part["kind"] == "tool_result")
+    command = "stats", "--by", "tool", "--tape", "t"
+    [tool] = [group["tool"] for group in cli.json(*command, "--prices", prices)]
+    assert tool["carried_tokens"] == carried > 15_000
+    assert tool["carried_cost_usd"] == pytest.approx(carried / 100_000, abs=1e-4)
+    assert "carried them: 16k input tokens, cost unknown" in cli(*command).stdout
+
+
 def test_the_estimate_follows_words_numbers_and_scripts():
     assert [estimate_tokens(text) for text in ("", "Total: 12500", "東京の天気")] == [0, 5, 5]
     assert estimate_tokens(WORDS * 10_000) == pytest.approx(40_000, rel=0.02)

@@ -8,12 +8,14 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from msgspec.structs import replace
 
 from scripts.score_traces import main as score
 from tapdeck.errors import TapdeckError
 from tapdeck.faults import parse_rule
 from tapdeck.store import Store
 from tapdeck.tapefile import write_tape
+from tapdeck.wire.http import Request
 from tapdeck_inspector import diagnose
 from tapdeck_inspector.diagnosis.catalog import CATALOG
 from tapdeck_inspector.diagnosis.causes import CAUSES
@@ -43,6 +45,23 @@ def test_a_tape_file_is_read(store, tmp_path):
 def test_no_calls_is_an_error_and_never_healthy():
     with pytest.raises(TapdeckError, match="no calls"):
         diagnose([])
+
+
+@pytest.mark.parametrize(
+    ("path", "beside_a_chat", "status", "codes"),
+    [
+        ("/model/meta.llama3/invoke", False, "degraded", ["not_read"]),
+        ("/a/new/api", False, "degraded", ["not_read"]),
+        ("/v1/images/generations", True, "healthy", ["not_read"]),
+        ("/v1/files", True, "healthy", []),
+    ],
+)
+def test_a_tape_of_which_nothing_was_read_is_not_healthy(store, path, beside_a_chat, status, codes):
+    chat = store.recording(1)
+    unread = replace(chat, request=Request("POST", path, f"https://a.test{path}", (), b"{}"))
+    store.add("t", [unread, chat] if beside_a_chat else [unread])
+    found = diagnose("t")
+    assert (found.status, [finding.code for finding in found.findings]) == (status, codes)
 
 
 def test_the_json_has_the_promised_fields(store, cli):

@@ -36,10 +36,18 @@ def test_only_a_tail_that_may_become_a_match_waits():
     assert body == b"".join(map(chat_event, ["a ", PLACEHOLDER, "", "", " b", " P", "AN"]))
 
 
-@pytest.mark.parametrize("name", ["contentBlockDelta", "chunk"])
-def test_a_key_across_binary_frames_waits_and_leaves_valid_frames(name):
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        ("contentBlockDelta", b'{"delta":{"text":"%b"}}'),
+        ("chunk", b'{"delta":{"text":"%b"}}'),
+        ("chunk", b'{"generation":"%b"}'),
+        ("chunk", b'{"outputText":"%b","index":0}'),
+    ],
+)
+def test_a_key_across_binary_frames_waits_and_leaves_valid_frames(name, shape):
     def frames(*texts):
-        return [event_frame(name, b'{"delta":{"text":"%b"}}' % text.encode()) for text in texts]
+        return [event_frame(name, shape % text.encode()) for text in texts]
 
     counts, body = follow(frames("a ", KEY[:14], KEY[14:], " b."))
     assert counts == [1, 1, 1, 4]

@@ -9,10 +9,13 @@ from math import ceil
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from tapdeck.prices import Prices
 from tapdeck.records import Call, SourceName, Turn
 from tapdeck.sources import describe
 from tapdeck.wire.outcome import Outcome
+from tapdeck_inspector.analysis.context import RunContext
 from tapdeck_inspector.analysis.run import Run, ToolUse
 from tapdeck_inspector.analysis.totals import Totals, is_mock, real_or_all, total
 from tapdeck_inspector.summaries import is_folded, is_for_a_tool
@@ -45,6 +48,11 @@ class ToolStats(Struct, frozen=True):
     runs: int = 0
     """The recorded runs, with every attempt and with those that no model asked for."""
     failed_runs: int = 0
+    carried_tokens: int | None = None
+    """The tokens of the results, summed over the calls that sent them and reported their usage."""
+    carried_cost_usd: float | None = None
+    carried_incomplete: bool = False
+    """A call of the run has no usage or no full price, so these may be lower bounds."""
 
 
 class Group(Struct, frozen=True):
@@ -81,12 +89,16 @@ def stats(calls: Sequence[Call], by: Literal["model", "tape"] = "model") -> list
 
 
 def tool_stats(
-    turns: Sequence[Turn], only: Collection[int] | None = None, pattern: str = "*"
+    turns: Sequence[Turn],
+    only: Collection[int] | None = None,
+    pattern: str = "*",
+    prices: Prices | None = None,
 ) -> list[Group]:
     """Return a group for each tool whose name, for the model or its own, fits the pattern.
 
     With `only`, count just the uses that those calls asked for or ran. A result comes in a later
-    call than the one that asked, so give whole conversations.
+    call than the one that asked, so give whole conversations. With `prices`, also work out what it
+    cost to carry the results.
     """
 
     def wanted(names: Iterable[str | None], ids: Iterable[int]) -> bool:
@@ -107,11 +119,15 @@ def tool_stats(
             untied.setdefault(each.call.tool or "", []).append(each)
     calls = {turn.call.id: turn.call for turn in run.turns}
     places = _turns(list(calls.values()))
+    context = RunContext(run, prices) if prices else None
     groups = []
     for name in sorted(uses | untied, key=lambda name: -len(uses.get(name) or untied[name])):
         own = uses.get(name, [])
         askers = [calls[id] for id in dict.fromkeys(use.call for use in own)]
-        groups.append(_group(name, askers, places, _tool(own, untied.get(name, []))))
+        tool = _tool(own, untied.get(name, []))
+        if context:
+            tool = _with_carrying(tool, context, name, own)
+        groups.append(_group(name, askers, places, tool))
     return groups
 
 
@@ -211,4 +227,22 @@ def _tool(uses: Sequence[ToolUse], untied: Sequence[Turn]) -> ToolStats:
         spread(len(result.text) for result in (*results, *(run.reply.message for run in untied))),
         len(runs),
         sum(call.outcome.failed for call in runs),
+    )
+
+
+def _with_carrying(
+    tool: ToolStats, context: RunContext, name: str, uses: Sequence[ToolUse]
+) -> ToolStats:
+    first_calls = {use.result_call for use in uses}
+    parts = [
+        part
+        for part in context.parts
+        if part.name == name and part.kind != "tool_schema" and part.first_call in first_calls
+    ]
+    costs = [part.cost_usd for part in parts if part.cost_usd is not None]
+    return replace(
+        tool,
+        carried_tokens=sum(part.carried_tokens for part in parts) or None,
+        carried_cost_usd=round(sum(costs), 10) if costs else None,
+        carried_incomplete=bool(parts) and context.unpriced > 0,
     )

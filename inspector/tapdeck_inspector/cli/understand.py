@@ -11,6 +11,7 @@ from rich.text import Text
 
 from tapdeck.errors import SettingError, TapdeckError
 from tapdeck.files import replacing
+from tapdeck.prices import Prices
 from tapdeck.records import Call, Turn
 from tapdeck.store import Filter, Store
 from tapdeck.store.opening import open_tape
@@ -22,6 +23,7 @@ from tapdeck_inspector.analysis.stats import stats, tool_stats
 from tapdeck_inspector.analysis.timeline import Timeline, timeline
 from tapdeck_inspector.cli.common import (
     CALL_ID,
+    db_and_prices_options,
     db_option,
     emit_json,
     filter_options,
@@ -256,9 +258,14 @@ def diff_command(
 @filter_options
 @click.option("--full", is_flag=True, help="Give the details of every group.")
 @json_option
-@db_option
+@db_and_prices_options
 def stats_command(
-    by: Literal["model", "tape", "tool"], filter: Filter, full: bool, as_json: bool, db: Path
+    by: Literal["model", "tape", "tool"],
+    filter: Filter,
+    full: bool,
+    as_json: bool,
+    prices: Prices,
+    db: Path,
 ) -> None:
     """Count calls, tokens, cost and latency by model, tape or tool."""
     with open_calls(db, filter) as (store, filter):
@@ -267,7 +274,7 @@ def stats_command(
             picked = store.calls(replace(filter, tool=pattern))
             ids = {call.id for call in picked}
             turns = _whole(store, _conversations_of(store, picked), ids)
-            groups = tool_stats(turns, ids, pattern)
+            groups = tool_stats(turns, ids, pattern, prices)
         else:
             groups = stats(store.calls(filter), by)
     if as_json:

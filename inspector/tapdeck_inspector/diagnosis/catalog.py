@@ -76,6 +76,11 @@ _TRANSPORT = {
     ),
     "client_left": CodeInfo("agent", "low", "If it was not cancelled on purpose, raise the timeout."),
     "interrupted": CodeInfo("network", "low", "Keep the proxy running until the agent is done."),
+    "not_read": CodeInfo(
+        "agent", "low",
+        "Check that the agent's model calls reach tapdeck, in an API that it reads. On Bedrock, "
+        "Converse is read for every model.",
+    ),
     "replay_miss": CodeInfo("agent", "low", "Mask the field that varies, or record the tape again."),
     "stopped_by_guard": CodeInfo(
         "agent", "low",

@@ -22,6 +22,7 @@ from tapdeck_inspector.diagnosis.rules import (
     tool_runs,
     tools,
     transport,
+    unread,
 )
 from tapdeck_inspector.diagnosis.run import (
     Observation,
@@ -41,7 +42,7 @@ from tapdeck_inspector.diagnosis.verdict import (
 
 _FAMILIES = (
     *(transport, retries, latency, context, loops),
-    *(tools, tool_runs, repeats, recovery, answers, grounding, retrieval),
+    *(tools, tool_runs, repeats, recovery, answers, grounding, retrieval, unread),
 )
 _EVIDENCE_LIMIT = 12
 _OF_A_REFUSAL = ("replay_miss", "stopped_by_guard", "no_answer")

@@ -26,7 +26,8 @@ def repricing_lines(plan: Repricing, *, applied: bool) -> Iterator[str]:
         yield "For stored calls: tapdeck prices --prices FILE --apply"
         yield 'For new calls:    --prices FILE, or prices = "FILE" in tapdeck.toml'
     if plan.unmetered:
-        yield f"No price can help {plural(plan.unmetered, 'call')} with no usage or no model."
+        calls = plural(plan.unmetered, "call")
+        yield f"No price can help {calls} with no usage, only a part of it, or no model."
     if not (plan.missing or plan.unmetered):
         yield "No price is missing."
 

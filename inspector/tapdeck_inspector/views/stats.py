@@ -7,8 +7,16 @@ from rich.console import Console
 from rich.text import Text
 
 from tapdeck.text import plural
-from tapdeck_inspector.analysis.stats import Group, Spread
-from tapdeck_inspector.terminal import UNKNOWN, TableColumn, millis, one_line, print_table, tokens
+from tapdeck_inspector.analysis.stats import Group, Spread, ToolStats
+from tapdeck_inspector.terminal import (
+    UNKNOWN,
+    TableColumn,
+    dollars,
+    millis,
+    one_line,
+    print_table,
+    tokens,
+)
 from tapdeck_inspector.views.calls import source_label
 from tapdeck_inspector.views.totals import cost, in_words, show_price_advice
 
@@ -32,15 +40,19 @@ def show_stats(out: Console, groups: Sequence[Group], by: str, *, full: bool = F
         rest = plural(len(groups) - _DETAILED, f"more {by}")
         out.print(Text(f"\n--full gives the details of {rest}.", "dim"))
     if by == "tool":
-        out.print(
-            Text("\n`tapdeck context` shows what it cost to carry each tool's results.", "dim")
-        )
+        out.print(Text("\n`tapdeck context` shows each result, and what could be saved.", "dim"))
     show_price_advice(out, (group.totals for group in groups))
 
 
 def _name(group: Group, by: str) -> str:
     mock = by == "model" and group.totals.mock_requests
     return ("mock:" if mock else "") + (group.name or "(no model)")
+
+
+def _carry_cost(tool: ToolStats) -> str:
+    if tool.carried_cost_usd is None:
+        return UNKNOWN
+    return dollars(tool.carried_cost_usd) + ("+" if tool.carried_incomplete else "")
 
 
 def _show_table(out: Console, groups: Sequence[Group], by: str) -> None:
@@ -50,6 +62,10 @@ def _show_table(out: Console, groups: Sequence[Group], by: str) -> None:
     if tools := [group.tool for group in groups if group.tool]:
         columns[TableColumn("uses", "right")] = [f"{tool.uses:,}" for tool in tools]
         columns[TableColumn("errors", "right")] = [f"{tool.errors:,}" for tool in tools]
+        columns[TableColumn("carried", "right", spare=1)] = [
+            tokens(tool.carried_tokens) for tool in tools
+        ]
+        columns[TableColumn("carry cost", "right")] = [_carry_cost(tool) for tool in tools]
     if any(tool.runs for tool in tools):
         columns[TableColumn("runs", "right")] = [
             f"{tool.runs:,}" + (f" ({tool.failed_runs:,} failed)" if tool.failed_runs else "")
@@ -69,7 +85,9 @@ def _show_table(out: Console, groups: Sequence[Group], by: str) -> None:
         written = [tokens(each.cache_write_tokens) for each in sums]
         columns[TableColumn("written", "right", spare=2)] = written
     columns |= {
-        TableColumn("out", "right"): [tokens(each.output_tokens) for each in sums],
+        TableColumn("out", "right", spare=2 if tools else 0): [
+            tokens(each.output_tokens) for each in sums
+        ],
         TableColumn("reasoning", "right", spare=3): [
             tokens(each.reasoning_tokens) for each in sums
         ],
@@ -83,6 +101,10 @@ def _show_group(out: Console, group: Group, by: str) -> None:
     out.print(Text(one_line(_name(group, by)), "bold"), soft_wrap=True)
     if (tool := group.tool) and tool.runs:
         out.print(f"{plural(tool.runs, 'recorded run')}, {tool.failed_runs:,} failed.")
+    if tool and tool.carried_tokens:
+        carried = f"{tokens(tool.carried_tokens)} input tokens"
+        price = "cost unknown" if tool.carried_cost_usd is None else _carry_cost(tool)
+        out.print(f"Its results, over all the calls that carried them: {carried}, {price}.")
     if tool and tool.uses:
         uses = plural(tool.uses, "use"), plural(tool.errors, "error")
         out.print(f"{', '.join(uses)}, {tool.unanswered:,} with no result. The calls that asked:")

@@ -22,12 +22,23 @@ from tapdeck.prices.table import context_window, preload
 from tapdeck.records import Turn
 from tapdeck.wire.apis import as_dollars
 from tapdeck.wire.http import Headers, header
-from tapdeck.wire.model import Usage
+from tapdeck.wire.model import Reply, Usage
 
-__all__ = ["OTHER_MODEL", "Cost", "InputRates", "Prices", "Rates", "context_window", "preload"]
+__all__ = [
+    "OTHER_MODEL",
+    "USAGE",
+    "Cost",
+    "InputRates",
+    "Prices",
+    "Rates",
+    "context_window",
+    "preload",
+]
 
 OTHER_MODEL = "model."
 """How the name of a missing rate starts if it is a whole model's that worked for the call."""
+USAGE = "unreported_usage"
+"""What a cost lacks if the call's usage is not known in full. No rate can make up for that."""
 _COST_HEADER = "x-litellm-response-cost"
 
 
@@ -86,6 +97,20 @@ class Prices:
                 more = Cost(None, (f"{OTHER_MODEL}{side.model}",))
             usd = None if cost.usd is None else round(cost.usd + (more.usd or 0), 10)
             cost = Cost(usd, tuple(dict.fromkeys(cost.unpriced + more.unpriced)))
+        return cost
+
+    def of_reply(
+        self, model: str | None, url: str, reply: Reply, at: float, headers: Headers = ()
+    ) -> Cost:
+        """Return the `price` of a call that has ended.
+
+        A stream that broke off has only its early counts, such as the one output token of
+        Anthropic's first event, though the provider charges for all that it generated.
+        """
+        cost = self.price(model, url, reply.usage, at, reply.model, headers)
+        broke_off = reply.streamed and not (reply.finished or reply.finish_reason)
+        if cost.usd and broke_off and reply.usage.stated_cost_usd is None:
+            return Cost(cost.usd, (*cost.unpriced, USAGE))
         return cost
 
     def input_rates(self, turn: Turn) -> InputRates | None:

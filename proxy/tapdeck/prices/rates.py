@@ -76,7 +76,7 @@ class Rates(Struct, frozen=True, forbid_unknown_fields=True):
     file_search: float | None = None
     generated_image: float | None = None
     tiers: dict[str, float] = {}
-    """For a service tier or a speed, the multiple of the rates for tokens that it costs."""
+    """For a service tier, a speed or a region, the multiple of the rates for tokens that it costs."""
 
     def __post_init__(self) -> None:
         if not all(0 <= rate < math.inf for rate in (*self.given.values(), *self.tiers.values())):
@@ -115,7 +115,8 @@ class Rates(Struct, frozen=True, forbid_unknown_fields=True):
         """Return how many times the standard rates the usage's tiers cost, at the least."""
         multiple = 1.0
         for tier in tiers_of(usage):
-            factor = self.tiers.get(tier, _LEAST_MULTIPLES.get(tier))
+            least = 1 if tier == usage.region else _LEAST_MULTIPLES.get(tier)
+            factor = self.tiers.get(tier, least)
             if factor is None:
                 return None
             multiple *= factor
@@ -141,7 +142,8 @@ FREE = Rates(0, 0)
 
 
 def tiers_of(usage: Usage) -> list[str]:
-    return [tier for tier in dict.fromkeys((usage.service_tier, usage.speed)) if tier]
+    tiers = usage.service_tier, usage.speed, usage.region
+    return [tier for tier in dict.fromkeys(tiers) if tier]
 
 
 def _parts(usage: Usage) -> Iterator[tuple[str, int]]:

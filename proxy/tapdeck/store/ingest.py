@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.json import encode
 from msgspec.structs import astuple, replace
 
-from tapdeck.prices import Cost, Prices
+from tapdeck.prices import USAGE, Cost, Prices
 from tapdeck.records import Mark, Recording
 from tapdeck.sources import describe
 from tapdeck.sources.synthetic import is_made_up
@@ -24,6 +24,7 @@ from tapdeck.store.messages import MessageWriter
 from tapdeck.store.rows import Rows
 from tapdeck.store.tapes import Label
 from tapdeck.store.tool_results import ToolResultWriter
+from tapdeck.wire.apis import runs_a_model
 from tapdeck.wire.calls import Callee
 from tapdeck.wire.codecs.packing import as_json, pack
 from tapdeck.wire.http import Ending, Request, Response
@@ -357,7 +358,13 @@ class Ingest:
         url, at = recording.request.url, recording.started_at
         response = recording.original or recording.response
         headers = response.headers if response else ()
-        return self._prices.price(call.model, url, reply.usage, at, reply.model, headers)
+        cost = self._prices.of_reply(call.model, url, reply, at, headers)
+        unread = (
+            cost.usd is None and not call.callee.dialect and response and response.status == 200
+        )
+        if unread and runs_a_model(recording.request.method, recording.request.path):
+            return Cost(None, (USAGE,))
+        return cost
 
 
 def _injections(recording: Recording, redactor: Redactor) -> str:

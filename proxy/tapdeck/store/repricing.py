@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from msgspec import Struct, field
 
 from tapdeck.errors import TapdeckError
-from tapdeck.prices import OTHER_MODEL, Cost, Prices
+from tapdeck.prices import OTHER_MODEL, USAGE, Cost, Prices
 from tapdeck.records import Call, reply_of
 from tapdeck.sources import describe
 from tapdeck.sources.synthetic import is_made_up
@@ -39,7 +39,7 @@ class Repricing(Struct):
     missing: list[Missing] = field(default_factory=list)
     """What is still lacking once the changes are made."""
     unmetered: int = 0
-    """The calls that no price can help, as they reported no usage or named no model."""
+    """The calls that no price can help, as their usage is not known in full or they name no model."""
 
 
 def plan(store: Store, filter: Filter, prices: Prices, *, everything: bool = False) -> Repricing:
@@ -60,15 +60,16 @@ def plan(store: Store, filter: Filter, prices: Prices, *, everything: bool = Fal
         if before.complete and not (everything or prices.has_own(call.model, reply.model)):
             continue
         at, url = seconds(call.started_at), _url(store, call)
-        cost = prices.price(call.model, url, reply.usage, at, reply.model, headers)
-        if cost.usd is None and before.usd is not None:
+        cost = prices.of_reply(call.model, url, reply, at, headers)
+        if cost.usd is None and (before.usd is not None or USAGE in before.unpriced):
             cost = before
         if cost != before:
             result.changes.append(Change(call.id, before.usd, cost.usd, cost.unpriced))
         if cost.complete:
             continue
-        if reply.usage.input_tokens is None or not call.model:
-            result.unmetered += 1
+        metered = reply.usage.input_tokens is not None
+        result.unmetered += not (metered and call.model) or USAGE in cost.unpriced
+        if not (metered and call.model):
             continue
         for model, rates in _lacking(call.model, cost).items():
             lacking[model] |= dict.fromkeys(rates)
@@ -99,7 +100,7 @@ def _is_billed(call: Call) -> bool:
     answered = call.status == 200 or call.cost_usd
     return bool(
         answered
-        and call.kind in ("model", "embedding")
+        and (call.kind in ("model", "embedding") or USAGE in call.unpriced_parts)
         and describe(call.source).billed
         and call.outcome is not Outcome.IN_FLIGHT
         and not (call.refetch or is_made_up(call.injections))
@@ -116,6 +117,6 @@ def _lacking(model: str, cost: Cost) -> dict[str, tuple[str, ...]]:
     if not cost.unpriced:
         return {model: _WHOLE_MODEL}
     others = [part for part in cost.unpriced if part.startswith(OTHER_MODEL)]
-    own = tuple(part for part in cost.unpriced if part not in others)
+    own = tuple(part for part in cost.unpriced if part not in (*others, USAGE))
     lacking: dict[str, tuple[str, ...]] = {model: own} if own else {}
     return lacking | {part.removeprefix(OTHER_MODEL): _WHOLE_MODEL for part in others}

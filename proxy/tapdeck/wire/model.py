@@ -121,6 +121,8 @@ class Usage(Struct, frozen=True):
     side: tuple["SideUsage", ...] = ()
     billed: "Usage | None" = None
     """The counts that are charged for, where a provider gives those apart from the true ones."""
+    region: str | None = None
+    """Such as `us`, where the request kept the model to one region, which costs more."""
 
 
 class SideUsage(Struct, frozen=True):

@@ -75,6 +75,8 @@ class RunContext:
             for window in self._counted
             if (bill := input_bill(window.turn.turn, prices))
         }
+        self.unpriced = len(self._counted) - sum(bill.complete for bill in self._bills.values())
+        """How many calls have no usage, or lack a rate for their input."""
         charge(self._windows.links, self._counted, self._bills)
         pieces = dict.fromkeys(link.piece for link in self._windows.links)
         # A piece that only stands ready for unseen input, and got none, is no part.
@@ -94,7 +96,7 @@ class RunContext:
             sum(each.input_tokens or 0 for each in calls),
             round(sum(bill.cost for bill in self._bills.values()), 10) if self._bills else None,
             sum(not each.input_tokens for each in calls),
-            len(calls) - sum(bill.complete for bill in self._bills.values()),
+            self.unpriced,
             sum(describe(each.source).replayed for each in calls),
             self._mock,
             len(self._answered) - len(calls),

@@ -18,7 +18,7 @@ from tapdeck.wire.apis.errors import ErrorKind, QuotaReport, gateway_page, retry
 from tapdeck.wire.apis.failures import PHRASES, failure_in, failure_in_frame, read_failure
 from tapdeck.wire.apis.fetches import Fetch, events_after, read_fetch
 from tapdeck.wire.apis.openai_chat import OPENAI_CHAT
-from tapdeck.wire.apis.other_endpoints import counted_dialect, error_dialect
+from tapdeck.wire.apis.other_endpoints import counted_dialect, error_dialect, runs_a_model
 from tapdeck.wire.apis.reader import Carries, Reader
 from tapdeck.wire.apis.registry import DIALECTS
 from tapdeck.wire.apis.streams import CONTENT_TYPES, encode
@@ -61,6 +61,7 @@ __all__ = [
     "read_prompt",
     "read_reply",
     "read_response",
+    "runs_a_model",
     "stop_for",
     "write_error",
     "write_reply",

@@ -1,7 +1,7 @@
-"""Tells whose API a request is for when it asks for no answer: token counts, files, batches.
+"""What is known of a request whose answer is not read: token counts, files, batches, images.
 
 Such a request has no dialect, or has the one that all providers' embeddings share. Its client still
-expects errors in its own provider's shape.
+expects errors in its own provider's shape, and it may still cost money.
 """
 
 import re
@@ -27,7 +27,17 @@ _BY_HEADER = {
 }
 _ON_BEDROCK = re.compile(r"/model/.+/(?:invoke|invoke-with-response-stream)$")
 """Bedrock gives its own errors there, even where the answers are another provider's."""
+_RUNS_A_MODEL = re.compile(
+    r"(?:/images/(?:generations|edits|variations)|/audio/(?:speech|transcriptions|translations)"
+    r"|/v\d/(?:chat|generate|embed|rerank|ocr|videos)|:predict|:predictLongRunning)$"
+)
 _HOST = re.compile(r"\w+://([^/:?]+)")
+
+
+def runs_a_model(method: str, path: str) -> bool:
+    """Return whether a request that has no dialect is known to put a model to work all the same."""
+    path = unquote(path).rstrip("/")
+    return method == "POST" and bool(_ON_BEDROCK.search(path) or _RUNS_A_MODEL.search(path))
 
 
 def counted_dialect(request: Request) -> Dialect | None:

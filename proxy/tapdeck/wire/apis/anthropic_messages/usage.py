@@ -8,12 +8,13 @@ from tapdeck.wire.model import SideUsage, Usage
 
 # The tokens of these iterations are billed, and are not in the counts of the message.
 _SIDE_ITERATIONS = ("compaction", "advisor_message")
+_ANY_REGION = ("global", "not_available")
 
 
 def read_usage(usage: Object) -> Usage:
     get = usage.get
     tier, speed = as_tier(get("service_tier")), as_tier(get("speed"))
-    side = []
+    region, side = as_tier(get("inference_geo")), []
     for iteration in as_objects(get("iterations")):
         if iteration.get("type") in _SIDE_ITERATIONS:
             model, tokens = as_text(iteration.get("model")) or None, _read_tokens(iteration)
@@ -25,6 +26,7 @@ def read_usage(usage: Object) -> Usage:
         speed=speed,
         stated_cost_usd=None if get("is_byok") else as_dollars(get("cost")),
         side=tuple(side),
+        region=None if region in _ANY_REGION else region,
     )
 
 

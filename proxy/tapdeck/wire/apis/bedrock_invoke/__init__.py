@@ -33,7 +33,12 @@ BEDROCK_INVOKE = replace(
     endpoints=(Endpoint("/invoke-with-response-stream", needs=("anthropic_version", "messages")),),
     read_request=read_request,
     reader=InvokeReader,
-    streams=replace(ANTHROPIC_MESSAGES.streams, framing=Framing.AWS),
+    streams=replace(
+        ANTHROPIC_MESSAGES.streams,
+        framing=Framing.AWS,
+        # Llama and Titan stream from this endpoint too. They are not read, but must be redacted.
+        delta_fields=(*ANTHROPIC_MESSAGES.streams.delta_fields, "generation", "outputText"),
+    ),
     errors=ERRORS,
     token_counting=None,
 )
