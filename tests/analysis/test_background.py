@@ -33,6 +33,7 @@ from tests.support.background import (
 from tests.support.recordings import START
 from tests.support.replaying import Replayer
 from tests.support.runs import codes, error
+from tests.support.shared import shared
 
 DONE = response("completed", "The report.")
 POLL, CANCEL = f"{RESPONSES}/resp_1", f"{RESPONSES}/resp_1/cancel"
@@ -275,3 +276,23 @@ def test_runs_differ_by_their_answers_and_not_by_their_polls(polls, text, same):
     later = in_order(polled(polls, response("completed", text)))
     pairs = [comparison.match(replace(one, started_at=one.started_at + 99)) for one in later]
     assert (not any(pair.reason for pair in pairs)) == same and not comparison.unpaired
+
+
+@pytest.mark.parametrize(
+    "name, answers, tokens",
+    [("poll-with-tool", 2, 51 + 78), ("stream-resume-starting-after", 1, 15)],
+)
+def test_real_recordings_are_one_healthy_conversation(name, answers, tokens):
+    path = shared("wire-more") / "openai-responses-background" / f"{name}.json"
+    recordings = []
+    for exchange in json.loads(path.read_text())["exchanges"]:
+        asked, body = exchange["request"], [exchange["response"]["body"].encode()]
+        target = asked["url"].removeprefix("https://api.openai.com")
+        is_fetch = asked["method"] == "GET"
+        recordings.append(
+            fetch(body, target) if is_fetch else start(body, **json.loads(asked["body"]))
+        )
+    turns, tape = stored(recordings)
+    [found] = conversations(turns)
+    assert (len(found.turns), tape.input_tokens, tape.unpriced) == (answers, tokens, 0)
+    assert found.output == exchange["expect"]["text"] and diagnose(turns).findings == ()

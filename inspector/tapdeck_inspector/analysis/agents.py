@@ -94,9 +94,14 @@ def identify_agents(turns: Sequence[ThreadedTurn], callers: Mapping[int, Caller]
     registry = _AgentRegistry()
     seen: dict[int | None, tuple[ThreadedTurn, _AgentSetup, _Agent]] = {}
     handoffs: dict[int, tuple[_Agent, _Agent, int, int | None]] = {}
+    with_an_agent = {turn.call.conversation for turn in turns if not turn.side}
     for turn in turns:
         call, setup = turn.call, _AgentSetup.of(turn.prompt)
-        if call.retry_of in seen:
+        if turn.side and call.parent in seen:  # other instructions here are no handoff
+            _, setup, agent = seen[call.parent]
+        elif turn.side and call.conversation not in with_an_agent:
+            agent = _Agent(setup, f"side call: {turn.side}")
+        elif call.retry_of in seen:
             agent = seen[call.retry_of][2]
         elif call.parent in seen:
             parent, before, agent = seen[call.parent]
@@ -105,11 +110,12 @@ def identify_agents(turns: Sequence[ThreadedTurn], callers: Mapping[int, Caller]
                 source, agent = agent, registry.find(setup, name or _own_name(setup))
                 if agent is not source or position is not None:
                     handoffs[call.id] = source, agent, parent.call.id, position
+        elif (caller := callers.get(call.id)) and caller.description and not _own_name(setup):
+            agent = _Agent(setup, caller.description)  # it may have the same setup as its caller
         else:
-            caller = callers.get(call.id)
             agent = registry.find(setup, _own_name(setup) or (caller.tool if caller else ""))
         seen[call.id] = turn, setup, agent
-    names = registry.names()
+    names = {agent: agent.name for _, _, agent in seen.values()} | registry.names()
     return AgentMap(
         {turn.call.id: names[agent] for turn, _, agent in seen.values()},
         {

@@ -4,13 +4,17 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tapdeck.records import Turn
 from tapdeck.wire.model import NOT_AN_ANSWER, Message
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.agents import Handoff, identify_agents
+from tapdeck_inspector.analysis.client_wording import SideCall, own_words, split_context
+from tapdeck_inspector.analysis.endings import is_answer
 from tapdeck_inspector.analysis.nesting import Caller, callers
 from tapdeck_inspector.analysis.run import Run, ThreadedTurn, ToolKey, time_span
+from tapdeck_inspector.analysis.side_calls import after_summary
 from tapdeck_inspector.analysis.totals import Totals, total
 
 
@@ -26,18 +30,33 @@ class Conversation(Struct, frozen=True):
     """Set for an agent that was used as a tool."""
 
     @property
+    def side(self) -> SideCall | None:
+        """What it is for, if it is nothing but a side call."""
+        return _side(self.turns)
+
+    @property
+    def last(self) -> ThreadedTurn:
+        """The turn that it ends on. A side call after that does not count."""
+        return next((turn for turn in reversed(self.turns) if not turn.side), self.turns[-1])
+
+    @property
     def output(self) -> str | None:
         """Return the last answer, or None if the conversation stops short of one."""
-        last = self.turns[-1]
-        if last.call.outcome is not Outcome.OK or last.tools:
+        last = self.last
+        if last.call.outcome is not Outcome.OK:
             return None
         if last.reply.stop in NOT_AN_ANSWER or last.reply.pending:
             return None
-        return last.reply.message.text or last.reply.refusal
+        if last.tools:
+            return _structured_output(last)
+        said = last.reply.message.text or last.reply.refusal
+        # Some clients confirm a structured output, and the model then has nothing to add.
+        parent = next((turn for turn in self.turns if turn.call.id == last.call.parent), None)
+        return said or (parent and _structured_output(parent)) or ""
 
     @property
     def why_no_output(self) -> str:
-        last = self.turns[-1]
+        last = self.last
         if last.call.outcome.failed:
             return f"call {last.call.id} failed"
         if last.reply.pending:
@@ -55,6 +74,15 @@ class Conversation(Struct, frozen=True):
     def ended_at(self) -> float:
         calls = [turn.call for turn in self.turns] + [run.call for run in self.tool_runs]
         return max(time_span(call)[1] for call in calls)
+
+
+def _side(turns: Sequence[ThreadedTurn]) -> SideCall | None:
+    return turns[0].side if all(turn.side for turn in turns) else None
+
+
+def _structured_output(turn: ThreadedTurn) -> str | None:
+    answers = (use for use in turn.tools if is_answer(use.request, turn.prompt) and not use.failed)
+    return next((use.request.arguments for use in answers), None)
 
 
 class Summary(Struct, frozen=True):
@@ -79,6 +107,9 @@ class Summary(Struct, frozen=True):
     totals: Totals
     at_tool_call: bool = False
     """Its last answer asks for a tool."""
+    side: SideCall | None = None
+    """Set if the whole conversation is a side call."""
+    compactions: int = 0
 
 
 def conversations(turns: Iterable[Turn], *, join: bool = True) -> list[Conversation]:
@@ -96,7 +127,7 @@ def _on_one_tape(run: Run) -> list[Conversation]:
     threads: dict[int, list[ThreadedTurn]] = {}
     for turn in threaded:
         threads.setdefault(turn.call.conversation or turn.call.id, []).append(turn)
-    called_by = callers(threads)
+    called_by = callers({id: own for id, own in threads.items() if not _side(own)})
     who = identify_agents(threaded, called_by)
     found = []
     for id, own in threads.items():
@@ -135,14 +166,33 @@ def family(found: Sequence[Conversation], id: int) -> list[Conversation]:
 
 
 def user_input(turn: ThreadedTurn) -> list[Message]:
-    """Return what the user said for this turn, without older exchanges that a first request has."""
+    """Return the user's own words in this turn, without older exchanges that a first request has."""
+    if turn.client_speaks:
+        return []
     said: list[Message] = []
-    for message in reversed(turn.new):
+    for message in reversed(
+        after_summary(turn.new, turn.compaction) if turn.compaction else turn.new
+    ):
         if message.role == "user":
-            said.append(message)
+            words = own_words(message.text)
+            if words or message.attachments or not message.text:  # it is more than context
+                said.append(replace(message, text=words))
         elif said and message.role == "assistant":
             break
     return said[::-1]
+
+
+def as_shown(turn: ThreadedTurn, index: int) -> tuple[Message, str]:
+    """Split one of a turn's new messages into what was said, and what the client added to that."""
+    message = turn.new[index]
+    if message.role != "user":
+        return message, ""
+    words = own_words(message.text)
+    if turn.client_speaks or turn.compaction:
+        said = [one.text for one in user_input(turn)]
+        words = next((one for one in said if words.endswith(one)), "")
+        return replace(message, text=words), message.text.removesuffix(words).strip()
+    return replace(message, text=words), "\n".join(split_context(message.text)[1])
 
 
 def readable(message: Message) -> str:
@@ -168,7 +218,9 @@ def summarise(conversation: Conversation) -> Summary:
         caller=conversation.caller,
         input=readable(opening[-1]) if opening else "",
         output=conversation.output,
-        outcome=calls[-1].outcome,
+        outcome=conversation.last.call.outcome,
         totals=total([*calls, *(run.call for run in conversation.tool_runs)]),
-        at_tool_call=bool(turns[-1].tools),
+        at_tool_call=bool(conversation.last.tools),
+        side=conversation.side,
+        compactions=sum(turn.compaction is not None for turn in turns),
     )

@@ -84,7 +84,7 @@ def diagram(steps: Sequence[TimelineStep], *, fold: bool = True) -> Diagram:
         run = step.run or run
         runs.setdefault(run, []).append(step)
     several = len(runs.keys() - {None}) > 1
-    first_agent = next((step.agent for step in steps if step.agent), "agent")
+    first_agent = next((step.agent for step in steps if step.agent and not step.side), "agent")
     builder = _DiagramBuilder(fold, {step.name for step in steps if step.mock}, first_agent)
     rows: list[DiagramRow] = []
     for run, own in runs.items():
@@ -104,6 +104,7 @@ class _DiagramBuilder:
     def __init__(self, fold: bool, mocks: set[str | None], first_agent: str) -> None:
         self.lifelines: dict[Lifeline, int] = {}
         self._fold, self._mocks, self._first_agent = fold, mocks, first_agent
+        self._asked_for_tools: set[int | None] = set()
         self._runs: dict[_ToolKey, list[TimelineStep]] = {}
 
     def lifeline(self, role: Role, name: str) -> int:
@@ -119,16 +120,19 @@ class _DiagramBuilder:
         for step in own:
             if step.kind is StepKind.TOOL_START:
                 tools.setdefault(step.call, []).append(step)
+                self._asked_for_tools.add(step.call)
             elif step.caused_by:
                 self._runs.setdefault(step.caused_by, []).append(step)
         rounds = [_Round([], [], [], unique=True)]
         agent = asker
         for step in own:
-            agent = self.lifeline("agent", step.agent) if step.agent else agent
+            if step.agent:  # a side call by itself is drawn as a call of the first agent
+                alone = step.side and step.run is None
+                agent = self.lifeline("agent", self._first_agent if alone else step.agent)
             if step.kind is StepKind.MODEL:
                 asked = tools.get(step.call, [])
                 rounds.append(self._round(step, agent, asked, ends, inner))
-                if not (step.tools or step.failed or depth) and step.text:
+                if not (step.tools or step.failed or step.side or depth) and step.text:
                     rounds[-1].rows.append(_row(Shape.REPLY, step.text, agent, asker, step))
             elif step.kind is StepKind.TOOL_END:
                 rounds[-1].awaited = False
@@ -161,6 +165,8 @@ class _DiagramBuilder:
             return _row(Shape.NOTE, label, agent, agent, step)
         if step.kind is StepKind.AGENT_END and step.failed:
             return _row(Shape.NOTE, f"no answer: {step.error}", agent, agent, step)
+        if step.kind is StepKind.RUN_END and step.text and step.call in self._asked_for_tools:
+            return _row(Shape.REPLY, step.text, agent, asker, step)  # a structured output
         return None
 
     def _round(
@@ -178,7 +184,7 @@ class _DiagramBuilder:
         if step.outcome is not Outcome.IN_FLIGHT:
             shape = Shape.FAILURE if step.failed else Shape.REPLY
             rows.append(_row(shape, _reply_label(step), model, agent, step))
-        pattern: list[Hashable] = [agent, model, step.faults, step.outcome, step.status]
+        pattern: list[Hashable] = [agent, model, step.faults, step.outcome, step.status, step.side]
         for index, tool in enumerate(tools):
             if len(tools) > 1:
                 opening = DiagramRow(Shape.PARALLEL, f"{len(tools)} tool calls")
@@ -267,7 +273,11 @@ def _request_label(step: TimelineStep) -> str:
         notes.append("in the background")
     if step.branch_of:
         notes.append(f"branch from call {step.branch_of}")
-    if step.dropped:
+    if step.side:
+        notes.append(f"side call: {step.side}")
+    if step.compacted_by:
+        notes.append("after compaction")
+    elif step.dropped:
         notes.append(f"history cut by {step.dropped}")
     return ", ".join(notes)
 
@@ -278,7 +288,7 @@ def _reply_label(step: TimelineStep) -> str:
         return f"{what}: {step.error}" if step.error else str(what)
     if step.tools:
         return "use " + ", ".join(dict.fromkeys(step.tools))
-    return "answer" if step.text else "ok"
+    return step.side or ("answer" if step.text else "ok")
 
 
 def _folded(rounds: Sequence[_Round]) -> Iterator[DiagramRow]:

@@ -87,7 +87,7 @@ class _Run:
         return added_messages(turn, self._by_id.get(turn.call.parent))
 
     def side(self, call: int | None) -> Side:
-        outermost = [each for each in conversations(self.turns) if each.caller is None]
+        outermost = [each for each in conversations(self.turns) if not (each.caller or each.side)]
         steps = timeline(self.turns, self._store.marks(self.tape.name)).steps if call else []
         return Side(
             total(turn.call for turn in self.turns),

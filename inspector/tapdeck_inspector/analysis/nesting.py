@@ -7,13 +7,18 @@ from typing import Any
 
 from msgspec import Struct
 
-from tapdeck.wire.model import Prompt
+from tapdeck.wire.lenient import as_object, as_text
+from tapdeck.wire.model import Message, Prompt
 from tapdeck.wire.threads import HANDOFF
+from tapdeck_inspector.analysis.client_wording import own_words
 from tapdeck_inspector.analysis.run import ThreadedTurn, ToolUse
 
 _QUOTE = 20  # characters from which one text inside another is no coincidence
 _RUNNING = 256  # tool calls considered at once
 _DEEPEST = 32
+_NAMING_ARGUMENTS = ("description", "task_name", "subagent_type", "agent_type")
+_LONGEST_NAME = 60
+_LAUNCH = 10  # seconds in which an agent begins, if its tool returns without waiting for it
 _UNANSWERED_FOR = 600  # seconds for which a tool that never returned is taken to be running
 _SLACK = 0.25  # seconds by which a client may be ahead of the proxy in seeing an answer end
 
@@ -28,6 +33,8 @@ class Caller(Struct, frozen=True):
     tool: str
     depth: int
     """1 directly under a conversation that nothing called."""
+    description: str | None = None
+    """What the tool call says that the agent is for, if it says so in a few words."""
 
 
 @dataclass
@@ -50,11 +57,30 @@ class _RunningTool:
     def arguments(self) -> list[str]:
         return [self.use.request.arguments, *_strings(self.use.request.parsed)]
 
+    @cached_property
+    def description(self) -> str | None:
+        given = (as_text(as_object(self.use.request.parsed).get(key)) for key in _NAMING_ARGUMENTS)
+        return next(
+            (text for text in map(str.strip, given) if 0 < len(text) <= _LONGEST_NAME), None
+        )
+
+    @cached_property
+    def task_of_caller(self) -> str:
+        return _task(self.opening.history.after(max(0, len(self.opening.history) - 4)))
+
+    @property
+    def starts_until(self) -> float:
+        return self.until + (_LAUNCH if self.description else 0)
+
     def evidence(self, turns: Sequence[ThreadedTurn], asked: str) -> int:
         """Count the signs, from 0 to 2, that the conversation ran inside this tool call."""
         first, last, result = turns[0].turn, turns[-1], self.use.result
-        if result and last.ended_at > self.until + _SLACK:
-            return 0
+        if outlasts(turns, self.use):
+            # An agent that works in the background outlasts its tool. Only its exact task ties it.
+            own_task = asked != self.task_of_caller and len(asked) >= _QUOTE
+            return int(
+                bool(self.description) and own_task and asked in map(str.strip, self.arguments)
+            )
         # Another run of the same agent is not nested, though it may quote the tool's arguments.
         if first.prompt.instructions == self.opening.instructions and (
             result is None or first.prompt.history.key == self.opening.history.key
@@ -62,6 +88,12 @@ class _RunningTool:
             return 0
         began = any(_quotes(asked, argument) for argument in self.arguments)
         return began + (result is not None and _quotes(result.text, last.reply.message.text))
+
+
+def outlasts(turns: Sequence[ThreadedTurn], use: ToolUse) -> bool:
+    """Return whether a conversation was still going when a tool's result was sent to the model."""
+    at = use.result_at
+    return at is not None and (turns[-1].ended_at > at + _SLACK or turns[0].started_at > at)
 
 
 def callers(threads: Mapping[int, Sequence[ThreadedTurn]]) -> dict[int, Caller]:
@@ -84,8 +116,8 @@ def callers(threads: Mapping[int, Sequence[ThreadedTurn]]) -> dict[int, Caller]:
         start = turns[0].started_at
         while waiting and waiting[-1].turn.started_at < start:
             running.append(waiting.pop())
-        running = [tool for tool in running if tool.until >= start][-_RUNNING:]
-        asked = "\n".join(message.text for message in turns[0].new[-4:] if message.role == "user")
+        running = [tool for tool in running if tool.starts_until >= start][-_RUNNING:]
+        asked = _task(turns[0].new[-4:])
         likely = [(signs, tool) for tool in running if (signs := tool.evidence(turns, asked))]
         if likely:
             _, tool = max(likely, key=lambda pair: (pair[0], not pair[1].claimed))
@@ -93,10 +125,19 @@ def callers(threads: Mapping[int, Sequence[ThreadedTurn]]) -> dict[int, Caller]:
             depth = above.depth + 1 if above else 1
             if depth <= _DEEPEST:
                 found[id] = Caller(
-                    tool.conversation, use.call, tool.position, use.request.name, depth
+                    tool.conversation,
+                    use.call,
+                    tool.position,
+                    use.request.name,
+                    depth,
+                    tool.description,
                 )
                 tool.claimed = True
     return found
+
+
+def _task(messages: Sequence[Message]) -> str:
+    return "\n".join(own_words(one.text) for one in messages if one.role == "user").strip()
 
 
 def _quotes(text: str, part: str) -> bool:

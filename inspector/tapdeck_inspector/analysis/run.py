@@ -36,6 +36,8 @@ from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.threads.pairing import latest_turn, pair
 from tapdeck_inspector.analysis.additions import new_messages
 from tapdeck_inspector.analysis.background import join_fetches
+from tapdeck_inspector.analysis.client_wording import SideCall
+from tapdeck_inspector.analysis.side_calls import find_side_calls, is_compacted_by_provider
 
 ToolKey = tuple[int, int]
 """Names a tool call: the id of the model call that asked for it, and its index in that answer."""
@@ -101,6 +103,10 @@ class ThreadedTurn(Struct, frozen=True):
     """Another call had already continued this call's parent."""
     tools: tuple[ToolUse, ...]
     """What the answer asked for; nothing if the agent discarded the answer and retried."""
+    side: SideCall | None = None
+    """Set if the client made the call for itself, and not to answer the user."""
+    compaction: Turn | None = None
+    """If this is the first request after a compaction, the call that made the summary."""
 
     @property
     def call(self) -> Call:
@@ -113,6 +119,11 @@ class ThreadedTurn(Struct, frozen=True):
     @property
     def reply(self) -> Reply:
         return self.turn.reply
+
+    @property
+    def client_speaks(self) -> bool:
+        """Its new messages in the user's name are the client's own prompt."""
+        return bool(self.side and self.call.parent) and not is_compacted_by_provider(self.turn)
 
     @property
     def first_new_position(self) -> int:
@@ -139,6 +150,7 @@ class Run:
         for run in self.tool_runs:
             cause = run.call.caused_by, run.call.caused_by_position
             self._runs_of.setdefault(cause, []).append(run)
+        self._side_calls = find_side_calls(ordered)
         self._retried = {turn.call.retry_of for turn in ordered}
         self._parents_so_far: set[int | None] = set()
         self._asker_of_id: dict[tuple[int | None, str], int] = {}
@@ -173,8 +185,11 @@ class Run:
         """For each call that was continued, the child that begins the longest chain of calls."""
         depth: defaultdict[int | None, int] = defaultdict(int)
         main: dict[int | None, int] = {}
-        for call in (turn.call for turn in reversed(self.turns)):
-            if call.id not in self.superseded and depth[call.id] >= depth[call.parent]:
+        for turn in reversed(self.turns):
+            call = turn.call
+            if turn.side and call.id not in self.continued:
+                main.setdefault(call.parent, call.id)  # only if nothing else continues the parent
+            elif call.id not in self.superseded and depth[call.id] >= depth[call.parent]:
                 depth[call.parent] = depth[call.id] + 1
                 main[call.parent] = call.id
         return main
@@ -196,6 +211,7 @@ class Run:
             new, dropped = list(turn.prompt.history), 0
         if earlier:
             new = []
+        side = self._side_calls.purposes.get(call.id)
         retried = call.id in self._retried
         discarded = retried and call.id not in self.continued
         requests = () if discarded else turn.reply.message.tool_calls
@@ -209,13 +225,15 @@ class Run:
             attempt=earlier.attempt + 1 if earlier else 1,
             retry_wait=max(0, started - earlier.ended_at) if earlier else None,
             retried=retried,
-            is_branch=not call.retry_of and call.parent in self._parents_so_far,
+            is_branch=not (call.retry_of or side) and call.parent in self._parents_so_far,
             tools=tuple(
                 ToolUse(request, call.id, ended, runs=tuple(self._runs_of.get((call.id, at), ())))
                 for at, request in enumerate(requests)
             ),
+            side=side,
+            compaction=self._side_calls.compacted_by.get(call.id),
         )
-        if call.parent:
+        if call.parent and (not side or call.id in self.continued):
             self._parents_so_far.add(call.parent)
         for request in requests:
             self._asker_of_id[call.conversation, request.id] = call.id

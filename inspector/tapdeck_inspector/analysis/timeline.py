@@ -12,6 +12,7 @@ from tapdeck.sources import describe
 from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.threads import HANDOFF
 from tapdeck_inspector.analysis.background import background_note, join_fetches
+from tapdeck_inspector.analysis.client_wording import SideCall
 from tapdeck_inspector.analysis.conversations import (
     Conversation,
     by_caller,
@@ -20,6 +21,7 @@ from tapdeck_inspector.analysis.conversations import (
     readable,
     user_input,
 )
+from tapdeck_inspector.analysis.nesting import outlasts
 from tapdeck_inspector.analysis.run import ThreadedTurn, ToolKey, ToolUse, start_time
 from tapdeck_inspector.analysis.timing import TimeSplit, split_time, to_ms
 from tapdeck_inspector.analysis.tool_retries import tool_retries
@@ -88,6 +90,10 @@ class TimelineStep(Struct, frozen=True):
     """For a run of a tool, what it was given. Its `text` is the result."""
     background: str | None = None
     """For an answer that was fetched by its id, how: `3 polls` and the like."""
+    side: SideCall | None = None
+    """For a call that the client made for itself, what it is for."""
+    compacted_by: int | None = None
+    """For the first call after a compaction, the call that made the summary."""
 
     @property
     def depth(self) -> int:
@@ -175,6 +181,9 @@ class _StepBuilder:
                 self._results.setdefault(use.result_call, []).append((position, use))
 
     def steps(self, finished: bool) -> Iterator[TimelineStep]:
+        if self._conversation.side:  # it has no user, and is no run
+            yield from (replace(self._model(turn), run=None) for turn in self._conversation.turns)
+            return
         for turn in self._conversation.turns:
             yield from self._before(turn)
             yield self._model(turn)
@@ -238,6 +247,8 @@ class _StepBuilder:
             wait_ms=None if turn.retry_wait is None else to_ms(turn.retry_wait),
             branch_of=call.parent if turn.is_branch else None,
             dropped=turn.dropped,
+            side=turn.side,
+            compacted_by=turn.compaction.call.id if turn.compaction else None,
             background=background_note(turn.turn),
         )
         return _call_step(step, call)
@@ -255,8 +266,10 @@ class _StepBuilder:
                 at = min(at, agent.turns[0].started_at)
                 under = (*self._blank.under, (use.call, position))
                 builder = _StepBuilder(agent, self._nested, self._blank.run or 0, under)
-                for step in builder.steps(finished or use.result is not None):
-                    inside.append(replace(step, at=min(step.at, use.result_at or step.at)))
+                # An agent that works in the background goes on after its tool has returned.
+                until = None if outlasts(agent.turns, use) else use.result_at
+                for step in builder.steps(finished or until is not None):
+                    inside.append(replace(step, at=min(step.at, until or step.at)))
             name, text = use.request.name, use.request.arguments
             started.append(
                 self._step(
@@ -268,12 +281,12 @@ class _StepBuilder:
 
     def _ending(self) -> Iterator[TimelineStep]:
         turns, output = self._conversation.turns, self._conversation.output
-        last = turns[-1].call
+        last = self._conversation.last.call
         if last.outcome is Outcome.IN_FLIGHT:
             return
         inner = (
             agent.ended_at
-            for position in range(len(turns[-1].tools))
+            for position in range(len(self._conversation.last.tools))
             for agent in self._nested.get((last.id, position), ())
         )
         at = max(self._conversation.ended_at, *inner, 0)

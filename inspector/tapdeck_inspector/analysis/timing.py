@@ -54,11 +54,17 @@ def split_time(
         busy.setdefault(asker, []).extend(spans)
     tool, injected, retry = _split_tool_runs(tool_runs, busy)
     untied = _merged(busy.get(None, ()))
-    idle = agent = 0.0
+    # A side call that nothing continues lies inside the gap before another call.
+    continued = {turn.call.parent for turn in turns.values()}
+    aside = {id for id, turn in turns.items() if turn.side and id not in continued}
     for turn in turns.values():
+        if turn.compaction and turn.compaction.call.id in aside:
+            busy.setdefault(turn.call.parent, []).append(time_span(turn.compaction.call))
+    idle = agent = 0.0
+    for id, turn in turns.items():
         if turn.retry_wait is not None:
             retry += turn.retry_wait
-        elif (parent := turns.get(turn.call.parent)) and not turn.is_branch:
+        elif (parent := turns.get(turn.call.parent)) and not (turn.is_branch or id in aside):
             start, end = parent.ended_at, turn.started_at
             first = bisect_right(untied, start, key=lambda span: span[1])
             known = untied[first : bisect_left(untied, (end,))] + busy.get(parent.call.id, [])

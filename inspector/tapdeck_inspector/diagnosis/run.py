@@ -10,6 +10,7 @@ from tapdeck.wire.model import Stop
 from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.threads.causes import same_tool
 from tapdeck.wire.tools import Purpose
+from tapdeck_inspector.analysis.client_wording import SideCall
 from tapdeck_inspector.analysis.run import Run, ThreadedTurn
 from tapdeck_inspector.diagnosis.cells import DrillCell
 from tapdeck_inspector.diagnosis.effects import NO_NAMES, ToolNames
@@ -123,19 +124,22 @@ class TranscribedRun(Run):
                 yield transcript, episode
 
     def replies(self) -> Iterator[tuple[Line, Transcript | None]]:
-        """Yield each reply of the model with its transcript, or with None if it was superseded."""
+        """Yield each reply of the model with its transcript, or with None if it is in none."""
         for transcript in self.transcripts:
             for line in transcript.lines:
                 if line.message.role == "assistant":
                     yield line, transcript
         for turn in self.turns:
-            if turn.call.id in self.superseded and delivered(turn):
+            # The conversation goes on from a compaction, so a defect in that matters.
+            apart = turn.call.id in self.superseded or turn.side is SideCall.COMPACTION
+            if apart and delivered(turn):
                 yield reply_line(turn), None
 
     def recovered(self, turn: ThreadedTurn) -> bool:
         """Return whether the agent got an answer by asking again, or went on without one."""
         return (
             turn.call.id in self.continued
+            or turn.side in (SideCall.TITLE, SideCall.SUMMARY)
             or answered(self.attempts(turn)[-1])
             or self._last_answer_to.get(_question_key(turn), 0) >= turn.ended_at
         )

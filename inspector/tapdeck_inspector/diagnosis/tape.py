@@ -10,6 +10,7 @@ from tapdeck.records import Turn
 from tapdeck.wire.model import Message
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.additions import provider_holds_history
+from tapdeck_inspector.analysis.conversations import as_shown
 from tapdeck_inspector.analysis.run import Run, ThreadedTurn
 from tapdeck_inspector.diagnosis.cells import DrillCell
 from tapdeck_inspector.diagnosis.effects import NO_NAMES, ToolNames
@@ -39,6 +40,8 @@ def read_tape(
         call, said = turn.call, turn.reply.message
         if call.conversation is None or call.id in run.superseded:
             continue
+        if turn.side and not (call.parent in ends and run.main_child[call.parent] == call.id):
+            continue
         if call.parent not in ends:
             run.transcripts.append(transcript := _begin(turn))
         elif run.main_child[call.parent] == call.id:
@@ -47,7 +50,8 @@ def read_tape(
             run.transcripts.append(transcript := _branch(*ends[call.parent]))
         transcript.extend(_request_lines(run, turn))
         # A reply that broke off is part of the conversation only if the agent went on with it.
-        if delivered(turn) or (call.id in run.continued and (said.text or said.tool_calls)):
+        went_on = call.id in run.continued and (said.text or said.tool_calls)
+        if (delivered(turn) or went_on) and not turn.side:
             transcript.add(reply_line(turn))
         transcript.partial |= result_was_not_recorded(turn)
         runs = [run.by_id[one.call.id] for use in turn.tools for one in use.runs]
@@ -82,7 +86,8 @@ def _branch(trunk: Transcript, length: int) -> Transcript:
 def _request_lines(run: Run, turn: ThreadedTurn) -> Iterator[Line]:
     """Yield what a request adds, as the model saw it: a fault may have replaced a tool's result."""
     prompt, id, parent = turn.prompt, turn.call.id, run.by_id.get(turn.call.parent)
-    if prompt.instructions and not (parent and parent.prompt.instructions == prompt.instructions):
+    changed = not (parent and parent.prompt.instructions == prompt.instructions)
+    if prompt.instructions and changed and not turn.side:
         yield Line(Message("system", prompt.instructions), id)
     first = run.attempts(turn)[0]
     new, old = list(first.new), max(0, len(prompt.history) - len(first.new))
@@ -90,4 +95,14 @@ def _request_lines(run: Run, turn: ThreadedTurn) -> Iterator[Line]:
         # Counted from the end, as a fault may also have put an earlier turn in front.
         new = forwarded.history.after(len(forwarded.history) - len(new))
     for index, message in enumerate(new):
+        if (
+            message.role == "user"
+            and (first.client_speaks or first.compaction)
+            and index < len(first.new)
+        ):
+            # The client speaks here. Its summary is still a source for what the model says next.
+            said, added = as_shown(first, index)
+            yield Line(Message("system", added), id, old + index + 1)
+            if not (message := said).text:
+                continue
         yield Line(message, id, old + index + 1, result_of=first.result_of.get(index))

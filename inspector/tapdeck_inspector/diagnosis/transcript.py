@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tapdeck.wire.model import Message, Prompt, Reply, ToolCall
 from tapdeck.wire.sameness.tool_calls import identity
 from tapdeck.wire.threads.pairing import pair
+from tapdeck_inspector.analysis.client_wording import own_words
 from tapdeck_inspector.analysis.run import ToolKey
 from tapdeck_inspector.diagnosis import language
 from tapdeck_inspector.diagnosis.effects import Effect, effect_of, operation
@@ -160,7 +162,11 @@ class Transcript:
         self.episode_of[line] = self.episodes[-1]
 
     def _add_user_message(self, line: Line) -> None:
-        episode = self.episodes[-1]
+        episode, message = self.episodes[-1], line.message
+        if (words := own_words(message.text)) != message.text:
+            if not (words or message.attachments):
+                return  # it is only the client's context
+            line = replace(line, message=replace(message, text=words))
         if episode.answer:
             episode.reaction = line
             self.episodes.append(Episode(line))

@@ -11,7 +11,7 @@ from tapdeck.store.words import unescaped
 from tapdeck.text import escape_controls, plural
 from tapdeck.wire.model import Message
 from tapdeck_inspector.analysis.background import background_note, join_fetches
-from tapdeck_inspector.analysis.conversations import Conversation, conversations, readable
+from tapdeck_inspector.analysis.conversations import Conversation, as_shown, conversations, readable
 from tapdeck_inspector.analysis.run import ThreadedTurn, ToolUse
 from tapdeck_inspector.analysis.totals import total
 from tapdeck_inspector.formats.base import Selection
@@ -54,6 +54,8 @@ def _conversation(conversation: Conversation) -> Iterator[str]:
     yield f"## Conversation {conversation.id}"
     if caller := conversation.caller:
         yield f"Run by the tool {_code(caller.tool)} of call {caller.call}."
+        if caller.description:
+            yield f"Its task: {_code(caller.description)}."
     instructions = ""
     tools = {use.request.id: use.request.name for turn in conversation.turns for use in turn.tools}
     for turn in conversation.turns:
@@ -62,8 +64,14 @@ def _conversation(conversation: Conversation) -> Iterator[str]:
         if turn.prompt.instructions not in ("", instructions):
             instructions = turn.prompt.instructions
             yield from ("### System", _fenced(instructions))
-        for message in turn.new:
-            yield _heading(message, message.tool_name or tools.get(message.tool_call_id, ""))
+        if turn.compaction:
+            yield f"The history was replaced by the summary of call {turn.compaction.call.id}."
+        for index in range(len(turn.new)):
+            message, added = as_shown(turn, index)
+            if added:
+                yield from _folded("Added by the client", added)
+            if readable(message) or not added:
+                yield _heading(message, message.tool_name or tools.get(message.tool_call_id, ""))
             yield from _message_blocks(message)
         yield from _answer(turn)
         for use in turn.tools:
@@ -92,7 +100,8 @@ def _heading(message: Message, tool: str) -> str:
 def _answer(turn: ThreadedTurn) -> Iterator[str]:
     call, reply = turn.call, turn.reply
     attempt = f", attempt {turn.attempt}" if turn.attempt > 1 else ""
-    yield f"### Assistant (call {call.id}{attempt})"
+    who = f"Side call: {turn.side}" if turn.side else "Assistant"
+    yield f"### {who} (call {call.id}{attempt})"
     yield ", ".join(filter(None, [_call_summary(call), background_note(turn.turn)]))
     yield from _message_blocks(reply.message)
     for title, text in (("Refusal:", reply.refusal), ("Error:", call.error)):
@@ -102,15 +111,15 @@ def _answer(turn: ThreadedTurn) -> Iterator[str]:
 
 def _message_blocks(message: Message) -> Iterator[str]:
     if message.reasoning:
-        yield from (
-            "<details><summary>Reasoning</summary>",
-            _fenced(message.reasoning),
-            "</details>",
-        )
+        yield from _folded("Reasoning", message.reasoning)
     if text := readable(message):
         yield _fenced(unescaped(text) if message.role == "tool" else text)
     for call in message.tool_calls:
         yield from (f"Calls {_code(call.name)}:", _fenced(unescaped(call.arguments), "json"))
+
+
+def _folded(title: str, text: str) -> tuple[str, ...]:
+    return f"<details><summary>{title}</summary>", _fenced(text), "</details>"
 
 
 def _call_summary(call: Call, method: str = "") -> str:

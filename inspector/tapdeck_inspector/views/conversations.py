@@ -57,6 +57,8 @@ def _note(row: Summary) -> str:
         notes.append(mock_tag(row.totals))
     if row.retries:
         notes.append(f"retried {plural(row.retries, 'time')}")
+    if row.compactions:
+        notes.append(f"compacted {plural(row.compactions, 'time')}")
     if row.branches:
         notes.append(f"branched {plural(row.branches, 'time')}")
     return ", ".join(notes)

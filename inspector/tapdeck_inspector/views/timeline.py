@@ -119,6 +119,8 @@ class _TimelinePrinter:
         label, style = _KINDS[step.kind]
         if step.kind is StepKind.TOOL_RUN and step.arguments is None:
             label = "tool server"
+        if step.side:
+            label, style = "side call", "cyan"
         place = f"{step.number:>4} {_elapsed(step.at - self._start):>7}  "
         nest = "│ " * min(step.depth, 6)
         room = max(20, self._width - len(place) - len(nest) - 13)
@@ -176,14 +178,17 @@ def _details(step: TimelineStep) -> Iterator[tuple[str, str]]:
 
 def _call_details(step: TimelineStep) -> Iterator[tuple[str, str]]:
     took = "in flight" if step.outcome is Outcome.IN_FLIGHT else millis(step.duration_ms)
-    yield f"call {step.call}, {took}, {'mock:' if step.mock else ''}{step.name}", ""
+    purpose = f"{step.side}: " if step.side else ""
+    yield f"{purpose}call {step.call}, {took}, {'mock:' if step.mock else ''}{step.name}", ""
     if step.wait_ms is not None:
         yield f"attempt {step.attempt}, after waiting {millis(step.wait_ms)}", "yellow"
     if step.background:
         yield step.background, "dim"
     if step.branch_of:
         yield f"a branch from call {step.branch_of}", "yellow"
-    if step.dropped:
+    if step.compacted_by:
+        yield f"goes on from the summary of call {step.compacted_by}", "cyan"
+    elif step.dropped:
         yield f"history trimmed or summarised: {plural(step.dropped, 'message')} cut", "yellow"
     for rule in dict.fromkeys(step.faults):
         yield f"injected {rule}", INJECTED

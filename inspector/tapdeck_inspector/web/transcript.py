@@ -8,7 +8,7 @@ from tapdeck.records import Call
 from tapdeck.wire.model import Message, ToolCall
 from tapdeck_inspector.analysis.agents import Handoff
 from tapdeck_inspector.analysis.background import background_note
-from tapdeck_inspector.analysis.conversations import Conversation, by_caller
+from tapdeck_inspector.analysis.conversations import Conversation, as_shown, by_caller
 from tapdeck_inspector.analysis.run import ThreadedTurn, ToolKey, ToolUse
 
 TURNS_PER_PAGE = 40
@@ -22,6 +22,8 @@ class PositionedMessage(Struct, frozen=True):
     message: Message
     call: int
     position: int
+    added: str = ""
+    """What the client put into a user's message, which `message` is then without."""
 
     @property
     def anchor(self) -> str:
@@ -108,9 +110,10 @@ def _entries(conversation: Conversation) -> Iterator[TranscriptEntry]:
     for turn in conversation.turns:
         call, instructions = turn.call, turn.prompt.instructions
         before = turns.get(call.retry_of) or turns.get(call.parent)
+        shown = (as_shown(turn, index) for index in range(len(turn.new)))
         new = [
-            PositionedMessage(message, call.id, position)
-            for position, message in enumerate(turn.new, turn.first_new_position)
+            PositionedMessage(message, call.id, position, added)
+            for position, (message, added) in enumerate(shown, turn.first_new_position)
             if (call.id, position) not in results
         ]
         yield TranscriptEntry(

@@ -81,6 +81,10 @@ class Prompt(Struct, frozen=True):
         )
 
 
+COMPACTION = "compaction"
+"""The label, among a message's attachments, of a history that the provider has compacted."""
+
+
 def loaded_tool(name: str) -> str:
     """Return the label, among a message's attachments, of a tool that the message loads."""
     return f"tool {name}"

@@ -51,7 +51,7 @@ def _hands_off(turn: ThreadedTurn) -> bool:
 def history_trimmed(run: TranscribedRun) -> Iterator[Observation]:
     for parent, turn in run.continuations():
         before, after = parent.prompt.history, turn.prompt.history
-        if provider_holds_history(turn.prompt):
+        if provider_holds_history(turn.prompt) or turn.side or turn.compaction:
             continue
         if _hands_off(parent) or (kept := after.shared(before)) == len(before):
             continue
@@ -80,7 +80,7 @@ def history_trimmed(run: TranscribedRun) -> Iterator[Observation]:
 def system_prompt_lost(run: TranscribedRun) -> Iterator[Observation]:
     for parent, turn in run.continuations():
         held = provider_holds_history(turn.prompt)
-        if held and parent.prompt.instructions_held:
+        if turn.side or parent.side or (held and parent.prompt.instructions_held):
             continue
         had = parent.prompt.instructions.strip()
         if had and not turn.prompt.instructions.strip() and not _hands_off(parent):

@@ -1,28 +1,18 @@
 """Rules for tool calls that are invalid or find nothing, and for runs that end without an answer."""
 
-import re
 from collections.abc import Hashable, Iterable, Iterator
 
 from tapdeck.text import excerpt, plural
-from tapdeck.wire.lenient import dumps, loads
+from tapdeck.wire.lenient import loads
 from tapdeck.wire.model import Message, Prompt, Tool, ToolCall
 from tapdeck.wire.threads import HANDOFF
 from tapdeck_inspector.analysis.additions import provider_holds_history
+from tapdeck_inspector.analysis.endings import ends_run
 from tapdeck_inspector.diagnosis.results import ResultKind
 from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun, cite, delivered
 from tapdeck_inspector.diagnosis.schemas import violation
 from tapdeck_inspector.diagnosis.transcript import AssessedToolUse
 from tapdeck_inspector.diagnosis.verdict import QUOTE_LENGTH, Evidence
-
-_FINAL_TOOL = re.compile(
-    r"final[_ ]?(?:answer|result|output|response)\w*|structured_?output|(?:task|attempt)_complet\w+"
-    r"|(?:submit_)?answer|submit|finish|done|respond"
-    r"|end_?(?:call|chat|conversation|session)|hang_?up|escalate\w*",
-    re.IGNORECASE,
-)
-"""Names of the tools with which frameworks have the model return its result or end the chat."""
-_CHOICES = ("tool_choice", "function_call", "toolConfig", "tool_config")
-_FORCED = re.compile(r'"(?:required|any|name|ANY)"')
 
 
 def invalid_calls(run: TranscribedRun) -> Iterator[Observation]:
@@ -118,9 +108,7 @@ def _is_proper_end(use: AssessedToolUse) -> bool:
 
 def may_end_run(call: ToolCall, prompt: Prompt) -> bool:
     """Return whether this is a sound call that was forced, or that gives the final answer."""
-    choice = [prompt.parameters.get(key) for key in _CHOICES]
-    final = _FORCED.search(dumps(choice)) or _FINAL_TOOL.fullmatch(call.name)
-    return bool(final) and not _call_problem(call, prompt)
+    return ends_run(call, prompt) and not _call_problem(call, prompt)
 
 
 def crash(run: TranscribedRun) -> Iterator[Observation]:

@@ -7,11 +7,10 @@ from urllib.parse import unquote
 
 from tapdeck.wire.history import History
 from tapdeck.wire.lenient import Object, as_object, as_objects, as_text, dumps
-from tapdeck.wire.model import Message, Prompt, Role, Tool, ToolCall
+from tapdeck.wire.model import COMPACTION, Message, Prompt, Role, Tool, ToolCall
 
 CUSTOM = "custom"
 """The type of a call whose input is plain text."""
-COMPACTION = "compaction"
 """The label of the provider's summary that stands for an earlier history."""
 
 _ROLES: dict[str, Role] = {

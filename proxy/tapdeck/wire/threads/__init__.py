@@ -7,7 +7,8 @@ of its request's history, of its answer, and its response's id. For a new call i
 1. An id that names the parent (`previous_response_id`, or a conversation that the provider keeps).
 2. The history, read from its end, for an answer that a known call gave (see echoes.py). This also
    works when the agent has trimmed or edited the past.
-3. A handoff to another agent, or a fresh start from a summary that the model wrote.
+3. A handoff to another agent, a history that the provider compacted, or a fresh start from a summary
+   that the model wrote.
 
 A call that repeats a failed one, or that the SDK marks as a retry, is another attempt at the same
 step: it gets that call's parent, and `retry_of`. Any other call starts a conversation.
@@ -29,7 +30,7 @@ import re
 from itertools import islice
 
 from tapdeck.wire.http import Headers, header
-from tapdeck.wire.model import Prompt, Reply
+from tapdeck.wire.model import COMPACTION, Prompt, Reply
 from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.threads.background import after_fetch, is_final
 from tapdeck.wire.threads.echoes import by_history
@@ -39,10 +40,11 @@ from tapdeck.wire.threads.memory import (
     KnownCall,
     Place,
     describe_call,
+    digest,
     hash_answer,
 )
 
-__all__ = ["HANDOFF", "Place", "Threads", "has_messages"]
+__all__ = ["HANDOFF", "Place", "Threads", "has_messages", "last_quotable_line"]
 
 HANDOFF = re.compile(r"(?:transfer|hand_?off)(?:_back)?_to(?:_|$)(.*)", re.IGNORECASE | re.DOTALL)
 """How frameworks name the tool that hands a conversation over. The group is the receiver."""
@@ -54,6 +56,12 @@ _QUOTABLE = re.compile(rf'[^\n"\\]{{{DISTINCTIVE_LENGTH},}}')  # reads the same 
 def has_messages(prompt: Prompt) -> bool:
     """Return whether a call can be part of a conversation. One that lists models, say, cannot."""
     return bool(len(prompt.history) or prompt.previous_response_id)
+
+
+def last_quotable_line(answer: str) -> str:
+    """Return a piece from near an answer's end by which a quote of it is known, or ""."""
+    lines = _QUOTABLE.findall(answer[-1000:])
+    return lines[-1].strip()[:64] if lines else ""
 
 
 def _sdk_retry_count(headers: Headers) -> int | None:
@@ -112,9 +120,10 @@ class Threads:
             self._calls.index(call, ("said", call.answer_hashes[-1:]))
         if call.open and any(HANDOFF.match(call.name) for call in message.tool_calls):
             self._calls.index(call, "handing off")
+        if call.open and message.attachments == (COMPACTION,) and not call.answer_hashes:
+            self._calls.index(call, "compacted")
         if call.open and (call.place.parent or call.quotes):
-            lines = _QUOTABLE.findall(message.text[-1000:])
-            call.excerpt = lines[-1].strip()[:64] if lines else call.excerpt
+            call.excerpt = last_quotable_line(message.text) or call.excerpt
             if len(call.excerpt) >= DISTINCTIVE_LENGTH:
                 self._calls.index(call, "quotable")
 
@@ -138,6 +147,8 @@ class Threads:
         if prompt.server_conversation:
             calls = self._calls.find(("server", prompt.server_conversation))
             return next((call for call in calls if call.ok or call.ended_at is None), None)
+        if compaction := self._by_compaction(new, prompt):
+            return compaction
         parent = by_history(self._calls, new, prompt) if len(prompt.history) > 1 else None
         if parent and parent.open:
             return parent
@@ -194,6 +205,26 @@ class Threads:
                 return call
         return None
 
+    def _by_compaction(self, new: KnownCall, prompt: Prompt) -> KnownCall | None:
+        """Find the call that compacted this history. The summary is sealed, so it has no echo.
+
+        The user's messages are kept in front of it, and must fit just one such call.
+        """
+        if "compacted" not in self._calls:
+            return None
+        prefixes = prompt.history.prefixes()
+        answered = next((p for p in prefixes if p.last and p.last.role == "assistant"), None)
+        if not (answered and answered.last and COMPACTION in answered.last.attachments):
+            return None
+        kept = next((p.last for p in prefixes if p.last and p.last.role == "user"), None)
+        fitting = [
+            call
+            for call in self._calls.find("compacted")
+            if call.topic == digest(kept)
+            and (call.instructions == new.instructions or not call.instructions_length)
+        ]
+        return fitting[0] if len(fitting) == 1 else None
+
     def _by_summary(self, new: KnownCall, prompt: Prompt) -> KnownCall | None:
         """Find the parent of an agent that starts afresh from a summary of its own past."""
         if "quotable" not in self._calls or len(prompt.history) > 4:
@@ -216,6 +247,7 @@ class Threads:
             new.topic = parent.topic if new.topic is None else new.topic
             self._calls.unindex(parent, "handing off")
             self._calls.unindex(parent, "quotable")
+            self._calls.unindex(parent, "compacted")
             self._calls.unindex(parent, ("failed", parent.request))
         if earlier := self._calls.get(new.place.retry_of):
             earlier.retried = True

@@ -4,7 +4,7 @@ from typing import Any
 
 from tapdeck.wire.apis import parts
 from tapdeck.wire.lenient import Object, as_json_text, as_object, as_objects, as_text
-from tapdeck.wire.model import Message, Tool, ToolCall, loaded_tool
+from tapdeck.wire.model import COMPACTION, Message, Tool, ToolCall, loaded_tool
 
 APPROVAL = "approval request"
 """How the label of a request to approve a call to an MCP server begins."""
@@ -52,7 +52,7 @@ def _read_other(kind: str, item: Object) -> Message | None:
         case "image_generation_call" if item.get("status") != "failed":
             return Message("assistant", attachments=("image",))
         case "compaction":
-            return Message("assistant", attachments=(parts.COMPACTION,))
+            return Message("assistant", attachments=(COMPACTION,))
         case "mcp_approval_request":
             tool = f"{as_text(item.get('server_label'))}.{as_text(item.get('name'))}"
             return Message("assistant", attachments=(f"{APPROVAL} for {tool}",))

@@ -1,0 +1,86 @@
+"""What particular clients write into a conversation. No other module of the analysis knows a client.
+
+A coding agent puts its own notes into the user's message, and sends its own prompts as if the user
+had typed them:
+
+    <system-reminder>The branch is main.</system-reminder>      context
+    Fix the failing test.                                       the user's own words
+"""
+
+import re
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class SideCall(StrEnum):
+    """What a call is for, if the client makes it for itself and not to answer the user."""
+
+    TITLE = "title"
+    SUMMARY = "summary"
+    COMPACTION = "compaction"
+
+
+class _Wording(NamedTuple):
+    context: dict[str, str]
+    """How a block of context begins, at the start of a line, and how it ends."""
+    prompts: dict[str, SideCall]
+    """How a line of a side call's prompt begins. Most side calls are known without this."""
+
+
+def _tags(*names: str) -> dict[str, str]:
+    return {f"<{name}>": f"</{name}>" for name in names}
+
+
+_CLIENTS = {
+    "Claude Code": _Wording(
+        _tags("system-reminder", "local-command-caveat", "local-command-stdout")
+        | _tags("command-message", "ide_opened_file", "ide_selection"),
+        {
+            "Your task is to create a detailed summary of the conversation": SideCall.COMPACTION,
+            "Your task is to create a detailed summary of this conversation": SideCall.COMPACTION,
+            "Write a short summary label describing what these tool calls": SideCall.SUMMARY,
+        },
+    ),
+    "Codex": _Wording(
+        _tags("environment_context", "user_instructions", "recommended_plugins")
+        | _tags("turn_aborted", "subagent_notification")
+        | {"# AGENTS.md instructions": "</INSTRUCTIONS>"},
+        {
+            "You are performing a CONTEXT CHECKPOINT COMPACTION": SideCall.COMPACTION,
+            "Generate a concise, single-line task title": SideCall.TITLE,
+        },
+    ),
+}
+_ENDS = {start: end for one in _CLIENTS.values() for start, end in one.context.items()}
+_PURPOSES = {start: kind for one in _CLIENTS.values() for start, kind in one.prompts.items()}
+_CONTEXT = re.compile(rf"^[ \t]*({'|'.join(map(re.escape, _ENDS))})", re.MULTILINE)
+_PROMPT = re.compile(rf"^(?:{'|'.join(map(re.escape, _PURPOSES))})", re.MULTILINE)
+PROMPT_START = 2000
+"""How many characters at the start of a prompt say what it is for."""
+
+
+def split_context(text: str) -> tuple[list[str], list[str]]:
+    """Return the texts before, between and after the blocks of context, and then those blocks."""
+    own, blocks, position = [], [], 0
+    unclosed: set[str] = set()
+    for found in _CONTEXT.finditer(text):
+        if found.start() < position or (closing := _ENDS[found[1]]) in unclosed:
+            continue
+        if (end := text.find(closing, found.end())) < 0:
+            unclosed.add(closing)
+            continue
+        own.append(text[position : found.start()])
+        position = end + len(closing)
+        blocks.append(text[found.start() : position])
+    return [*own, text[position:]], blocks
+
+
+def own_words(text: str) -> str:
+    """Return a user's message without the context that the client added to it."""
+    own, blocks = split_context(text)
+    return "\n".join(filter(None, map(str.strip, own))) if blocks else text
+
+
+def known_side_call(prompt: str) -> SideCall | None:
+    found = _PROMPT.search(prompt, 0, PROMPT_START)
+    return _PURPOSES[found[0]] if found else None

@@ -1,0 +1,31 @@
+"""Tells the tool calls with which a run may end, as their arguments are the model's answer."""
+
+import re
+
+from tapdeck.wire.lenient import dumps
+from tapdeck.wire.model import Prompt, ToolCall
+
+_FINAL_TOOL = re.compile(
+    r"final[_ ]?(?:answer|result|output|response)\w*|structured_?output|(?:task|attempt)_complet\w+"
+    r"|(?:submit_)?answer|submit|finish|done|respond"
+    r"|end_?(?:call|chat|conversation|session)|hang_?up|escalate\w*",
+    re.IGNORECASE,
+)
+"""Names of the tools with which frameworks have the model return its result or end the chat."""
+_CHOICES = ("tool_choice", "function_call", "toolConfig", "tool_config")
+_FORCED = re.compile(r'"(?:required|any|name|ANY)"')
+
+
+def ends_run(call: ToolCall, prompt: Prompt) -> bool:
+    """Return whether the request forced a call, or the tool is one that takes the final answer."""
+    choice = dumps([prompt.parameters.get(key) for key in _CHOICES])
+    return bool(_FORCED.search(choice) or _FINAL_TOOL.fullmatch(call.name))
+
+
+def is_answer(call: ToolCall, prompt: Prompt) -> bool:
+    """Return whether a call's arguments are the answer. Being made to call some tool is not enough."""
+    if not (ends_run(call, prompt) and isinstance(call.parsed, dict)):
+        return False
+    choice = dumps([prompt.parameters.get(key) for key in _CHOICES[:2]])
+    only_one = len(prompt.tools) == 1 or dumps(call.name) in choice
+    return only_one or bool(_FINAL_TOOL.fullmatch(call.name))
