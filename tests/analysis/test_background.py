@@ -258,6 +258,10 @@ def test_a_recorded_stream_can_be_resumed_anywhere_or_polled():
     assert b"The report." in client.fetch() and client.states(1) == ["completed"]
 
 
+def test_a_poll_that_asks_for_something_else_is_a_miss():
+    assert Poller(polled()).fetch("?include=reasoning.encrypted_content") is None
+
+
 def test_a_response_that_was_not_asked_for_is_a_miss():
     client = Replayer(*polled())
     assert client.send(ASK | {"input": "Other"}, RESPONSES)[0] == 404

@@ -34,7 +34,7 @@ def _tags(*names: str) -> dict[str, str]:
 _CLIENTS = {
     "Claude Code": _Wording(
         _tags("system-reminder", "local-command-caveat", "local-command-stdout")
-        | _tags("command-message", "ide_opened_file", "ide_selection"),
+        | _tags("command-message", "ide_opened_file", "ide_selection", "task-notification"),
         {
             "Your task is to create a detailed summary of the conversation": SideCall.COMPACTION,
             "Your task is to create a detailed summary of this conversation": SideCall.COMPACTION,

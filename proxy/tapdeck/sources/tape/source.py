@@ -22,7 +22,7 @@ from tapdeck.sources.tape.misses import Miss
 from tapdeck.sources.tape.playback import play
 from tapdeck.sources.tape.report import ReplayReport
 from tapdeck.sources.tape.tools import ToolReplay, plain_answer
-from tapdeck.wire.apis import read_response
+from tapdeck.wire.apis import is_plain_fetch, read_response
 from tapdeck.wire.http import Ending, Request
 from tapdeck.wire.redaction import Redactor
 from tapdeck.wire.tools import Purpose, ToolRequest
@@ -165,8 +165,12 @@ class TapeSource:
 
     def recording_for_fetch(self, exchange: Exchange) -> IndexedCall | None:
         """Return the recording that answers a fetch of a background response, if none matches."""
-        fetch, at = exchange.callee.fetch, exchange.started_at
-        return self._background.recording_for(fetch, at, self._played) if fetch else None
+        request, fetch, dialect = exchange.request, exchange.callee.fetch, exchange.dialect
+        if not (fetch and dialect):
+            return None
+        if not (is_plain_fetch(dialect, request.target) or self._index.has(request)):
+            return None
+        return self._background.recording_for(fetch, exchange.started_at, self._played)
 
     def _fetch_again(self, exchange: Exchange) -> Answer | None:
         entry, fork_at = self.recording_for_fetch(exchange), self._replay.fork_at

@@ -16,7 +16,7 @@ from tapdeck.wire.apis.dialect import Dialect, TurnProtocol
 from tapdeck.wire.apis.editor import CallSite, Editor, Halves, ResultSite
 from tapdeck.wire.apis.errors import ErrorKind, QuotaReport, gateway_page, retry_headers
 from tapdeck.wire.apis.failures import PHRASES, failure_in, failure_in_frame, read_failure
-from tapdeck.wire.apis.fetches import Fetch, events_after, read_fetch
+from tapdeck.wire.apis.fetches import Fetch, events_after, is_plain_fetch, read_fetch
 from tapdeck.wire.apis.openai_chat import OPENAI_CHAT
 from tapdeck.wire.apis.other_endpoints import counted_dialect, error_dialect, runs_a_model
 from tapdeck.wire.apis.reader import Carries, Reader
@@ -55,6 +55,7 @@ __all__ = [
     "events_after",
     "failure_in",
     "has_usage",
+    "is_plain_fetch",
     "or_default",
     "read_failure",
     "read_fetch",

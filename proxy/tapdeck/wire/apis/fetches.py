@@ -24,6 +24,12 @@ def read_fetch(method: str, path: str) -> Fetch | None:
     return Fetch(unquote(path.removesuffix(CANCEL).rpartition("/")[2]), cancels)
 
 
+def is_plain_fetch(dialect: Dialect, target: str) -> bool:
+    """Return whether a fetch's query only says how to deliver the answer, and not what is in it."""
+    cursor, _ = dialect.resumes_by or ("", "")
+    return set(parse_qs(target.partition("?")[2])) <= {"stream", "alt", cursor}
+
+
 def events_after(dialect: Dialect, target: str, stream: bytes) -> list[bytes]:
     """Return the part of a stream that a request resumes: none if it names an unknown event."""
     events = frame(stream)
