@@ -50,6 +50,8 @@ def _bars(steps: Sequence[TimelineStep], calls: Mapping[int, Call]) -> Iterator[
             yield Bar("tool", name, said, step.at, step.duration_ms, depth, call, step.failed, True)
         elif step.kind is StepKind.MODEL:
             said = step.error or ", ".join(f"→ {tool}" for tool in step.tools) or text or ""
+            if step.side:
+                said = f"side call: {step.side}"
             yield Bar(
                 "model", name, said, step.at, step.duration_ms, depth, call, step.failed, True
             )
