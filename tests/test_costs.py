@@ -273,3 +273,29 @@ def test_max_cost_does_not_add_the_mocks_answers_to_real_ones(upstream, tmp_path
             statuses.append(got.status)
     assert len({turn.call.conversation for turn in proxy.calls}) == 1
     assert statuses == [200, 200, 200, 400]
+
+
+def test_a_replay_of_the_mock_is_still_kept_apart_from_real_calls(cli, db, upstream, tmp_path):
+    def ask(proxy, text):
+        body = {"model": "gpt-4o", "messages": [{"role": "user", "content": text}]}
+        send(proxy.url, CHAT, json.dumps(body).encode())
+
+    upstream.script = lambda peer: peer.reply(chat().response.body)
+    with Proxy("mock", db=db, tape="mock") as proxy:
+        ask(proxy, "Hello " * 500)
+    with Proxy(db=db, tape="again", replay="mock", faults="error:status=500,call=1") as proxy:
+        for _ in range(2):
+            ask(proxy, "Hello " * 500)
+    cli("export", "again", "-o", file := tmp_path / "again.tape")
+    with Proxy(upstream.url, db=db, tape="mixed", replay=file, on_miss="live") as proxy:
+        for text in ("Hello " * 500, "Hello " * 500, "Something new"):
+            ask(proxy, text)
+    mock, again, mixed = cli.json("tapes")
+    assert (again["mock_requests"], again["input_tokens"]) == (2, mock["input_tokens"])
+    *replayed, real = cli.json("calls", "--tape", "mixed")
+    assert [call["replays_mock"] for call in (*replayed, real)] == [True, True, False]
+    for sums in (mixed, cli.json("timeline", "mixed")["totals"]):
+        assert (sums["mock_requests"], sums["input_tokens"]) == (2, real["input_tokens"])
+    assert cli.json("context", "again")["mock"]
+    assert "(2 replayed from the mock model" in cli("timeline", "mixed").stdout
+    assert "to the mock model" not in cli("timeline", "again").stdout

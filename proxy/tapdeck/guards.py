@@ -9,7 +9,7 @@ from cachetools import LRUCache
 
 from tapdeck.pipeline import Answer, Exchange, Source
 from tapdeck.prices import Cost, Prices, preload
-from tapdeck.sources import describe
+from tapdeck.sources import describe, is_mock
 from tapdeck.sources.synthetic import is_made_up
 from tapdeck.wire.history import History
 from tapdeck.wire.http import Ending
@@ -206,12 +206,11 @@ class Guards:
         )
         if cost.usd is None:
             return reply, None if exchange.injections else cost
-        source = describe(exchange.source)
-        if source.synthetic:
+        if is_mock(exchange):
             step.spending.mock_cost += cost.usd - step.cost
         else:
             step.spending.cost += cost.usd - step.cost
-        step.spending.replayed |= source.replayed
+        step.spending.replayed |= describe(exchange.source).replayed
         step.cost = cost.usd
         return reply, cost
 

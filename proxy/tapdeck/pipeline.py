@@ -88,6 +88,8 @@ class Exchange:
     error: str | None = None
     recorded_cost_usd: float | None = None
     """What the answer cost when it was recorded, if it comes from a tape."""
+    replays_mock: bool = False
+    """If a tape answers, it is with what the mock model once said."""
     ended_at: float = 0
     ending: Ending | None = None
     """Set last: once it is, nothing else changes."""

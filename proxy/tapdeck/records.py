@@ -60,6 +60,8 @@ class Recording(Struct, frozen=True):
     """For a replayed call, what its answer cost when it was recorded."""
     unpriced_parts: tuple[str, ...] = ()
     """The rates that `cost_usd` lacks."""
+    replays_mock: bool = False
+    """It is a replay of what the mock model once answered."""
 
     @property
     def dialect(self) -> Dialect | None:
@@ -127,6 +129,8 @@ class Call(Struct, frozen=True):
     cache_write_tokens: int | None = None
     unpriced_parts: tuple[str, ...] = ()
     """The rates that the cost lacks, such as `web_search`. With any, it is a lower bound."""
+    replays_mock: bool = False
+    """It is a replay of what the mock model once answered, so its token counts are made up."""
 
     @property
     def fetch(self) -> Fetch | None:

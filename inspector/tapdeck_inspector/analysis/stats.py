@@ -13,11 +13,11 @@ from msgspec.structs import replace
 
 from tapdeck.prices import Prices
 from tapdeck.records import Call, SourceName, Turn
-from tapdeck.sources import describe
+from tapdeck.sources import describe, is_mock
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.context import RunContext
 from tapdeck_inspector.analysis.run import Run, ToolUse
-from tapdeck_inspector.analysis.totals import Totals, is_mock, real_or_all, total
+from tapdeck_inspector.analysis.totals import Totals, real_or_all, total
 from tapdeck_inspector.summaries import is_folded, is_for_a_tool
 
 _BINS = 16

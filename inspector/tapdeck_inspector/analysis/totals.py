@@ -6,7 +6,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from tapdeck.records import Call
-from tapdeck.sources import describe
+from tapdeck.sources import describe, is_mock
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.summaries import is_for_a_tool
 
@@ -35,7 +35,9 @@ class Totals(Struct, frozen=True):
     tool_runs: int = 0
     cache_write_tokens: int | None = None
     mock_requests: int = 0
-    """How many of the `requests` the mock model answered."""
+    """How many of the `requests` the mock model answered, now or on a replayed tape."""
+    mock_replays: int = 0
+    """How many of the `mock_requests` came from a tape."""
 
     @property
     def real_requests(self) -> int:
@@ -56,6 +58,7 @@ class Totals(Struct, frozen=True):
             self.tool_runs + other.tool_runs,
             _sum(each.cache_write_tokens for each in used),
             self.mock_requests + other.mock_requests,
+            self.mock_replays + other.mock_replays,
         )
 
 
@@ -78,11 +81,8 @@ def total(calls: Iterable[Call]) -> Totals:
         sum(call.kind == "tool" for call in every),
         _sum(call.cache_write_tokens for call in used),
         sum(map(is_mock, requests)),
+        sum(call.replays_mock for call in requests),
     )
-
-
-def is_mock(call: Call) -> bool:
-    return describe(call.source).synthetic
 
 
 def real_or_all(calls: list[Call]) -> list[Call]:

@@ -158,7 +158,7 @@ def show_tapes(out: Console, tapes: Sequence[Tape]) -> None:
 
 def _tape_row(tape: Tape, with_tools: bool) -> list[str | Text]:
     notes = [f"{tape.lost} lost"] if tape.lost else []
-    if tape.mock:
+    if tape.mock or tape.mock_requests:
         notes.append(mock_tag(tape) or "mock")
     if "replay" in tape.about:
         notes.append(f"replay of {tape.about['replay']}")

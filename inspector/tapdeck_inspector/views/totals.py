@@ -34,9 +34,14 @@ def mock_share(counted: Totals | Tape) -> str:
     """Return the words to put after a number of requests, if any went to the mock model."""
     if not counted.mock_requests:
         return ""
+    if isinstance(counted, Tape):
+        all_replayed = not counted.mock
+    else:
+        all_replayed = counted.mock_replays == counted.mock_requests
     if not counted.real_requests:
-        return " to the mock model"
-    return f" ({counted.mock_requests:,} to the mock model, whose tokens are left out)"
+        return "" if all_replayed else " to the mock model"
+    how = "replayed from" if all_replayed else "to"
+    return f" ({counted.mock_requests:,} {how} the mock model, whose tokens are left out)"
 
 
 def mock_tag(counted: Totals | Tape) -> str:

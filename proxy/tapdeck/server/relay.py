@@ -91,6 +91,7 @@ class Relay:
         # Set here, and not left to the source, because a fault may answer without asking it.
         if self.settings.replay is not None:
             exchange.source = REPLAY.name
+            exchange.replays_mock = self.settings.replay.index.all_mock
         elif head.url.startswith(MOCK):
             exchange.source = MOCK_MODEL.name
         return exchange

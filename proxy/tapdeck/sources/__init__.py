@@ -4,6 +4,8 @@ Each source describes itself here. Other code asks the description, and never co
 name: `describe(call.source).billed`, and not `call.source in ("replay", "mock")`.
 """
 
+from typing import Protocol
+
 from msgspec import Struct
 
 from tapdeck.records import SourceName
@@ -35,3 +37,17 @@ MOCK = "mock://model"
 
 def describe(name: SourceName) -> SourceInfo:
     return SOURCES[name]
+
+
+class _Answered(Protocol):
+    @property
+    def source(self) -> SourceName: ...
+
+    @property
+    def replays_mock(self) -> bool: ...
+
+
+def is_mock(call: _Answered) -> bool:
+    """Return whether the mock model wrote the answer, now or on the tape that is replayed."""
+    source = describe(call.source)
+    return source.synthetic or (source.replayed and call.replays_mock)

@@ -154,6 +154,7 @@ class Ingest:
             server=tool and tool.server,
             model=prompt.model,
             source=recording.source,
+            replays_mock=_replays_mock(recording),
             stream=prompt.stream,
             outcome=Outcome.IN_FLIGHT.value,
             recorder=recorder,
@@ -243,6 +244,7 @@ class Ingest:
             cost_usd=cost.usd,
             unpriced_parts=as_json([redactor.text(part) for part in cost.unpriced]),
             recorded_cost_usd=recording.recorded_cost_usd,
+            replays_mock=_replays_mock(recording),
             refetch=refetch,
             finish_reason=kept.finish_reason,
             error=None if excused else cause or (kept.failure and kept.failure.message),
@@ -365,6 +367,10 @@ class Ingest:
         if unread and runs_a_model(recording.request.method, recording.request.path):
             return Cost(None, (USAGE,))
         return cost
+
+
+def _replays_mock(recording: Recording) -> bool:
+    return recording.replays_mock and describe(recording.source).replayed
 
 
 def _injections(recording: Recording, redactor: Redactor) -> str:

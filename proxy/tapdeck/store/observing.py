@@ -68,7 +68,14 @@ class Observer:
 
     def start(self) -> Recording:
         exchange = self.exchange
-        return Recording(exchange.started_at, exchange.source, exchange.request, None, None)
+        return Recording(
+            exchange.started_at,
+            exchange.source,
+            exchange.request,
+            None,
+            None,
+            replays_mock=exchange.replays_mock,
+        )
 
     def since(self, chunks: int, call: OpenCall) -> Recording:
         """Return the call in flight with its body redacted, less the chunks that are stored."""
@@ -93,6 +100,7 @@ class Observer:
             exchange.error or (sent.trouble if sent else None),
             tuple(exchange.injections),
             original.whole() if original else None,
+            replays_mock=exchange.replays_mock,
             recorded_cost_usd=exchange.recorded_cost_usd,
             forwarded=exchange.forwarded.body if exchange.forwarded else None,
         )

@@ -39,9 +39,9 @@ _TAPE_COMPUTED = {
     "output_tokens": "iif(real_requests, output_tokens, mock_output_tokens)",
 }
 _TAPE_COLUMNS = ", ".join(_TAPE_COMPUTED.get(name, name) for name in Tape.__struct_fields__)
-_STREAM, _OUTCOME, _REFETCH, _FAULTS, _INJECTIONS, _UNPRICED = map(
+_STREAM, _OUTCOME, _REFETCH, _FAULTS, _INJECTIONS, _UNPRICED, _REPLAYS_MOCK = map(
     Call.__struct_fields__.index,
-    ("stream", "outcome", "refetch", "faults", "injections", "unpriced_parts"),
+    ("stream", "outcome", "refetch", "faults", "injections", "unpriced_parts", "replays_mock"),
 )
 _read_names = msgspec.json.Decoder(tuple[str, ...]).decode
 _read_headers = msgspec.json.Decoder(Headers).decode
@@ -235,6 +235,7 @@ class Queries:
             original=self.response(call.id, original=True),
             cost_usd=call.cost_usd,
             unpriced_parts=call.unpriced_parts,
+            replays_mock=call.replays_mock,
             recorded_cost_usd=call.recorded_cost_usd if describe(call.source).replayed else None,
             forwarded=chains.body(forwarded) if forwarded else None,
         )
@@ -247,6 +248,7 @@ def _call(row: tuple[Any, ...]) -> Call:
     injections = values[_INJECTIONS] = _read_injections(values[_INJECTIONS])
     values[_FAULTS] = tuple(injection.rule for injection in injections)
     values[_UNPRICED] = _read_names(values[_UNPRICED])
+    values[_REPLAYS_MOCK] = bool(values[_REPLAYS_MOCK])
     return Call(*values)
 
 

@@ -303,10 +303,26 @@ select c.id, t.name as tape, conversation, parent, retry_of, started_at, method,
 from call_rows c join tapes t on t.id = c.tape_id
 """
 
+_MOCK_REPLAYS = """
+alter table call_rows add column replays_mock integer not null default 0;
+
+drop view calls;
+create view calls as
+select c.id, t.name as tape, conversation, parent, retry_of, started_at, method, path, dialect,
+    model, source, stream, status, outcome, ttft_ms, duration_ms, longest_gap_ms, chunks,
+    c.input_tokens, c.output_tokens, cached_tokens, reasoning_tokens, c.cost_usd, refetch,
+    finish_reason, error,
+    (select json_group_array(json_extract(value, '$.rule')) from json_each(injections)) as faults,
+    injections, kind, iif(source = 'replay', recorded_cost_usd, c.cost_usd) as recorded_cost_usd,
+    tool, server, caused_by, caused_by_position, cache_write_tokens, unpriced_parts,
+    replays_mock
+from call_rows c join tapes t on t.id = c.tape_id
+"""
+
 
 def is_current(connection: sqlite3.Connection) -> bool:
     """Return whether the store has had every migration. A version may consist of several."""
-    query = "select 1 from pragma_table_info('tapes') where name = 'mock_requests'"
+    query = "select 1 from pragma_table_info('call_rows') where name = 'replays_mock'"
     return connection.execute(query).fetchone() is not None
 
 
@@ -334,6 +350,11 @@ def migrate(connection: sqlite3.Connection) -> None:
     @migrations()
     def m004_costs(db: "Database") -> None:
         for statement in _COSTS.split(";"):
+            db.execute(statement)
+
+    @migrations()
+    def m005_mock_replays(db: "Database") -> None:
+        for statement in _MOCK_REPLAYS.split(";"):
             db.execute(statement)
 
     migrations.apply(Database(connection, execute_plugins=False))

@@ -16,7 +16,8 @@ from tapdeck.wire.codecs.packing import as_json
 
 _NAME_LIMIT = 200
 
-_MOCK = source_is(lambda source: source.synthetic)
+_FROM_MOCK = source_is(lambda source: source.synthetic)
+_MOCK = f"({_FROM_MOCK} or replays_mock)"
 
 
 def _sum_of(column: str, picked: str) -> str:
@@ -59,7 +60,7 @@ from (
         {_sum_of("output_tokens", _MOCK)} as mock_out,
         sum(iif(server is null, cost_usd, null)) as cost,
         sum({_UNPRICED}) as unknown,
-        max({_MOCK}) as mocked,
+        max({_FROM_MOCK}) as mocked,
         sum(server is null and {_MOCK}) as to_mock,
         sum(server is null and not {_MOCK}) as to_others
     from call_rows where outcome != 'in_flight' and {{}} in (select value from json_each(?))

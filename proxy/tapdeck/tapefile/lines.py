@@ -40,6 +40,7 @@ class CallLine(Struct, omit_defaults=True):
     injections: tuple[Injection, ...] = ()
     recorded_cost_usd: float | None = None
     unpriced_parts: tuple[str, ...] = ()
+    replays_mock: bool = False
 
 
 class RequestLine(Struct, omit_defaults=True):

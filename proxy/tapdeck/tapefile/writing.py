@@ -47,7 +47,9 @@ def tape_lines(tape: Tape, recordings: Iterable[Recording], marks: Iterable[Mark
     for count, one in enumerate(recordings, 1):
         ending = one.ending or Ending.INTERRUPTED
         facts = one.duration_us, one.cost_usd, one.error, one.injections, one.recorded_cost_usd
-        line = CallLine(one.started_at, one.source, ending, *facts, one.unpriced_parts)
+        line = CallLine(
+            one.started_at, one.source, ending, *facts, one.unpriced_parts, one.replays_mock
+        )
         yield ""
         yield f"call {count} {as_json(line)}"
         yield from requests.lines(one)

@@ -23,7 +23,7 @@ from math import ceil
 
 from tapdeck.errors import TapdeckError
 from tapdeck.prices import Prices, context_window
-from tapdeck.sources import describe
+from tapdeck.sources import describe, is_mock
 from tapdeck.sources.synthetic import is_made_up
 from tapdeck.text import excerpt
 from tapdeck_inspector.analysis.context.bills import input_bill
@@ -46,7 +46,7 @@ from tapdeck_inspector.analysis.context.waste import (
 )
 from tapdeck_inspector.analysis.context.windows import Window, Windows
 from tapdeck_inspector.analysis.run import Run
-from tapdeck_inspector.analysis.totals import is_mock, real_or_all
+from tapdeck_inspector.analysis.totals import real_or_all
 from tapdeck_inspector.summaries import asks_a_model
 
 __all__ = ["CallWindow", "ContextReport", "Part", "RunContext", "Share", "Waste"]

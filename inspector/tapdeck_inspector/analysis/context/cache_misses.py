@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from tapdeck.sources import is_mock
 from tapdeck.text import excerpt, plural
 from tapdeck.wire.http import Request
 from tapdeck.wire.tokens import CACHEABLE_TOKENS
@@ -11,7 +12,6 @@ from tapdeck_inspector.analysis.context.bills import Bill
 from tapdeck_inspector.analysis.context.report import Waste
 from tapdeck_inspector.analysis.context.windows import Window
 from tapdeck_inspector.analysis.diff import Change, diff_calls
-from tapdeck_inspector.analysis.totals import is_mock
 
 RequestOf = Callable[[int], Request]
 """Reads a call's whole request, given its id."""

@@ -13,7 +13,7 @@ from cachetools import LRUCache
 from msgspec.structs import replace
 
 from tapdeck.records import Recording
-from tapdeck.sources import describe
+from tapdeck.sources import describe, is_mock
 from tapdeck.sources.tape.notes import MatchSettings, ToolNotes
 from tapdeck.sources.tape.tree import SkeletonTree
 from tapdeck.wire.codecs.packing import pack, unpack
@@ -131,9 +131,12 @@ class RecordingIndex:
         self.from_model: set[str] = set()
         self._tree: SkeletonTree[Candidates] = SkeletonTree(loose_results=self.mode == "turns")
         self._walked: LRUCache[Link, list[SkeletonTree[Candidates]]] = LRUCache(_REMEMBERED_LINKS)
+        self._mocked: set[bool] = set()
         numbers = count(1)
         for tape in tapes:
             self._add_tape(tape, numbers)
+        self.all_mock = self._mocked == {True}
+        """The mock was the only model, so a miss or a fault's answer is no real request either."""
 
     def candidates(self, read: ReadRequest, request: Request) -> Iterator[tuple[Candidates, Part]]:
         """Yield the recorded requests that have this one's skeleton, with its route to them."""
@@ -180,6 +183,8 @@ class RecordingIndex:
             if recording.ending in _NOT_ANSWERS or (response and response.status == 101):
                 continue
             read = self.reader.read(request)
+            if read.callee.dialect:
+                self._mocked.add(is_mock(recording))
             reply = read.callee.read_response(response)
             outcome = read.callee.outcome(
                 recording.ending, response.status if response else None, reply

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from tapdeck.pipeline import Answer, Exchange, Source
 from tapdeck.records import Injection, Recording
-from tapdeck.sources import REPLAY, describe
+from tapdeck.sources import REPLAY, describe, is_mock
 from tapdeck.sources.synthetic import synthesize_answer
 from tapdeck.sources.tape import misses
 from tapdeck.sources.tape.adapting import AnswerAdapter, UnboundDirectory
@@ -294,6 +294,7 @@ class TapeSource:
     async def _play(self, match: Match, recording: Recording, exchange: Exchange) -> Answer:
         entry, speed = match.entry, self._replay.speed
         exchange.source = REPLAY.name
+        exchange.replays_mock = is_mock(recording)
         exchange.recorded_cost_usd = (
             recording.recorded_cost_usd
             if describe(recording.source).replayed
