@@ -299,3 +299,21 @@ def test_a_replay_of_the_mock_is_still_kept_apart_from_real_calls(cli, db, upstr
     assert cli.json("context", "again")["mock"]
     assert "(2 replayed from the mock model" in cli("timeline", "mixed").stdout
     assert "to the mock model" not in cli("timeline", "again").stdout
+
+
+def test_a_lower_bound_from_a_price_file_that_is_not_at_hand_is_left_alone(cli, db, tmp_path):
+    record(db, chat(service_tier="flex"), **{"gpt-4o": Rates(1, 2)})
+    (other := tmp_path / "other.toml").write_text("[m]\ninput = 1\noutput = 2")
+    for flags in ((), ("--prices", other)):
+        plan = cli.json("prices", "--apply", *flags)
+        assert (plan["changes"], plan["missing"][0]["rates"]) == ([], ["tiers.flex"])
+    assert cli.json("prices", "--all")["changes"]
+
+
+def test_a_price_for_an_advisor_is_applied_to_the_call_that_consulted_it(cli, db, tmp_path):
+    advice = {"type": "advisor_message", "model": "wise", "input_tokens": 1000, "output_tokens": 0}
+    record(db, claude("claude-3-5-haiku-latest", input_tokens=0, iterations=[advice]))
+    for rate in (1, 2):
+        (file := tmp_path / "prices.toml").write_text(f"[wise]\ninput = {rate}\noutput = 0")
+        cli("prices", "--apply", "--prices", file)
+        assert cli.json("calls")[0]["cost_usd"] == rate / 1000

@@ -21,7 +21,7 @@ from tapdeck_inspector.views.prices import repricing_lines
 @click.command("prices")
 @filter_options
 @click.option("--apply", is_flag=True, help="Store the new costs. Without it, nothing changes.")
-@click.option("--all", "everything", is_flag=True, help="Work out complete costs again too.")
+@click.option("--all", "everything", is_flag=True, help="Work out known costs again too.")
 @json_option
 @db_and_prices_options
 def prices_command(

@@ -45,8 +45,9 @@ class Repricing(Struct):
 def plan(store: Store, filter: Filter, prices: Prices, *, everything: bool = False) -> Repricing:
     """Return what the prices would change among the calls that the filter picks.
 
-    A cost that is complete stays, unless the user's prices name its model or `everything` is set:
-    it may have come from a price file that is not at hand. No cost ever becomes unknown.
+    A cost that is known, even in part, stays unless the user's prices name one of its models or
+    `everything` is set: it may have come from a price file that is not at hand.
+    No cost ever becomes unknown.
     """
     result, lacking, counts = Repricing(), defaultdict[str, dict[str, None]](dict), Counter[str]()
     for call in store.calls(filter):
@@ -57,10 +58,12 @@ def plan(store: Store, filter: Filter, prices: Prices, *, everything: bool = Fal
             continue
         response = store.response(call.id, original=True) or store.response(call.id)
         reply, headers = reply_of(call, response), response.headers if response else ()
-        if before.complete and not (everything or prices.has_own(call.model, reply.model)):
-            continue
-        at, url = seconds(call.started_at), _url(store, call)
-        cost = prices.of_reply(call.model, url, reply, at, headers)
+        named = prices.has_own(call.model, reply.model)
+        named |= any(prices.has_own(side.model) for side in reply.usage.side)
+        cost = before
+        if before.usd is None or everything or named:
+            at, url = seconds(call.started_at), _url(store, call)
+            cost = prices.of_reply(call.model, url, reply, at, headers)
         if cost.usd is None and (before.usd is not None or USAGE in before.unpriced):
             cost = before
         if cost != before:
