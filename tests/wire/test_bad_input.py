@@ -46,7 +46,9 @@ def assert_typed(value, declared):
 def check_reply(dialect, status, body):
     reply = read_reply(dialect, status, body)
     assert_typed(reply, Reply)
-    assert all(0 <= count < 2**63 for count in msgspec.structs.astuple(reply.usage) if count)
+    for usage in filter(None, (reply.usage, reply.usage.billed)):
+        counts = [one for one in msgspec.structs.astuple(usage) if isinstance(one, int | float)]
+        assert all(0 <= count < 2**63 for count in counts)
     return reply
 
 
