@@ -37,6 +37,7 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 KEYED_BY_DATA = ("about", "arguments", "data", "outcomes", "parameters", "schema", "sources")
 QUERIES = (
     "tapes,calls --full,show 2,chunks 1,search order,conversations,timeline,stats,diff 1 2,diagnose"
+    ",context"
 )
 
 
@@ -90,7 +91,7 @@ def _lines(db):
     yield from (f"json drill: {name}" for name in Report.__struct_fields__)
     yield from (f"json drill: cells.{name}" for name in Cell.__struct_fields__)
     with closing(sqlite3.connect(db)) as plain:
-        for view in ("calls", "messages", "tool_calls", "chunks"):
+        for view in ("calls", "messages", "tool_calls", "tool_runs", "chunks"):
             yield from (
                 f"sql {view}.{row[1]}" for row in plain.execute(f"pragma table_info({view})")
             )

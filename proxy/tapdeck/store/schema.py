@@ -5,6 +5,7 @@ first one after a release also raises `VERSION`.
 """
 
 import sqlite3
+from functools import partial
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -237,24 +238,13 @@ select c.id, t.name as tape, conversation, parent, retry_of, started_at, method,
 from call_rows c join tapes t on t.id = c.tape_id
 """
 
-_TOOLS = """
+_TOOLS_AND_COSTS = """
 alter table call_rows add column tool text;
 alter table call_rows add column server text;
 alter table call_rows add column caused_by integer;
 alter table call_rows add column caused_by_position integer;
 create index calls_by_cause on call_rows (caused_by) where caused_by is not null;
 create index calls_to_tools on call_rows (tape_id, tool, server) where server is not null;
-
-drop view calls;
-create view calls as
-select c.id, t.name as tape, conversation, parent, retry_of, started_at, method, path, dialect,
-    model, source, stream, status, outcome, ttft_ms, duration_ms, longest_gap_ms, chunks,
-    c.input_tokens, c.output_tokens, cached_tokens, reasoning_tokens, c.cost_usd, refetch,
-    finish_reason, error,
-    (select json_group_array(json_extract(value, '$.rule')) from json_each(injections)) as faults,
-    injections, kind, iif(source = 'replay', recorded_cost_usd, c.cost_usd) as recorded_cost_usd,
-    tool, server, caused_by, caused_by_position
-from call_rows c join tapes t on t.id = c.tape_id;
 
 create view tool_runs as
 select c.id as call_id, t.name as tape, tool as name, server, dialect as protocol, started_at,
@@ -268,12 +258,11 @@ select c.id as call_id, t.name as tape, tool as name, server, dialect as protoco
         where call_id = c.id and side = 'request') as arguments,
     (select text from mentions join message_rows m on m.id = message_id
         where call_id = c.id and side = 'response') as result
-from call_rows c join tapes t on t.id = c.tape_id where kind = 'tool'
-"""
+from call_rows c join tapes t on t.id = c.tape_id where kind = 'tool';
 
-_COSTS = """
 alter table call_rows add column cache_write_tokens integer;
 alter table call_rows add column unpriced_parts text not null default '[]';
+alter table call_rows add column replays_mock integer not null default 0;
 
 alter table tapes add column mock_requests integer not null default 0;
 alter table tapes add column real_requests integer not null default 0;
@@ -299,25 +288,16 @@ select c.id, t.name as tape, conversation, parent, retry_of, started_at, method,
     finish_reason, error,
     (select json_group_array(json_extract(value, '$.rule')) from json_each(injections)) as faults,
     injections, kind, iif(source = 'replay', recorded_cost_usd, c.cost_usd) as recorded_cost_usd,
-    tool, server, caused_by, caused_by_position, cache_write_tokens, unpriced_parts
-from call_rows c join tapes t on t.id = c.tape_id
-"""
-
-_MOCK_REPLAYS = """
-alter table call_rows add column replays_mock integer not null default 0;
-
-drop view calls;
-create view calls as
-select c.id, t.name as tape, conversation, parent, retry_of, started_at, method, path, dialect,
-    model, source, stream, status, outcome, ttft_ms, duration_ms, longest_gap_ms, chunks,
-    c.input_tokens, c.output_tokens, cached_tokens, reasoning_tokens, c.cost_usd, refetch,
-    finish_reason, error,
-    (select json_group_array(json_extract(value, '$.rule')) from json_each(injections)) as faults,
-    injections, kind, iif(source = 'replay', recorded_cost_usd, c.cost_usd) as recorded_cost_usd,
     tool, server, caused_by, caused_by_position, cache_write_tokens, unpriced_parts,
     replays_mock
 from call_rows c join tapes t on t.id = c.tape_id
 """
+
+_MIGRATIONS = {
+    "m001_initial": _INITIAL,
+    "m002_kinds_forwards_and_pairs": _KINDS_FORWARDS_AND_PAIRS,
+    "m003_tools_and_costs": _TOOLS_AND_COSTS,
+}
 
 
 def is_current(connection: sqlite3.Connection) -> bool:
@@ -331,32 +311,13 @@ def migrate(connection: sqlite3.Connection) -> None:
     from sqlite_utils import Database, Migrations
 
     migrations = Migrations("tapdeck")
-
-    @migrations()
-    def m001_initial(db: "Database") -> None:
-        for statement in _INITIAL.split(";"):
-            db.execute(statement)
-
-    @migrations()
-    def m002_kinds_forwards_and_pairs(db: "Database") -> None:
-        for statement in _KINDS_FORWARDS_AND_PAIRS.split(";"):
-            db.execute(statement)
-
-    @migrations()
-    def m003_tools(db: "Database") -> None:
-        for statement in _TOOLS.split(";"):
-            db.execute(statement)
-
-    @migrations()
-    def m004_costs(db: "Database") -> None:
-        for statement in _COSTS.split(";"):
-            db.execute(statement)
-
-    @migrations()
-    def m005_mock_replays(db: "Database") -> None:
-        for statement in _MOCK_REPLAYS.split(";"):
-            db.execute(statement)
-
+    for name, script in _MIGRATIONS.items():
+        migrations(name=name)(partial(_run, script))
     migrations.apply(Database(connection, execute_plugins=False))
     connection.execute(f"pragma application_id = {APPLICATION_ID}")
     connection.execute(f"pragma user_version = {VERSION}")
+
+
+def _run(script: str, db: "Database") -> None:
+    for statement in script.split(";"):
+        db.execute(statement)
