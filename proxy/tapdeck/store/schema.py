@@ -5,7 +5,6 @@ first one after a release also raises `VERSION`.
 """
 
 import sqlite3
-from functools import partial
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -312,12 +311,12 @@ def migrate(connection: sqlite3.Connection) -> None:
 
     migrations = Migrations("tapdeck")
     for name, script in _MIGRATIONS.items():
-        migrations(name=name)(partial(_run, script))
+
+        @migrations(name=name)
+        def run(db: "Database", script: str = script) -> None:
+            for statement in script.split(";"):
+                db.execute(statement)
+
     migrations.apply(Database(connection, execute_plugins=False))
     connection.execute(f"pragma application_id = {APPLICATION_ID}")
     connection.execute(f"pragma user_version = {VERSION}")
-
-
-def _run(script: str, db: "Database") -> None:
-    for statement in script.split(";"):
-        db.execute(statement)
