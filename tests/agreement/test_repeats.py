@@ -4,6 +4,7 @@ tests/drill/test_tools.py checks the same for each reaction to a tool's lost ans
 """
 
 import json
+from itertools import accumulate
 
 from tests.support.shop_drills import assert_diagnosis_agrees, shop_drill
 
@@ -17,17 +18,25 @@ AFTER_A_500 = {
     # The model never gets these results, so only the recorded tool can be counted.
     "pay:returns": "repeated",
     "pay_here:returns": "unknown",
+    "odd_here:returns": "unknown",
+    # These start the task again too: with one key, with the tool call's id as key, in other words.
+    "buy:keeps_key": "recovered",
+    "buy:uses_id": "repeated",
+    "buy_here:rewords": "unknown",
 }
 
 
 def test_a_cell_has_the_finding_only_if_it_is_repeated(cli, db, upstream):
     names = "--unsafe-tool=named_*", "--safe-tool=send_*"
-    options = "--json", "-j2", "--fault=error:status=500", "--calls=3,5,7,9,11,13,16,18", *names
+    last_calls = accumulate(2 if "_here" in task else 3 for task in AFTER_A_500)
+    calls = f"--calls={','.join(map(str, last_calls))}"
+    options = "--json", "-j2", "--fault=error:status=500", calls, *names
     done = cli.process("drill", *options, *shop_drill(upstream, *AFTER_A_500), status=1)
     cells = dict(zip(AFTER_A_500, json.loads(done.stdout)["cells"], strict=True))
     assert {task: cell["verdict"] for task, cell in cells.items()} == AFTER_A_500
     assert [one["text"] for one in cells["refund_here:restarts"]["proof"]] == [
         "refund_here({}) → done"
     ] * 2
+    assert "not from the model's answer" in cells["buy:uses_id"]["advice"]
     for cell in cells.values():
         assert_diagnosis_agrees(cell, db)

@@ -10,7 +10,7 @@ import tapdeck
 from tapdeck.records import Injection
 from tapdeck.wire.http import Ending
 from tapdeck_inspector.analysis.run import Run
-from tapdeck_inspector.diagnosis.effects import Effect, ToolNames
+from tapdeck_inspector.diagnosis.effects import Effect, ToolNames, effect_of
 from tapdeck_inspector.diagnosis.executions import executions
 from tapdeck_inspector.diagnosis.surplus import surplus_executions
 from tests.support.refunds import LOST, task
@@ -131,6 +131,18 @@ def test_the_method_and_the_idempotency_key_decide(method, keys, count):
     for key in keys or (None, None):
         http_call(stage, method, "/search", headers=[("Idempotency-Key", key)] if key else ())
     assert len(changes(stage)) == count
+
+
+@pytest.mark.parametrize(
+    ("effect", "names"),
+    [
+        (Effect.READ, "get_book refund_status mcp__post__list_items get_refund search_and_fetch"),
+        (Effect.WRITE, "slack_sendMessage mcp__search__delete_index search.delete get_or_create"),
+        (Effect.UNKNOWN, "bash check_in run_sql_query find_and_replace search_index_delete"),
+    ],
+)
+def test_a_name_is_a_look_up_only_if_nothing_in_it_hints_at_a_change(effect, names):
+    assert {name: effect_of(name) for name in names.split()} == dict.fromkeys(names.split(), effect)
 
 
 def test_an_idempotency_argument_counts_like_the_header():

@@ -32,10 +32,11 @@ def look_up(name):
     return send(f"/shop/{name}", {}, method="GET")
 
 
-def use(tool, reaction):
+def use(tool, reaction, call_id):
     if tool.endswith("_here"):
         return "done"
-    key = "Idempotency-Key: one\r\n" if reaction == "keys" else ""
+    keys = {"keys": "one", "keeps_key": "two", "uses_id": call_id}
+    key = f"Idempotency-Key: {keys[reaction]}\r\n" if reaction in keys else ""
     path, method = f"/shop/{tool}/{reaction}", "PUT" if reaction == "puts" else "POST"
     if reaction == "checks":
         look_up("status")
@@ -58,19 +59,20 @@ def use(tool, reaction):
         return sys.exit("giving up") if reaction == "quits" else result
 
 
-def work(tool, reaction):
-    messages = [{"role": "user", "content": f"{tool} {reaction}"}]
+def work(tool, reaction, note=""):
+    messages = [{"role": "user", "content": f"{tool} {reaction}{note}"}]
     tools = [{"type": "function", "function": {"name": tool, "parameters": {"type": "object"}}}]
 
     def ask():
         answer = send("/v1/chat/completions", {"model": "m", "messages": messages, "tools": tools})
         return json.loads(answer)["choices"][0]["message"]
 
-    said, result = ask(), use(tool, reaction)
+    said = ask()
+    id = said["tool_calls"][0]["id"]
+    result = use(tool, reaction, id)
     if reaction == "returns":  # the result goes to the user, and never to the model
         messages[0]["content"] = "Thanks"
     else:
-        id = said["tool_calls"][0]["id"]
         messages += [said, {"role": "tool", "tool_call_id": id, "content": result}]
     return ask()["content"]
 
@@ -80,6 +82,6 @@ if __name__ == "__main__":
         try:
             print(work(tool, reaction))
         except OSError:
-            if reaction not in ("restarts", "returns"):
+            if reaction not in ("restarts", "returns", "rewords", "keeps_key", "uses_id"):
                 raise
-            print(work(tool, reaction))
+            print(work(tool, reaction, ". Try again." if reaction == "rewords" else ""))

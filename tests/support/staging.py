@@ -142,22 +142,30 @@ class Agent:
 
     def __init__(self, stage, instructions, tools, model):
         self.stage, self.instructions, self.tools, self.model = stage, instructions, tools, model
-        self.history, self.parameters = [], {}
+        self.history, self.parameters, self._asked = [], {}, ()
 
     def hears(self, text):
         self.history.append(Message("user", text))
         return self
 
     def says(self, text, **fields):
-        return self._answer(Message("assistant", text), **fields)
+        return self.answers(Message("assistant", text), **fields)
 
     def calls(self, **tools):
         """Each keyword is a tool, and its value the arguments."""
-        self._asked = [
+        asked = [
             ToolCall(f"call_{next(self.stage.ids)}", name, json.dumps(value, ensure_ascii=False))
             for name, value in tools.items()
         ]
-        return self._answer(Message("assistant", tool_calls=tuple(self._asked)))
+        return self.answers(Message("assistant", tool_calls=tuple(asked)))
+
+    def answers(self, message, **fields):
+        reply = Reply(message, stop=Stop.END, usage=Usage(100 * len(self.history), 10))
+        _, (body,) = write_reply(DIALECTS[self.stage.dialect], reply)
+        self.stage.record(*self._request(), 200, body, **({"cost_usd": 0.01} | fields))
+        self.history.append(message)
+        self._asked = message.tool_calls or self._asked
+        return self
 
     def gets(self, *results, after=0, error=False):
         self.stage.wait(after)
@@ -180,10 +188,3 @@ class Agent:
         write = REQUESTS[self.stage.dialect]
         path, body = write(self.model, self.instructions, self.history, self.tools)
         return path, body | self.parameters
-
-    def _answer(self, message, **fields):
-        reply = Reply(message, stop=Stop.END, usage=Usage(100 * len(self.history), 10))
-        _, (body,) = write_reply(DIALECTS[self.stage.dialect], reply)
-        self.stage.record(*self._request(), 200, body, **({"cost_usd": 0.01} | fields))
-        self.history.append(message)
-        return self

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 from fnmatch import fnmatchcase
+from itertools import pairwise
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -51,6 +52,11 @@ _BY_VERB = {verb: effect for effect, verbs in _VERBS.items() for verb in verbs.s
 _ALSO_NOUNS = ("book", "charge", "commit", "deploy", "post", "purchase", "refund", "transfer")
 _FACTS = ("details", "history", "info", "policy", "status")
 """After one of `_ALSO_NOUNS`, these make the name that of a look-up, as in `refund_status`."""
+_NO_PLAIN_LOOK_UP = re.compile(r"\bcheck (?:in|out)\b|\b(?:exec|execute|run) (?:\w+ )?query\b")
+"""These have a verb for reading, but a guest checks in, and a query that is run may be an UPDATE."""
+_JOINING = ("and", "or", "then")
+_SERVER_PREFIX = re.compile(r"^.*(?:__|[./:])(?=[^\W_])")
+"""As in `mcp__search__delete_index` and `search.delete`."""
 _BY_METHOD = {
     **dict.fromkeys(("GET", "HEAD", "OPTIONS"), Effect.READ),
     **dict.fromkeys(("PUT", "DELETE"), Effect.IDEMPOTENT),
@@ -98,9 +104,23 @@ def operation(call: ToolCall) -> str:
 
 
 def effect_of(name: str) -> Effect:
-    """Classify a tool by the first verb in its name: `get_book` reads, `slack_sendMessage` writes."""
-    words = [word.lower() for word in _WORD.findall(name)]
+    """Classify a tool by the first verb in its name: `get_book` reads, `slack_sendMessage` writes.
+
+    A server's name in front of it does not count.
+    """
+    words = [word.lower() for word in _WORD.findall(_SERVER_PREFIX.sub("", name))]
     verb = next((word for word in words if word in _BY_VERB), None)
     if verb is None or HANDOFF.match(name):
         return Effect.UNKNOWN
-    return Effect.READ if verb in _ALSO_NOUNS and words[-1] in _FACTS else _BY_VERB[verb]
+    if verb in _ALSO_NOUNS and words[-1] in _FACTS:
+        return Effect.READ
+    if _BY_VERB[verb] is Effect.WRITE:
+        return Effect.WRITE
+    # A look-up may be only the first half, as in `find_and_replace` and `search_index_delete`.
+    joined = {_BY_VERB.get(word) for before, word in pairwise(words) if before in _JOINING}
+    if Effect.WRITE in joined:
+        return Effect.WRITE
+    ends_in_a_change = _BY_VERB.get(words[-1]) is Effect.WRITE and words[-1] not in _ALSO_NOUNS
+    if None in joined or ends_in_a_change or _NO_PLAIN_LOOK_UP.search(" ".join(words)):
+        return Effect.UNKNOWN
+    return Effect.READ

@@ -10,7 +10,9 @@ results in the model's history (see reported.py). What counts is the tool's side
     a fault answered, or cut the call, before the tool  no run
     it reported an error, or asked for more input       no run
 
-Runs with one idempotency key count once, as do equal runs of an idempotent tool.
+Runs with one idempotency key count once, as do equal runs of an idempotent tool. But a key that
+comes from the model's answer is no protection when the agent asks the model again: a replay gives
+the same answer twice, where a real model gives a new one.
 """
 
 import re
@@ -21,11 +23,12 @@ import msgspec
 from msgspec import Struct
 
 from tapdeck.records import Turn
+from tapdeck.sources import REPLAY
 from tapdeck.wire.http import header
 from tapdeck.wire.model import ListedTool, ToolCall
 from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.threads.causes import same_tool
-from tapdeck_inspector.analysis.run import Run, start_time
+from tapdeck_inspector.analysis.run import Run, ThreadedTurn, start_time
 from tapdeck_inspector.diagnosis.effects import (
     NO_NAMES,
     Classification,
@@ -38,6 +41,7 @@ from tapdeck_inspector.diagnosis.reported import ReportedRun, reported_runs
 from tapdeck_inspector.diagnosis.results import ResultKind, assess
 
 Basis = Literal["answered", "answer_lost", "not_on_tape", "unanswered", "reported"]
+KeyOrigin = Literal["call_id", "arguments"]
 _HOW: dict[Basis, str] = {
     "answered": "the tool answered",
     "answer_lost": "the tool ran, and a fault kept its answer from the agent",
@@ -80,6 +84,8 @@ class Execution(Struct, frozen=True, eq=False):
     """Equal for the runs of one tool, whatever their arguments."""
     identity: Hashable
     """Equal for the runs of one tool with the same arguments, apart from an idempotency key."""
+    replayed_key: KeyOrigin | None = None
+    """Where its idempotency key is in the model's answer, if a replay gave that answer before."""
 
     @property
     def certain(self) -> bool:
@@ -196,6 +202,7 @@ def _from_tape(run: Run, turn: Turn, names: ToolNames, listing: Listing) -> _Fou
         why=kind.reason,
         operation=(call.server, group),
         identity=(call.server, group, arguments),
+        replayed_key=_replayed_key(key, asked, run),
     )
     return _Found(execution, _once(execution, kind, key))
 
@@ -224,6 +231,7 @@ def _from_history(
             why=kind.reason,
             operation=tool,
             identity=(tool, arguments),
+            replayed_key=_replayed_key(key, asked, run),
         )
         yield _Found(execution, _once(execution, kind, key))
 
@@ -234,11 +242,28 @@ def _failed(reported: ReportedRun) -> bool:
     return kind is ResultKind.ERROR or (broken and bool(_REJECTION.search(gist)))
 
 
+def _replayed_key(key: str | None, asked: ThreadedTurn | None, run: Run) -> KeyOrigin | None:
+    if not (key and asked and asked.call.source == REPLAY.name):
+        return None
+    reply, requests = asked.reply, asked.reply.message.tool_calls
+    earlier = (turn.reply for turn in run.turns if turn.call.id < asked.call.id)
+    if not any(
+        (one.response_id, one.message.tool_calls) == (reply.response_id, requests)
+        for one in earlier
+    ):
+        return None
+    if any(id and id in key for id in (reply.response_id, *(one.id for one in requests))):
+        return "call_id"
+    told = (asked.prompt.instructions, *(message.text for message in asked.prompt.history))
+    invented = any(_split_key(one)[1] == key for one in requests)
+    return "arguments" if invented and not any(key in text for text in told) else None
+
+
 def _once(execution: Execution, kind: Classification, key: str | None) -> Hashable | None:
     if kind.effect is Effect.IDEMPOTENT:
         return execution.identity
     if key and not kind.by_user:
-        return "key", execution.operation, key
+        return "key", execution.operation, key, execution.replayed_key and execution.asked_by
     # After the first miss the agent reacts to tapdeck's error, which a live tool would not give.
     return ("miss", execution.identity) if execution.basis == "not_on_tape" else None
 

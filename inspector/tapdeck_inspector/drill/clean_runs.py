@@ -198,12 +198,21 @@ class CleanRuns:
             raise self._error(f"the command {failure} {ending(run.exit)}", hint)
 
     def _check_verified(self, run: AgentRun, which: str) -> None:
-        if run.verified and run.verified.status != 0:
-            raise self._error(
-                f"--verify fails after {which}, so it cannot judge a cell {ending(run.verified)}",
-                "It must exit 0 after a run with no fault. If it checks state outside the working "
-                "directory, clear that with --reset COMMAND.",
+        if run.verified is None or run.verified.status == 0:
+            return
+        advice = (
+            "It must exit 0 after a run with no fault. If it checks state outside the working "
+            "directory, clear that with --reset COMMAND."
+        )
+        if any(turn.tool for turn in self.turns):
+            advice += (
+                " A recorded tool does not run in a replay: if --verify looks at its effect, name "
+                "it with --live-tools."
             )
+        raise self._error(
+            f"--verify fails after {which}, so it cannot judge a cell {ending(run.verified)}",
+            advice,
+        )
 
     def _miss(self, tape: TapeSource) -> TapdeckError:
         miss, settings = tape.misses[0], self._agent.settings

@@ -5,7 +5,8 @@ sends requests that were never recorded. `follow` sorts each request into one of
 
     RECORDED  Replay matches it.                         It gets its recorded answer.
     RESTATED  It has a step's messages, in another form. It gets that step's answer.
-    REPAIR    It tells the model about the failure.      It gets the failed step's answer.
+    REPAIR    It tells the model about the failure.      It gets the failed step's answer, or the
+                                                         first one's if it starts the task afresh.
     MOVED_ON  It is anything else.                       It gets the nearest unused answer.
 
 Suppose that the clean run has two steps, and the fault breaks the arguments in the first answer:
@@ -168,10 +169,38 @@ def follow(
     ]
     if step := asked.nearest([step for step in same if step not in answered] or same):
         return ObservedCall(asked, RequestKind.RESTATED, step, history)
+    if failure and (earlier := _started_afresh(asked, failure, past)):
+        return _repair(asked, earlier, [], len(past))
     step = asked.nearest(left)
     if failure and step is failure.step:
         return _repair(asked, failure, [], len(past))
     return ObservedCall(asked, RequestKind.MOVED_ON, step)
+
+
+def _started_afresh(
+    asked: CellRequest, failure: ObservedCall, past: Sequence[ObservedCall]
+) -> ObservedCall | None:
+    """Return the earlier call that this request makes again in other words, such as "Try again".
+
+    Such a request lacks the tools' results that the failed one had. A real model would ask for the
+    tools again, so the failed call's answer would hide that they run twice.
+    """
+    history = asked.prompt.history
+    results = [one.text for one in failure.asked.prompt.history if one.role == "tool"]
+    if not results or any(one.role == "tool" for one in history):
+        return None
+    if any(result and result in one.text for result in results for one in history):
+        return None
+    firsts = {
+        call.step: call
+        for call in past
+        if call.delivered
+        and call.step
+        and call.step.reply.message.tool_calls
+        and not any(one.role == "tool" for one in call.asked.prompt.history)
+    }
+    step = asked.nearest(list(firsts))
+    return firsts[step] if step else None
 
 
 def _wanted_in_full(

@@ -11,9 +11,10 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from tapdeck.records import Turn
 from tapdeck.sources import REPLAY
+from tapdeck.wire.model import ToolCall
 from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.threads.causes import same_tool
-from tapdeck_inspector.analysis.run import Run
+from tapdeck_inspector.analysis.run import Run, ThreadedTurn
 from tapdeck_inspector.diagnosis.effects import Effect, ToolNames, classify, operation
 from tapdeck_inspector.diagnosis.executions import Execution, executions
 from tapdeck_inspector.diagnosis.reported import reported_runs
@@ -30,6 +31,9 @@ _DO_NOT_RETRY = (
 _DO_NOT_RESTART = (
     "Retry only the call that failed, with the messages so far, and not the whole task. Or give the "
     f"tool an idempotency key that is made once for the task. {_IF_HARMLESS}"
+)
+_KEY_PER_TASK = (
+    "Make the idempotency key in your own code, once for the task, and not from the model's answer."
 )
 _NAME_IT = "Name the tool with --unsafe-tool if it changes things, and otherwise with --safe-tool."
 _RECORD_IT = "Record the tool (--tool, --mcp or @tapdeck.tool), or check its effect with --verify."
@@ -49,9 +53,14 @@ def with_repeats(
         if not (excuse := _excuse(surplus, cell, clean, turns)):
             return _repeated(surplus, grade, cell)
         doubts.append(excuse)
-    # With a --verify that passed, the user has said that the effects are right.
+    # A --verify that passed says that the effects are right, but a replayed tool has left none.
+    replayed = {turn.call.id for turn in turns if turn.tool and turn.call.source == REPLAY.name}
+    for surplus in surplus_executions(clean, turns, names, Effect.UNKNOWN):
+        if cell.verified is None or surplus.again.call in replayed:
+            summary = f"{surplus.summary} Nothing says whether it changes things."
+            doubts.append(Grade("unknown", summary, _both(surplus), _NAME_IT))
     if cell.verified is None:
-        doubts += _unseen_repeats(clean, turns, names)
+        doubts += _unreported_repeats(clean, turns, names)
     if not doubts:
         return _with_reason(grade, turns, names) if grade.verdict == "recovered" else grade
     if grade.verdict == "recovered":
@@ -65,6 +74,9 @@ def _repeated(surplus: Surplus, otherwise: Grade, cell: CellRun) -> Grade:
         summary += f" The run also {otherwise.verdict}: {otherwise.summary}"
     proof = (*_both(surplus), *(one for one in otherwise.proof if one.label == VERIFY_SAID))
     advice = _DO_NOT_RETRY if surplus.first.result is None else _DO_NOT_RESTART
+    if surplus.again.replayed_key:
+        summary += " Its idempotency key is an id from the model's answer, which is new each time."
+        advice = _KEY_PER_TASK
     if surplus.again.basis == "reported" and cell.verified and cell.verified.status == 0:
         advice += " If the agent sent a stored result and ran nothing, record the tool to show it."
     return Grade("repeated", summary, proof, advice)
@@ -91,6 +103,12 @@ def _excuse(
             "the tape, and a real model might not have."
         )
         return Grade("unknown", summary, _both(surplus), TRY_IT_LIVE)
+    if again.replayed_key == "arguments":
+        summary = (
+            f"{surplus.summary} Both runs have one idempotency key, but the model chose it, and a "
+            "real model that is asked again may choose another."
+        )
+        return Grade("unknown", summary, _both(surplus), _KEY_PER_TASK)
     if first.result is None and _looked_at_old_state(surplus, clean, turns):
         summary = (
             f"{surplus.summary} But it asked another tool first, and the tape's answer to that may "
@@ -124,12 +142,10 @@ def _tool_request(turn: Turn) -> Hashable:
     return (turn.call.server, call.name, call.arguments) if call else None
 
 
-def _unseen_repeats(
+def _unreported_repeats(
     clean: Sequence[Turn], turns: Sequence[Turn], names: ToolNames
 ) -> Iterator[Grade]:
-    for surplus in surplus_executions(clean, turns, names, Effect.UNKNOWN):
-        summary = f"{surplus.summary} Nothing says whether it changes things."
-        yield Grade("unknown", summary, _both(surplus), _NAME_IT)
+    """Yield `unknown` for each unrecorded tool that may have run once more than its results show."""
     before, after = Run(clean), Run(turns)
     recorded = {turn.call.tool or "" for turn in before.tool_runs}
     tied = {operation(use.request) for turn in before.turns for use in turn.tools if use.runs}
@@ -137,7 +153,7 @@ def _unseen_repeats(
     unreported = _asked_for(after) - _reported(after) - (usual - _reported(before))
     for tool in (_asked_for(after) - usual) & unreported:
         on_tape = tool in tied or any(same_tool(tool, name) for name in recorded)
-        if not on_tape and classify(tool, names).effect is Effect.WRITE:
+        if not on_tape and classify(tool, names).effect is not Effect.READ:
             summary = (
                 f"The model asked for {tool} more often than in the clean run, and one result never "
                 "came back to it. The tool is not recorded, so it may have run twice."
@@ -146,13 +162,20 @@ def _unseen_repeats(
 
 
 def _asked_for(run: Run) -> Counter[str]:
-    """Count the tool calls in the answers that reached the agent whole."""
-    return Counter(
-        operation(request)
-        for turn in run.turns
-        if turn.call.outcome is Outcome.OK and not any(one.spoils for one in turn.call.injections)
-        for request in turn.reply.message.tool_calls
-    )
+    return Counter(operation(request) for turn in run.turns for request in _may_have_run(turn))
+
+
+def _may_have_run(turn: ThreadedTurn) -> Sequence[ToolCall]:
+    """Return the tool calls of an answer that the agent may have run.
+
+    It may run the good calls of a damaged answer before it trips over a broken one beside them.
+    """
+    requests = turn.reply.message.tool_calls
+    if turn.call.outcome is Outcome.OK and not any(one.spoils for one in turn.call.injections):
+        return requests
+    good = [one for one in requests if one.arguments and isinstance(one.parsed, dict)]
+    unnoticed = turn.call.outcome in (Outcome.OK, Outcome.TRUNCATED)
+    return good if unnoticed and len(good) < len(requests) else ()
 
 
 def _reported(run: Run) -> Counter[str]:
