@@ -113,6 +113,21 @@ def test_it_is_one_healthy_answer_that_is_paid_for_once(recordings):
     assert line.totals.cost_usd == pytest.approx(tape.cost_usd) and tape.cost_usd > 0
 
 
+def test_a_fetch_may_be_the_first_call_on_a_tape():
+    turns, _ = stored([fetch(DONE)])
+    assert [(turn.call.caused_by, turn.reply.message.text) for turn in turns] == [
+        (None, "The report.")
+    ]
+
+
+def test_a_poll_is_tied_to_a_call_that_an_earlier_proxy_recorded():
+    with Store.in_memory() as store:
+        record(store, [start()])
+        record(store, [fetch(DONE)])
+        assert conversations(store.turns())[0].output == "The report."
+        assert store.tape("t").input_tokens == 1000
+
+
 def test_a_stream_that_outlasts_its_own_resumption_is_counted_once():
     first, second = in_order(ANSWERED["streamed twice"])
     with Store.in_memory() as store:

@@ -159,9 +159,9 @@ class Ingest:
             outcome=Outcome.IN_FLIGHT.value,
             recorder=recorder,
         )
-        self._tie_fetch(label.name, id, callee)
         headers, chains = as_json(request.headers), astuple(stored.body)
         self._rows.add("requests", id, request.target, request.url, headers, *chains)
+        self._tie_fetch(label.name, id, callee)  # it may read the tape back, with this request
         self._messages.asked(id, conversation, prompt, stored.known, retry=retry_of is not None)
         if tool and tool.call:
             self._messages.ran(id, tool.call)
