@@ -163,6 +163,14 @@ def test_what_went_wrong_is_diagnosed(recordings, status, chain):
     assert (conversations(turns)[0].output is None) == (status == "failed")
 
 
+@pytest.mark.parametrize("resumes", [0, 1])
+def test_a_stream_that_is_left_for_good_is_an_answer_that_was_not_fetched(resumes):
+    left = start(EVENTS[:2], ending=Ending.CLIENT_LEFT, stream=True)
+    again = fetch(EVENTS[2:3], POLL + "?stream=true&starting_after=1", ending=Ending.CLIENT_LEFT)
+    diagnosis = diagnose(stored([left, *[again] * resumes])[0])
+    assert (diagnosis.status, codes(diagnosis)) == ("failed", {"answer_not_fetched"})
+
+
 def test_the_cost_of_an_answer_that_was_never_fetched_is_unknown():
     turns, tape = stored(polled()[:-1])
     assert tape.unpriced == timeline(turns).totals.unpriced == 1

@@ -6,6 +6,8 @@ from collections.abc import Hashable, Iterator
 from tapdeck.text import excerpt
 from tapdeck.wire.lenient import loads
 from tapdeck.wire.model import Prompt, Reply, Stop
+from tapdeck.wire.outcome import Outcome
+from tapdeck.wire.threads.background import is_final
 from tapdeck_inspector.analysis.background import background_note
 from tapdeck_inspector.analysis.run import ThreadedTurn
 from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun, cite, delivered
@@ -54,10 +56,8 @@ def defective_replies(run: TranscribedRun) -> Iterator[Observation]:
 
 def unfetched_answers(run: TranscribedRun) -> Iterator[Observation]:
     failed_fetches = {turn.call.caused_by: turn for turn in run.turns if turn.call.fetch}
-    for line, transcript in () if run.live else run.replies():
-        if not (line.reply and line.reply.pending and (turn := run.by_id.get(line.call))):
-            continue
-        evidence = [cite(turn, background_note(turn.turn) or "")]
+    for turn, fatal in () if run.live else _unfetched(run):
+        evidence = [cite(turn, background_note(turn.turn) or "the agent left the stream")]
         if last := failed_fetches.get(turn.call.id):
             evidence.append(cite(last, "the last fetch that failed"))
         yield Observation(
@@ -66,8 +66,20 @@ def unfetched_answers(run: TranscribedRun) -> Iterator[Observation]:
             "The response was started in the background, and its answer was never fetched.",
             tuple(evidence),
             (run.step(turn), run.episode(turn)),
-            fatal=transcript is not None and _is_last_reply(transcript, line),
+            fatal=fatal,
         )
+
+
+def _unfetched(run: TranscribedRun) -> Iterator[tuple[ThreadedTurn, bool]]:
+    """Yield each background response that never arrived, and whether the run ends on it."""
+    for line, transcript in run.replies():
+        if line.reply and line.reply.pending and (turn := run.by_id.get(line.call)):
+            yield turn, transcript is not None and _is_last_reply(transcript, line)
+    for turn in run.provider_calls:
+        # Hanging up stops an ordinary stream, but work in the background goes on and is billed.
+        left = turn.prompt.background and turn.call.outcome is Outcome.CLIENT_DROPPED
+        if left and turn.reply.response_id and not is_final(turn.reply):
+            yield turn, not run.recovered(turn)
 
 
 def _went_on(run: TranscribedRun, turn: ThreadedTurn) -> bool:
