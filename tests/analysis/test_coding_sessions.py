@@ -215,3 +215,46 @@ def test_a_run_may_end_in_a_structured_output(tool, choice, answers):
     reel, past = working()
     reel.add(past, calls(tool, {"fixed": True}), tools=TOOLS, tool_choice=choice)
     assert texts(reel, "run_end") == [json.dumps({"fixed": True}) if answers else None]
+
+
+def finished():
+    """Return a session whose task is done, and its history."""
+    reel, past = working()
+    return reel.add(past, says("Fixed."), tools=TOOLS), [*past, says("Fixed.")]
+
+
+CHECKPOINT = "You are performing a CONTEXT CHECKPOINT COMPACTION. Write a summary."
+PULL_REQUEST = {
+    "type": "json_schema",
+    "json_schema": {"schema": {"properties": {"title": {}, "body": {}}}},
+}
+
+
+@pytest.mark.parametrize(
+    "text, answer, fields",
+    [
+        ("Write a blog post with a catchy title about:", "", {}),
+        ("Write a title and an article about:", "", {}),
+        ("Give it a title, then go on at length:", "Long text. " * 100, {}),
+        ("Open a pull request for:", "", {"response_format": PULL_REQUEST}),
+    ],
+)
+def test_work_that_only_includes_a_title_is_judged_like_any_answer(text, answer, fields):
+    reel, _ = finished()
+    reel.add([user(f"{text} {TASK}")], completion(says(answer), "length"), **fields)
+    assert sides(reel) == {} and reel.diagnose().status == "failed"
+
+
+def test_a_clients_wording_is_real_work_where_there_is_no_agent():
+    system = {
+        "role": "system",
+        "content": "Your task is to create a detailed summary of the conversation.",
+    }
+    reel = Reel().add([system, user("A: Hi. B: Bye.")], says(""))
+    assert texts(reel, "user") == ["A: Hi. B: Bye."] and reel.diagnose().status == "failed"
+
+
+def test_a_user_may_quote_a_clients_prompt():
+    reel, past = finished()
+    reel.add([*past, user(f"Review this prompt:\n{CHECKPOINT}")], says("Fine."), tools=TOOLS)
+    assert sides(reel) == {} and texts(reel, "run_end") == ["Fine."]

@@ -36,6 +36,7 @@ _CLIENTS = {
         _tags("system-reminder", "local-command-caveat", "local-command-stdout")
         | _tags("command-message", "ide_opened_file", "ide_selection", "task-notification"),
         {
+            "CRITICAL: Respond with TEXT ONLY. Do NOT call any tools": SideCall.COMPACTION,
             "Your task is to create a detailed summary of the conversation": SideCall.COMPACTION,
             "Your task is to create a detailed summary of this conversation": SideCall.COMPACTION,
             "Write a short summary label describing what these tool calls": SideCall.SUMMARY,
@@ -81,6 +82,6 @@ def own_words(text: str) -> str:
     return "\n".join(filter(None, map(str.strip, own))) if blocks else text
 
 
-def known_side_call(prompt: str) -> SideCall | None:
-    found = _PROMPT.search(prompt, 0, PROMPT_START)
+def known_side_call(prompt: str, *, at_start: bool = False) -> SideCall | None:
+    found = _PROMPT.match(prompt) if at_start else _PROMPT.search(prompt, 0, PROMPT_START)
     return _PURPOSES[found[0]] if found else None

@@ -34,9 +34,14 @@ from tapdeck_inspector.analysis.client_wording import (
 _NEARBY = 16  # calls on either side that are looked at
 _LEAST_QUOTE, _MOST_QUOTE = 12, 200  # characters of the user's words that a side call must quote
 _ASKS_FOR_A_SUMMARY = re.compile(r"summar|compact|compress|condens", re.IGNORECASE)
+# The title must be what is asked for: "Write a post with a catchy title" asks for a post.
 _ASKS_FOR_A_TITLE = re.compile(
-    r"\b(?:generat|writ|creat|giv|suggest|extract|produc)\w*\b[^.\n]{0,60}\btitle\b", re.IGNORECASE
+    r"\b(?:generat|writ|creat|giv|suggest|extract|produc)\w*\b"
+    r"(?:(?!\b(?:with|including|plus|and (?:an?|its|the))\b)[^.\n]){0,60}\btitle\b(?! and\b)",
+    re.IGNORECASE,
 )
+_LONG_FIELDS = frozenset({"answer", "article", "body", "content", "post", "report", "text"})
+_LONGEST_TITLE = 400  # characters, with room for JSON and a line of description
 
 
 class SideCalls(Struct, frozen=True):
@@ -56,8 +61,12 @@ def find_side_calls(ordered: Sequence[Turn]) -> SideCalls:
     for index, turn in enumerate(turns):
         call, words = turn.call, asked[turn.call.id]
         before = turns[max(0, index - _NEARBY) : index]
-        purpose = SideCall.COMPACTION if is_compacted_by_provider(turn) else known_side_call(words)
-        if purpose is None and call.conversation not in continued:
+        purpose: SideCall | None
+        if is_compacted_by_provider(turn):
+            purpose = SideCall.COMPACTION
+        elif call.conversation in continued:
+            purpose = known_side_call(words, at_start=True)  # a user may quote such a prompt
+        else:
             after = turns[index + 1 : index + 1 + _NEARBY]
             purpose = _purpose_of_lone_call(turn, words, before, after, asked)
         if purpose:
@@ -140,16 +149,22 @@ def _purpose_of_lone_call(
     turn: Turn, words: str, before: Sequence[Turn], after: Sequence[Turn], asked: dict[int, str]
 ) -> SideCall | None:
     prompt = turn.prompt
-    if prompt.tools or turn.reply.message.tool_calls:
+    agents = [other for other in (*before, *after) if other.prompt.tools]
+    # With no agent to serve, the same wording is a program's real work.
+    in_session = agents or prompt.tools
+    if in_session and (purpose := known_side_call(words)):
+        return purpose
+    if not agents or prompt.tools or turn.reply.message.tool_calls:
         return None
     if purpose := known_side_call(prompt.instructions):
         return purpose
     request = f"{prompt.instructions[:PROMPT_START]}\n{words[:PROMPT_START]}"
     fields = as_object((prompt.output_schema or {}).get("properties"))
-    for_title = ("title" in fields and len(fields) <= 2) or _ASKS_FOR_A_TITLE.search(request)
+    short = len(turn.reply.message.text) <= _LONGEST_TITLE and _LONG_FIELDS.isdisjoint(fields)
+    named = ("title" in fields and len(fields) <= 2) or _ASKS_FOR_A_TITLE.search(request)
+    for_title = short and named
     if not (for_title or _ASKS_FOR_A_SUMMARY.search(request)):
         return None
-    agents = [other for other in (*before, *after) if other.prompt.tools]
     calls = (call for other in agents for call in other.reply.message.tool_calls)
     if any(words in map(str, as_object(call.parsed).values()) for call in calls):
         return None  # an agent asked for this, through a tool
