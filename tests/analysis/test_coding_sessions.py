@@ -258,3 +258,37 @@ def test_a_user_may_quote_a_clients_prompt():
     reel, past = finished()
     reel.add([*past, user(f"Review this prompt:\n{CHECKPOINT}")], says("Fine."), tools=TOOLS)
     assert sides(reel) == {} and texts(reel, "run_end") == ["Fine."]
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [[user("Now the docs."), user(CHECKPOINT)], [user(f"Now the docs.\n{CHECKPOINT}")]],
+    ids=["two messages", "one message"],
+)
+def test_a_question_that_sets_off_a_compaction_is_shown(asked):
+    reel, past = finished()
+    reel.add([*past, *asked], says(SUMMARY), tools=TOOLS)
+    reel.add([SYSTEM, RESTART], says("Done."), tools=TOOLS)
+    assert sides(reel) == {4: "compaction"} and texts(reel, "user") == [TASK, "Now the docs."]
+    shown = TranscriptLayout(conversations(reel.turns())).entries[3].new
+    assert (shown[0].message.text, shown[-1].added) == ("Now the docs.", CHECKPOINT)
+    assert codes(reel.diagnose()) == set()
+
+
+def test_a_question_that_gets_only_a_compaction_has_no_answer():
+    reel, past = finished()
+    reel.add([*past, user("Now the docs."), user(CHECKPOINT)], says(SUMMARY))
+    assert texts(reel, "run_end") == [None] and codes(reel.diagnose()) == {"no_answer"}
+
+
+@pytest.mark.parametrize("advice", ["", "\nIMPORTANT: After completing your current task, do.\n"])
+def test_what_the_user_types_during_a_turn_is_shown(advice):
+    reel, past = working()
+    typed = f"The user sent a new message while you were working:\nKeep the API.\n{advice}"
+    reel.add([*past, user(f"<system-reminder>\n{typed}</system-reminder>")], says("Fixed."))
+    assert texts(reel, "user") == [TASK, "Keep the API."]
+
+
+def test_a_task_that_is_all_inside_a_known_tag_is_shown():
+    task = "<user_instructions>\nRefund order 7.\n</user_instructions>"
+    assert texts(Reel().add([SYSTEM, user(task)], says("Done.")), "user") == [task]

@@ -56,6 +56,13 @@ _ENDS = {start: end for one in _CLIENTS.values() for start, end in one.context.i
 _PURPOSES = {start: kind for one in _CLIENTS.values() for start, kind in one.prompts.items()}
 _CONTEXT = re.compile(rf"^[ \t]*({'|'.join(map(re.escape, _ENDS))})", re.MULTILINE)
 _PROMPT = re.compile(rf"^(?:{'|'.join(map(re.escape, _PURPOSES))})", re.MULTILINE)
+_SENT_MEANWHILE = re.compile(
+    r"\s*<system-reminder>\s*The user sent a new message while you were working:\n(.*?)"
+    r"(?:\n\n(?:IMPORTANT: After completing your|This is how Claude Code surfaces)"
+    r"|</system-reminder>)",
+    re.DOTALL,
+)
+"""The block in which Claude Code passes on what the user typed during a turn."""
 PROMPT_START = 2000
 """How many characters at the start of a prompt say what it is for."""
 
@@ -70,9 +77,10 @@ def split_context(text: str) -> tuple[list[str], list[str]]:
         if (end := text.find(closing, found.end())) < 0:
             unclosed.add(closing)
             continue
-        own.append(text[position : found.start()])
-        position = end + len(closing)
+        before, position = text[position : found.start()], end + len(closing)
         blocks.append(text[found.start() : position])
+        typed = _SENT_MEANWHILE.match(blocks[-1])
+        own.append(before + typed[1] if typed else before)
     return [*own, text[position:]], blocks
 
 
@@ -80,6 +88,12 @@ def own_words(text: str) -> str:
     """Return a user's message without the context that the client added to it."""
     own, blocks = split_context(text)
     return "\n".join(filter(None, map(str.strip, own))) if blocks else text
+
+
+def before_client_prompt(words: str) -> str:
+    """Return what the user said, in a message that ends with the prompt of a side call."""
+    found = _PROMPT.search(words)
+    return words[: found.start()].strip() if found else ""
 
 
 def known_side_call(prompt: str, *, at_start: bool = False) -> SideCall | None:

@@ -10,7 +10,12 @@ from tapdeck.records import Turn
 from tapdeck.wire.model import NOT_AN_ANSWER, Message
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.agents import Handoff, identify_agents
-from tapdeck_inspector.analysis.client_wording import SideCall, own_words, split_context
+from tapdeck_inspector.analysis.client_wording import (
+    SideCall,
+    before_client_prompt,
+    own_words,
+    split_context,
+)
 from tapdeck_inspector.analysis.endings import is_answer
 from tapdeck_inspector.analysis.nesting import Caller, callers
 from tapdeck_inspector.analysis.run import Run, ThreadedTurn, ToolKey, time_span
@@ -36,14 +41,15 @@ class Conversation(Struct, frozen=True):
 
     @property
     def last(self) -> ThreadedTurn:
-        """The turn that it ends on. A side call after that does not count."""
-        return next((turn for turn in reversed(self.turns) if not turn.side), self.turns[-1])
+        """The turn that it ends on. A side call counts only if it has new words of the user's."""
+        own = (turn for turn in reversed(self.turns) if not turn.side or asks_anew(turn))
+        return next(own, self.turns[-1])
 
     @property
     def output(self) -> str | None:
         """Return the last answer, or None if the conversation stops short of one."""
         last = self.last
-        if last.call.outcome is not Outcome.OK:
+        if last.call.outcome is not Outcome.OK or asks_anew(last):
             return None
         if last.reply.stop in NOT_AN_ANSWER or last.reply.pending:
             return None
@@ -59,6 +65,8 @@ class Conversation(Struct, frozen=True):
         last = self.last
         if last.call.outcome.failed:
             return f"call {last.call.id} failed"
+        if asks_anew(last):
+            return "stopped at a side call"
         if last.reply.pending:
             return "the background response was never fetched"
         if last.reply.stop in NOT_AN_ANSWER:
@@ -167,8 +175,6 @@ def family(found: Sequence[Conversation], id: int) -> list[Conversation]:
 
 def user_input(turn: ThreadedTurn) -> list[Message]:
     """Return the user's own words in this turn, without older exchanges that a first request has."""
-    if turn.client_speaks:
-        return []
     said: list[Message] = []
     for message in reversed(
         after_summary(turn.new, turn.compaction) if turn.compaction else turn.new
@@ -179,7 +185,21 @@ def user_input(turn: ThreadedTurn) -> list[Message]:
                 said.append(replace(message, text=words))
         elif said and message.role == "assistant":
             break
+    if turn.client_speaks and said:
+        # The client's prompt comes last. A new question before it may have filled the window.
+        words = before_client_prompt(said[0].text)
+        said[:1] = [replace(said[0], text=words)] if words else []
+    answer = turn.reply.message
+    if (answer.text or answer.tool_calls) and not (said or turn.side or turn.call.parent):
+        # If the model answered one message alone, that was the task, whatever tags it is in.
+        asked = [message for message in turn.new if message.role == "user"]
+        return asked if len(asked) == 1 else []
     return said[::-1]
+
+
+def asks_anew(turn: ThreadedTurn) -> bool:
+    """Return whether a side call is the first to carry a question, which it does not answer."""
+    return turn.client_speaks and bool(user_input(turn))
 
 
 def as_shown(turn: ThreadedTurn, index: int) -> tuple[Message, str]:
@@ -190,8 +210,12 @@ def as_shown(turn: ThreadedTurn, index: int) -> tuple[Message, str]:
     words = own_words(message.text)
     if turn.client_speaks or turn.compaction:
         said = [one.text for one in user_input(turn)]
-        words = next((one for one in said if words.endswith(one)), "")
-        return replace(message, text=words), message.text.removesuffix(words).strip()
+        fits = str.startswith if turn.client_speaks else str.endswith
+        words = next((one for one in said if fits(words, one)), "")
+        before, _, after = message.text.rpartition(words) if words else (message.text, "", "")
+        return replace(message, text=words), (before + after).strip()
+    if not (words or turn.call.parent) and message in user_input(turn):
+        return message, ""
     return replace(message, text=words), "\n".join(split_context(message.text)[1])
 
 

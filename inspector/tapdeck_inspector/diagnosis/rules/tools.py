@@ -7,6 +7,7 @@ from tapdeck.wire.lenient import loads
 from tapdeck.wire.model import Message, Prompt, Tool, ToolCall
 from tapdeck.wire.threads import HANDOFF
 from tapdeck_inspector.analysis.additions import provider_holds_history
+from tapdeck_inspector.analysis.conversations import asks_anew
 from tapdeck_inspector.analysis.endings import ends_run
 from tapdeck_inspector.diagnosis.results import ResultKind
 from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun, cite, delivered
@@ -99,6 +100,21 @@ def no_answer(run: TranscribedRun) -> Iterator[Observation]:
         )
 
 
+def unanswered_question(run: TranscribedRun) -> Iterator[Observation]:
+    """Report a conversation that is compacted for the user's next question, and then stops."""
+    ends = {turn.call.conversation: turn for turn in run.turns}
+    for turn in () if run.live else ends.values():
+        if delivered(turn) and asks_anew(turn):
+            yield Observation(
+                "no_answer",
+                0.75,
+                "The run stops at a side call, with no answer to the user's last message.",
+                (cite(turn, "no answer came"),),
+                (run.episode(turn),),
+                fatal=True,
+            )
+
+
 def _is_proper_end(use: AssessedToolUse) -> bool:
     """Return whether a run may end on this call: a completed handoff, or a final-answer tool."""
     prompt = use.asked.prompt or Prompt()
@@ -119,4 +135,4 @@ def crash(run: TranscribedRun) -> Iterator[Observation]:
             yield Observation("run_error", 0.95, summary, (transcript.crash,), about, fatal=True)
 
 
-RULES = (invalid_calls, empty_results, no_answer, crash)
+RULES = (invalid_calls, empty_results, no_answer, unanswered_question, crash)
