@@ -292,3 +292,28 @@ def test_what_the_user_types_during_a_turn_is_shown(advice):
 def test_a_task_that_is_all_inside_a_known_tag_is_shown():
     task = "<user_instructions>\nRefund order 7.\n</user_instructions>"
     assert texts(Reel().add([SYSTEM, user(task)], says("Done.")), "user") == [task]
+
+
+@pytest.mark.parametrize(
+    "tool, then, answers",
+    [
+        ("StructuredOutput", [], True),
+        ("StructuredOutput", [user("And?")], False),
+        ("shell", [], False),
+    ],
+)
+def test_the_timeline_and_the_diagnosis_agree_on_an_empty_last_reply(tool, then, answers):
+    asked, tools = calls(tool, {"fixed": True}), [offer(tool)]
+    reel = Reel().add(OPENING, asked, tools=tools, tool_choice="required")
+    reel.add([*OPENING, asked, result(asked, "Accepted."), *then], says(""), tools=tools)
+    assert bool(conversations(reel.turns())[0].output) == answers
+    assert codes(reel.diagnose()) == (set() if answers else {"empty_answer"})
+
+
+@pytest.mark.parametrize("goes_on, status", [(True, "degraded"), (False, "failed")])
+def test_a_failed_compaction_is_fatal_only_if_the_agent_stops(goes_on, status):
+    reel, past = working()
+    reel.add([*past, user(CHECKPOINT)], error(), 500)
+    if goes_on:
+        reel.add(past, says("Fixed."), tools=TOOLS)
+    assert reel.diagnose().status == status

@@ -16,7 +16,7 @@ from tapdeck_inspector.analysis.client_wording import (
     own_words,
     split_context,
 )
-from tapdeck_inspector.analysis.endings import is_answer
+from tapdeck_inspector.analysis.endings import is_answer, takes_final_answer
 from tapdeck_inspector.analysis.nesting import Caller, callers
 from tapdeck_inspector.analysis.run import Run, ThreadedTurn, ToolKey, time_span
 from tapdeck_inspector.analysis.side_calls import after_summary
@@ -56,9 +56,8 @@ class Conversation(Struct, frozen=True):
         if last.tools:
             return _structured_output(last)
         said = last.reply.message.text or last.reply.refusal
-        # Some clients confirm a structured output, and the model then has nothing to add.
         parent = next((turn for turn in self.turns if turn.call.id == last.call.parent), None)
-        return said or (parent and _structured_output(parent)) or ""
+        return said or confirmed_output(last, parent) or ""
 
     @property
     def why_no_output(self) -> str:
@@ -91,6 +90,14 @@ def _side(turns: Sequence[ThreadedTurn]) -> SideCall | None:
 def _structured_output(turn: ThreadedTurn) -> str | None:
     answers = (use for use in turn.tools if is_answer(use.request, turn.prompt) and not use.failed)
     return next((use.request.arguments for use in answers), None)
+
+
+def confirmed_output(turn: ThreadedTurn, parent: ThreadedTurn | None) -> str | None:
+    """Return the structured output that this turn only confirms, so the model has nothing to add."""
+    if parent is None or user_input(turn):
+        return None
+    final = all(takes_final_answer(use.request) for use in parent.tools)
+    return _structured_output(parent) if final else None
 
 
 class Summary(Struct, frozen=True):

@@ -16,10 +16,15 @@ _CHOICES = ("tool_choice", "function_call", "toolConfig", "tool_config")
 _FORCED = re.compile(r'"(?:required|any|name|ANY)"')
 
 
+def takes_final_answer(call: ToolCall) -> bool:
+    """Return whether the tool's name says that it takes the model's result."""
+    return bool(_FINAL_TOOL.fullmatch(call.name))
+
+
 def ends_run(call: ToolCall, prompt: Prompt) -> bool:
     """Return whether the request forced a call, or the tool is one that takes the final answer."""
     choice = dumps([prompt.parameters.get(key) for key in _CHOICES])
-    return bool(_FORCED.search(choice) or _FINAL_TOOL.fullmatch(call.name))
+    return bool(_FORCED.search(choice)) or takes_final_answer(call)
 
 
 def is_answer(call: ToolCall, prompt: Prompt) -> bool:
@@ -28,4 +33,4 @@ def is_answer(call: ToolCall, prompt: Prompt) -> bool:
         return False
     choice = dumps([prompt.parameters.get(key) for key in _CHOICES[:2]])
     only_one = len(prompt.tools) == 1 or dumps(call.name) in choice
-    return only_one or bool(_FINAL_TOOL.fullmatch(call.name))
+    return only_one or takes_final_answer(call)

@@ -140,9 +140,18 @@ class TranscribedRun(Run):
         return (
             turn.call.id in self.continued
             or turn.side in (SideCall.TITLE, SideCall.SUMMARY)
+            or (turn.side is SideCall.COMPACTION and self._went_on_after(turn))
             or answered(self.attempts(turn)[-1])
             or self._last_answer_to.get(_question_key(turn), 0) >= turn.ended_at
         )
+
+    def _went_on_after(self, turn: ThreadedTurn) -> bool:
+        return self._last_answer_in.get(turn.call.conversation, 0) >= turn.ended_at
+
+    @cached_property
+    def _last_answer_in(self) -> dict[int | None, float]:
+        own = (turn for turn in self.turns if answered(turn) and not turn.side)
+        return {turn.call.conversation: turn.started_at for turn in own}
 
     def step(self, turn: ThreadedTurn) -> Hashable:
         """Return a key for `Observation.about` that all attempts at one request share."""

@@ -9,6 +9,7 @@ from tapdeck.wire.model import Prompt, Reply, Stop
 from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.threads.background import is_final
 from tapdeck_inspector.analysis.background import background_note
+from tapdeck_inspector.analysis.conversations import confirmed_output
 from tapdeck_inspector.analysis.run import ThreadedTurn
 from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun, cite, delivered
 from tapdeck_inspector.diagnosis.schemas import violation
@@ -44,6 +45,8 @@ def defective_replies(run: TranscribedRun) -> Iterator[Observation]:
             continue
         if defect := _defect(line.prompt or Prompt(), line.reply):
             code, confidence, summary = defect
+            if code == "empty_answer" and turn and _only_confirms(run, turn):
+                continue
             about: list[Hashable] = [run.step(turn)] if turn else []
             if transcript:
                 about.append(transcript.episode_of[line])
@@ -80,6 +83,11 @@ def _unfetched(run: TranscribedRun) -> Iterator[tuple[ThreadedTurn, bool]]:
         left = turn.prompt.background and turn.call.outcome is Outcome.CLIENT_DROPPED
         if left and turn.reply.response_id and not is_final(turn.reply):
             yield turn, not run.recovered(turn)
+
+
+def _only_confirms(run: TranscribedRun, turn: ThreadedTurn) -> bool:
+    first = run.attempts(turn)[0]
+    return confirmed_output(first, run.by_id.get(turn.call.parent)) is not None
 
 
 def _went_on(run: TranscribedRun, turn: ThreadedTurn) -> bool:
