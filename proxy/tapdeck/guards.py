@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from cachetools import LRUCache
+from msgspec.structs import replace
 
 from tapdeck.pipeline import Answer, Exchange, Source
 from tapdeck.prices import Cost, Prices, preload
@@ -62,7 +63,7 @@ class _GuardedCall:
 
     spending: _Spending
     exchange: Exchange | None
-    """None once the call has ended, so that its bytes are not kept."""
+    """None once the call has ended or its answer was fetched, so that its bytes are not kept."""
     asked: tuple[ToolCall, ...] = ()
     answered: bool = False
     """The model gave its answer: it called no tool, did not pause and did not fail."""
@@ -75,6 +76,8 @@ class _GuardedTape:
     steps: LRUCache[int, _GuardedCall] = field(default_factory=lambda: LRUCache(_REMEMBERED))
     fetches: dict[Exchange, str] = field(default_factory=dict)
     """The fetches that are under way, each with the id of its response."""
+    background: dict[int, Exchange] = field(default_factory=dict)
+    """The background calls that are still open, and whose responses' ids are not yet known."""
 
 
 class Guards:
@@ -148,10 +151,15 @@ class Guards:
             if before.answered:
                 step.spending.repeats.clear()  # a user may ask the same again
             step.spending.count_results(before.asked, exchange.prompt.history)
+        if exchange.prompt.background:
+            tape.background[id] = exchange
         exchange.cleanups.append(lambda: self._finish(tape, id, step, exchange))
         return step.spending
 
     def _finish(self, tape: _GuardedTape, id: int, step: _GuardedCall, exchange: Exchange) -> None:
+        tape.background.pop(id, None)
+        if step.exchange is None:
+            return  # a fetch has brought its answer
         step.exchange = None
         reply, cost = self._read(step, exchange)
         outcome = _outcome(exchange, reply)
@@ -162,12 +170,14 @@ class Guards:
     def _fetched(self, tape: _GuardedTape, exchange: Exchange) -> None:
         """Take what a fetch brought as the answer of the call that asked for the response."""
         response_id = tape.fetches.pop(exchange, None)
+        _note_open_streams(tape)
         id = tape.threads.asker_of(response_id) if response_id else None
         if id is None or (step := tape.steps.get(id)) is None:
             return
         reply = exchange.reply()
         outcome = _outcome(exchange, reply)
         if answer := tape.threads.fetched(id, reply, outcome, time.time()):
+            step.exchange = None
             _, cost = self._read(step, exchange, answer)
             if outcome is Outcome.OK:
                 self._check_price(step, exchange, answer, cost)
@@ -213,6 +223,15 @@ class Guards:
         step.spending.replayed |= describe(exchange.source).replayed
         step.cost = cost.usd
         return reply, cost
+
+
+def _note_open_streams(tape: _GuardedTape) -> None:
+    """Learn the ids of background streams, as a client may poll without closing its stream."""
+    for id, exchange in list(tape.background.items()):
+        reply = exchange.reply()
+        if reply.response_id and not is_final(reply):
+            del tape.background[id]
+            tape.threads.answer(id, replace(reply, pending=True), Outcome.OK, time.time())
 
 
 def _outcome(exchange: Exchange, reply: Reply) -> Outcome:

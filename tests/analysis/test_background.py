@@ -183,12 +183,14 @@ def test_equal_jobs_that_run_at_once_are_no_retries():
     assert [each.output for each in conversations(turns)] == ids
 
 
-def tool_loop(rounds):
+def tool_loop(rounds, streams=False):
     for n in range(rounds):
         id, before = f"resp_{n}", f"resp_{n - 1}"
         told = [{"type": "function_call_output", "call_id": f"c_{before}", "output": "nothing"}]
         asked = {"input": told, "previous_response_id": before} if n else {}
-        yield start(response("queued", id=id), **asked)
+        queued = response("queued", id=id)
+        created = sse([{"type": "response.created", "response": queued}])
+        yield start(created, stream=True, **asked) if streams else start(queued, **asked)
         yield from [fetch(response("in_progress", id=id), f"{RESPONSES}/{id}")] * 5
         yield from [fetch(response("completed", id=id, tool="look"), f"{RESPONSES}/{id}")] * 2
 
@@ -215,7 +217,8 @@ async def refused_at(recordings, max_repeats=None, max_calls=None, max_cost=None
         answer = await guards.serve(exchange, source)
         exchange.sent = exchange.tap(answer)
         exchange.sent.chunks += [(0, chunk) async for chunk in answer.body]
-        exchange.end(exchange.verdict)
+        if not exchange.prompt.stream:  # a stream stays open
+            exchange.end(exchange.verdict)
         if exchange.verdict is Ending.REFUSED:
             return number
     assert not warnings
@@ -227,6 +230,11 @@ async def test_guards_count_answers_and_not_polls():
     assert await refused_at(tool_loop(4), max_calls=2) == 17
     assert await refused_at(tool_loop(4), max_repeats=1) == 17
     assert await refused_at(tool_loop(4), max_cost=0.006) == 17  # an answer costs $0.0035
+
+
+@pytest.mark.parametrize("limit", [{"max_calls": 2}, {"max_repeats": 1}, {"max_cost": 0.006}])
+async def test_guards_count_an_answer_that_is_polled_while_its_stream_is_open(limit):
+    assert await refused_at(tool_loop(4, streams=True), **limit) == 17
 
 
 class Poller(Replayer):
