@@ -12,6 +12,7 @@ real tokenizer, and sets each part against that tokenizer's count. It needs the 
 made-up runs of 200 and 2,000 turns.
 """
 
+import base64
 import json
 import sys
 import time
@@ -39,13 +40,18 @@ LEAST = 100
 Errors = defaultdict[str, list[float]]
 
 
+def body_of(message: dict[str, Any]) -> bytes:
+    text: str = message.get("body") or ""
+    return text.encode() or base64.b64decode(message.get("body_base64", ""))
+
+
 def recordings_of(exchanges: Iterable[dict[str, Any]]) -> Iterator[Recording]:
     for n, exchange in enumerate(exchanges):
         asked, got = exchange["request"], exchange["response"]
-        url, body = urlsplit(asked["url"]), (asked["body"] or "").encode()
+        url, body = urlsplit(asked["url"]), body_of(asked)
         target = f"{url.path}?{url.query}" if url.query else url.path
         request = Request(asked["method"], target, asked["url"], (), body)
-        response = Response(got["status"], "", tuple(got["headers"].items()), got["body"].encode())
+        response = Response(got["status"], "", tuple(got["headers"].items()), body_of(got))
         yield Recording(1.8e9 + n, "import", request, response, Ending.COMPLETE, 1000)
 
 
