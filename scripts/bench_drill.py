@@ -7,7 +7,8 @@ ran: starting and stopping its proxy, recording, and grading. The CPU figure is 
 process used, so it also has what the proxy did while the agent ran.
 
 The whole drill is the default matrix on examples/naive_agent.py, on two cores. It is timed with
---isolate, without it, and at an earlier commit that ran one cell at a time.
+--isolate, without it, and at an earlier commit that ran one cell at a time, with that commit's own
+example.
 """
 
 import argparse
@@ -93,14 +94,11 @@ def whole_drill(checkout: Path, project: Path, *options: str) -> tuple[float, li
 def compare_whole_drills(folder: Path, commit: str) -> None:
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    project, earlier = (
-        shutil.copytree(CHECKOUT / "examples", folder / "examples"),
-        folder / "earlier",
-    )
-    archive = folder / "earlier.tar"
+    project = shutil.copytree(CHECKOUT / "examples", folder / "examples")
+    earlier, archive = folder / "earlier", folder / "earlier.tar"
     subprocess.run(["git", "archive", "-o", archive, commit], cwd=CHECKOUT, check=True)
     shutil.unpack_archive(archive, earlier)
-    before, verdicts = whole_drill(earlier, project)
+    before, verdicts = whole_drill(earlier, earlier / "examples")
     print(f"{f'the naive agent, at {commit}':34}{before:>7.1f} s   ({len(verdicts)} cells)")
     for options in ((), ("--isolate",)):
         seconds, now = whole_drill(CHECKOUT, project, *options)
