@@ -17,7 +17,7 @@ from tapdeck.sources import describe, is_mock
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.context import RunContext
 from tapdeck_inspector.analysis.run import Run, ToolUse
-from tapdeck_inspector.analysis.totals import Totals, real_or_all, total
+from tapdeck_inspector.analysis.totals import Totals, real_or_all, sum_costs, total
 from tapdeck_inspector.summaries import is_folded, is_for_a_tool
 
 _BINS = 16
@@ -239,10 +239,9 @@ def _with_carrying(
         for part in context.parts
         if part.name == name and part.kind != "tool_schema" and part.first_call in first_calls
     ]
-    costs = [part.cost_usd for part in parts if part.cost_usd is not None]
     return replace(
         tool,
         carried_tokens=sum(part.carried_tokens for part in parts) or None,
-        carried_cost_usd=round(sum(costs), 10) if costs else None,
+        carried_cost_usd=sum_costs(part.cost_usd for part in parts),
         carried_incomplete=bool(parts) and context.unpriced > 0,
     )

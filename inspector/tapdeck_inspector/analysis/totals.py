@@ -90,6 +90,12 @@ def real_or_all(calls: list[Call]) -> list[Call]:
     return [call for call in calls if not is_mock(call)] or calls
 
 
+def sum_costs(costs: Iterable[float | None]) -> float | None:
+    """Return the sum of the known costs without the noise of floats, or None if none is known."""
+    known = _sum(costs)
+    return None if known is None else round(known, 10)
+
+
 def _lacks_a_price(call: Call) -> bool:
     unknown = call.cost_usd is None and _answered(call) and not describe(call.source).replayed
     return unknown or bool(call.unpriced_parts)

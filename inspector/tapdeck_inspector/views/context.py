@@ -9,14 +9,14 @@ from rich.text import Text
 
 from tapdeck.text import plural
 from tapdeck_inspector.analysis.context import CallWindow, ContextReport, Part, Waste
+from tapdeck_inspector.analysis.totals import sum_costs
 from tapdeck_inspector.terminal import (
-    UNKNOWN,
     TableColumn,
-    dollars,
     print_hanging,
     print_table,
     tokens,
 )
+from tapdeck_inspector.views.totals import marked_cost
 
 _BAR = 20  # cells
 _MOST = 8  # rows of a list
@@ -78,14 +78,14 @@ def _outlook(window: CallWindow) -> str:
 
 
 def _show_run(out: Console, report: ContextReport, most: int | None) -> None:
-    total = sum(map(_carried, report.parts))
+    total = sum(part.all_tokens for part in report.parts)
     about = "about " if report.unmetered else ""
     cost = "cost unknown" if report.cost_usd is None else _cost(report, [report.cost_usd])
     heading = f"Carried over {plural(report.calls, 'call')}: {about}{total:,} input tokens, {cost}"
     out.print()
     print_hanging(out, Text(), heading, "bold")
     rows = []
-    for label, members in _grouped(((part, _carried(part)) for part in report.parts), most):
+    for label, members in _grouped(((part, part.all_tokens) for part in report.parts), most):
         size, costs = sum(size for _, size in members), [part.cost_usd for part, _ in members]
         rows.append([label, tokens(size), _percent(size, total), _cost(report, costs)])
     columns = [TableColumn("", least=24), TableColumn("carried", "right"), _SHARE]
@@ -106,7 +106,7 @@ def _show_largest(out: Console, report: ContextReport, most: int | None) -> None
             " ".join(filter(None, [_KINDS[part.kind], part.name])),
             ("" if part.measured else "~") + tokens(part.tokens),
             f"×{part.calls:,}",
-            tokens(_carried(part)),
+            tokens(part.all_tokens),
             _cost(report, [part.cost_usd]),
             part.excerpt,
         ]
@@ -199,14 +199,8 @@ def _group(part: Part) -> str:
     return f"{part.kind} messages" if part.kind in ("user", "assistant") else part.kind
 
 
-def _carried(part: Part) -> int:
-    return part.carried_tokens + part.unreported_tokens
-
-
 def _cost(report: ContextReport, costs: Iterable[float | None]) -> str:
-    if not (known := [cost for cost in costs if cost is not None]):
-        return UNKNOWN
-    return dollars(sum(known)) + ("+" if report.unpriced else "")
+    return marked_cost(sum_costs(costs), incomplete=report.unpriced > 0)
 
 
 def _percent(part: int, whole: int) -> str:

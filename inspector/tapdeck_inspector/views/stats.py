@@ -11,14 +11,13 @@ from tapdeck_inspector.analysis.stats import Group, Spread, ToolStats
 from tapdeck_inspector.terminal import (
     UNKNOWN,
     TableColumn,
-    dollars,
     millis,
     one_line,
     print_table,
     tokens,
 )
 from tapdeck_inspector.views.calls import source_label
-from tapdeck_inspector.views.totals import cost, in_words, show_price_advice
+from tapdeck_inspector.views.totals import cost, in_words, marked_cost, show_price_advice
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _DETAILED = 6  # groups
@@ -50,9 +49,7 @@ def _name(group: Group, by: str) -> str:
 
 
 def _carry_cost(tool: ToolStats) -> str:
-    if tool.carried_cost_usd is None:
-        return UNKNOWN
-    return dollars(tool.carried_cost_usd) + ("+" if tool.carried_incomplete else "")
+    return marked_cost(tool.carried_cost_usd, incomplete=tool.carried_incomplete)
 
 
 def _show_table(out: Console, groups: Sequence[Group], by: str) -> None:

@@ -16,7 +16,11 @@ def cost(counted: Totals | Tape | Call) -> str:
     incomplete = counted.unpriced_parts if isinstance(counted, Call) else counted.unpriced
     if incomplete and not counted.cost_usd:
         return UNKNOWN
-    return dollars(counted.cost_usd) + ("+" if incomplete else "")
+    return marked_cost(counted.cost_usd, incomplete=bool(incomplete))
+
+
+def marked_cost(usd: float | None, *, incomplete: bool) -> str:
+    return dollars(usd) + ("+" if incomplete and usd is not None else "")
 
 
 def price_advice(tape: str | None = None) -> str:

@@ -46,7 +46,7 @@ from tapdeck_inspector.analysis.context.waste import (
 )
 from tapdeck_inspector.analysis.context.windows import Window, Windows
 from tapdeck_inspector.analysis.run import Run
-from tapdeck_inspector.analysis.totals import real_or_all
+from tapdeck_inspector.analysis.totals import real_or_all, sum_costs
 from tapdeck_inspector.summaries import asks_a_model
 
 __all__ = ["CallWindow", "ContextReport", "Part", "RunContext", "Share", "Waste"]
@@ -94,7 +94,7 @@ class RunContext:
         return ContextReport(
             len(calls),
             sum(each.input_tokens or 0 for each in calls),
-            round(sum(bill.cost for bill in self._bills.values()), 10) if self._bills else None,
+            sum_costs(bill.cost for bill in self._bills.values()),
             sum(not each.input_tokens for each in calls),
             self.unpriced,
             sum(describe(each.source).replayed for each in calls),

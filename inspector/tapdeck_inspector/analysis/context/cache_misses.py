@@ -12,6 +12,7 @@ from tapdeck_inspector.analysis.context.bills import Bill
 from tapdeck_inspector.analysis.context.report import Waste
 from tapdeck_inspector.analysis.context.windows import Window
 from tapdeck_inspector.analysis.diff import Change, diff_calls
+from tapdeck_inspector.analysis.totals import sum_costs
 
 RequestOf = Callable[[int], Request]
 """Reads a call's whole request, given its id."""
@@ -136,13 +137,12 @@ def _entry(cause: str, misses: Sequence[_Miss]) -> Waste:
     why, fix = _CAUSES.get(cause, _CAUSES["message"])
     missed = "missed" if all(miss.reported for miss in misses) else "would miss"
     detail = f" ({_describe(misses[0].change)})" if misses[0].change else ""
-    costs = [miss.cost for miss in misses if miss.cost is not None]
     return Waste(
         "cache_miss",
         f"{plural(len(misses), 'call')} {missed} the cache: {why}{detail}.",
         fix,
         sum(miss.tokens for miss in misses),
-        round(sum(costs), 10) if costs else None,
+        sum_costs(miss.cost for miss in misses),
         [miss.call for miss in misses],
         cause=cause,
     )

@@ -30,6 +30,11 @@ class Part(Struct, frozen=True):
     unreported_tokens: int
     """An estimate of what the calls with no usage carried of it."""
 
+    @property
+    def all_tokens(self) -> int:
+        """What all calls carried of it, whether or not they reported their usage."""
+        return self.carried_tokens + self.unreported_tokens
+
 
 class Share(Struct, frozen=True):
     """What one part takes of one call's window."""

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from tapdeck.text import plural
 from tapdeck_inspector.analysis.context.pieces import Piece
 from tapdeck_inspector.analysis.context.report import Part, Waste
+from tapdeck_inspector.analysis.totals import sum_costs
 
 LARGE_RESULT = 2000
 """Tokens. What a result has beyond this counts as waste."""
@@ -91,7 +92,7 @@ def _names(parts: Sequence[Part]) -> list[str]:
 
 def _saving(shares: Sequence[tuple[Part, float]]) -> tuple[int, float | None, list[int]]:
     """Return the tokens and the cost of a share of each part, and the calls that first sent them."""
-    tokens = sum((part.carried_tokens + part.unreported_tokens) * share for part, share in shares)
+    tokens = sum(part.all_tokens * share for part, share in shares)
     costs = [part.cost_usd * share for part, share in shares if part.cost_usd is not None]
     calls = sorted({part.first_call for part, _ in shares})
-    return round(tokens), round(sum(costs), 10) if costs else None, calls
+    return round(tokens), sum_costs(costs), calls
