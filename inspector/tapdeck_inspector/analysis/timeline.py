@@ -119,7 +119,7 @@ def timeline(
     With `finished` false more calls may come, so no run is said to have ended.
     """
     turns = join_fetches(turns)
-    found = conversations(turns)
+    found = conversations(turns, join=False)
     outside = [turn for turn in turns if turn.call.conversation is None]
     loose = [turn.call for turn in outside if not is_for_a_tool(turn.call)]
     to_tools = [turn for turn in outside if is_for_a_tool(turn.call) and not is_folded(turn.call)]

@@ -33,7 +33,7 @@ def _blocks(selection: Selection) -> Iterator[str]:
     runs = f" and {plural(totals.tool_runs, 'tool run')}" if totals.tool_runs else ""
     began = selection.calls[0].started_at[:19]
     yield f"{plural(totals.requests, 'call')}{mock_share(totals)}{runs}, from {began} UTC."
-    found = conversations(turns)
+    found = conversations(turns, join=False)
     for conversation in found:
         yield from _conversation(conversation)
     tied = {run.call.id for conversation in found for run in conversation.tool_runs}

@@ -99,7 +99,7 @@ class ToolReplay:
         """Yield each HTTP tool whose replayed answers name its real address, with that address."""
         for server, recorded in self._recorded.items():
             for entry, tool in recorded:
-                if entry not in played or tool.protocol is MCP or _is_local(entry):
+                if entry not in played or tool.protocol is MCP:
                     continue
                 recording = entry.recording()
                 origin = "/".join(recording.request.url.split("/")[:3])

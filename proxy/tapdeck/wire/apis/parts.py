@@ -11,7 +11,6 @@ from tapdeck.wire.model import COMPACTION, Message, Prompt, Role, Tool, ToolCall
 
 CUSTOM = "custom"
 """The type of a call whose input is plain text."""
-"""The label of the provider's summary that stands for an earlier history."""
 
 _ROLES: dict[str, Role] = {
     "system": "system",
