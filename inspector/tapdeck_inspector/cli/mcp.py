@@ -3,7 +3,8 @@
 import click
 
 from tapdeck.errors import SettingError
-from tapdeck.tools import finding, launchers, stdio
+from tapdeck.tools import finding
+from tapdeck.tools.commands import become
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -25,6 +26,8 @@ def mcp(name: str | None, url: str | None, server: tuple[str, ...]) -> None:
     if not server[0]:
         raise SettingError("the server's command is empty")
     if url := url or finding.find_proxy():
+        from tapdeck.tools import launchers, stdio
+
         launchers.take_off_path()
         stdio.wrap(url, name or launchers.server_name(server), server, named=bool(name))
-    stdio.become(server)
+    become(server)

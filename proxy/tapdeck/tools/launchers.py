@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from tapdeck.errors import TapdeckError
-from tapdeck.tools import stdio
+from tapdeck.tools.commands import become
 
 FOLDER_PREFIX = "tapdeck-mcp-"
 _WILDCARD = re.compile(r"[*?]|\[.*?\]")
@@ -64,6 +64,8 @@ def main() -> NoReturn:
         if fnmatchcase(line, glob) or fnmatchcase(f"{line} ", glob)
     ]
     if fitting:
+        from tapdeck.tools import stdio
+
         (name, glob), globs = fitting[0], [glob for _, glob in fitting]
         take_off_path()
         try:
@@ -72,7 +74,7 @@ def main() -> NoReturn:
             sys.exit(f"tapdeck: {error}")
     if real == command:  # it is not installed, and PATH would lead back here
         take_off_path()
-    stdio.become(real)
+    become(real)
 
 
 def take_off_path() -> None:

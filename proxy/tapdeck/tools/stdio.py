@@ -15,6 +15,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import IO, NoReturn
 
+from tapdeck.tools.commands import cannot_run
 from tapdeck.tools.link import Link, Tag
 from tapdeck.tools.pipes import wait_until_read
 
@@ -126,25 +127,6 @@ class _Wrapper:
                 server.wait(_GRACE)
             server.kill()
         _exit(1)
-
-
-def become(command: Sequence[str]) -> NoReturn:
-    """Run the command in place of this process."""
-    try:
-        if sys.platform == "win32":
-            sys.exit(subprocess.call(command))
-        for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these as it starts
-            signal.signal(number, signal.SIG_DFL)
-        os.execvp(command[0], list(command))
-    except OSError as error:
-        sys.exit(cannot_run(command, error)[1])
-
-
-def cannot_run(command: Sequence[str], error: OSError) -> tuple[str, int]:
-    """Report that a command did not start. Return the report, and the status that a shell gives."""
-    problem = f"cannot run {command[0]!r}: {error.strerror}"
-    print(f"tapdeck: {problem}", file=sys.stderr, flush=True)
-    return problem, 127 if isinstance(error, FileNotFoundError) else 126
 
 
 def _dying_with_parent() -> Callable[[], object] | None:
