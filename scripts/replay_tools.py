@@ -14,7 +14,7 @@ the agents in DIR; after that, each takes under a minute. The exit status is 1 i
 
 import sys
 
-from real_agents.command_line import begin, print_checks, show_evidence
+from real_agents.command_line import passed, print_checks, run_trials
 from real_agents.mcp_clients import CLIENTS
 from real_agents.mcp_trial import CHECKS, SERVERS, Setup, run_trial
 
@@ -27,16 +27,10 @@ SETUPS = {
 
 
 def main() -> int:
-    trials = {}
-    with begin(__doc__, list(SETUPS)) as (names, installation, root):
-        for name in names:
-            print(f"Running {name}...", file=sys.stderr)
-            trial = trials[name] = run_trial(SETUPS[name], installation, root / name)
-            if not all(trial.checks.values()):
-                show_evidence(trial.evidence)
+    trials = run_trials(__doc__, SETUPS, run_trial)
     rows = {name: trial.facts | trial.checks for name, trial in trials.items()}
     print_checks(rows, ["calls", *CHECKS, "protocol"], CHECKS)
-    return 0 if all(all(trial.checks.values()) for trial in trials.values()) else 1
+    return 0 if all(map(passed, trials.values())) else 1
 
 
 if __name__ == "__main__":

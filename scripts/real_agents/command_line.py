@@ -3,15 +3,25 @@
 import argparse
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from fnmatch import filter as fitting
 from pathlib import Path
+from typing import Protocol, TypeVar
 
 from real_agents.install import Installation
 from real_agents.isolation import leave_network
 
 EVIDENCE_LINES = 30
+
+
+class Checked(Protocol):
+    checks: dict[str, bool]
+    evidence: str
+
+
+S = TypeVar("S")
+T = TypeVar("T", bound=Checked)
 
 
 @contextmanager
@@ -42,6 +52,24 @@ def begin(doc: str, choices: list[str]) -> Iterator[tuple[list[str], Installatio
     else:
         with tempfile.TemporaryDirectory() as scratch:
             yield names, installation, Path(scratch).resolve()
+
+
+def run_trials(
+    doc: str, subjects: Mapping[str, S], run_trial: Callable[[S, Installation, Path], T]
+) -> dict[str, T]:
+    """Run a trial of each chosen subject, and show the evidence of those that fail a check."""
+    trials = {}
+    with begin(doc, list(subjects)) as (names, installation, root):
+        for name in names:
+            print(f"Running {name}...", file=sys.stderr)
+            trial = trials[name] = run_trial(subjects[name], installation, root / name)
+            if not passed(trial):
+                show_evidence(trial.evidence)
+    return trials
+
+
+def passed(trial: Checked) -> bool:
+    return all(trial.checks.values())
 
 
 def show_evidence(output: str) -> None:

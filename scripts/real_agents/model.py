@@ -16,15 +16,9 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from tapdeck.wire.apis import Dialect, detect, read_prompt, write_reply
+from tapdeck.wire.apis.parts import CUSTOM, freeform_arguments
 from tapdeck.wire.http import Request
 from tapdeck.wire.model import Message, Reply, Stop, ToolCall, Usage
-
-# tapdeck writes only calls to functions. These turn one into a call to a custom tool.
-_TO_CUSTOM_CALL = {
-    b'"function_call"': b'"custom_tool_call"',
-    b"function_call_arguments": b"custom_tool_call_input",
-    b'"arguments":': b'"input":',
-}
 
 
 @dataclass(frozen=True)
@@ -105,8 +99,10 @@ class Model:
         if step.tool:
             for one in step.arguments if isinstance(step.arguments, list) else [step.arguments]:
                 call_id = (dialect.writer.call_id_prefix or "") + secrets.token_hex(12)
-                arguments = one if isinstance(one, str) else json.dumps(one)
-                calls.append(ToolCall(call_id, step.tool, arguments))
+                if isinstance(one, str):
+                    calls.append(ToolCall(call_id, step.tool, freeform_arguments(one), CUSTOM))
+                else:
+                    calls.append(ToolCall(call_id, step.tool, json.dumps(one)))
         message = Message("assistant", text=step.text, tool_calls=tuple(calls))
         response_id = dialect.writer.response_id_prefix + secrets.token_hex(12)
         self._histories[response_id] = [*history, message]
@@ -118,11 +114,7 @@ class Model:
             response_id=response_id,
         )
         stream = prompt.stream or request.method == "WS"
-        content_type, chunks = write_reply(dialect, reply, stream=stream, request=request)
-        if isinstance(step.arguments, str):
-            for old, new in _TO_CUSTOM_CALL.items():
-                chunks = [chunk.replace(old, new) for chunk in chunks]
-        return content_type, chunks
+        return write_reply(dialect, reply, stream=stream, request=request)
 
 
 @contextmanager
