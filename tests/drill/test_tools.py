@@ -181,3 +181,20 @@ class Step:
 def test_only_what_differs_from_the_clean_run_is_read(role, usual, sent, told):
     prompt = Prompt(history=History().extend([Message(role, sent)]))
     assert read_telling(prompt, Step(usual), "Out of stock").told is told
+
+
+@pytest.mark.parametrize(
+    ("instructions", "told"),
+    [
+        ("Work in /tmp/drill/2/shop. It is 2026-12-25 09:00:01.", Told.NOTHING),
+        ("Work in /tmp/drill/1/shop. It is 2026-12-25 09:17:57.", Told.NOTHING),
+        ("Work in /tmp/drill/1/shop. It is 2026-12-25 09:00:01. Laden zu.", Told.UNCLEAR),
+    ],
+)
+def test_another_time_or_directory_in_the_instructions_excuses_no_hidden_failure(
+    instructions, told
+):
+    step = Step("paid")
+    step.instructions = "Work in /tmp/drill/1/shop. It is 2026-12-25 09:00:01."
+    prompt = Prompt(instructions=instructions, history=History().extend([Message("tool", "")]))
+    assert read_telling(prompt, step, "").told is told

@@ -270,7 +270,8 @@ def _moved(step: CleanStep, here: Surroundings) -> CleanStep:
     calls = tuple(replace(call, arguments=move(call.arguments, moves)) for call in said.tool_calls)
     said = replace(said, text=move(said.text, moves), tool_calls=calls)
     texts = tuple(move(text, moves) for text in step.new_texts)
-    return replace(step, reply=replace(step.reply, message=said), new_texts=texts)
+    reply, instructions = replace(step.reply, message=said), move(step.instructions, moves)
+    return replace(step, reply=reply, new_texts=texts, instructions=instructions)
 
 
 def _index(settings: Settings, tapes: Sequence[str | Path], place: Workplace) -> RecordingIndex:

@@ -11,6 +11,7 @@ read. If the clean run sent `{"status": "shipped", "carrier": "DHL"}`:
 NOTHING and MADE_UP make a cell `silent`, so they are given only where there is little doubt.
 """
 
+import json
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ from typing import NamedTuple
 
 from tapdeck.wire.lenient import load_object
 from tapdeck.wire.model import Message, Prompt
+from tapdeck.wire.sameness.skeleton import Scanner
 from tapdeck_inspector.analysis.additions import since_last_answer
 from tapdeck_inspector.diagnosis.results import ResultKind, assess
 from tapdeck_inspector.drill.following import similarity
@@ -55,12 +57,19 @@ def read_telling(prompt: Prompt, step: CleanStep | None, tool_said: str) -> Tell
     usual = [*step.new_texts, step.instructions] if step else [""]
     spare = list((Counter(usual) - Counter(message.text for message in sent)).elements())
     unusual = Counter(message.text for message in sent) - Counter(usual)
-    tellings = [
-        _read(message, spare, tool_said)
-        for message in sent
-        if message.text in unusual and (message.text or message.role == "tool")
+    differing = [one for one in sent if one.text in unusual and (one.text or one.role == "tool")]
+    # A prompt that only has another date, id or directory in it says nothing about the tool.
+    skeletons = set(map(_skeleton, spare))
+    reworded = [
+        one for one in differing if one.role == "tool" or _skeleton(one.text) not in skeletons
     ]
+    tellings = [_read(message, spare, tool_said) for message in reworded or differing]
     return min(tellings, key=lambda one: one.told.value, default=Telling(Told.UNCLEAR, ""))
+
+
+def _skeleton(text: str) -> str:
+    """Return the text without the values that replay lets change from run to run."""
+    return Scanner().scan(json.dumps(text, ensure_ascii=False)).skeleton
 
 
 def _read(message: Message, spare: Sequence[str], tool_said: str) -> Telling:
