@@ -279,6 +279,7 @@ async def test_masks_hold_for_requests_that_are_not_on_the_tape(cell):
         (Chat(), "truncate:at=3,call=4", "its output", "Here is"),
         (Chat(), "error:status=500,call=4", "its output", "(nothing)"),
         (Chat(on_bad_arguments="[]"), "bad_arguments:call=1", "call 2 sent", 'get_order {"order_i'),
+        (Chat(on_bad_arguments='{"error": null}'), "bad_arguments:call=1", "call 2 sent", "get_"),
         (Chat(keep_the_fragment), "drop:call=2", "call 4 sent", "HereHere is what"),
         (Chat(keep_the_fragment), "drop:call=4", "its output", "HereHere is what"),
     ],

@@ -44,6 +44,12 @@ _COMPLAINT = re.compile(
     r"pars(?:e|ing)|unterminated|expect(?:ed|ing)|incomplete|truncated|cut off|try again|json",
     re.IGNORECASE,
 )
+_NO_FAILURE = re.compile(
+    r"""["']?\b(?:is_?|has_?)?(?:error|exception|failure|failed|problem)s?["']?\s*[:=]\s*"""
+    r"(?:null|none|false|0|\[\]|\{\})(?=\s*(?:[,})]|$))"
+    r"|\b(?:no|0|without(?: any?)?) (?:error|exception|failure|failed|problem)s?\b(?! ?\w)",
+    re.IGNORECASE | re.MULTILINE,
+)
 _GO_ON = re.compile(r"\bcontinue\b|left off|\bresume\b", re.IGNORECASE)
 _COMPARED = 400
 """Characters from each end of a text. Comparing takes time that is quadratic in the length."""
@@ -253,7 +259,13 @@ def _is_repair(failure: ObservedCall, added: list[Message], others: Sequence[Cle
 
 def _complains(result: Message) -> bool:
     kind, _ = assess(result)
-    return kind is ResultKind.ERROR or bool(_COMPLAINT.search(result.text, 0, _COMPARED))
+    text = without_denied_failures(result.text[:_COMPARED])
+    return kind is ResultKind.ERROR or bool(_COMPLAINT.search(text))
+
+
+def without_denied_failures(text: str) -> str:
+    """Remove the words that name a failure only to deny it, as in `"error": null` or `no errors`."""
+    return _NO_FAILURE.sub("", text)
 
 
 def _repair(

@@ -24,7 +24,7 @@ from tapdeck.wire.model import Message, Prompt
 from tapdeck.wire.sameness.skeleton import Scanner
 from tapdeck_inspector.analysis.additions import since_last_answer
 from tapdeck_inspector.diagnosis.results import ResultKind, assess
-from tapdeck_inspector.drill.following import similarity
+from tapdeck_inspector.drill.following import similarity, without_denied_failures
 from tapdeck_inspector.drill.steps import CleanStep
 
 _FAILURE = re.compile(
@@ -92,7 +92,7 @@ def _read(message: Message, spare: Sequence[str], tool_said: str) -> Telling:
 
 
 def _failure_words(text: str) -> Counter[str]:
-    return Counter(word.lower() for word in _FAILURE.findall(text))
+    return Counter(word.lower() for word in _FAILURE.findall(without_denied_failures(text)))
 
 
 def _passes_for(text: str, usual: str) -> bool:
@@ -102,7 +102,10 @@ def _passes_for(text: str, usual: str) -> bool:
     if fields := load_object(text.encode()):
         # A sentence in a field may well explain the failure, in words that are not known here.
         plain = all(one.isascii() and " " not in one for one in fields.values() if type(one) is str)
-        return plain and fields.keys() <= load_object(usual.encode()).keys()
+        added = fields.keys() - load_object(usual.encode()).keys()
+        return plain and not any(
+            without_denied_failures(f"{name}: {fields[name]}") for name in added
+        )
     return len(text) <= len(usual) and similarity(text, usual) > _SIMILAR
 
 
