@@ -11,7 +11,7 @@ from tapdeck.wire.model import CallKind, Prompt, Reply
 from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.tools import PROTOCOLS, ToolRequest
 
-SourceName = Literal["upstream", "replay", "mock", "import"]
+SourceName = Literal["upstream", "replay", "mock", "import", "rebuilt"]
 ToolPart = Literal["not_reached", "ran", "declined"]
 """A tool has declined if it answered with an error, or asked for more input."""
 

@@ -23,13 +23,16 @@ class SourceInfo(Struct, frozen=True):
     """The answer is a copy of an earlier one, so its cost and timing are not news."""
     imported: bool = False
     """Another program recorded the call, so its URL is not trusted and it may have no timing."""
+    rebuilt: bool = False
+    """The call was put together from a trace or a log, so its bytes never crossed a wire."""
 
 
 UPSTREAM = SourceInfo("upstream", billed=True)
 MOCK_MODEL = SourceInfo("mock", offline=True, synthetic=True)
 REPLAY = SourceInfo("replay", offline=True, replayed=True)
 IMPORT = SourceInfo("import", billed=True, imported=True)
-SOURCES = {source.name: source for source in (UPSTREAM, MOCK_MODEL, REPLAY, IMPORT)}
+REBUILT = SourceInfo("rebuilt", billed=True, imported=True, rebuilt=True)
+SOURCES = {source.name: source for source in (UPSTREAM, MOCK_MODEL, REPLAY, IMPORT, REBUILT)}
 
 MOCK = "mock://model"
 """The origin of a request that is bound for the mock model."""
