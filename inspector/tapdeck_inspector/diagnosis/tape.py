@@ -6,6 +6,7 @@ the last lines before the fork.
 
 from collections.abc import Iterator, Sequence
 
+from tapdeck.errors import TapdeckError
 from tapdeck.records import Turn
 from tapdeck.wire.model import Message
 from tapdeck.wire.outcome import Outcome
@@ -33,6 +34,10 @@ _PROVIDER_SOURCES = ("tools", "web_search_options", "cachedContent", "mcp_server
 def read_tape(
     turns: Sequence[Turn], names: ToolNames = NO_NAMES, cell: DrillCell | None = None
 ) -> TranscribedRun:
+    if not turns:
+        raise TapdeckError(
+            "There are no calls to diagnose. Check that the agent's base URL points at tapdeck."
+        )
     run = TranscribedRun(turns=turns, names=names, cell=cell)
     # For each call: its transcript, and how many lines that had when the call ended.
     ends: dict[int | None, tuple[Transcript, int]] = {}

@@ -1,0 +1,44 @@
+"""Turns whatever a user names or hands over into a run that can be diagnosed."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, cast
+
+from tapdeck.records import Turn
+from tapdeck.store import Filter, Store
+from tapdeck.store.opening import is_file, open_tape
+from tapdeck_inspector.diagnosis.adapters import Adapter, load_log, read_log
+from tapdeck_inspector.diagnosis.cells import drill_cell
+from tapdeck_inspector.diagnosis.effects import ToolNames
+from tapdeck_inspector.diagnosis.run import TranscribedRun
+from tapdeck_inspector.diagnosis.tape import read_tape
+
+RunSource = str | PathLike[str] | Sequence[Turn] | dict[str, Any] | list[Any]
+
+_LOG_SUFFIXES = (".json", ".jsonl", ".txt")
+
+
+def load_run(
+    source: RunSource, adapter: Adapter | None, db: Path, names: ToolNames
+) -> TranscribedRun:
+    """Read a tape's name, a tape file, a log file, a loaded log, or a proxy's calls."""
+    if isinstance(source, str | PathLike):
+        name = source if isinstance(source, str) else Path(source)
+        if adapter is None and _names_a_tape(name, db):
+            with open_tape(db, name) as (store, tape):
+                turns = store.turns(Filter(tape=tape.name))
+                return read_tape(turns, names, drill_cell(store, tape))
+        return read_log(load_log(Path(name)), adapter)
+    if isinstance(source, Sequence) and all(isinstance(item, Turn) for item in source):
+        return read_tape(cast(Sequence[Turn], source), names)
+    return read_log(source, adapter)
+
+
+def _names_a_tape(name: str | Path, db: Path) -> bool:
+    """Return whether the name is that of a tape or a tape file, and not of a log."""
+    suffix = Path(name).suffix.lower()
+    if suffix in (".tape", *_LOG_SUFFIXES):
+        return suffix == ".tape"
+    with Store.open(db) as store:
+        return not is_file(store, name)
