@@ -66,6 +66,7 @@ CASES = [
     ("repeat_tool_call", "tool_loop", 1, "model"),
     ("tool_result", "tool_error", 2, None),
     ("tool_result:text=sunny", "injected_fault", 2, None),
+    ("answer:text=It rains.,call=2", "injected_fault", 2, None),
     ("latency:delay=50ms,call=2", "slow_response", 2, None),
     ("slow:gap=10ms,call=2", "slow_response", 2, None),
     ("stall:delay=50ms,call=2", "stream_stalled", 2, None),

@@ -28,6 +28,16 @@ from tapdeck.faults.rule import parse_rules, rule_from
         (r"tool_result:text='a,p=1\n'", r'tool_result:text="a,p=1\\n"'),
         ("tool_result:text=", 'tool_result:text=""'),
         ("drop:contains=天気", "drop:contains=天気"),
+        (
+            'answer:arguments={"a": "x,times=2;", "b": [1.50, 2]} ,tool=f,times=1',
+            'answer:tool=f,arguments={"a":"x,times=2;","b":[1.50,2]},times=1',
+        ),
+        (
+            """answer:tool=f,arguments='{"a": "\u2028"}'""",
+            r'answer:tool=f,arguments={"a":"\u2028"}',
+        ),
+        ('error:body={"a": "x,p=1"},status=400', 'error:status=400,body={"a": "x,p=1"}'),
+        ("error:body=[1] is wrong, sorry", 'error:body="[1] is wrong, sorry"'),
     ],
 )
 def test_a_rule_has_one_canonical_text(typed, canonical):
@@ -66,6 +76,15 @@ def test_a_rule_has_one_canonical_text(typed, canonical):
         ("error:status=200", "from 400 to 599"),
         ("error:type=overload", "Did you mean overloaded?"),
         ("rate_limit", "needs rpm, tpm or both"),
+        ("answer:times=1", "needs text=, tool= or both"),
+        ("answer:text=Hi,arguments={}", "needs tool="),
+        ("answer:tool=f,arguments={city:Oslo}", "is not a JSON object"),
+        ("answer:tool=f,arguments=[1]", "is not a JSON object"),
+        ('answer:tool_calls=[{"name":"f"}]', "each of tool_calls is"),
+        ("answer:text=Hi,on=tool", "acts only on a model"),
+        ("error:message=a,body=b", "no place"),
+        ("error:on=tool,body=b", "For a tool, give message="),
+        pytest.param("answer:tool=f,arguments=" + "[" * 60_000, "not a JSON object", id="deep"),
         ('tool_result:text="open', "must enclose its whole value"),
         ("tool_result:text=oops,tims=1", "Did you mean times?"),
         ("drop:contains=\udcff", "not valid UTF-8"),
@@ -107,6 +126,14 @@ def test_semicolons_part_rules_except_in_quotes():
     listed = parse_rules("""drop:contains=it's; tool_result:text="a;b" ;stall;""")
     assert [rule.kind for rule in listed] == ["drop", "tool_result", "stall"]
     assert listed[1].fault.text == "a;b"
+    first, _ = parse_rules("""answer:tool=sh,arguments={"run":"a; b"},text='c;d'; drop""")
+    assert (first.fault.arguments, first.fault.text) == ('{"run":"a; b"}', "c;d")
+
+
+def test_json_is_a_table_or_text_in_a_table():
+    rule = parse_rule('answer:tool=f,arguments={"a":[1,true]}')
+    for arguments in ({"a": [1, True]}, '{"a": [1, true]}'):
+        assert rule_from({"kind": "answer", "tool": "f", "arguments": arguments}) == rule
 
 
 @given(st.text())

@@ -16,6 +16,7 @@ from tapdeck.faults.listings import Listings
 from tapdeck.pipeline import Answer, Exchange
 from tapdeck.records import Injection
 from tapdeck.sources.synthetic import synthesize_answer
+from tapdeck.wire.apis import calls_with_ids
 from tapdeck.wire.model import Message, Reply
 from tapdeck.wire.tools import ToolRequest
 
@@ -140,9 +141,16 @@ class FaultContext:
 
     def synthesize_reply(self, message: Message) -> Answer:
         """Return a 200 in which the model says `message`. List its kind in `is_made_up`."""
+        return synthesize_answer(self.exchange, self.new_reply(message)) or Answer.of(200, (), b"")
+
+    def new_reply(self, message: Message) -> Reply:
+        """Return a reply that says `message`, with ids that the next request can refer to."""
         writer = self.exchange.dialect.writer if self.exchange.dialect else None
         prefix = writer.response_id_prefix if writer else ""
         response_id = f"{prefix}fault{self.rng.getrandbits(96):024x}"
-        self.continuations.remember_synthetic(self.exchange, response_id, message)
         reply = Reply(message, model=self.exchange.prompt.model, response_id=response_id)
-        return synthesize_answer(self.exchange, reply) or Answer.of(200, (), b"")
+        if writer and writer.call_id_prefix is not None:
+            calls = tuple(calls_with_ids(reply, writer.call_id_prefix))
+            reply = replace(reply, message=replace(message, tool_calls=calls))
+        self.continuations.remember_synthetic(self.exchange, response_id, reply.message)
+        return reply

@@ -2,8 +2,10 @@
 
 import math
 
+from tapdeck.faults.values import json_end
 from tapdeck.pipeline import Answer, Exchange
 from tapdeck.wire.apis import PHRASES, ErrorKind, error_dialect, write_error
+from tapdeck.wire.http import without
 
 
 def error_answer(
@@ -25,3 +27,14 @@ def error_answer(
     if retry_after is not None:
         headers += (("Retry-After", str(math.ceil(retry_after))),)
     return Answer.of(status or usual, headers, body)
+
+
+def with_body(error: Answer, body: str) -> Answer:
+    """Return the error with another body, and the content type that such a body would have."""
+    content_type, text = "text/plain; charset=utf-8", body.strip()
+    if json_end(text) == len(text):
+        content_type = "application/json"
+    elif text.startswith("<"):
+        content_type = "text/html; charset=utf-8"
+    headers = without(error.headers, "content-type", "content-length")
+    return Answer.of(error.status, (("Content-Type", content_type), *headers), body.encode())

@@ -10,14 +10,24 @@ from tapdeck.errors import SettingError
 from tapdeck.faults.declaration import Fault, Key, field_name, keys_of
 from tapdeck.faults.kinds import KINDS
 from tapdeck.faults.selection import Selector
-from tapdeck.faults.values import FREE_TEXT, name_of, nearest, quote
+from tapdeck.faults.values import FREE_TEXT, STRUCTURED, json_end, name_of, nearest, quote
+from tapdeck.wire.lenient import dumps
 
 RULE_LIMIT = 65_536
 _QUOTED = r""""(?:[^"\\]|\\.)*+"|'[^']*+'"""
 _KIND = re.compile(r"\s*([^\s:,=]*)\s*(:|$)?")
 _KEY = re.compile(r"[\s,]*+([^=,]*)(=?)\s*")
 _QUOTED_VALUE = re.compile(rf"({_QUOTED})\s*(?=,|$)", re.DOTALL)
-_RULE_IN_LIST = re.compile(rf"(?:=\s*+(?:{_QUOTED})|[^;])+")
+_JSON_KEYS = {
+    name
+    for kind in KINDS.values()
+    for name, key in keys_of(kind).items()
+    if key.value in STRUCTURED
+}
+_IN_RULE = rf"=\s*+(?:{_QUOTED})|[^;]"
+# After a key whose value is JSON, a semicolon in any string is part of the rule.
+_JSON_ONWARDS = rf'(?:{"|".join(_JSON_KEYS)})\s*+=\s*+[{{\[](?:"(?:[^"\\]|\\.)*+"?|{_IN_RULE})*+'
+_RULE_IN_LIST = re.compile(rf"(?:{_JSON_ONWARDS}|{_IN_RULE})+")
 # Free text runs on over commas, as far as the next thing that looks like a key.
 _END_OF_TEXT = re.compile(r",\s*+(?:[A-Za-z_-]++\s*+=|\Z)|\Z")
 _END_OF_VALUE = re.compile(r",|\Z")
@@ -72,6 +82,8 @@ def rule_from(entry: object) -> Rule:
 def _spelled(name: str, value: object) -> str:
     if type(value) is float:
         return f"{value:.9f}".removesuffix(".000000000")
+    if type(value) in (dict, list) and name_of(name) in _JSON_KEYS:
+        return dumps(value)
     if type(value) not in (str, int):
         raise SettingError(f"{quote(name)} takes text or a number, not {quote(str(value))}.")
     return str(value)
@@ -100,13 +112,15 @@ def _pairs(kind: type[Fault], text: str) -> Iterator[tuple[str, str]]:
                 f"{kind.kind}: {quote(found[1].strip())} is not key=value. "
                 f"Write it as in {kind.example}."
             )
-        free = _key(kind, name).value in FREE_TEXT
+        value = _key(kind, name).value
+        ending = _END_OF_TEXT if value in FREE_TEXT else _END_OF_VALUE
+        after_json = json_end(text, at) if value in STRUCTURED else None
         if quoted := _QUOTED_VALUE.match(text, at):
             yield name, _unquoted(quoted[1])
             at = quoted.end()
         elif text.startswith(('"', "'"), at):
             raise SettingError(f"{kind.kind}: the quotes of {name} must enclose its whole value.")
-        elif end := (_END_OF_TEXT if free else _END_OF_VALUE).search(text, at):
+        elif end := ending.search(text, after_json or at):
             yield name, text[at : end.start()].rstrip()
             at = end.start()
 

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
+import msgspec
+
 from tapdeck.errors import SettingError
 from tapdeck.text import excerpt
 
@@ -142,8 +144,38 @@ def _write_span(span: Span) -> str:
 def _write_text(text: str) -> str:
     if text.isprintable() and _BARE_TEXT.fullmatch(text):
         return text
-    quoted = json.dumps(text, ensure_ascii=False)
-    return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in quoted)
+    return _printable(json.dumps(text, ensure_ascii=False))
+
+
+def _printable(compact_json: str) -> str:
+    return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in compact_json)
+
+
+def json_of(shape: type, advice: str) -> Value[str]:
+    """Return the type of a JSON object or array. Its value is its text, without the spacing."""
+
+    def read(text: str) -> str:
+        try:
+            msgspec.json.decode(text, type=shape)
+            return _printable(msgspec.json.format(text, indent=-1))
+        except (ValueError, RecursionError) as error:
+            raise SettingError(f"is not {advice} ({error}).") from None
+
+    return Value("JSON", read)
+
+
+def json_end(text: str, start: int = 0) -> int | None:
+    """Return the offset after the JSON object or array that begins at `start`, if one does."""
+    if not text.startswith(("{", "["), start):
+        return None
+    try:
+        return json.JSONDecoder().raw_decode(text, start)[1]
+    except (ValueError, RecursionError):
+        return None
+
+
+def _write_body(text: str) -> str:
+    return text if text.isprintable() and json_end(text) == len(text) else _write_text(text)
 
 
 def _read_pattern(text: str) -> str:
@@ -172,4 +204,9 @@ TEXT = Value("TEXT", str, _write_text)
 PHRASE = Value("TEXT", _read_pattern, _write_text)
 GLOB = Value("GLOB", _read_pattern, _write_text)
 EXCEPTION = Value("CLASS", _read_exception)
-FREE_TEXT = (TEXT, PHRASE, GLOB)
+JSON_OBJECT = json_of(dict, 'a JSON object, such as {"city":"Oslo"}')
+JSON_ARRAY = json_of(list, "a JSON array")
+BODY = Value("JSON|TEXT", str, _write_body)
+STRUCTURED = (JSON_OBJECT, JSON_ARRAY, BODY)
+"""These can be written as bare JSON in a rule, and as a table or an array in a file."""
+FREE_TEXT = (TEXT, PHRASE, GLOB, *STRUCTURED)

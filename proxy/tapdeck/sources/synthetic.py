@@ -8,15 +8,33 @@ from msgspec.structs import replace
 from tapdeck.pipeline import Answer, Exchange
 from tapdeck.records import Injection
 from tapdeck.wire.apis import has_usage, write_reply
-from tapdeck.wire.model import Reply, Usage
+from tapdeck.wire.model import Message, Reply, Usage
 from tapdeck.wire.tokens import estimate_tokens
 
-_SPEAK_FOR_THE_MODEL = ("empty", "repeat_tool_call")
+_SPEAK_FOR_THE_MODEL = ("answer", "empty", "repeat_tool_call")
 
 
 def is_made_up(injections: Iterable[Injection]) -> bool:
     """Return whether a fault answered in the model's place. Nobody is billed for its usage."""
     return any(one.kind in _SPEAK_FOR_THE_MODEL for one in injections)
+
+
+def asks_for_a_reply(exchange: Exchange) -> bool:
+    """Return whether a call asks a model for its next message, in a dialect that has a writer.
+
+    A call for embeddings does not, and nor does a poll, a warm-up or a compaction.
+    """
+    if exchange.dialect is None or exchange.dialect.writer is None or exchange.callee.fetch:
+        return False
+    return not (exchange.prompt.warm_up or exchange.prompt.compacts)
+
+
+def why_unsayable(exchange: Exchange, message: Message) -> str | None:
+    """Return why the model cannot be made to say this in the caller's dialect, or None if it can."""
+    dialect = exchange.dialect
+    if dialect and dialect.editor is None and message.tool_calls:
+        return f"{dialect.name} has no tool calls, so the answer can only be text"
+    return None
 
 
 def synthesize_answer(exchange: Exchange, reply: Reply, *, gap: float = 0) -> Answer | None:

@@ -63,6 +63,8 @@ async def answers_in_the_providers_words(kind, sample):
     call = await play("error:type=overloaded", sample.request(), unreachable)
     wording = sample.dialect.errors.kinds["overloaded"]
     assert (call.status, call.reply.failure.message) == (wording.status, wording.message)
+    call = await play("error:status=400,message=No, thanks", sample.request(), unreachable)
+    assert (call.status, call.reply.failure.message) == (400, "No, thanks")
 
 
 @check("rate_limit")
@@ -94,6 +96,28 @@ async def finishes_and_says_nothing(kind, sample):
         assert call.reply.model == model_named_by(sample.dialect)
     else:
         assert (call.status, call.raw) == (200, b"")
+
+
+@check("answer")
+async def says_the_text_and_calls_the_tools(kind, sample):
+    if not sample.dialect.writer:
+        await without_tools_nothing_fires("answer:text=Hi", sample)
+        return
+    call = await play("answer:text=Já, at once.", sample.request(), unreachable)
+    assert (call.outcome, call.reply.message.text) == ("ok", "Já, at once.")
+    assert (call.reply.streamed, call.fired) == (sample.stream, [kind])
+    rule = 'answer:text=Wait.,tool_calls=[{"tool":"a","arguments":{"n":[1,2]}},{"tool":"b"}]'
+    call = await play(rule, sample.request(), unreachable)
+    if sample.dialect.editor:
+        said = call.reply.message
+        assert (call.outcome, call.reply.stop, said.text) == ("ok", "tool_calls", "Wait.")
+        assert [(one.name, one.parsed) for one in said.tool_calls] == [
+            ("a", {"n": [1, 2]}),
+            ("b", {}),
+        ]
+    else:
+        assert (call.status, call.fired) == (400, [])
+        assert "has no tool calls" in call.reply.failure.message
 
 
 async def without_tools_nothing_fires(kind, sample):

@@ -1,6 +1,7 @@
 """Every kind of fault. A new one is a module here and a line in this table."""
 
 from tapdeck.faults.declaration import Fault
+from tapdeck.faults.kinds.answer import ScriptedAnswer
 from tapdeck.faults.kinds.bad_arguments import BadArguments
 from tapdeck.faults.kinds.corrupt import Corrupt
 from tapdeck.faults.kinds.crash import Crash
@@ -45,5 +46,6 @@ KINDS: dict[str, type[Fault]] = {
         BadArguments,
         RepeatToolCall,
         ToolResult,
+        ScriptedAnswer,
     )
 }

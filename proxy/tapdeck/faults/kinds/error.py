@@ -6,8 +6,8 @@ from typing import Annotated, get_args
 from tapdeck.errors import SettingError
 from tapdeck.faults.context import FaultContext
 from tapdeck.faults.declaration import Fault, Key
-from tapdeck.faults.error_answers import error_answer
-from tapdeck.faults.values import DURATION, choice, number
+from tapdeck.faults.error_answers import error_answer, with_body
+from tapdeck.faults.values import BODY, DURATION, PHRASE, choice, number
 from tapdeck.pipeline import Answer, Source
 from tapdeck.wire.apis import ErrorKind, default_status, error_dialect
 
@@ -31,8 +31,18 @@ class Error(Fault):
     ] = None
     retry_after: Annotated[float | None, Key(DURATION, "the wait that it asks for")] = None
     type: Annotated[ErrorKind | None, Key(choice(*get_args(ErrorKind)), "which error")] = None
+    message: Annotated[str | None, Key(PHRASE, "what it says, in place of the usual words")] = None
+    body: Annotated[str | None, Key(BODY, "the response's whole body, sent as it is")] = None
+
+    def __post_init__(self) -> None:
+        if self.message is not None and self.body is not None:
+            raise SettingError(
+                "error: body= is the whole response, so message= has no place in it."
+            )
 
     def check_for_tools(self) -> None:
+        if self.body is not None:
+            raise SettingError("error: body= is for a model's provider. For a tool, give message=.")
         if self.type:
             raise SettingError(
                 "error: type= names an error of a model's provider. For a tool, give status=."
@@ -44,4 +54,7 @@ class Error(Fault):
         status = self.status or usual
         if not context.fire(f"answered {status or 'with an error'} in place of the source"):
             return await source(context.exchange)
-        return error_answer(context.exchange, status, kind=self.type, retry_after=self.retry_after)
+        answer = error_answer(
+            context.exchange, status, self.message, kind=self.type, retry_after=self.retry_after
+        )
+        return answer if self.body is None else with_body(answer, self.body)

@@ -22,7 +22,7 @@ from tapdeck.wire.apis.other_endpoints import counted_dialect, error_dialect, ru
 from tapdeck.wire.apis.reader import Carries, Reader
 from tapdeck.wire.apis.registry import DIALECTS
 from tapdeck.wire.apis.streams import CONTENT_TYPES, encode
-from tapdeck.wire.apis.writer import ReplyWriter, has_usage, with_defaults
+from tapdeck.wire.apis.writer import ReplyWriter, calls_with_ids, has_usage, with_defaults
 from tapdeck.wire.codecs.events import ARRAY_END
 from tapdeck.wire.codecs.framing import Framer, Framing, frame
 from tapdeck.wire.http import Headers, Request, Response
@@ -47,6 +47,7 @@ __all__ = [
     "ResultSite",
     "TurnProtocol",
     "as_dollars",
+    "calls_with_ids",
     "counted_dialect",
     "default_status",
     "detect",

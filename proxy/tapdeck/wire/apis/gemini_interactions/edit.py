@@ -67,7 +67,10 @@ class InteractionsEditor(Editor):
 
 
 def held_turn(request: Object, answer: Message) -> Object:
-    steps = _steps(request) + [call_step(call) for call in answer.tool_calls]
+    steps = list(_steps(request))
+    if answer.text:
+        steps.append({"type": "model_output", "content": [{"type": "text", "text": answer.text}]})
+    steps += map(call_step, answer.tool_calls)
     return {_PREVIOUS: request.get(_PREVIOUS), "input": steps}
 
 

@@ -57,8 +57,9 @@ class ResponsesEditor(Editor):
 
 
 def held_turn(request: Object, answer: Message) -> Object:
+    said = [{"role": "assistant", "content": answer.text}] if answer.text else []
     calls = [call_item(call) for call in answer.tool_calls]
-    return {_PREVIOUS: request.get(_PREVIOUS), "input": _input(request) + calls}
+    return {_PREVIOUS: request.get(_PREVIOUS), "input": _input(request) + said + calls}
 
 
 def inline_turn(turn: Object, request: Object) -> Object:
