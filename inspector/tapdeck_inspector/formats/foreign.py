@@ -51,6 +51,12 @@ class ForeignMessage(Struct, frozen=True):
     body: bytes | None
     """None if it was not saved."""
 
+    def unsaved_if_empty(self) -> "ForeignMessage":
+        """Return the response of a tool that saves a stream which it never read as an empty body."""
+        headers = tuple(self.headers)
+        is_known = self.body or (header(headers, "content-length") or "").strip() == "0"
+        return ForeignMessage(headers, self.body if is_known else None)
+
 
 class ForeignCall(Struct, frozen=True):
     """One call as another tool saved it. Times are in seconds."""

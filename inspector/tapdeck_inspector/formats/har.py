@@ -107,7 +107,7 @@ def _read_entry(entry: _HarEntry, creator: str) -> ForeignCall:
     sizes = asked.body_size, (content.size or 0) + (content.compression or 0)
     asked_size, answered_size = sizes if creator.startswith("mitmproxy") else (None, None)
     response = _read_message(answered.headers, content, answered_size)
-    response = response if creator == "tapdeck" else _repair_charset(response)
+    response = response if creator == "tapdeck" else _repair_charset(response.unsaved_if_empty())
     started = datetime.fromisoformat(entry.started_date_time.strip().upper())
     duration = None if entry.time is None or entry.time < 0 else entry.time / 1000
     receive = max(entry.timings.receive or 0, 0) / 1000 if entry.timings else 0
