@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tapdeck.errors import TapdeckError
 from tapdeck_inspector import diagnose
-from tapdeck_inspector.diagnosis.adapters import ADAPTERS
+from tapdeck_inspector.diagnosis.adapters.reading import ADAPTERS
 from tests.support.runs import codes, found, says, user, uses
 
 QUESTION, HOTELS = "Change my flight to Friday", "Here are three hotels near the airport."

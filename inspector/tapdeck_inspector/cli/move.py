@@ -1,5 +1,6 @@
 """`tapdeck export` and `tapdeck import`."""
 
+import shlex
 import sys
 from collections.abc import Iterable
 from contextlib import closing
@@ -172,9 +173,11 @@ def import_(
     prices: Prices,
     db: Path,
 ) -> None:
-    """Read a tape file, HAR, mitmproxy flows or a vcrpy cassette.
+    """Read a tape file, a capture of HTTP, a trace or a log of messages.
 
-    The calls are redacted and put on a new tape. If any entry is damaged, nothing is imported.
+    Captures are HAR, mitmproxy flows and VCR cassettes. Traces are OTLP JSON and the exports of
+    Langfuse and LangSmith. The calls are redacted and put on a new tape. If any entry is damaged,
+    nothing is imported.
     """
     from tapdeck.store.database import transaction
 
@@ -197,6 +200,10 @@ def import_(
         emit_json(made)
     else:
         click.echo(escape_controls(f"Imported {tape_summary(made)}"))
+    if format.rebuilt:
+        replay = f"tapdeck run --replay {shlex.quote(name)} --match order -- COMMAND"
+        note = f"The calls are rebuilt from what the file says. To replay them: {replay}"
+        click.echo(escape_controls(note), err=True)
     if made.unpriced:
         click.echo(escape_controls(f"The cost is incomplete. {price_advice(name)}"), err=True)
     if capture.skipped:
@@ -204,6 +211,12 @@ def import_(
     if capture.without_body:
         calls = plural(capture.without_body, "model call")
         click.echo(f"The file has no request body for {calls}, which cannot be replayed.", err=True)
+    if capture.without_answer:
+        click.echo(
+            f"The trace does not have the answer of {plural(capture.without_answer, 'model call')}."
+            " Most tracing libraries record messages only if content capture is switched on.",
+            err=True,
+        )
 
 
 def _tape_name(given: str | None, own: str) -> str:

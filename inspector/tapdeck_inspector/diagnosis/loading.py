@@ -5,14 +5,16 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, cast
 
+from tapdeck.errors import TapdeckError
 from tapdeck.records import Turn
 from tapdeck.store import Filter, Store
 from tapdeck.store.opening import is_file, open_tape
-from tapdeck_inspector.diagnosis.adapters import Adapter, load_log, read_log
+from tapdeck_inspector.diagnosis.adapters import Adapter, load_log
 from tapdeck_inspector.diagnosis.cells import drill_cell
 from tapdeck_inspector.diagnosis.effects import ToolNames
 from tapdeck_inspector.diagnosis.run import TranscribedRun
 from tapdeck_inspector.diagnosis.tape import read_tape
+from tapdeck_inspector.diagnosis.unstored import turns_of
 
 RunSource = str | PathLike[str] | Sequence[Turn] | dict[str, Any] | list[Any]
 
@@ -22,17 +24,37 @@ _LOG_SUFFIXES = (".json", ".jsonl", ".txt")
 def load_run(
     source: RunSource, adapter: Adapter | None, db: Path, names: ToolNames
 ) -> TranscribedRun:
-    """Read a tape's name, a tape file, a log file, a loaded log, or a proxy's calls."""
+    """Read a tape's name, any file that `import` reads, a log, or a proxy's calls."""
     if isinstance(source, str | PathLike):
         name = source if isinstance(source, str) else Path(source)
         if adapter is None and _names_a_tape(name, db):
             with open_tape(db, name) as (store, tape):
                 turns = store.turns(Filter(tape=tape.name))
                 return read_tape(turns, names, drill_cell(store, tape))
-        return read_log(load_log(Path(name)), adapter)
+        if adapter is None and (turns := _captured_calls(Path(name))):
+            return read_tape(turns, names)
+        return _read_log(load_log(Path(name)), adapter, names)
     if isinstance(source, Sequence) and all(isinstance(item, Turn) for item in source):
         return read_tape(cast(Sequence[Turn], source), names)
-    return read_log(source, adapter)
+    return _read_log(source, adapter, names)
+
+
+def _read_log(log: Any, adapter: Adapter | None, names: ToolNames) -> TranscribedRun:
+    from tapdeck_inspector.diagnosis.adapters.reading import read_log
+
+    return read_log(log, adapter, names)
+
+
+def _captured_calls(path: Path) -> list[Turn]:
+    """Return the calls in a capture of HTTP traffic, such as a HAR file. A log has none."""
+    from tapdeck_inspector import formats
+
+    format = formats.recognise(path) if path.is_file() else None
+    if format is None or format.rebuilt:
+        return []
+    if turns := turns_of(format.read(path).recordings):
+        return turns
+    raise TapdeckError(f"{path} has no HTTP calls in it, so there is nothing to diagnose.")
 
 
 def _names_a_tape(name: str | Path, db: Path) -> bool:

@@ -15,6 +15,12 @@ from tapdeck.errors import SettingError, TapdeckError
 from tapdeck_inspector.formats.base import Capture, Selection
 
 _SIGNATURE_BYTES = 4096
+_CASSETTE = (
+    rb"""(?m)^[^\w\n]*(?:http_)?interactions['"]?\s*:|"(?:http_)?interactions"\s*:"""
+    rb"""|\A\W*{\s*"request"\s*:\s*{"""
+)
+_TRACE = rb"\A(?:\xef\xbb\xbf)?\s*(?:[\[{]|\Z|[\d-]{10} [\d:]{9} task)"
+"""Any JSON that no format before it has claimed, or CrewAI's text. Its reader tells them apart."""
 
 
 class Format(Struct, frozen=True):
@@ -26,6 +32,8 @@ class Format(Struct, frozen=True):
     """A pattern that matches near the start of such a file. None if the format cannot be read."""
     writable: bool = True
     binary: bool = False
+    rebuilt: bool = False
+    """It does not have the calls' bytes, which are rebuilt from what it says."""
 
     def read(self, path: Path) -> Capture:
         return import_module(f"{__name__}.{self.name}").read(path)  # type: ignore[no-any-return]
@@ -38,13 +46,14 @@ _ALL = (
     Format("tape", "a tape file", (".tape",), rb'"format": ?"tapdeck-tape"'),
     Format("mitm", "mitmproxy flows", (".mitm", ".flow", ".flows"), rb"\A\d+:\d+:", binary=True),
     Format("har", "HAR", (".har",), rb'"log"\s*:\s*{'),
-    Format("vcr", "a vcrpy cassette", (".yaml", ".yml"), rb'\binteractions"?:', writable=False),
+    Format("vcr", "a VCR cassette", (".yaml", ".yml"), _CASSETTE, writable=False),
+    Format("trace", "a trace or a log", (), _TRACE, writable=False, rebuilt=True),
     Format("jsonl", "JSON Lines", (".jsonl", ".ndjson")),
     Format("csv", "CSV", (".csv",)),
     Format("markdown", "Markdown", (".md", ".markdown")),
     Format("html", "a web page", (".html", ".htm")),
     Format("curl", "a curl command", (".sh",)),
-    Format("otlp", "OTLP JSON", (".otlp",)),
+    Format("otlp", "OTLP JSON", (".otlp",), rb'"resourceSpans"', rebuilt=True),
 )
 READABLE = {format.name: format for format in _ALL if format.signature}
 WRITABLE = {format.name: format for format in _ALL if format.writable}
@@ -62,9 +71,18 @@ def to_write(path: Path | None) -> Format:
 
 
 def to_read(path: Path) -> Format:
+    if format := recognise(path):
+        return format
+    raise TapdeckError(
+        f"{path} does not look like a tape file, a HAR file, mitmproxy flows, a VCR cassette, "
+        f"a trace or a log. If it is one, say which: --format {'|'.join(READABLE)}"
+    )
+
+
+def recognise(path: Path) -> Format | None:
     """Return the format that the file's extension names, or else the one that its content matches.
 
-    Flow files often have no extension, and a `.json` file may be HAR or a cassette.
+    Flow files often have no extension, and a `.json` file may be HAR, a cassette or a trace.
     """
     if format := _by_extension(READABLE, path):
         return format
@@ -76,10 +94,7 @@ def to_read(path: Path) -> Format:
     for format in READABLE.values():
         if format.signature and re.search(format.signature, head):
             return format
-    raise TapdeckError(
-        f"{path} does not look like a tape file, a HAR file, mitmproxy flows or a vcrpy cassette. "
-        f"If it is one, say which: --format {'|'.join(READABLE)}"
-    )
+    return None
 
 
 def _by_extension(formats: dict[str, Format], path: Path | None) -> Format | None:

@@ -22,6 +22,8 @@ class Capture(Struct, frozen=True):
     """The number of entries that were left out because they are not HTTP calls."""
     without_body: int = 0
     """The number of model calls whose request body the file does not have."""
+    without_answer: int = 0
+    """The number of rebuilt calls whose answer the trace does not have."""
 
 
 class Selection(Struct, frozen=True):

@@ -1,19 +1,28 @@
-"""Writes traces as OTLP JSON, one batch a line, for a collector's `otlpjsonfile` receiver."""
+"""OTLP JSON. It is written one batch a line, for a collector's `otlpjsonfile` receiver."""
 
 import base64
 import json
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
-from tapdeck_inspector.formats.base import Selection
-from tapdeck_inspector.otel import spans_of
-from tapdeck_inspector.otel.collector import batches
+from tapdeck_inspector.formats.base import Capture, Selection
 
 _IDS = ("traceId", "spanId", "parentSpanId")
 
 
+def read(path: Path) -> Capture:
+    from tapdeck_inspector.formats import trace
+
+    return trace.read(path)
+
+
 def write(selection: Selection) -> Iterator[bytes]:
-    # Imported late, so that a missing `otel` extra gets the clear error from the imports above.
+    # Only writing needs the `otel` extra. If that is missing, these two give a clear error.
+    from tapdeck_inspector.otel import spans_of
+    from tapdeck_inspector.otel.collector import batches
+
+    # isort: split
     from google.protobuf.json_format import MessageToJson  # type: ignore[import-untyped]
     from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 

@@ -54,9 +54,21 @@ def housekeeping_methods(store: Store, calls: Sequence[Call]) -> dict[int, str]:
 
 
 def subject(call: Call, width: int = 60, method: str = "") -> str:
-    """Return the model, the tool or the path. A mock or replayed call is marked: `mock:gpt`."""
-    name = one_line(call_title(call, method), width)
-    return f"{call.source}:{name}" if describe(call.source).offline else name
+    """Return the model, the tool or the path. A call that was not seen live is marked: `mock:gpt`."""
+    name, source = one_line(call_title(call, method), width), describe(call.source)
+    return f"{call.source}:{name}" if source.offline or source.rebuilt else name
+
+
+def status_text(call: Call) -> str:
+    """Return the HTTP status, or "" if it is not known. A trace does not say that it was 200."""
+    assumed = describe(call.source).rebuilt and call.status == 200
+    return "" if assumed else str(call.status or "")
+
+
+def time_text(call: Call) -> str:
+    """Return when a call started. One from a log without times has only its file's date."""
+    undated = describe(call.source).rebuilt and call.duration_ms is None
+    return UNKNOWN if undated else clock(call.started_at)
 
 
 def source_label(name: SourceName) -> str:
@@ -64,6 +76,8 @@ def source_label(name: SourceName) -> str:
     source = describe(name)
     if source.replayed:
         return "replayed"
+    if source.rebuilt:
+        return "rebuilt"
     if source.imported:
         return "imported"
     return "mock" if source.synthetic else ""
@@ -95,9 +109,9 @@ def call_line(call: Call, method: str = "") -> list[tuple[str, str]]:
     """Return a call's line as words and styles. `Text` is too slow to use for every live call."""
     words = [
         (f"{call.id:>4}", "dim"),
-        (clock(call.started_at), "dim"),
+        (time_text(call), "dim"),
         (subject(call, method=method), ""),
-        (f"{call.status or '---'} {call.outcome}", _outcome_style(call) or "red"),
+        (f"{status_text(call) or '---'} {call.outcome}", _outcome_style(call) or "red"),
     ]
     if call.duration_ms is not None:
         words.append((millis(call.duration_ms), ""))
@@ -115,12 +129,12 @@ def show_calls(out: Console, calls: Sequence[Call], methods: Mapping[int, str]) 
     whom = "model or tool" if any(map(is_for_a_tool, calls)) else "model"
     columns = {
         TableColumn("id", "right"): [str(call.id) for call in calls],
-        TableColumn("time", spare=2): [clock(call.started_at) for call in calls],
+        TableColumn("time", spare=2): [time_text(call) for call in calls],
         TableColumn("tape", least=14, spare=3): [call.tape for call in calls],
         TableColumn(whom, least=16): [
             subject(call, method=methods.get(call.id, "")) for call in calls
         ],
-        TableColumn("http"): [str(call.status or UNKNOWN) for call in calls],
+        TableColumn("http"): [status_text(call) or UNKNOWN for call in calls],
         TableColumn("outcome"): [outcome_text(call) for call in calls],
         TableColumn("first", "right", spare=4): [millis(call.ttft_ms) for call in calls],
         TableColumn("took", "right"): [millis(call.duration_ms) for call in calls],

@@ -6,11 +6,12 @@ from typing import Any, TypeVar, cast
 import msgspec
 
 from tapdeck.errors import TapdeckError
-from tapdeck_inspector.diagnosis.adapters import langsmith
+from tapdeck_inspector.diagnosis.adapters.traced import from_steps
 from tapdeck_inspector.diagnosis.engine import apply_rules
 from tapdeck_inspector.diagnosis.run import TranscribedRun
 from tapdeck_inspector.diagnosis.verdict import Diagnosis
 from tapdeck_inspector.terminal import console
+from tapdeck_inspector.traces import langsmith
 from tapdeck_inspector.views.diagnosis import show_diagnosis
 
 Graph = TypeVar("Graph")
@@ -36,7 +37,8 @@ def watch(graph: Graph, on_diagnosis: Callable[[Diagnosis], object] | None = Non
 
 
 def _report(root: Any, on_diagnosis: Callable[[Diagnosis], object] | None) -> None:
-    transcripts = langsmith.read(msgspec.to_builtins(_tree(root), enc_hook=_plain, str_keys=True))
+    runs = msgspec.to_builtins(_tree(root), enc_hook=_plain, str_keys=True)
+    transcripts = from_steps(langsmith.read(runs))
     for transcript in transcripts:
         # A graph that returns with a tool call pending has paused, as it does for approval.
         transcript.live = bool(transcript.waiting) and transcript.crash is None

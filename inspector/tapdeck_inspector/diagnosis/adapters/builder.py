@@ -1,41 +1,19 @@
 """Writes a transcript a step at a time, for adapters whose logs have steps and not messages."""
 
-import math
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import count
 from typing import Any
 
-from tapdeck.errors import TapdeckError
-from tapdeck.text import excerpt
-from tapdeck.wire.apis import OPENAI_CHAT
-from tapdeck.wire.lenient import Object, as_json_text, as_object, as_text, dumps, load_object
+from tapdeck.wire.lenient import Object, as_json_text, as_object, dumps
 from tapdeck.wire.model import Message, Prompt, Reply, ToolCall
 from tapdeck_inspector.diagnosis.transcript import Document, Line, Transcript
-from tapdeck_inspector.diagnosis.verdict import QUOTE_LENGTH, quote
+from tapdeck_inspector.diagnosis.verdict import quote
+from tapdeck_inspector.traces.logs import read_entries
+from tapdeck_inspector.traces.spans import tool_arguments
+from tapdeck_inspector.traces.values import number, pick
 
-_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _PASSAGE = ("page_content", "content", "text")
 _SIMILARITY = ("similarity", "score", "relevance_score")
-
-
-def pick(value: Any, *keys: str) -> Any:
-    """Return the value of the first of these keys that is set. A non-dict is returned as it is."""
-    if not isinstance(value, dict):
-        return value
-    return next((value[key] for key in keys if value.get(key) is not None), None)
-
-
-def number(value: Any) -> float | None:
-    with suppress(TypeError, ValueError, OverflowError):
-        if math.isfinite(result := float(value)):
-            return result
-    return None
-
-
-def prompt_with_tools(request: Object) -> Prompt:
-    """Return a prompt that has only the tools of a request in OpenAI's shape."""
-    return OPENAI_CHAT.read_request("", {key: request.get(key) for key in ("tools", "functions")})
 
 
 class TranscriptBuilder:
@@ -54,17 +32,10 @@ class TranscriptBuilder:
         self.transcript.add(line)
         return line
 
-    def copy(self, items: list[Object], prompt: Prompt | None = None) -> None:
-        """Add messages that are in OpenAI's shape."""
-        for nth, item in enumerate(items, 1):
-            role = as_text(item.get("role")).strip().lower()
-            if role not in _ROLES:
-                raise TapdeckError(
-                    f"Message {nth} of the log has the role {excerpt(role, QUOTE_LENGTH)!r}."
-                    f" It must be one of {', '.join(_ROLES)}."
-                )
-            for message in OPENAI_CHAT.read_item({**item, "role": role}):
-                self.say(message, prompt)
+    def copy(self, items: list[Object]) -> None:
+        """Add the messages of a log, in any shape."""
+        for entry in read_entries(items, self._positions):
+            self.transcript.add(Line(entry.message, None, entry.position, None, entry.reply))
 
     def ask(self, question: Any) -> None:
         if question:
@@ -81,7 +52,7 @@ class TranscriptBuilder:
         position = next(self._positions)
         asked = next((use.call for use in self.transcript.waiting if use.call.name == name), None)
         if asked is None:
-            asked = ToolCall(f"step-{position}", name, dumps(_arguments(inputs)))
+            asked = ToolCall(f"step-{position}", name, dumps(tool_arguments(inputs)))
             self.transcript.add(Line(Message("assistant", tool_calls=(asked,)), None, position))
         text = as_json_text(error or output)
         result = Message("tool", text, tool_call_id=asked.id, tool_name=name, is_error=bool(error))
@@ -107,9 +78,3 @@ class TranscriptBuilder:
 
     def crash(self, error: Any) -> None:
         self.transcript.crash = quote(None, next(self._positions), as_json_text(error))
-
-
-def _arguments(inputs: Any) -> Any:
-    if isinstance(inputs, dict):
-        return inputs
-    return load_object(as_json_text(inputs)) or {"input": inputs}

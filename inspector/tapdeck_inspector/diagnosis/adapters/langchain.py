@@ -4,8 +4,9 @@ from typing import Any
 
 from tapdeck.wire.lenient import Object, as_json_text, as_object, as_objects, as_text
 from tapdeck.wire.model import Message
-from tapdeck_inspector.diagnosis.adapters.builder import TranscriptBuilder, pick
+from tapdeck_inspector.diagnosis.adapters.builder import TranscriptBuilder
 from tapdeck_inspector.diagnosis.transcript import Transcript
+from tapdeck_inspector.traces.values import pick
 
 
 def fits(log: Any) -> bool:

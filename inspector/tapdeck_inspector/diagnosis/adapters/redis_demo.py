@@ -3,8 +3,9 @@
 from typing import Any
 
 from tapdeck.wire.lenient import as_object, as_text
-from tapdeck_inspector.diagnosis.adapters.builder import TranscriptBuilder, number, pick
+from tapdeck_inspector.diagnosis.adapters.builder import TranscriptBuilder
 from tapdeck_inspector.diagnosis.transcript import CacheHit, Transcript
+from tapdeck_inspector.traces.values import number, pick
 
 
 def fits(log: Any) -> bool:
