@@ -94,7 +94,7 @@ def patience(rule):
 
 def test_every_kind_of_fault_has_a_case():
     tried = {rule.partition(":")[0] for rule, *_ in CASES + TOOL_CASES}
-    assert tried | {"max_connections"} == set(KINDS)
+    assert tried | {"max_connections", "hold"} == set(KINDS)
 
 
 @pytest.mark.parametrize(("rule", "code"), TOOL_CASES)

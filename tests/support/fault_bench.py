@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from tapdeck.faults import Faults, parse_rule
+from tapdeck.faults.releasing import read_release, release
 from tapdeck.pipeline import Answer, Cut, Exchange
 from tapdeck.sources.mock import mock_model
 from tapdeck.wire.apis import read_reply
@@ -144,6 +145,20 @@ async def play(faults, request=None, source=mock_model, tape="t"):
     request = request or ask()
     faults = rules(faults) if isinstance(faults, str) else faults
     return await Played(Exchange(tape, request, request.body)).run(faults, source)
+
+
+async def play_held(rule, request, decide, source=mock_model):
+    """Play a call that a `hold` rule stops. `decide` takes the listed call and gives its release."""
+    faults = rules(rule) if isinstance(rule, str) else rule
+    call, task = start(faults, request, source)
+    await call.held()
+    [listed] = faults.held.list()
+    try:
+        release(faults.held.get(listed.id), read_release(json.dumps(decide(listed)).encode()))
+    except Exception:
+        task.cancel()
+        raise
+    return await asyncio.wait_for(task, 10)
 
 
 def start(faults, request=None, source=mock_model):

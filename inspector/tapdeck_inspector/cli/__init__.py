@@ -27,7 +27,7 @@ SECTIONS = {
         "diagnose": "diagnose",
         "ui": "ui",
     },
-    "Break": {"fault": "fault", "drill": "drill"},
+    "Break": {"fault": "fault", "held": "held", "drill": "drill"},
     "Move": {"export": "move", "import": "move", "resend": "resend", "prune": "prune"},
 }
 """The module of each command, under the heading that `--help` gives it."""

@@ -120,7 +120,7 @@ class EventStream:
 
 @dataclass(frozen=True)
 class WholeBody:
-    """An answer that is not a stream, read to its end."""
+    """An answer that has been read to its end."""
 
     untouched: Answer
     raw: bytes
@@ -165,10 +165,11 @@ async def open_body(exchange: Exchange, answer: Answer) -> EventStream | WholeBo
             return EventStream(answer)
         except Undecodable:
             return answer
-    return await _read_whole(answer)
+    return await read_whole(answer)
 
 
-async def _read_whole(answer: Answer) -> WholeBody | Answer:
+async def read_whole(answer: Answer) -> WholeBody | Answer:
+    """Read an answer to its end. One that is cut, empty, huge or undecodable comes back as it is."""
     chunks, size = [], 0
     try:
         async for chunk in answer.body:

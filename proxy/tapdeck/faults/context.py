@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from tapdeck.faults.continuations import Continuations
+from tapdeck.faults.holding import Holds
 from tapdeck.faults.listings import Listings
 from tapdeck.pipeline import Answer, Exchange
 from tapdeck.records import Injection
@@ -70,6 +71,7 @@ class FaultContext:
     exchange: Exchange
     continuations: Continuations
     listings: Listings
+    held: Holds
     _state: RuleState
     _new_rng: Callable[[], Random]
     tool: ToolRequest | None = None
@@ -83,6 +85,10 @@ class FaultContext:
     def can_fire(self) -> bool:
         """Whether `fire` would succeed now."""
         return self.after_effect or self._state.can_fire
+
+    @property
+    def rule(self) -> str:
+        return self._state.injection.rule
 
     @property
     def fired(self) -> bool:
@@ -121,6 +127,12 @@ class FaultContext:
             )
             self.exchange.injections.append(injection)
         return self.fired
+
+    def spoil(self, detail: str) -> None:
+        """Record that a fault which has fired, and so far only waited, now changes the call."""
+        assert self._index is not None
+        injections = self.exchange.injections
+        injections[self._index] = replace(injections[self._index], spoils=True, detail=detail)
 
     async def wait(self, seconds: float | None, until: Until = asyncio.Future) -> None:
         """Delay the call, and add the time to this fault's injection.

@@ -24,6 +24,7 @@ from tapdeck.errors import SettingError, TapdeckError, TooLarge
 from tapdeck.faults.context import FaultContext, RuleState
 from tapdeck.faults.continuations import Continuations
 from tapdeck.faults.declaration import Fault
+from tapdeck.faults.holding import Holds
 from tapdeck.faults.kinds import KINDS
 from tapdeck.faults.listings import Listings
 from tapdeck.faults.rule import Rule, parse_rules
@@ -68,7 +69,9 @@ class Faults:
     Requests that are the same to `normalizer` get the same random draws from the same seed.
     """
 
-    def __init__(self, seed: int, normalizer: Normalizer = DEFAULT_NORMALIZER) -> None:
+    def __init__(
+        self, seed: int, normalizer: Normalizer = DEFAULT_NORMALIZER, held: Holds | None = None
+    ) -> None:
         self.seed, self._normalizer = seed, normalizer
         self._ids = count(1)
         self._rules: dict[int, ActiveRule] = {}
@@ -76,6 +79,8 @@ class Faults:
         self._attempts = LRUCache[tuple[RuleState, str, bytes], int](_REMEMBERED)
         self._continuations = Continuations()
         self._listings = Listings()
+        self.held = held or Holds(normalizer.redact)
+        """The calls that `hold` rules have stopped. Several sets of rules can share one list."""
 
     def add(self, rule: Rule) -> int:
         """Put a rule in force for calls that begin from now on, and return its id."""
@@ -135,9 +140,8 @@ class Faults:
             return None
         new_rng = partial(self._new_rng, active, view)
         tool = exchange.tool if selector.on == "tool" else None
-        context = FaultContext(
-            exchange, self._continuations, self._listings, state, new_rng, tool, after_effect
-        )
+        shared = self._continuations, self._listings, self.held
+        context = FaultContext(exchange, *shared, state, new_rng, tool, after_effect)
         if after_effect or selector.p == 1 or context.rng.random() < selector.p:
             return context
         return None

@@ -6,6 +6,7 @@ from aiohttp import web
 from tapdeck.errors import SettingError
 from tapdeck.faults import Faults, RuleStatus, reference
 from tapdeck.faults.rule import rule_from
+from tapdeck.server import held_routes
 from tapdeck.server.access import API, problem
 
 _PATH = f"{API}faults"
@@ -46,6 +47,7 @@ def routes(faults: Faults) -> list[web.RouteDef]:
         web.delete(_PATH, clear_rules),
         web.get(_PATH + "/kinds", list_kinds),
         web.delete(_PATH + "/{id:[0-9]{1,18}}", remove_rule),
+        *held_routes.routes(faults.held),
     ]
 
 

@@ -1,13 +1,15 @@
 """Every kind of fault does what it says, in every dialect."""
 
 import asyncio
+import json
 
 import pytest
 
+from tapdeck.faults import readable as forms
 from tapdeck.faults.kinds import KINDS
 from tapdeck.wire.codecs.framing import Framing, frame
 from tapdeck.wire.http import header
-from tests.support.fault_bench import play, rules, start, unreachable
+from tests.support.fault_bench import play, play_held, rules, start, unreachable
 from tests.wire.contract.samples import each_sample, model_named_by, readable
 
 CHECKS = {}
@@ -118,6 +120,48 @@ async def says_the_text_and_calls_the_tools(kind, sample):
     else:
         assert (call.status, call.fired) == (400, [])
         assert "has no tool calls" in call.reply.failure.message
+
+
+def replacing(old, new):
+    """Return what edits a held call's readable form, as a person would."""
+
+    def decide(held):
+        if held.answer:
+            return forms.read_answer_text(held, forms.answer_text(held).replace(old, new))
+        return forms.read_request_text(held, forms.request_text(held).replace(old, new))
+
+    return decide
+
+
+@check("hold")
+async def changes_what_is_edited_and_nothing_else(kind, sample):
+    request = sample.request()
+    clean, call = await play(rules(), request), await play_held(kind, request, lambda held: {})
+    assert (call.raw, call.fired, call.exchange.forwarded) == (clean.raw, [kind], None)
+    if not sample.dialect.writer:
+        return
+    call = await play_held(kind, request, replacing("Reykjavik", "Lima"))
+    assert json.loads(call.exchange.forwarded.body) == json.loads(
+        request.body.replace(b"Reykjavik", b"Lima")
+    )
+    call = await play_held("hold:at=response", request, replacing("Reykjavik", "Lima"))
+    assert call.reply.message.text == clean.reply.message.text.replace("Reykjavik", "Lima")
+    assert (call.outcome, call.reply.usage) == ("ok", clean.reply.usage)
+    assert b"Reykjavik" not in readable(call.raw)
+    assert (call.reply.response_id == clean.reply.response_id) != bool(sample.dialect.held_history)
+    if not sample.dialect.editor:
+        return
+    request = sample.request(result=True)
+    for old in ("sunny", "Oslo"):
+        call = await play_held(kind, request, replacing(old, "Lima"))
+        assert json.loads(call.exchange.forwarded.body) == json.loads(
+            request.body.replace(old.encode(), b"Lima")
+        )
+    request = sample.request(tools=True)
+    [real] = (await play(rules(), request)).reply.message.tool_calls
+    call = await play_held("hold:at=response", request, replacing("Reykjavik", "Lima"))
+    [edited] = call.reply.message.tool_calls
+    assert (edited.id, edited.name, edited.parsed) == (real.id, real.name, {"city": "Lima"})
 
 
 async def without_tools_nothing_fires(kind, sample):

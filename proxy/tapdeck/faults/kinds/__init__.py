@@ -8,6 +8,7 @@ from tapdeck.faults.kinds.crash import Crash
 from tapdeck.faults.kinds.drop import Drop
 from tapdeck.faults.kinds.empty import Empty
 from tapdeck.faults.kinds.error import Error
+from tapdeck.faults.kinds.hold import Hold
 from tapdeck.faults.kinds.latency import Latency
 from tapdeck.faults.kinds.lost_answer import LostAnswer
 from tapdeck.faults.kinds.max_connections import MaxConnections
@@ -38,6 +39,7 @@ KINDS: dict[str, type[Fault]] = {
         Truncate,
         StreamError,
         Corrupt,
+        Hold,
         Error,
         ToolError,
         Empty,

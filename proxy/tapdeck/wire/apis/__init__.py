@@ -13,7 +13,7 @@ from tapdeck.wire.apis.bedrock_converse import errors as aws_errors
 from tapdeck.wire.apis.billing import as_dollars
 from tapdeck.wire.apis.detection import detect, dialect_of
 from tapdeck.wire.apis.dialect import Dialect, TurnProtocol
-from tapdeck.wire.apis.editor import CallSite, Editor, Halves, ResultSite
+from tapdeck.wire.apis.editor import CallSite, Editor, Halves, ResultSite, Slot
 from tapdeck.wire.apis.errors import ErrorKind, QuotaReport, gateway_page, retry_headers
 from tapdeck.wire.apis.failures import PHRASES, failure_in, failure_in_frame, read_failure
 from tapdeck.wire.apis.fetches import Fetch, events_after, is_plain_fetch, read_fetch
@@ -45,6 +45,7 @@ __all__ = [
     "Reader",
     "ReplyWriter",
     "ResultSite",
+    "Slot",
     "TurnProtocol",
     "as_dollars",
     "calls_with_ids",
