@@ -14,10 +14,10 @@ from msgspec.structs import replace
 
 from tapdeck import prices
 from tapdeck.server.app import Server, new_event_loop
+from tapdeck.server.problems import find_problems
 from tapdeck.server.settings import Settings
 from tapdeck.store import Filter, Store
 from tapdeck.store.database import seconds
-from tapdeck.testing.problems import find_problems
 from tapdeck.text import excerpt, plural
 from tapdeck.wire.apis import DIALECTS
 from tapdeck.wire.outcome import Outcome

@@ -21,8 +21,8 @@ from tapdeck.options import PROXY_OPTIONS, Assignment, Options, from_arguments, 
 from tapdeck.records import Turn
 from tapdeck.server.app import Server, new_event_loop
 from tapdeck.server.settings import Settings
+from tapdeck.server.tape_files import export_tape
 from tapdeck.store import Filter, Store
-from tapdeck.store.saving import Saved, save_tape
 from tapdeck.tools.finding import announce
 
 T = TypeVar("T")
@@ -150,21 +150,8 @@ class Proxy:
 
         A file that already holds the same run is left as it is.
         """
-        self._save(Path(path), {})
-
-    def _save(self, path: Path, notes: dict[str, Any]) -> Saved:
         with self._store() as store:
-            if problem := self._started.recording_problem:
-                raise TapdeckError(f"{path} was not written, as it would be incomplete: {problem}")
-            store.add(self.tape, ())
-            tape = store.tape(self.tape)
-            return save_tape(
-                path,
-                replace(tape, about=tape.about | notes),
-                lambda: store.recordings(Filter(tape=self.tape)),
-                store.marks(self.tape),
-                self._settings.redact,
-            )
+            export_tape(self._started, store, Path(path), {})
 
     @property
     def _started(self) -> Server:

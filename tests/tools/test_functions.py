@@ -12,7 +12,7 @@ import pytest
 
 import tapdeck
 from tapdeck import Proxy, TapdeckError
-from tapdeck.testing.problems import find_problems
+from tapdeck.server.problems import find_problems
 from tapdeck.tools.exceptions import read_exception, write_exception
 from tests.support.client import chat, send
 

@@ -10,9 +10,9 @@ import httpx
 import pytest
 
 from tapdeck import Proxy, TapdeckError
+from tapdeck.server.problems import find_problems
 from tapdeck.store import Filter, Store
 from tapdeck.store.tapes import Label
-from tapdeck.testing.problems import find_problems
 from tapdeck_inspector.outgoing import outgoing
 from tests.support.client import chat, send
 

@@ -14,7 +14,7 @@ from agents import Agent, OpenAIResponsesModel, Runner, function_tool
 from agents.mcp import MCPServerStdio, MCPServerStreamableHttp
 
 import tapdeck
-from tapdeck.testing.problems import find_problems
+from tapdeck.server.problems import find_problems
 from tests.support.cli import TAPDECK
 from tests.tools import sdk_server
 

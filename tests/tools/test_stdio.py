@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tapdeck import Proxy
-from tapdeck.testing.problems import find_problems
+from tapdeck.server.problems import find_problems
 from tapdeck.tools.launchers import server_name
 from tapdeck.wire.redaction import ToolSecrets, secrets_of_process
 from tests.support.cli import TAPDECK

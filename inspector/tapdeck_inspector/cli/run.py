@@ -88,7 +88,7 @@ def run(command: tuple[str, ...], options: CommandOptions) -> None:
 
 def _failed(server: "Server", options: CommandOptions) -> bool:
     """Return whether the run failed whatever the command's status. Prints any diagnosis."""
-    from tapdeck.testing.problems import find_problems
+    from tapdeck.server.problems import find_problems
 
     settings = server.settings
     expected = bool(settings.faults or settings.replay) or options.check

@@ -13,11 +13,11 @@ from tapdeck.errors import TapdeckError
 from tapdeck.pipeline import Answer, Exchange, Source, Stage
 from tapdeck.server.app import Server
 from tapdeck.server.intercept.front_process import FrontEnd
+from tapdeck.server.problems import find_problems
 from tapdeck.server.settings import Settings
 from tapdeck.sources.tape.index import RecordingIndex
 from tapdeck.sources.tape.source import Replay
 from tapdeck.store.tapes import Label
-from tapdeck.testing.problems import find_problems
 from tapdeck_inspector import child
 from tapdeck_inspector.drill.commands import Secrets
 from tapdeck_inspector.drill.isolation.copies import Copies

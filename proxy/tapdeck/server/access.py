@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache, wraps
 
+import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
@@ -18,6 +19,19 @@ log = logging.getLogger(__name__)
 API = "/_tapdeck/api/"
 _PUBLIC_PATHS = {f"{API}health"}
 _CONTROL_BODY_LIMIT = 1024 * 1024
+
+
+class Refused(TapdeckError):
+    """An error to which the control API answers with another status than 400."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def as_json(value: object, status: int = 200) -> web.Response:
+    body = msgspec.json.encode(value)
+    return web.Response(body=body, status=status, content_type="application/json")
 
 
 def problem(status: int, message: str) -> web.Response:
@@ -72,7 +86,7 @@ class Access:
                 with log_handler_crashes(f"{route.method} {route.path} failed"):
                     return await handler(request)
             except TapdeckError as error:
-                return problem(400, str(error))
+                return problem(error.status if isinstance(error, Refused) else 400, str(error))
 
         return web.RouteDef(route.method, route.path, guarded, route.kwargs)
 

@@ -16,23 +16,22 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from tapdeck.errors import SettingError
-from tapdeck.faults import Faults
-from tapdeck.pipeline import Source, Stage, compose
-from tapdeck.server import control, environment, fault_routes, follow_ups, sockets
+from tapdeck.pipeline import Source, Stage
+from tapdeck.server import control, environment, fault_routes, follow_ups, openapi, sockets
 from tapdeck.server.accepting import accept
-from tapdeck.server.access import Access, problem
+from tapdeck.server.access import Access, Refused, problem
 from tapdeck.server.offline import Refusals, refuse_forwarding
-from tapdeck.server.relay import Relay
+from tapdeck.server.routing import SESSION_PREFIX
+from tapdeck.server.scope import Scope
+from tapdeck.server.sessions.registry import SessionLimits, Sessions
+from tapdeck.server.sessions.routes import session_routes
 from tapdeck.server.settings import Settings
 from tapdeck.server.tools.entrances import open_entrances
-from tapdeck.server.tools.links import Links
-from tapdeck.server.websocket import relay_socket
-from tapdeck.server.websocket.link import UpstreamLink
-from tapdeck.sources.tape.source import TapeSource
 from tapdeck.sources.upstream import HEADER_COUNT_LIMIT, HEADER_LIMIT, Upstreams
-from tapdeck.store.opening import save_settings
+from tapdeck.store.tapes import check_name
 from tapdeck.store.writer import Writer
-from tapdeck.text import plural
+from tapdeck.tools.link import PATH as LINK_PATH
+from tapdeck.wire.apis import write_error
 
 if TYPE_CHECKING:
     from tapdeck.server.intercept.front_process import FrontEnd
@@ -89,12 +88,13 @@ def control_token(listener: socket.socket, chosen: str | None) -> str | None:
     return chosen or (None if sockets.is_loopback(listener) else secrets.token_urlsafe(18))
 
 
-class Server:
+class Server(Scope):
     """One proxy, which runs inside `async with`.
 
     `pages` are more routes under /_tapdeck/. A `source` takes the place of the tape and the upstream.
     `stages` see each call first, before the guards and the faults. With a `front_end`, interception
-    uses that one and does not start its own.
+    uses that one and does not start its own. `operations` describe the `pages` that belong to the
+    control API.
     """
 
     def __init__(
@@ -104,17 +104,14 @@ class Server:
         source: Source | None = None,
         stages: Sequence[Stage] = (),
         front_end: "FrontEnd | None" = None,
+        operations: Callable[[], Iterable[openapi.Operation]] = tuple,
+        session_limits: SessionLimits = SessionLimits(),  # noqa: B008
     ) -> None:
-        self.settings, self._pages, self._source = settings, pages, source
+        super().__init__(settings)
+        self._pages, self._operations, self._source = pages, operations, source
+        self._session_limits = session_limits
         self._stages, self._front_end = stages, front_end
-        self.faults = Faults(settings.seed, settings.normalizer)
-        for rule in settings.faults:
-            self.faults.add(rule)
-        self.replay: TapeSource | None = None
         self.intercept: Intercept | None = None
-        self.refusals = Refusals()
-        self.tool_variables: dict[str, str] = {}
-        """The variables that bring the declared tools here."""
         self.started_at = time.time()
         self._stack = AsyncExitStack()
 
@@ -126,8 +123,7 @@ class Server:
 
     async def __aexit__(self, *exception: object) -> None:
         await self._stack.aclose()
-        if self.replay:
-            save_settings(self.settings.options.store, self.replay.report.learned())
+        self.save_learned()
 
     @property
     def variables(self) -> dict[str, str]:
@@ -161,16 +157,6 @@ class Server:
             variables |= environment.offline_variables(environ, keys=settings.offline)
         return variables
 
-    @property
-    def recording_problem(self) -> str | None:
-        """Why the store lacks some of the calls that were relayed, or None if it has them all."""
-        writer = self.writer
-        if writer.crash:
-            return f"recording stopped early because of a bug in tapdeck ({writer.crash})"
-        if writer.lost:
-            return f"{plural(writer.lost, 'call')} could not be recorded"
-        return None if writer.recording else f"{self.settings.db} could not be written"
-
     async def _start(self, stack: AsyncExitStack) -> None:
         settings, options = self.settings, self.settings.options
         listener = stack.enter_context(sockets.listen(options.host, options.port))
@@ -186,15 +172,22 @@ class Server:
         self.writer = Writer(settings.db, label, settings.prices, settings.redact, options.max_body)
         stack.callback(self.writer.close)
         refusals = self.refusals if options.offline else None
-        self.upstreams = Upstreams(refusals.refuse if refusals else None)
-        self._follow_ups = follow_ups.FollowUps(settings)
-        stack.push_async_callback(self.upstreams.close)
-        self.relay = Relay(settings, self._pipeline(), self.writer)
-        self.links = Links(self.relay, self.upstreams)
+        upstreams = Upstreams(refusals.refuse if refusals else None)
+        stack.push_async_callback(upstreams.close)
+        self.connect(self.writer, upstreams, self._source, self._stages)
+        self.sessions = Sessions(self, self.url, self.token, self._session_limits, self._serve_tool)
 
         self._access = Access((options.host, *options.allow_host), self.token)
-        own = [*control.routes(self.writer), *fault_routes.routes(self.faults), *self._pages]
-        own += self.links.routes
+        own = [
+            *control.routes(self.writer, self.sessions.tape_of),
+            *fault_routes.routes(self.faults),
+            *openapi.routes(self._operations),
+            *self._pages,
+        ]
+        if self._source is None and not self._stages:  # a session's calls would go round those
+            own += session_routes(self.sessions)
+        own += (web.post(prefix + LINK_PATH, self._link) for prefix in ("", "/t/{tape}"))
+        self.routes = list(own)
         own += (web.route("*", path + _ANY, _not_found) for path in _OWN_PATHS)
         relayed = web.route("*", f"/{_ANY}", self._by_base_url)
         await serve(
@@ -205,19 +198,22 @@ class Server:
             refusals,
         )
         self.tool_variables = await open_entrances(
-            stack, settings.router.tools, self.url, partial(self._serve_tool, stack)
+            stack, settings.router.tools, self.url, partial(self._serve_tool, stack, None)
         )
         if options.intercepting:
             await self._start_intercept(stack, refusals)
         stack.push_async_callback(self.relay.stop)
+        stack.push_async_callback(self.sessions.close)
         log.debug("listening on %s, recording tape %s in %s", self.url, label.name, settings.db)
 
-    async def _serve_tool(self, stack: AsyncExitStack, listener: socket.socket, route: str) -> None:
+    async def _serve_tool(
+        self, stack: AsyncExitStack, session: str | None, listener: socket.socket, route: str
+    ) -> None:
         async def relayed(request: web.Request) -> web.StreamResponse:
             if (refusal := self._access.foreign_host(request)) is not None:
                 return refusal
             follows_up = request.raw_path.startswith(follow_ups.PREFIX)
-            return await self._relayed(request, None, "" if follows_up else route)
+            return await self._relayed(request, None, "" if follows_up else route, session)
 
         await serve(stack, listener, [web.route("*", f"/{_ANY}", relayed)], self.relay.turned_away)
 
@@ -236,23 +232,11 @@ class Server:
         await serve(stack, internal, [handed_over], self.relay.turned_away, refusals)
         await stack.enter_async_context(self.intercept.front_end(self._front_end))
 
-    def _pipeline(self) -> Source:
-        """Return the path of a call: extra stages, guards, faults, then the tape or upstream."""
-        settings, source = self.settings, self._source or self.upstreams
-        if settings.replay is not None and self._source is None:
-            source = self.replay = TapeSource(
-                settings.replay,
-                source,
-                lambda: (status.rule for status in self.faults.list()),
-                lambda: any(status.fired for status in self.faults.list()),
-            )
-        stages, options = list(self._stages), settings.options
-        limits = options.max_repeats, options.max_calls, options.max_cost
-        if limits != (None, None, None):
-            from tapdeck.guards import Guards
-
-            stages.append(Guards(*limits, settings.prices, log.warning).serve)
-        return compose([*stages, self.faults.serve], source)
+    async def _link(self, request: web.Request) -> web.StreamResponse:
+        tape = check_name(request.match_info.get("tape") or self.settings.label.name)
+        if tape.startswith(SESSION_PREFIX):
+            return await self.sessions.for_call(tape).link(request)
+        return await self.links.serve(request, tape)
 
     async def _by_base_url(self, request: web.Request) -> web.StreamResponse:
         refusal = self._access.foreign_host(request)
@@ -261,18 +245,23 @@ class Server:
         return await self._relayed(request, None) if refusal is None else refusal
 
     async def _relayed(
-        self, request: web.Request, origin: str | None, route: str = ""
+        self, request: web.Request, origin: str | None, route: str = "", session: str | None = None
     ) -> web.StreamResponse:
         try:
             exchange = self.relay.exchange(request, origin, route)
-            if origin is None:
-                exchange = self._follow_ups.receive(request, exchange, self.relay)
+            if session is None and not exchange.tape.startswith(SESSION_PREFIX):
+                return await self.answer(request, exchange)
+            return await self.sessions.for_call(session or exchange.tape).call(
+                request, origin, route
+            )
         except SettingError as error:
             return problem(400, f"tapdeck: {error}")
-        if "Sec-WebSocket-Key" not in request.headers:
-            return await self.relay.answer(request, exchange)
-        link = UpstreamLink(self.upstreams, self.settings.options.max_body)
-        return await relay_socket(request, exchange, self.relay, link)
+        except Refused as error:
+            message = f"tapdeck: {error}"
+            headers, body = write_error(
+                exchange.dialect, error.status, message, code="tapdeck_refused"
+            )
+            return web.Response(body=body, status=error.status, headers=headers)
 
 
 async def _not_found(request: web.Request) -> web.Response:

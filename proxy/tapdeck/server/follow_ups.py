@@ -54,7 +54,8 @@ class _Recorded(Struct, frozen=True):
 
 
 class FollowUps:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, session: str | None = None) -> None:
+        self._session = session
         self._settings, self._router = settings, settings.router
 
     def receive(self, request: web.Request, exchange: Exchange, relay: Relay) -> Exchange:
@@ -88,8 +89,7 @@ class FollowUps:
         `route` is given if the call was itself a follow-up, as its target may then not show it.
         """
         route = self._router.route_of(exchange.request.target) if route is None else route
-        if exchange.tape != self._settings.label.name:
-            base += f"/t/{quote(exchange.tape, safe='')}"
+        base += self._prefix(exchange)
 
         def on_proxy(name: str, url: str) -> str:
             try:
@@ -103,6 +103,12 @@ class FollowUps:
                 headers[name] = url
         for links in headers.popall("Link", ()) if exchange.request.tool_name else ():
             headers.add("Link", _LINK.sub(lambda link: f"<{on_proxy('Link', link[1])}>", links))
+
+    def _prefix(self, exchange: Exchange) -> str:
+        """Return the start of a path that keeps the next call in this one's session or tape."""
+        if self._session is None and exchange.tape == self._settings.label.name:
+            return ""
+        return f"/t/{quote(self._session or exchange.tape, safe='')}"
 
     def _target(self, name: str, value: str, exchange: Exchange, route: str) -> str | None:
         """Return the target on the proxy that stands for a header's URL, or None to leave it."""
@@ -126,7 +132,7 @@ class FollowUps:
         if not value.startswith("/"):
             return ".." not in value
         return (
-            exchange.tape == self._settings.label.name
+            not self._prefix(exchange)
             and not value.startswith(("/t/", "/_"))
             and self._router.route_of(value) == route == DEFAULT
             and _as_http(self._router.url(value)) == url

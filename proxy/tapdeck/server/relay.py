@@ -29,7 +29,7 @@ from tapdeck.pipeline import Cut, Exchange, Source
 from tapdeck.server import sockets
 from tapdeck.server.delivery import Delivery, limit_message
 from tapdeck.server.intercept.front_config import HANDOVER
-from tapdeck.server.routing import take_tape
+from tapdeck.server.routing import SESSION_PREFIX, take_tape
 from tapdeck.server.settings import Settings
 from tapdeck.sources import MOCK, MOCK_MODEL, REPLAY
 from tapdeck.sources.headers import decoded
@@ -51,7 +51,7 @@ class Relay:
         self.settings, self.source, self.writer = settings, source, writer
         self.body_limit = settings.options.max_body
         self._in_flight: dict[Exchange, asyncio.Task[object] | None] = {}
-        self._stopping = False
+        self._stopped_because: str | None = None
         self._queue = asyncio.Lock()
         self.seen = 0
         """How many calls have arrived."""
@@ -60,17 +60,25 @@ class Relay:
         self.secrets = ToolSecrets()
 
     def exchange(
-        self, request: web.Request, origin: str | None = None, route: str = ""
+        self,
+        request: web.Request,
+        origin: str | None = None,
+        route: str = "",
+        own_tape: bool = False,
     ) -> Exchange:
         """Return the exchange for an HTTP request whose body has not been read yet.
 
         `origin` is where an intercepted request was going. Other requests are routed by their path,
-        unless they came to the port of the tool with this `route`.
+        unless they came to the port of the tool with this `route`. With `own_tape`, any tape that
+        the request names is ignored.
         """
         target, headers = request.raw_path, decoded(request.raw_headers)
         target = f"/{route}{target}" if route else target
         tape, target = (None, target) if origin else take_tape(target)
-        if named := request.headers.get("x-tapdeck-tape"):
+        named = request.headers.get("x-tapdeck-tape")
+        if own_tape:
+            tape = None
+        elif named and not (tape or "").startswith(SESSION_PREFIX):  # no header leaves a session
             tape = check_name(named)
         url = origin + target if origin else self.settings.router.url(target)
         headers = without(headers, HANDOVER) if origin else headers
@@ -166,10 +174,10 @@ class Relay:
             return Ending.CLOSED
         except (asyncio.CancelledError, ConnectionError) as error:
             # A client that has the whole answer may hang up before the source's end is seen.
-            if exchange.delivered or _sent_content_length(exchange):
+            if _is_answered(exchange):
                 exchange.end(exchange.verdict)
-            elif self._stopping:
-                exchange.end(Ending.INTERRUPTED, "the proxy was stopped")
+            elif self._stopped_because:
+                exchange.end(Ending.INTERRUPTED, self._stopped_because)
             else:
                 exchange.end(Ending.CLIENT_LEFT)
             if isinstance(error, asyncio.CancelledError):
@@ -210,9 +218,14 @@ class Relay:
         while not all(map(_only_listens, self._in_flight)) and time.monotonic() < deadline:
             await asyncio.sleep(0.002)
 
-    async def stop(self) -> None:
+    @property
+    def unfinished(self) -> int:
+        """How many calls in flight have not had their whole answer."""
+        return sum(not (_is_answered(one) or _only_listens(one)) for one in self._in_flight)
+
+    async def stop(self, cause: str = "the proxy was stopped") -> None:
         """Cancel the calls in flight, which are recorded as interrupted."""
-        self._stopping = True
+        self._stopped_because = cause
         tasks = [task for task in self._in_flight.values() if task]
         for task in tasks:
             task.cancel()
@@ -241,6 +254,10 @@ async def _read_body(exchange: Exchange, chunks: AsyncIterator[bytes], limit: in
 def _only_listens(exchange: Exchange) -> bool:
     """Return whether this is a stream that stays open for as long as an MCP session does."""
     return bool(exchange.sent and exchange.tool and exchange.tool.purpose is Purpose.LISTEN)
+
+
+def _is_answered(exchange: Exchange) -> bool:
+    return exchange.delivered or _sent_content_length(exchange)
 
 
 def _sent_content_length(exchange: Exchange) -> bool:

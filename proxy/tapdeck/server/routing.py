@@ -11,6 +11,8 @@ from tapdeck.store.tapes import check_name
 from tapdeck.wire.http import Request
 from tapdeck.wire.providers import ANTHROPIC, BUILT_IN, BY_ROUTE, GEMINI, OLLAMA
 
+SESSION_PREFIX = "tapdeck-session-"
+"""What starts a session's id, which a request gives in place of a tape's name."""
 _FIRST_SEGMENT = re.compile(r"/([^/?]*)(.*)", re.DOTALL)
 _GEMINI_RESOURCES = ("/models", "/tunedModels", "/cachedContents")
 _MOCK = Upstream.parse("mock")
@@ -53,6 +55,10 @@ class Router:
         # off again even if the inherited URL has no path. A given URL with no path keeps it.
         self._replaces_v1 = DEFAULT not in self.named or bool(self.upstreams[DEFAULT].path)
         self.mock = all(upstream == _MOCK for upstream in self.upstreams.values())
+
+    @property
+    def inherited_upstreams(self) -> list[str]:
+        return self._given[1]
 
     def for_replay(self) -> "Router":
         """Return the same routes, for a run in which a tape answers every call."""

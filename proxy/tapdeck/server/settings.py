@@ -1,13 +1,15 @@
 """A proxy's options, together with what has been loaded, compiled or made up from them."""
 
+import dataclasses
 import os
 import random
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from tapdeck.faults import Rule, load_rules, parse_rule
 from tapdeck.options import Options
@@ -52,15 +54,17 @@ class Settings(Struct, frozen=True, kw_only=True):
         inherited: Iterable[str] = (),
         *,
         beside_agent: bool = True,
+        first_rules: Sequence[Rule] = (),
         **about: str,
     ) -> Self:
         """Read the files and the tape that the options name.
 
         `inherited` are upstreams from the environment, over which the options' own win. `about` is
         noted on the tape. `beside_agent` says that the agent runs in this process's directories.
+        `first_rules` go in front of the options' own.
         """
         redact = compile_patterns(options.redact)
-        rules = [rule for file in options.fault_files for rule in load_rules(file)]
+        rules = [*first_rules, *(rule for file in options.fault_files for rule in load_rules(file))]
         rules += map(parse_rule, options.faults)
         clean = Redactor((), redact).url
         notes: dict[str, Any] = {name: clean(text) for name, text in about.items()}
@@ -105,6 +109,16 @@ class Settings(Struct, frozen=True, kw_only=True):
             seed=_fresh_seed() if options.seed is None else options.seed,
             replay=replay,
         )
+
+    def for_session(self, options: Options) -> "Settings":
+        """Load a session's options. This proxy's rules and prices carry over as they were read."""
+        loaded = Settings.load(
+            dataclasses.replace(options, prices=None),
+            self.router.inherited_upstreams,
+            beside_agent=False,
+            first_rules=self.faults,
+        )
+        return replace(loaded, prices=self.prices)
 
     @property
     def offline(self) -> bool:

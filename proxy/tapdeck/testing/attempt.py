@@ -13,8 +13,8 @@ import warnings
 import pytest
 
 from tapdeck.errors import TapdeckError
+from tapdeck.server.problems import Problem
 from tapdeck.testing.fixture import FixtureProxy
-from tapdeck.testing.problems import Problem
 
 _MISSES_SHOWN = 3
 _AFTER_A_MISS = (

@@ -10,15 +10,12 @@ import pytest
 from tapdeck.errors import SettingError, TapdeckError
 from tapdeck.options import OPTIONS, PROXY_OPTIONS, Assignment, Options, from_arguments, resolve
 from tapdeck.proxy import Proxy
-from tapdeck.records import Call
 from tapdeck.server.environment import offline_variables, upstreams_in
+from tapdeck.server.problems import Problem, find_problems
 from tapdeck.server.settings import Settings
-from tapdeck.store import Filter
-from tapdeck.store.opening import store_of_file
+from tapdeck.server.tape_files import save_test_tape
 from tapdeck.store.saving import TEARDOWN_CALLS, Saved, existing_tape
 from tapdeck.store.tapes import fresh_name
-from tapdeck.testing.problems import Problem, find_problems
-from tapdeck.wire.outcome import Outcome
 
 
 class FixtureProxy(Proxy):
@@ -79,39 +76,10 @@ class FixtureProxy(Proxy):
         return "\n".join(replay.report.difference_lines()) if replay else ""
 
     def save(self, teardown_calls: int) -> Saved:
-        """Save the tape, but never put a failure of the provider's in place of a good answer.
-
-        An agent may swallow the error of an expired key, so that its test passes all the same.
-        """
         assert self.record_to
         with self._store() as store:
-            failures = _provider_failures(store.calls(Filter(tape=self.tape)))
-        if failures and self.expects_calls:
-            store, _ = store_of_file(self.record_to)
-            with store:
-                known = _provider_failures(store.calls(Filter()))
-            if new := [failure for failure in failures if failure not in known]:
-                raise TapdeckError(
-                    f"{self.record_to} was kept, as a call failed while recording ({new[0]}). "
-                    "Check the key and the upstream. To record the failure, delete the file first."
-                )
-        saved = self._save(self.record_to, {TEARDOWN_CALLS: teardown_calls})
-        if failures and saved.written:
-            return Saved(True, f"{saved.reason}; it holds a failed call: {failures[0]}")
-        return saved
-
-
-def _provider_failures(calls: list[Call]) -> list[str]:
-    """Describe each failure that was not injected, not the client's own doing, and not retried."""
-    retried = {call.retry_of for call in calls}
-    return [
-        f"HTTP {call.status}" if call.outcome is Outcome.HTTP_ERROR else str(call.outcome)
-        for call in calls
-        if call.outcome.failed
-        and call.outcome not in (Outcome.CLIENT_DROPPED, Outcome.INTERRUPTED)
-        and call.id not in retried
-        and not any(one.spoils for one in call.injections)
-    ]
+            notes = {TEARDOWN_CALLS: teardown_calls}
+            return save_test_tape(self._started, store, self.record_to, notes)
 
 
 def tape_file(test: pytest.Item) -> Path | None:

@@ -12,8 +12,7 @@ from tapdeck.server.relay import Relay
 from tapdeck.server.tools.function import serve_function
 from tapdeck.server.tools.peer import Hello, Peer, read_frame
 from tapdeck.server.tools.stdio import StdioSession
-from tapdeck.store.tapes import check_name
-from tapdeck.tools.link import PATH, Tag
+from tapdeck.tools.link import Tag
 from tapdeck.wire.redaction import secrets_of_process
 
 
@@ -27,13 +26,8 @@ class Links:
         self.fitted: set[str] = set()
         """The globs of `--mcp` that a server's command line has fitted."""
 
-    @property
-    def routes(self) -> list[web.RouteDef]:
-        return [web.post(prefix + PATH, self._serve) for prefix in ("", "/t/{tape}")]
-
-    async def _serve(self, request: web.Request) -> web.StreamResponse:
+    async def serve(self, request: web.Request, tape: str) -> web.StreamResponse:
         relay, response = self._relay, web.StreamResponse()
-        tape = check_name(request.match_info.get("tape") or relay.settings.label.name)
         try:
             _, data = await read_frame(request.content, relay.body_limit)
             hello = msgspec.json.decode(data, type=Hello)
