@@ -183,6 +183,7 @@ def test_a_command_that_makes_no_call_does_not_pass(drill, agent):
     ("options", "status", "message"),
     [
         (["--fault=tool_result:text=x"], 2, "tapdeck run --fault"),
+        (["--fault=hold"], 2, "a drill runs unattended"),
         (["--calls=none"], 2, "--calls"),
         (["--fail-on=recovered"], 2, "choose from"),
         (["--patience=0"], 2, "more than 0"),

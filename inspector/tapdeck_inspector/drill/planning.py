@@ -97,6 +97,11 @@ def check_faults(faults: Sequence[Rule]) -> None:
                 "tool_result changes what the model is told, and a tape cannot say how the model "
                 "would answer that. Try it live: tapdeck run --fault RULE -- COMMAND"
             )
+        if rule.kind == "hold":
+            raise SettingError(
+                "hold waits for a person, and a drill runs unattended. "
+                "Try it with: tapdeck run --fault hold -- COMMAND"
+            )
 
 
 def pick(
