@@ -255,4 +255,4 @@ def test_a_tool_result_that_a_fault_replaced_is_not_answered_as_if_it_had_not_be
     ).encode()
     with replaying(recorded(asked), faults="tool_result:text=broken") as proxy:
         assert send(proxy.url, body=asked).status == 404
-    assert '"broken"' in proxy.misses[0]
+    assert "because of the fault tool_result:text=broken" in proxy.misses[0]

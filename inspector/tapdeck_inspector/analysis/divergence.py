@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from tapdeck.comparison import Comparison, Pair, Reason
 from tapdeck.records import Recording, Tape, Turn
+from tapdeck.sources.tape.notes import Departure, read_departure
 from tapdeck.store import Filter, Store
 from tapdeck_inspector.analysis.conversations import conversations
 from tapdeck_inspector.analysis.diff import Change
@@ -39,6 +40,8 @@ class Side(Struct, frozen=True):
     """That call's number in the tape's timeline."""
     tools: dict[str, int]
     """How often the model called each tool."""
+    departures: list[Departure]
+    """If it is a replay, the places at which it left its tape."""
 
 
 class CallDifference(Struct, frozen=True):
@@ -88,13 +91,15 @@ class _Run:
 
     def side(self, call: int | None) -> Side:
         outermost = [each for each in conversations(self.turns) if not (each.caller or each.side)]
-        steps = timeline(self.turns, self._store.marks(self.tape.name)).steps if call else []
+        marks = self._store.marks(self.tape.name)
+        steps = timeline(self.turns, marks).steps if call else []
         return Side(
             total(turn.call for turn in self.turns),
             outermost[-1].output if outermost else None,
             call,
             next((s.number for s in steps if s.kind in _CALL_STEPS and s.call == call), None),
             Counter(tool.name for turn in self.turns for tool in turn.reply.message.tool_calls),
+            [found for mark in marks if (found := read_departure(mark.name, mark.data))],
         )
 
 

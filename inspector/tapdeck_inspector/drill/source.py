@@ -20,6 +20,7 @@ from tapdeck.sources.tape.adapting import UnboundDirectory
 from tapdeck.sources.tape.index import RecordingIndex
 from tapdeck.sources.tape.matching import Match
 from tapdeck.sources.tape.source import MISS_STATUS, Replay, TapeSource
+from tapdeck.sources.tape.translating import Unservable
 from tapdeck.wire.apis import read_response
 from tapdeck.wire.codecs.framing import frame
 from tapdeck.wire.http import Ending, header
@@ -128,7 +129,7 @@ class CellSource:
         return await self._play_tool(exchange, self._tools.match_of(exchange))
 
     async def _play_tool(self, exchange: Exchange, match: Match | None) -> Answer:
-        with suppress(UnboundDirectory):
+        with suppress(UnboundDirectory, Unservable):
             if match:
                 return await self._tape.serve(match, exchange)
         return self._end_at(exchange, DeadEnd(tool=exchange.tool))

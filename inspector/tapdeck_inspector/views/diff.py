@@ -48,6 +48,9 @@ def show_tape_diff(
     else:
         when = f"after {same}" if diff.same_calls else "at once"
         out.print(Text(f"The runs part {when}: {_REASONS[diff.reason]}.", "bold"))
+    for name, side in zip(names, (diff.a, diff.b), strict=True):
+        for departure in side.departures[:_MOST_CALLS]:
+            out.print(Text(one_line(f"{name} {departure}.", 1000), "yellow"), soft_wrap=True)
     flags = [f"--ignore {shlex.quote(field)}" for field in diff.ignore]
     flags += (f"--mask {shlex.quote(mask)}" for mask in diff.mask)
     if flags:

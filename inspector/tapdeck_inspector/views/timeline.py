@@ -10,6 +10,7 @@ from rich.style import Style
 from rich.text import Text
 
 from tapdeck.records import Mark, Turn
+from tapdeck.sources.tape.notes import read_departure
 from tapdeck.text import escape_controls, plural
 from tapdeck.wire.lenient import dumps
 from tapdeck.wire.outcome import Outcome
@@ -170,6 +171,8 @@ def _details(step: TimelineStep) -> Iterator[tuple[str, str]]:
             yield f"{step.agent} → {step.name}", ""
         case StepKind.AGENT_END:
             yield f"{step.agent}", ""
+        case StepKind.MARK if departure := read_departure(step.name, step.data):
+            yield str(departure), "yellow"
         case StepKind.MARK:
             yield f"{step.name} {dumps(step.data) if step.data else ''}", ""
         case _:

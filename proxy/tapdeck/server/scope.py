@@ -86,6 +86,7 @@ class Scope:
                 source,
                 lambda: (status.rule for status in self.faults.list()),
                 lambda: any(status.fired for status in self.faults.list()),
+                mark=self.writer.mark,
             )
         stages, options = list(first), settings.options
         limits = options.max_repeats, options.max_calls, options.max_cost
@@ -93,4 +94,6 @@ class Scope:
             from tapdeck.guards import Guards
 
             stages.append(Guards(*limits, settings.prices, log.warning).serve)
+        if self.replay:
+            stages.append(self.replay.watch)
         return compose([*stages, self.faults.serve], source)

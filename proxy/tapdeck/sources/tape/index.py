@@ -12,7 +12,7 @@ import msgspec
 from cachetools import LRUCache
 from msgspec.structs import replace
 
-from tapdeck.records import Recording
+from tapdeck.records import Injection, Recording
 from tapdeck.sources import describe, is_mock
 from tapdeck.sources.tape.notes import MatchSettings, ToolNotes
 from tapdeck.sources.tape.tree import SkeletonTree
@@ -33,6 +33,13 @@ _NOT_ANSWERS = (Ending.REPLAY_MISS, Ending.REFUSED)
 _REMEMBERED_LINKS = 4096
 _SEARCHED_BYTES = 64 * 1024
 """How much of an answer in no known dialect is searched for the ids that it hands out."""
+
+
+def changes_what_is_said(injection: Injection) -> bool:
+    """Return whether a fault sent the conversation another way, as opposed to failing a call."""
+    if injection.kind == "hold":
+        return injection.spoils
+    return injection.kind in ("answer", "tool_result")
 
 
 @dataclass(eq=False)
@@ -67,7 +74,7 @@ class IndexedCall:
     ended_at: float
     failed: bool
     spoiled_by: frozenset[str]
-    """The rules of the faults that changed its answer."""
+    """The rules of the faults that cost the client its answer."""
     parent: "IndexedCall | None"
     _rest: bytes
     handed_out: Collection[str] = ()
@@ -79,6 +86,14 @@ class IndexedCall:
     """The call whose response it polls, resumes or cancels."""
     final: bool = False
     """Its response says how the answer ended."""
+    rebuilt: bool = False
+    retry_of: "IndexedCall | None" = None
+    retried: bool = False
+
+    @property
+    def is_last_error(self) -> bool:
+        """A trace says that the call failed for good. It does not show an SDK's own retries."""
+        return self.rebuilt and self.failed and not self.retried
 
     @property
     def label(self) -> str:
@@ -190,9 +205,10 @@ class RecordingIndex:
                 recording.ending, response.status if response else None, reply
             )
             ended_at = recording.started_at + (recording.duration_us or 0) / 1e6
-            prompt, parent = read.prompt(), None
+            prompt, parent, retry_of = read.prompt(), None, None
             if has_messages(prompt):
-                parent = threads.place(number, prompt, recording.started_at, request.headers).parent
+                place = threads.place(number, prompt, recording.started_at, request.headers)
+                parent, retry_of = place.parent, by_id.get(place.retry_of)
                 threads.answer(number, reply, outcome, ended_at)
             asker = threads.asker_of(fetch.response_id) if (fetch := read.callee.fetch) else None
             if asker:
@@ -208,14 +224,18 @@ class RecordingIndex:
                 recording.started_at,
                 ended_at,
                 outcome.failed,
-                frozenset(one.rule for one in recording.injections if one.spoils),
+                _spoiled_by(recording, failed=outcome.failed),
                 by_id.get(parent),
                 pack(msgspec.msgpack.encode(rest)),
                 response_id=reply.response_id,
                 background=prompt.background,
                 fetches=by_id.get(asker),
                 final=is_final(reply),
+                rebuilt=describe(recording.source).rebuilt,
+                retry_of=retry_of,
             )
+            if retry_of:
+                retry_of.retried = True
             self._add(entry, grown)
             calls = reply.message.tool_calls
             said = [reply.message.text, *(call.arguments for call in calls)]
@@ -256,3 +276,8 @@ class RecordingIndex:
         made_up = ids_in_text(answer) - self.on_tape
         self.on_tape |= made_up
         return made_up
+
+
+def _spoiled_by(recording: Recording, *, failed: bool) -> frozenset[str]:
+    spoiling = (one for one in recording.injections if one.spoils)
+    return frozenset(one.rule for one in spoiling if failed or not changes_what_is_said(one))

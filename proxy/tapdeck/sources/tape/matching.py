@@ -76,11 +76,16 @@ class Matcher:
 
     def find(self, request: Request, at: float, available: Available) -> Match | None:
         """Return the recording to serve for a request that arrived at this time."""
+        if self.index.mode != "order":
+            return self.find_by_content(request, at, available)
         read = self.index.reader.read(request)
-        if self.index.mode == "order":
-            same_kind = (e for e in available(self.index.entries) if is_same_callee(e.read, read))
-            same_kind = (e for e in same_kind if e.read.callee.fetch == read.callee.fetch)
-            return next((self.force(entry, request, at) for entry in same_kind), None)
+        same_kind = (e for e in available(self.index.entries) if is_same_callee(e.read, read))
+        same_kind = (e for e in same_kind if e.read.callee.fetch == read.callee.fetch)
+        return next((self.force(entry, request, at) for entry in same_kind), None)
+
+    def find_by_content(self, request: Request, at: float, available: Available) -> Match | None:
+        """Like `find`, but `--match order` compares as `auto` does."""
+        read = self.index.reader.read(request)
         match = self._find(read, request, at, available)
         if match is None and not self._restorer.is_empty:
             match = self._find(self._restoring.read(request), request, at, available)

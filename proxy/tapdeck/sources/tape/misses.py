@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from tapdeck.sources.tape.cures import Cure, cures_for
 from tapdeck.sources.tape.index import IndexedCall, RecordingIndex
 from tapdeck.sources.tape.matching import Match, Matcher
-from tapdeck.sources.tape.notes import MatchMode
+from tapdeck.sources.tape.notes import Departure, MatchMode
 from tapdeck.text import excerpt
 from tapdeck.wire.http import Request
 from tapdeck.wire.sameness import ABSENT, Difference
@@ -148,6 +148,27 @@ def explain(
         lead = "If that changes on every run, add --learn to save this, or match it anyway"
         advice = f"{lead}: {shlex.join(flags)}"
     return Miss(title, reason, advice, tuple(changes), flags)
+
+
+def departed(title: str, departure: Departure) -> Miss:
+    advice = f"The tape has no answer to what follows. Go upstream from there: {GO_LIVE}"
+    return Miss(title, f"the run {departure}", advice)
+
+
+def after_departure(title: str, departure: Departure) -> Miss:
+    """For a call that is not known to continue the conversation that left."""
+    advice = f"To go on, go upstream for it: {GO_LIVE}"
+    return Miss(title, f"the run {departure}, and no recording is left for this call", advice)
+
+
+def rebuilt(title: str, entry: IndexedCall) -> Miss:
+    reason = f"{entry.tape.name} was rebuilt from a trace, which does not hold the exact requests"
+    return Miss(title, reason, "Answer the calls in the trace's order: --match order")
+
+
+def unservable(title: str, entry: IndexedCall, why: str) -> Miss:
+    reason = f"its recording is call {entry.call} of {entry.tape.name}, but {why}"
+    return Miss(title, reason, _RECORD_AGAIN)
 
 
 def for_tool(miss: Miss, name: str) -> Miss:

@@ -1,4 +1,7 @@
-"""What a tape's notes (`about`) say for its replay: where it was recorded, and how to match it."""
+"""What a tape's notes (`about`) say for its replay: where it was recorded, and how to match it.
+
+A replay also notes on its own tape where it left the one that it replayed.
+"""
 
 import os
 import socket
@@ -11,10 +14,11 @@ from typing import Any, Literal, get_args
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from tapdeck.errors import SettingError, TapdeckError
-from tapdeck.records import Recording
+from tapdeck.records import Mark, Recording
+from tapdeck.text import excerpt
 from tapdeck.wire.codecs.packing import as_json
 from tapdeck.wire.history import meaning
 from tapdeck.wire.redaction import PLACEHOLDER
@@ -24,6 +28,7 @@ from tapdeck.wire.sameness.surroundings import Surroundings
 MatchMode = Literal["exact", "auto", "turns", "order"]
 SURROUNDINGS, MATCHING, TOOLS = "surroundings", "matching", "tools"
 """The keys in a tape's notes."""
+_LEFT_TAPE = "tapdeck.left_tape"
 
 
 class MatchSettings(Struct, frozen=True, omit_defaults=True):
@@ -54,6 +59,30 @@ class ToolNotes(Struct, frozen=True, omit_defaults=True):
     """For each `--tool VARIABLE`, the path of the URL that it held."""
     hosts: list[str] = []
     mcp: list[str] = []
+
+
+class Departure(Struct, frozen=True):
+    """The place at which a replay left its tape. The new tape keeps it as a mark."""
+
+    tape: str
+    call: int | None
+    """The recording that would have answered. None if the tape had none for that request."""
+    cause: str
+
+    def __str__(self) -> str:
+        where = "" if self.call is None else f" at call {self.call}"
+        cause = excerpt(self.cause, 200)
+        return f"left the tape {excerpt(self.tape, 200)}{where}, because of {cause}"
+
+    def as_mark(self, at: float) -> Mark:
+        return Mark(at, _LEFT_TAPE, asdict(self))
+
+
+def read_departure(name: str | None, data: object) -> Departure | None:
+    """Return the departure that a mark with this name and data stands for, if it is one."""
+    with suppress(msgspec.ValidationError):
+        return msgspec.convert(data, Departure) if name == _LEFT_TAPE else None
+    return None
 
 
 def read_tool_notes(about: Mapping[str, Any], tape: str) -> ToolNotes:

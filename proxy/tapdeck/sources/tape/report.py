@@ -2,12 +2,12 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tapdeck.sources.tape.index import IndexedCall, RecordedTape
 from tapdeck.sources.tape.matching import Match, Matcher
 from tapdeck.sources.tape.misses import Mismatch, describe_change
-from tapdeck.sources.tape.notes import MatchSettings
+from tapdeck.sources.tape.notes import Departure, MatchSettings
 from tapdeck.text import excerpt, plural
 from tapdeck.wire.sameness.aligning import real_differences
 from tapdeck.wire.sameness.bindings import Binding
@@ -18,15 +18,16 @@ _SHOWN = 200
 
 
 class ReplayReport:
-    def __init__(self, matcher: Matcher) -> None:
-        self._matcher = matcher
-        self._redacted = 0
+    def __init__(self, matcher: Matcher, departures: Sequence[Departure]) -> None:
+        self._matcher, self._departures = matcher, departures
+        self._redacted, self._served = 0, False
         self._measured: list[Binding] = []
         self._changes: dict[tuple[str, str], tuple[IndexedCall, Mismatch]] = {}
         """What `--learn` has met, each difference once."""
         self._drift: dict[tuple[str, str], tuple[IndexedCall, Mismatch]] = {}
 
     def add(self, match: Match) -> None:
+        self._served = True
         self._redacted += match.through_redaction
         self._measured += match.bindings.measured
         for old, new in match.drift:
@@ -58,6 +59,9 @@ class ReplayReport:
         for tape in self._matcher.index.tapes:
             if flags := _flags(tape.settings):
                 yield f"{tape.name} has its own match settings: {excerpt(flags, 20 * _SHOWN)}"
+        yield from map(str, self._departures[:_LISTED])
+        if self._matcher.index.mode == "order" and self._served:
+            yield "the calls were answered in order, so what they asked was not compared"
         bindings = sorted(self._matcher.bindings, key=lambda one: one.kind != "directory")
         for kind, old, new in bindings[:_LISTED]:
             yield f"bound {kind} {excerpt(old, _SHOWN)} → {excerpt(new, _SHOWN)}"

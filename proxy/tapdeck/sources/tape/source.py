@@ -1,8 +1,9 @@
 """A tape as a source: each request gets the answer that was recorded for it, once."""
 
+import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 
@@ -10,19 +11,22 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tapdeck.pipeline import Answer, Exchange, Source
-from tapdeck.records import Injection, Recording
+from tapdeck.records import Recording
 from tapdeck.sources import REPLAY, describe, is_mock
-from tapdeck.sources.synthetic import synthesize_answer
 from tapdeck.sources.tape import misses
 from tapdeck.sources.tape.adapting import AnswerAdapter, UnboundDirectory
 from tapdeck.sources.tape.background import BackgroundReplay, answer_fetch
+from tapdeck.sources.tape.choosing import Chooser
+from tapdeck.sources.tape.departures import AddMark, Departures, is_changed_alike, is_scripted
 from tapdeck.sources.tape.index import IndexedCall, RecordingIndex
 from tapdeck.sources.tape.matching import Ambiguous, Match, Matcher, is_same_callee
 from tapdeck.sources.tape.misses import Miss
 from tapdeck.sources.tape.playback import play
 from tapdeck.sources.tape.report import ReplayReport
 from tapdeck.sources.tape.tools import ToolReplay, plain_answer
-from tapdeck.wire.apis import is_plain_fetch, read_response
+from tapdeck.sources.tape.translating import Unservable, translate
+from tapdeck.sources.tape.usage import RecordingUsage
+from tapdeck.wire.apis import is_plain_fetch
 from tapdeck.wire.http import Ending, Request
 from tapdeck.wire.redaction import Redactor
 from tapdeck.wire.tools import Purpose, ToolRequest
@@ -49,20 +53,6 @@ class Replay(Struct, frozen=True):
     """Any tool may come to run, so its server needs a real session."""
 
 
-class _InUse(Struct):
-    """A recording that a call under way is being answered from."""
-
-    exchange: Exchange
-    inherited: list[Injection]
-
-    @property
-    def spoiled(self) -> bool:
-        return any(
-            (one.spoils or self.exchange.sent is None) and one not in self.inherited
-            for one in self.exchange.injections
-        )
-
-
 class TapeSource:
     def __init__(
         self,
@@ -72,10 +62,12 @@ class TapeSource:
         has_fired: Callable[[], bool] = bool,
         began_at: float | None = None,
         on_miss: Source | None = None,
+        mark: AddMark | None = None,
     ) -> None:
         """`active_rules` gives the fault rules that are set. `has_fired` says if one has done harm.
 
         `on_miss` answers what the tape does not have, so that only the live tools reach `live`.
+        `mark` notes on the new tape where the run left the old one.
         """
         self._on_miss = on_miss
         self._active_rules, self._has_fired = active_rules, has_fired
@@ -87,14 +79,14 @@ class TapeSource:
         self._adapter = AnswerAdapter(replay.index, beside_agent=replay.beside_agent)
         self.tools = ToolReplay(replay.index, replay.live_tools, any_may_run=replay.tools_may_run)
         self._background = BackgroundReplay(replay.index)
-        self._played: set[IndexedCall] = set()
-        self._spent: set[IndexedCall] = set()
-        self._in_use: dict[IndexedCall, _InUse] = {}
-        self._cursors: dict[int, int] = {}
+        self._usage = RecordingUsage(active_rules)
+        self._played = self._usage.played
+        self._departures = Departures(replay.index, self._usage, mark)
+        self._chooser = Chooser(self.matcher, self._usage, self._departures)
         fork_at = replay.fork_at
         self._wanted = [e for e in replay.index.entries if fork_at is None or e.number <= fork_at]
         self.misses: list[Miss] = []
-        self.report = ReplayReport(self.matcher)
+        self.report = ReplayReport(self.matcher, self._departures.marked)
 
     @property
     def played(self) -> int:
@@ -113,14 +105,38 @@ class TapeSource:
     @property
     def unused(self) -> list[IndexedCall]:
         done = self._played | self.tools.not_needed(self._played) | self._background.optional
+        done |= self._departures.not_needed()
         return [
             entry
             for entry in self._wanted
-            if entry not in done and not self._fault_is_active_again(entry)
+            if entry not in done and not self._usage.fault_is_active_again(entry)
         ]
 
+    async def watch(self, exchange: Exchange, faults: Source) -> Answer:
+        """The stage in front of the faults. It sees the answers that they edit or make up."""
+        if exchange.kind != "model":
+            return await faults(exchange)
+        departures = self._departures
+        if departures.found or self._index.mode == "order" or any(self._active_rules()):
+            departures.follow(exchange)
+        answer = await faults(exchange)
+        cause = departures.cause(exchange)
+        if cause is None or (call := departures.follow(exchange)).departure:
+            return answer
+        if call.entry is None:
+            if not is_scripted(exchange):  # a request was changed, which `__call__` deals with
+                return answer
+            with suppress(Ambiguous, UnboundDirectory, Unservable):
+                if match := self._chooser.as_sent(exchange):
+                    call.entry = match.entry
+                    if is_changed_alike(match.entry.recording(), exchange):
+                        # The tape goes on from this very answer, with the ids that it had then.
+                        return await self.serve(match, exchange)
+        departures.leave(exchange, call.entry, cause)
+        return answer
+
     async def __call__(self, exchange: Exchange) -> Answer:
-        request, fork_at = exchange.request, self._replay.fork_at
+        request = exchange.request
         if tool := exchange.tool:
             if self.tools.goes_live(exchange, tool):
                 return await self._live(exchange)
@@ -128,40 +144,61 @@ class TapeSource:
                 return answer
         title = f"the tool call {tool.title}" if tool else f"{request.method} {request.path}"
         title = Redactor.of(request, self._index.normalizer.redact).url(title)
+        return await self._look_up(exchange, title)
+
+    async def _look_up(self, exchange: Exchange, title: str) -> Answer:
+        request = exchange.request
+        if (fetch := exchange.callee.fetch) and not self._on_miss:
+            # Not in a drill, whose cells must not differ by their timing.
+            self._usage.spent.update(self._background.overtaken(fetch, exchange.started_at))
         miss = match = None
         try:
-            request, match = self._find(exchange)
-            if match is None and (answer := self._fetch_again(exchange)):
-                return answer
-            if match is None and self._replay.learn:
-                match = self._learn(title, request, exchange)
-            if match and (fork_at is None or match.entry.number <= fork_at):
+            request, match = self._chooser.choose(exchange, may_leave=not self._on_miss)
+            if match is None and not self._departures.of(exchange):
+                if answer := self._fetch_again(exchange):
+                    return answer
+                match = self._learn(title, request, exchange) if self._replay.learn else None
+            if match and not self._is_past_fork(exchange, match):
                 return await self.serve(match, exchange)
         except Ambiguous as error:
             miss = misses.ambiguous(title, error.entries)
         except UnboundDirectory as error:
             miss, match = misses.unbound(title, str(error), self._index.mode), None
+        except Unservable as error:
+            miss, match = misses.unservable(title, error.entry, str(error)), None
+            self._departures.leave(exchange, error.entry, "an answer that could not be replayed")
         if self._on_miss:
             return await self._on_miss(exchange)
-        if self._replay.live_on_miss or (fork_at is not None and (match or not self.unused)):
+        if self._may_go_live(exchange, match):
             return await self._live(exchange)
+        return self._refuse(exchange, miss or self._explain(title, request, exchange))
+
+    def _must_not_run(self, exchange: Exchange) -> bool:
+        """Whether it is a tool that might act on what a fault made up. That needs --live-tools."""
+        return exchange.kind == "tool" and bool(self._departures.found)
+
+    def _is_past_fork(self, exchange: Exchange, match: Match) -> bool:
+        fork_at = self._replay.fork_at
+        return not (
+            fork_at is None or match.entry.number <= fork_at or self._must_not_run(exchange)
+        )
+
+    def _may_go_live(self, exchange: Exchange, match: Match | None) -> bool:
+        if self._must_not_run(exchange):
+            return False
+        fork_at = self._replay.fork_at
+        if fork_at is None or not (match or self._departures.of(exchange) or not self.unused):
+            return self._replay.live_on_miss
+        if not self._departures.marked:
+            self._departures.mark(exchange, match.entry if match else None, f"--fork-at {fork_at}")
+        return True
+
+    def _refuse(self, exchange: Exchange, miss: Miss) -> Answer:
         exchange.source = REPLAY.name
-        miss = miss or self._explain(title, request, exchange)
-        if tool:
+        if tool := exchange.tool:
             self.tools.missed(tool)
             miss = misses.for_tool(miss, tool.call.name) if tool.call else miss
         return exchange.refuse(Ending.REPLAY_MISS, MISS_STATUS, str(self._note(miss)))
-
-    def _find(self, exchange: Exchange) -> tuple[Request, Match | None]:
-        """Return the request that is to be answered, and its match."""
-        request, at, fetch = exchange.request, exchange.started_at, exchange.callee.fetch
-        if fetch and not self._on_miss:  # the cells of a drill must not differ by their timing
-            self._spent.update(self._background.overtaken(fetch, at))
-        match = self.matcher.find(request, at, self._available)
-        if match and exchange.forwarded and not _altered_alike(match.entry.recording(), exchange):
-            # A fault changed the request, so what was said to the real one is no answer to it.
-            return exchange.forwarded, self.matcher.find(exchange.forwarded, at, self._available)
-        return request, match
 
     def recording_for_fetch(self, exchange: Exchange) -> IndexedCall | None:
         """Return the recording that answers a fetch of a background response, if none matches."""
@@ -192,7 +229,7 @@ class TapeSource:
         if tool.purpose is Purpose.SIGNAL:
             return plain_answer(tool)
         with suppress(Ambiguous, UnboundDirectory):
-            match = self.matcher.find(request, at, self._available)
+            match = self.matcher.find(request, at, self._usage.available)
             if match is None and (answer := plain_answer(tool)):
                 return answer
             if match := match or self.matcher.find(request, at, reversed):
@@ -218,32 +255,17 @@ class TapeSource:
         self.report.add(match)
         return recording
 
-    def _available(self, entries: list[IndexedCall]) -> Iterator[IndexedCall]:
-        """Yield the recordings that have not been used up."""
-        # The cursor passes what is spent for good, so ten thousand repeats cost no more than one.
-        start = self._cursors.get(id(entries), 0)
-        while start < len(entries) and entries[start] in self._spent:
-            start += 1
-        if start:
-            self._cursors[id(entries)] = start
-        for entry in map(entries.__getitem__, range(start, len(entries))):
-            if entry is not entries[-1] and self._fault_is_active_again(entry):
-                continue
-            use = self._in_use.get(entry)
-            if entry not in self._spent and (use is None or use.spoiled):
-                yield entry
-
-    def _fault_is_active_again(self, entry: IndexedCall) -> bool:
-        """Whether this attempt was spoiled by a fault that is set again, and would then fire twice."""
-        return bool(entry.spoiled_by) and entry.spoiled_by <= set(self._active_rules())
-
     def _explain(self, title: str, request: Request, exchange: Exchange) -> Miss:
         entries, read = self._index.entries, self._index.reader.read(request)
+        if departure := self._departures.of(exchange):
+            return misses.departed(title, departure)
+        if self._must_not_run(exchange) or (self._index.mode == "order" and self._departures.found):
+            return misses.after_departure(title, self._departures.found[-1])
         if exchange.tool:
             entries = [entry for entry in entries if is_same_callee(entry.read, read)]
             if not entries:
                 return Miss(title, f"the tape {self.name} has no call of it")
-        entry = misses.nearest(self._index, request, entries, self._spent)
+        entry = misses.nearest(self._index, request, entries, self._usage.spent)
         if entry is None:
             return Miss(
                 title,
@@ -251,7 +273,11 @@ class TapeSource:
             )
         if self._index.mode == "order":
             return Miss(title, f"the tape {self.name} has no call of this kind left")
+        if entry.rebuilt:
+            return misses.rebuilt(title, entry)
         _, changes = misses.compare(self.matcher, entry, request, exchange.started_at)
+        if not changes and (departure := self._departures.withdrawn.get(entry)):
+            return misses.after_departure(title, departure)
         used = entry in self._played
         return misses.explain(title, entry, changes, used=used, faulted=self._faulted(exchange))
 
@@ -260,7 +286,7 @@ class TapeSource:
         read = self._index.reader.read(request)
         steps = [
             entry
-            for entry in self._available(self._index.entries)
+            for entry in self._usage.available(self._index.entries)
             if entry.read.chain.size == read.chain.size and is_same_callee(entry.read, read)
         ]
         if (entry := misses.nearest(self._index, request, steps)) is None:
@@ -285,14 +311,11 @@ class TapeSource:
         log.warning("%s", miss)
         return miss
 
-    def _settle(self, entry: IndexedCall, use: _InUse) -> None:
-        if self._in_use.get(entry) is use:
-            del self._in_use[entry]
-            if not use.spoiled:
-                self._spent.add(entry)
-
     async def _play(self, match: Match, recording: Recording, exchange: Exchange) -> Answer:
         entry, speed = match.entry, self._replay.speed
+        translated = None
+        if entry.rebuilt or self._index.mode == "order":
+            translated = translate(entry, recording, exchange)
         exchange.source = REPLAY.name
         exchange.replays_mock = is_mock(recording)
         exchange.recorded_cost_usd = (
@@ -310,22 +333,15 @@ class TapeSource:
         exchange.injections += inherited
         if recording.forwarded is not None and exchange.forwarded is None:
             exchange.forwarded = replace(exchange.request, body=recording.forwarded)
-        use = self._in_use[entry] = _InUse(exchange, inherited)
-        self._played.add(entry)
+        self._usage.begin(entry, exchange, inherited)
+        self._departures.served(exchange, entry)
         self._background.played(entry, exchange.started_at)
-        exchange.cleanups.append(partial(self._settle, entry, use))
         if tool := entry.read.callee.tool:
             self.tools.began(entry, exchange)
+            if self._index.mode == "order":  # or else the next caller would get their answers
+                self._usage.spent |= self.tools.conversations_inside(entry)
             return await play(recording, exchange, speed, partial(self.tools.turn_of, entry, tool))
-        if self._index.mode == "order" and not entry.failed:
-            dialect, stream = entry.read.dialect, entry.read.prompt().stream
-            if (dialect, stream) != (exchange.dialect, exchange.prompt.stream):
-                reply = read_response(dialect, recording.response)
-                if answer := synthesize_answer(exchange, reply):
-                    return answer
-        return await play(recording, exchange, speed)
-
-
-def _altered_alike(recording: Recording, exchange: Exchange) -> bool:
-    recorded = {one.rule for one in recording.injections}
-    return all(one.rule in recorded for one in exchange.injections if one.kind == "tool_result")
+        self._chooser.served(exchange, entry)
+        if translated and speed:
+            await asyncio.sleep((recording.duration_us or 0) / 1e6 / speed)
+        return translated or await play(recording, exchange, speed)

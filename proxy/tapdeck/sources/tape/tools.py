@@ -5,6 +5,7 @@
 - A server's own messages wait for their turn. If a server asked the user a question in the middle
   of a call, the recorded result is held back until the client has answered it again.
 - A tool that was recorded and never arrives has probably gone round the proxy, and really run.
+  A trace has the agent's tools whether or not they can come through tapdeck, so none is expected.
 """
 
 import asyncio
@@ -79,7 +80,9 @@ class ToolReplay:
             entry
             for recorded in self._recorded.values()
             for entry, tool in recorded
-            if self.is_live(tool) or (tool.call is None and tool.purpose is not Purpose.ANSWER)
+            if self.is_live(tool)
+            or entry.rebuilt
+            or (tool.call is None and tool.purpose is not Purpose.ANSWER)
         }
         return spare | self._made_by_tools(played)
 
@@ -87,13 +90,25 @@ class ToolReplay:
         """Yield each tool that never arrived, although the run came to the place of its call."""
         inner = self._made_by_tools(played)
         for server, recorded in self._recorded.items():
-            outer = [(entry, tool) for entry, tool in recorded if entry not in inner]
+            outer = [
+                (entry, tool) for entry, tool in recorded if not (entry in inner or entry.rebuilt)
+            ]
             if server in self._arrived or not outer or not outer[0][0].request().tool_name:
                 continue
             for entry, tool in recorded:
                 if tool.call and not self.is_live(tool) and self._witness(entry, server) in played:
                     yield tool.title
                     break
+
+    def conversations_inside(self, entry: IndexedCall) -> set[IndexedCall]:
+        """Return the model calls of the conversations that began while a local tool ran."""
+        inner: set[IndexedCall] = set()
+        for one in self._index.entries if _is_local(entry) else ():
+            during = entry.started_at <= one.started_at < entry.ended_at >= one.ended_at
+            begun_inside = one.parent is None or one.parent in inner
+            if during and begun_inside and one.tape is entry.tape and one.read.dialect:
+                inner.add(one)
+        return inner
 
     def own_addresses(self, played: Collection[IndexedCall]) -> Iterator[tuple[str, str]]:
         """Yield each HTTP tool whose replayed answers name its real address, with that address."""
