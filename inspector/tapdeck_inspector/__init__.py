@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tapdeck_inspector.diagnosis import Diagnosis, Finding, diagnose
+    from tapdeck_inspector.diagnosing import diagnose
+    from tapdeck_inspector.diagnosis import Diagnosis, Finding
     from tapdeck_inspector.views.diagnosis_watch import watch
 
 __all__ = ["Diagnosis", "Finding", "diagnose", "watch"]
@@ -12,7 +13,7 @@ __all__ = ["Diagnosis", "Finding", "diagnose", "watch"]
 _HOMES = {
     "Diagnosis": "diagnosis",
     "Finding": "diagnosis",
-    "diagnose": "diagnosis",
+    "diagnose": "diagnosing",
     "watch": "views.diagnosis_watch",
 }
 

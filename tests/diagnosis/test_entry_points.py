@@ -66,7 +66,7 @@ def test_a_tape_of_which_nothing_was_read_is_not_healthy(store, path, beside_a_c
 
 def test_the_json_has_the_promised_fields(store, cli):
     verdict = cli.json("diagnose", "bad")
-    assert list(verdict) == ["status", "root_cause", "chain", "findings", "grounding"]
+    assert list(verdict)[:5] == ["status", "root_cause", "chain", "findings", "grounding"]
     finding = verdict["findings"][0]
     assert [finding[key] for key in ("code", "layer", "blame")] == [
         "server_error",

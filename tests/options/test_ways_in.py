@@ -16,6 +16,7 @@ from tests.support.client import chat, send
 
 CANDIDATES = (True, "live", 7, "drop", "slow-model", "http://127.0.0.1:1")
 OWN_EXAMPLES = {"fail_on": "failed", "calls": "7", "match": "turns", "shard": "1/2"}
+OWN_EXAMPLES["judge_window"] = 8000
 KEYS = [option for option in OPTIONS.values() if option.name != "config"]
 
 
@@ -66,7 +67,7 @@ def marked(project, **keywords):
 
 
 def command_for(option):
-    if option.group == "effects":
+    if option.group in ("effects", "findings", "judge"):
         return "run", ["--", "agent"]
     if option.group in ("run", "drill"):
         return option.group, ["--", "agent"]

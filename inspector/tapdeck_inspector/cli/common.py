@@ -10,7 +10,7 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from tapdeck.options import OPTIONS, Options, resolve
+from tapdeck.options import OPTIONS, RULE_OPTIONS, CommandOptions, Options, resolve
 from tapdeck.store import Filter, Store
 from tapdeck.store.opening import open_tape
 from tapdeck.wire.outcome import Outcome
@@ -65,6 +65,12 @@ def _take_settings(values: dict[str, Any], *names: str) -> Options:
     resolved = resolve(from_flags(typed), [OPTIONS[name] for name in names])
     print_warnings(resolved)
     return Options(**resolved.values)
+
+
+def configured_rules() -> CommandOptions:
+    """Return what the config file says of the diagnosis, for a command that has no flags for that."""
+    config = click.get_current_context().params.get("config")
+    return CommandOptions(**resolve(from_flags({"config": config}), RULE_OPTIONS).values)
 
 
 def limit_option(default: int, what: str, zero: str = "all") -> Callable[[Command], Command]:

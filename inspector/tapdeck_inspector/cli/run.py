@@ -3,11 +3,11 @@
 import os
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from tapdeck.errors import SettingError
 from tapdeck.options import CommandOptions
 from tapdeck.records import Call
 from tapdeck.store import Filter, Store
@@ -16,6 +16,7 @@ from tapdeck_inspector.terminal import console
 
 if TYPE_CHECKING:
     from tapdeck.server.app import Server
+    from tapdeck_inspector.diagnosing import Diagnostician
 
 _NO_CALLS = {
     False: "no calls arrived. If the command did call a model, its base URL is probably set in its "
@@ -28,7 +29,7 @@ _NO_CALLS = {
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
-@proxy_options(*PROXY_GROUPS, "run", "effects")
+@proxy_options(*PROXY_GROUPS, "run", "effects", "findings", "judge")
 def run(command: tuple[str, ...], options: CommandOptions) -> None:
     """Run a command with its model calls going through the proxy.
 
@@ -51,6 +52,7 @@ def run(command: tuple[str, ...], options: CommandOptions) -> None:
 
     inherited = agent_upstreams(os.environ, options)
     settings = Settings.load(options, inherited, command=child.title(command))
+    diagnostician = _diagnostician(options)  # now, so that a bad option is refused before the run
 
     async def run_behind_proxy(printer: Printer) -> tuple["Server", int]:
         async with AsyncExitStack() as stack:
@@ -82,11 +84,28 @@ def run(command: tuple[str, ...], options: CommandOptions) -> None:
             printer.say(line)
         if not (server.relay.seen or server.refusals.count):
             printer.say(_NO_CALLS[options.intercepting])
-    failed = _failed(server, options)
+    failed = _failed(server, options, diagnostician)
     sys.exit(status or int(failed))
 
 
-def _failed(server: "Server", options: CommandOptions) -> bool:
+def _diagnostician(options: CommandOptions) -> "Diagnostician | None":
+    typed = click.get_current_context().params
+    asks_a_judge = typed["judge"] or typed["judge_command"] or typed["expect"]
+    if not (options.diagnose or options.check or asks_a_judge):
+        return None
+    if options.offline and (options.judge or options.judge_command):
+        raise SettingError(
+            "--offline refuses to send the run to a judge. Leave one of the two out. "
+            "You can ask it later, with `tapdeck diagnose`."
+        )
+    from tapdeck_inspector.diagnosing import Diagnostician
+
+    return Diagnostician(options)
+
+
+def _failed(
+    server: "Server", options: CommandOptions, diagnostician: "Diagnostician | None"
+) -> bool:
     """Return whether the run failed whatever the command's status. Prints any diagnosis."""
     from tapdeck.server.problems import find_problems
 
@@ -94,21 +113,14 @@ def _failed(server: "Server", options: CommandOptions) -> bool:
     expected = bool(settings.faults or settings.replay) or options.check
     failed = any(problem.fails for problem in find_problems(server, calls_expected=expected))
     # A diagnosis of part of the run would mislead.
-    if (options.diagnose or options.check) and server.relay.seen and not server.recording_problem:
-        tapes = list(server.writer.tapes)
-        diagnosis_failed = _diagnosis_failed(settings.db, tapes, server.started_at, options)
-        failed |= diagnosis_failed and options.check
+    if diagnostician and server.relay.seen and not server.recording_problem:
+        from tapdeck_inspector.diagnosis.verdict import NOT_PASSED
+        from tapdeck_inspector.views.diagnosis import show_diagnosis
+
+        with Store.open(settings.db) as store:
+            filters = (Filter(tape=tape, since=server.started_at) for tape in server.writer.tapes)
+            turns = [turn for filter in filters for turn in store.turns(filter)]
+        diagnosis = diagnostician.diagnose(sorted(turns, key=lambda turn: turn.call.id))
+        show_diagnosis(console(stderr=True), diagnosis)
+        failed |= diagnosis.status in NOT_PASSED and options.check
     return failed
-
-
-def _diagnosis_failed(db: Path, tapes: list[str], since: float, options: CommandOptions) -> bool:
-    from tapdeck_inspector.diagnosis import diagnose_turns
-    from tapdeck_inspector.diagnosis.effects import ToolNames
-    from tapdeck_inspector.views.diagnosis import show_diagnosis
-
-    with Store.open(db) as store:
-        turns = [turn for tape in tapes for turn in store.turns(Filter(tape=tape, since=since))]
-    names = ToolNames(options.safe_tools, options.unsafe_tools)
-    diagnosis = diagnose_turns(sorted(turns, key=lambda turn: turn.call.id), names)
-    show_diagnosis(console(stderr=True), diagnosis)
-    return diagnosis.status == "failed"

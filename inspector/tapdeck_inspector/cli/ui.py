@@ -8,7 +8,7 @@ import click
 
 from tapdeck.store import Store
 from tapdeck.store.opening import open_tape
-from tapdeck_inspector.cli.common import db_option
+from tapdeck_inspector.cli.common import configured_rules, db_option
 
 
 @click.command()
@@ -48,7 +48,13 @@ def ui(
     async def until_stopped(db: Path, tape: str | None) -> None:
         stop = stop_signal()
         async with serve_store(
-            db, host=host, port=port, allow_hosts=allow_hosts, token=token, tape=tape
+            db,
+            configured_rules(),
+            host=host,
+            port=port,
+            allow_hosts=allow_hosts,
+            token=token,
+            tape=tape,
         ) as url:
             click.echo(f"{click.style('The web page is up. Ctrl-C stops it.', bold=True)}\n{url}")
             await stop.wait()

@@ -1,6 +1,6 @@
 """Applies every rule to a run, and combines their observations into a diagnosis."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -48,19 +48,28 @@ _EVIDENCE_LIMIT = 12
 _OF_A_REFUSAL = ("replay_miss", "stopped_by_guard", "no_answer")
 
 
-def apply_rules(run: TranscribedRun) -> Diagnosis:
+def apply_rules(
+    run: TranscribedRun, mute: Collection[str] = (), *, tape_is_open: bool = False
+) -> Diagnosis:
+    """`mute` are codes to leave out. `tape_is_open` says that a proxy may still add to the run."""
     observations = _observe(run)
     observations += _other_injections(run, observations)
+    awaited = _awaiting_a_tool(run, observations) if tape_is_open else set()
+    muted = sorted({seen.code for seen in observations if seen.code in mute})
+    observations = [
+        _not_yet(seen) if seen in awaited else seen
+        for seen in observations
+        if seen.code not in mute
+    ]
     firm = [observation for observation in observations if observation.confidence >= HINT]
     leading_to = {chain[-1]: chain for chain in chains(firm)}
     chain = max(leading_to.values(), key=_weight, default=())
-    status: Status = "failed" if any(o.fatal for o in firm) else "degraded" if firm else "healthy"
     groups: dict[tuple[str, Blame], list[Observation]] = {}
     rest = sorted(observations, key=lambda o: (o.confidence < HINT, not o.fatal, -o.confidence))
     for observation in dict.fromkeys([*chain, *rest]):
         groups.setdefault((observation.code, _blame(run, observation)), []).append(observation)
     return Diagnosis(
-        status=status,
+        status=_status(firm, running=run.live or bool(awaited)),
         root_cause=chain[0].code if chain else None,
         chain=tuple(observation.code for observation in chain),
         findings=tuple(
@@ -68,7 +77,27 @@ def apply_rules(run: TranscribedRun) -> Diagnosis:
             for (_, blame), group in groups.items()
         ),
         grounding=grounding.grounding(run),
+        muted=tuple(muted),
     )
+
+
+def _status(firm: Sequence[Observation], *, running: bool) -> Status:
+    if any(observation.fatal for observation in firm):
+        return "failed"
+    if running:
+        return "running"
+    return "degraded" if firm else "healthy"
+
+
+def _awaiting_a_tool(run: TranscribedRun, observations: Sequence[Observation]) -> set[Observation]:
+    """Return the observations that a run stops at a tool call whose result may yet come."""
+    waiting = {transcript.episodes[-1] for transcript in run.transcripts if transcript.waiting}
+    return {o for o in observations if o.code == "no_answer" and waiting.intersection(o.about)}
+
+
+def _not_yet(seen: Observation) -> Observation:
+    summary = f"The tool may still be running. If the agent has exited, it failed: {seen.summary}"
+    return replace(seen, confidence=0.4, fatal=False, summary=summary)
 
 
 def _observe(run: TranscribedRun) -> list[Observation]:

@@ -6,16 +6,29 @@ from msgspec import Struct
 
 from tapdeck.text import excerpt
 
-Status = Literal["healthy", "degraded", "failed"]
+Status = Literal["healthy", "degraded", "failed", "running"]
 Layer = Literal["input", "processing", "output", "transport"]
-Blame = Literal["provider", "network", "model", "tool", "agent", "injected"]
+Blame = Literal["provider", "network", "model", "tool", "agent", "injected", "user", "nobody"]
 Risk = Literal["low", "medium", "high"]
+
+NOT_PASSED: tuple[Status, ...] = ("failed", "running")
+"""The statuses that fail `--check`. A run that has not ended has not passed."""
 
 HINT = 0.5
 """A confidence below this is a hint, which never changes the status."""
 STRONG = 0.7
 
 QUOTE_LENGTH = 160
+
+JUDGE_CODES: dict[str, Layer] = {
+    "broken_rule": "processing",
+    "wrong_action": "processing",
+    "missed_request": "processing",
+    "unsupported_facts": "output",
+    "unfinished_task": "output",
+    "task_failed": "output",
+}
+"""The kinds of failure that a judge chooses from. The last is for an answer that names none."""
 
 
 class Evidence(Struct, frozen=True):
@@ -44,7 +57,7 @@ class Finding(Struct, frozen=True):
 
     code: str
     confidence: float
-    """Accumulated evidence from 0 to 1, not a probability."""
+    """Accumulated evidence from 0 to 1, not a probability. A judge's is its own probability."""
     layer: Layer
     blame: Blame
     summary: str
@@ -53,6 +66,7 @@ class Finding(Struct, frozen=True):
     """How many times it happened. `summary` describes the worst, whose evidence comes first."""
     evidence: tuple[Evidence, ...]
     fix: Fix
+    source: Literal["rules", "judge"] = "rules"
 
 
 class Grounding(Struct, frozen=True):
@@ -66,6 +80,28 @@ class Grounding(Struct, frozen=True):
     """Answers that got no data and said so."""
 
 
+class Judgement(Struct, frozen=True):
+    """Who judged the run, what they said of it as a whole, and what asking took."""
+
+    judge: str
+    failed: float
+    """The probability that the judge gave."""
+    summary: str
+    expect: str | None
+    parts: int
+    """How many prompts the run was split into, to fit the judge's window."""
+    shortened: int
+    """How many messages lost their middle, for the same reason."""
+    tape: str
+    """The tape that holds the judge's calls."""
+    calls: int
+    """The calls that were made for this diagnosis, which the next three sum. 0 if all were kept."""
+    input_tokens: int | None
+    output_tokens: int | None
+    cost_usd: float | None
+    warning: str | None = None
+
+
 class Diagnosis(Struct, frozen=True):
     """Whether a run failed, why, and everything else that was found in it."""
 
@@ -76,6 +112,9 @@ class Diagnosis(Struct, frozen=True):
     findings: tuple[Finding, ...]
     """Those on the chain, in its order, and then the rest, worst first."""
     grounding: Grounding
+    muted: tuple[str, ...] = ()
+    """The codes of the findings that were left out on request."""
+    judge: Judgement | None = None
 
 
 def quote(call: int | None, message: int | None, text: str, around: int = 0) -> Evidence:

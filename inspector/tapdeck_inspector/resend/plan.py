@@ -56,26 +56,36 @@ class Planner(Struct, frozen=True):
         if request.url.startswith(MOCK):
             return Plan(request)
         default = default_provider(recording)
-        known, configured = _provider_at(request.url), self._configured(request.url, default)
+        known, configured = provider_at(request.url), self._configured(request.url, default)
         if not own and changes.upstream is None:
             trusted = bool(configured or (known and not known.rented))
             _check_call_from_file(call, request.url, trusted)
         moved = _origin(request.url) != _origin(sent.request.url)
         if own and not (sent.had_key or moved or known or self.key_env):
             return Plan(request)
-        # Another provider's key never goes to a host whose owner is known.
-        owners = ([known] if known else []) + configured or [default]
-        names = [self.key_env] if self.key_env else [name for one in owners for name in one.keys]
-        variable = next((name for name in names if self.environ.get(name, "").strip()), None)
-        if variable is None and (known or self.key_env):
+        if known and known != provider_at(sent.request.url):
+            sent = Outgoing(request, (), None)
+        plan = self.add_key(replace(sent, request=request), default)
+        if plan.wanted and (known or self.key_env):
             raise TapdeckError(
-                f"{names[0]} is not set, so there is no key for {_origin(request.url)}. "
+                f"{plan.wanted} is not set, so there is no key for {plan.origin}. "
                 "Set it, or name another variable with --key-env."
             )
+        return plan
+
+    def add_key(self, sent: Outgoing, default: Provider) -> Plan:
+        """Add the key of whoever owns the request's host. If that is unknown, add `default`'s."""
+        request = sent.request
+        known = provider_at(request.url)
+        # Another provider's key never goes to a host whose owner is known.
+        owners = ([known] if known else []) + self._configured(request.url, default) or [default]
+        names = [self.key_env] if self.key_env else [name for one in owners for name in one.keys]
+        variable = next((name for name in names if self.environ.get(name, "").strip()), None)
         if variable is None:
             return Plan(request, wanted=names[0])
-        if not sent.had_key or (known and known != _provider_at(sent.request.url)):
-            sent = Outgoing(request, (owners[0].header,), None)
+        if not sent.had_key:
+            header = "Authorization" if variable.endswith("_AUTH_TOKEN") else owners[0].header
+            sent = Outgoing(request, (header,), None)
         return Plan(_with_key(request, sent, self._key(variable)), variable)
 
     def _plan_for_tool(self, call: Call, sent: Outgoing, server: str, own: bool) -> Plan:
@@ -123,7 +133,7 @@ def _check_call_from_file(call: Call, url: str, trusted: bool) -> None:
         )
 
 
-def _provider_at(url: str) -> Provider | None:
+def provider_at(url: str) -> Provider | None:
     """Return the provider that owns this URL. Only HTTPS on the default port counts."""
     scheme, _, host = _origin(url).partition("://")
     return providers.at_host(host) if scheme == "https" else None

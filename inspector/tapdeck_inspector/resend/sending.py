@@ -11,6 +11,7 @@ import aiohttp
 from yarl import URL
 
 from tapdeck.errors import TapdeckError
+from tapdeck.prices import Prices
 from tapdeck.records import Call
 from tapdeck.server.app import Server
 from tapdeck.server.routing import Router
@@ -18,7 +19,7 @@ from tapdeck.server.settings import Settings
 from tapdeck.store.tapes import Label
 from tapdeck.wire.http import Request
 
-_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_read=600)
+_READ_SECONDS = 600
 """The same read timeout as the providers' own SDKs have."""
 
 
@@ -31,16 +32,23 @@ class _FixedRouter(Router):
         return self.destination
 
 
-async def send(requests: Iterable[Request], db: Path, label: Label) -> AsyncGenerator[Call, None]:
+async def send(
+    requests: Iterable[Request],
+    db: Path,
+    label: Label,
+    prices: Prices | None = None,
+    read_timeout: float | None = _READ_SECONDS,
+) -> AsyncGenerator[Call, None]:
     """Send the requests one at a time, and yield each call once it is in the store."""
     router, recorded = _FixedRouter(["mock"]), list[Call]()
     session = aiohttp.ClientSession(
-        timeout=_TIMEOUT,
+        timeout=aiohttp.ClientTimeout(total=None, sock_read=read_timeout),
         auto_decompress=False,
         cookie_jar=aiohttp.DummyCookieJar(),
         skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
     )
-    async with session, Server(Settings(db=db, label=label, router=router)) as server:
+    settings = Settings(db=db, label=label, router=router, prices=prices or Prices())
+    async with session, Server(settings) as server:
         server.writer.listeners.append(recorded.extend)
         for request in requests:
             router.destination = request.url

@@ -6,15 +6,20 @@ from cachetools import LRUCache
 from msgspec import Struct
 
 from tapdeck.errors import TapdeckError
+from tapdeck.options import CommandOptions
 from tapdeck.records import Call, Mark, Tape, Turn
 from tapdeck.store import Filter, Store
 from tapdeck.store.activity import tape_state
+from tapdeck.store.recovery import is_being_recorded
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.conversations import Conversation, as_tree, conversations, family
 from tapdeck_inspector.analysis.diagram import Diagram, diagram
 from tapdeck_inspector.analysis.timeline import Timeline, timeline
 from tapdeck_inspector.diagnosis import Diagnosis, diagnose_turns
 from tapdeck_inspector.diagnosis.cells import DrillCell, drill_cell
+from tapdeck_inspector.diagnosis.settings import RuleSettings
+from tapdeck_inspector.judge.findings import Verdict, with_verdict
+from tapdeck_inspector.judge.keeping import kept_verdict
 from tapdeck_inspector.web.transcript import TranscriptLayout
 
 WINDOW = 3000
@@ -22,6 +27,15 @@ WINDOW = 3000
 _KEPT = 4
 _MOST_ADDITIONS = 16
 """Turns that are read later do not share their history in memory, so re-read after this many."""
+
+
+class AboutTape(Struct, frozen=True):
+    """What bears on a tape's diagnosis besides its calls."""
+
+    settings: RuleSettings
+    cell: DrillCell | None
+    is_open: bool
+    verdict: Verdict | None
 
 
 class TapeAnalysis:
@@ -32,10 +46,10 @@ class TapeAnalysis:
         turns: list[Turn],
         marks: list[Mark],
         conversation: int | None,
-        cell: DrillCell | None = None,
+        about: AboutTape,
     ) -> None:
         """`turns` may hold other conversations too, which is how agents get their names."""
-        self._cell = cell
+        self._about = about
         self.partial = len(turns) > WINDOW
         self._all, self._marks, self._conversation = turns[-WINDOW:], marks, conversation
 
@@ -58,7 +72,11 @@ class TapeAnalysis:
 
     @cached_property
     def diagnosis(self) -> Diagnosis | None:
-        return diagnose_turns(self.turns, cell=self._cell) if self.turns else None
+        if not self.turns:
+            return None
+        about, names, mute = self._about, self._about.settings.names, self._about.settings.mute
+        found = diagnose_turns(self.turns, names, about.cell, mute, tape_is_open=about.is_open)
+        return with_verdict(found, about.verdict, mute) if about.verdict else found
 
     @cached_property
     def transcript(self) -> TranscriptLayout:
@@ -72,11 +90,6 @@ class TapeAnalysis:
     def diagram(self) -> Diagram:
         return diagram(self.timeline.steps)
 
-    @cached_property
-    def live(self) -> bool:
-        calls = (turn.call for turn in self.turns if not turn.call.housekeeping)
-        return any(call.outcome is Outcome.IN_FLIGHT for call in calls)
-
 
 class _CachedAnalysis(Struct, frozen=True):
     origin: object
@@ -88,14 +101,16 @@ class _CachedAnalysis(Struct, frozen=True):
 
 
 class AnalysisCache:
-    def __init__(self) -> None:
+    def __init__(self, options: CommandOptions | None = None) -> None:
+        self._options = options or CommandOptions()
         self._kept: LRUCache[tuple[str, int | None], _CachedAnalysis] = LRUCache(_KEPT)
 
     def of(self, store: Store, tape: Tape, conversation: int | None = None) -> TapeAnalysis:
         # A stream's progress is left out of the state, or each chunk would redo every analysis.
         activity = tape_state(store, tape.name)
         drill = tape.owner and store.find_tape(tape.owner)  # which comes to hold a cell's verdict
-        origin, state = (tape.created_at, activity.prunes), (tape, activity, drill)
+        is_open, judged = is_being_recorded(store, tape.name), store.tapes(1, owner=tape.name)
+        origin, state = (tape.created_at, activity.prunes), (tape, activity, drill, is_open, judged)
         kept = self._kept.get((tape.name, conversation))
         if kept is None or (kept.origin, kept.state) != (origin, state):
             if kept and (kept.origin != origin or kept.additions >= _MOST_ADDITIONS):
@@ -105,9 +120,10 @@ class AnalysisCache:
             else:
                 filter = Filter(tape=tape.name, conversation=conversation)
                 turns = _turns(store, filter, kept.turns if kept else [])
-            analysis = TapeAnalysis(
-                turns, store.marks(tape.name), conversation, drill_cell(store, tape)
-            )
+            verdict = kept_verdict(store, tape) if conversation is None else None
+            settings = RuleSettings.of(self._options)
+            about = AboutTape(settings, drill_cell(store, tape), is_open, verdict)
+            analysis = TapeAnalysis(turns, store.marks(tape.name), conversation, about)
             if conversation is not None and not analysis.conversations:
                 raise TapdeckError(f"the tape {tape.name!r} has no conversation {conversation}.")
             kept = _CachedAnalysis(

@@ -15,15 +15,18 @@ from contextlib import suppress
 from pathlib import Path
 
 from tapdeck.errors import TapdeckError
+from tapdeck.options import RULE_OPTIONS, CommandOptions
 
 _TIMEOUT_SECONDS = 120
 """A worker that spends this long on one view is killed, because all other views wait behind it."""
 
 
 class Renderer:
-    def __init__(self, db: Path, *, proxied: bool) -> None:
+    def __init__(self, db: Path, options: CommandOptions | None = None, *, proxied: bool) -> None:
         worker = f"{__package__}.worker"
         self._command = [sys.executable, "-P", "-m", worker, str(db.absolute()), str(int(proxied))]
+        for_rules = {one.name: getattr(options, one.name, None) for one in RULE_OPTIONS}
+        self._command.append(json.dumps(for_rules))
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._stop: Callable[[], object] = lambda: None

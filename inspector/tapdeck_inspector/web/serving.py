@@ -8,6 +8,7 @@ from urllib.parse import quote
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from tapdeck.options import CommandOptions
 from tapdeck.server import sockets
 from tapdeck.server.access import API, Access
 from tapdeck.server.app import control_token, serve
@@ -34,14 +35,15 @@ _HEADERS = {
 }
 
 
-def routes(db: Path) -> list[web.RouteDef]:
+def routes(db: Path, options: CommandOptions | None = None) -> list[web.RouteDef]:
     """Return the page's routes for a running proxy. The caller must wrap each in `Access.guard`."""
-    return _routes(Renderer(db, proxied=True))
+    return _routes(Renderer(db, options, proxied=True))
 
 
 @asynccontextmanager
 async def serve_store(
     db: Path,
+    options: CommandOptions | None = None,
     *,
     host: str = "127.0.0.1",
     port: int = 0,
@@ -53,7 +55,7 @@ async def serve_store(
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(sockets.listen(host, port))
         token = control_token(listener, token)
-        renderer = Renderer(db, proxied=False)
+        renderer = Renderer(db, options, proxied=False)
         stack.callback(renderer.close)
         own = [*_routes(renderer), web.get("/", _go_home)]
         await serve(stack, listener, map(Access((host, *allow_hosts), token).guard, own))

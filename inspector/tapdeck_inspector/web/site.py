@@ -4,6 +4,7 @@ from collections.abc import Callable
 from urllib.parse import parse_qsl, unquote
 
 from tapdeck.errors import TapdeckError
+from tapdeck.options import CommandOptions
 from tapdeck.store import Store, activity
 from tapdeck.store.database import transaction
 from tapdeck_inspector.web.analyses import AnalysisCache
@@ -23,9 +24,15 @@ _RECENT_TAPES = 14
 
 
 class Site:
-    def __init__(self, *, proxied: bool = False, exported: bool = False) -> None:
+    def __init__(
+        self,
+        options: CommandOptions | None = None,
+        *,
+        proxied: bool = False,
+        exported: bool = False,
+    ) -> None:
         self._proxied, self._exported = proxied, exported
-        self._analyses = AnalysisCache()
+        self._analyses = AnalysisCache(options)
         self._templates = environment()
 
     def render(self, store: Store, address: str) -> str:

@@ -12,6 +12,7 @@ import math
 import re
 from collections import deque
 
+from tapdeck.options import CommandOptions
 from tapdeck.records import Tape
 from tapdeck.store import Filter, Store
 from tapdeck_inspector.web.assets import STATIC, STYLES
@@ -31,8 +32,8 @@ _FOLDED = r"/call/\d+/(?:text|request)\?"
 """Matches the addresses of the later pages of a long text or history."""
 
 
-def html_export(store: Store, tape: Tape) -> str:
-    views, tapes = _RenderedViews(store), [tape, *store.tapes(owner=tape.name)]
+def html_export(store: Store, tape: Tape, options: CommandOptions | None = None) -> str:
+    views, tapes = _RenderedViews(store, options), [tape, *store.tapes(owner=tape.name)]
     homes = [link("tape", each.name)[1:] for each in tapes]
     for home in homes:  # the transcript and its folded texts are included whatever their size
         views.crawl(home, rf"{re.escape(home)}/(?!calls\?)|{_FOLDED}")
@@ -56,8 +57,8 @@ class _RenderedViews:
     compression, this leaves the file as text, which a user can search before sharing it.
     """
 
-    def __init__(self, store: Store) -> None:
-        self._store, self._site = store, Site(exported=True)
+    def __init__(self, store: Store, options: CommandOptions | None) -> None:
+        self._store, self._site = store, Site(options, exported=True)
         self._links: dict[str, list[str]] = {}
         self._places: dict[str, int] = {}
         self.pieces: list[str] = []

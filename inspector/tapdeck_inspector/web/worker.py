@@ -21,6 +21,7 @@ from cachetools import LRUCache
 
 from tapdeck.crashes import log_crash
 from tapdeck.errors import TapdeckError
+from tapdeck.options import CommandOptions
 from tapdeck.store import Store, activity
 from tapdeck_inspector.web.site import Site
 
@@ -75,10 +76,11 @@ def _requests() -> Iterator[bytes]:
             yield lines.get(timeout=_IDLE_SECONDS)
 
 
-def main(db: str, proxied: str) -> None:
+def main(db: str, proxied: str, options: str) -> None:
     if sys.platform != "win32":
         os.nice(5)  # on a busy machine the relay goes first
-    worker = Worker(Path(db), Site(proxied=proxied == "1"))
+    site = Site(CommandOptions(**json.loads(options)), proxied=proxied == "1")
+    worker = Worker(Path(db), site)
     for line in _requests():
         address, have = json.loads(line)
         html = worker.html(address)

@@ -22,11 +22,12 @@ from tapdeck.options.resolving import (
     from_arguments,
     resolve,
 )
-from tapdeck.options.table import OPTIONS, CommandOptions, Options
+from tapdeck.options.table import OPTIONS, RULE_OPTIONS, CommandOptions, Options
 
 __all__ = [
     "OPTIONS",
     "PROXY_OPTIONS",
+    "RULE_OPTIONS",
     "Assignment",
     "CommandOptions",
     "Option",

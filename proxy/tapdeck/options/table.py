@@ -272,6 +272,42 @@ class CommandOptions(Options):
         safe=True,
     )
 
+    mute: Many = Option(
+        "findings",
+        values.text("CODE"),
+        "Leave this finding, such as no_jitter, out of the diagnosis.",
+        repeats=True,
+        safe=True,
+    )
+
+    judge: One[str | None] = Option(
+        "judge", values.text("MODEL"), "Also send the run to this model, and ask if it failed."
+    )
+    judge_url: One[str | None] = Option(
+        "judge",
+        values.URL,
+        "The base URL of the judge's API.",
+        default_help="$OPENAI_BASE_URL or $ANTHROPIC_BASE_URL, or else the provider's own",
+    )
+    judge_command: One[str | None] = Option(
+        "judge",
+        values.SHELL_COMMAND,
+        "Use this shell command as the judge. It gets the prompt on its standard input.",
+    )
+    judge_window: One[int | None] = Option(
+        "judge",
+        values.whole(2000),
+        "How many tokens the judge can take at once.",
+        default_help="the model's own, or 100000",
+        safe=True,
+    )
+    judge_timeout: Option[str | float, float] = Option(
+        "judge", values.SECONDS, "How long to wait for each answer.", default=300, safe=True
+    )
+    expect: One[str | None] = Option(
+        "judge", values.text("TEXT"), "Tell the judge what should have happened."
+    )
+
     calls: One[str | None] = Option(
         "drill", values.CALL_LIST, "Such as 1-3,last or all.", default_help="up to five", safe=True
     )
@@ -332,3 +368,5 @@ OPTIONS: dict[str, Option[Any, Any]] = {
     if isinstance(member, Option)
 }
 """Every option, by its name in Python."""
+RULE_OPTIONS = [option for option in OPTIONS.values() if option.group in ("effects", "findings")]
+"""Those that bear on a diagnosis, wherever it is shown."""

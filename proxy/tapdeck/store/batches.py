@@ -115,7 +115,9 @@ class Batches:
         try:
             with destination.batch(patient=patient):
                 for job in _take(work, alone=alone):
-                    label = replace(self._label, name=job.exchange.tape)
+                    label = replace(
+                        self._label, name=job.exchange.tape, recorder=destination.recorder
+                    )
                     written.append((job, job.write(ingest, label, destination.recorder)))
                     pace.yield_gil()
                 noted = None if alone else self._notes.write(ingest)

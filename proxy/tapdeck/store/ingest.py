@@ -110,6 +110,10 @@ class Ingest:
             (self.tape(label, mark.at), timestamp(mark.at), redactor.text(mark.name), data),
         )
 
+    def close_tapes(self, names: list[str]) -> None:
+        """Note that no more calls will come on these tapes, though their proxy goes on."""
+        self._db.executemany("update tapes set last_recorder = null where name = ?", zip(names))
+
     def count_lost(self, label: Label, count: int, at: float) -> None:
         tape = self.tape(label, at)
         self._db.execute("update tapes set lost = lost + ? where id = ?", (count, tape))

@@ -1,4 +1,4 @@
-"""What is waiting to be written on tapes besides calls: marks, and counts of calls that were lost."""
+"""What is waiting to be written on tapes besides calls: marks, counts of lost calls, and closings."""
 
 import threading
 import time
@@ -19,6 +19,7 @@ _MARKS_KEPT = 10_000
 class Written(NamedTuple):
     marks: int
     losses: Counter[str]
+    closed: int
 
 
 class Notes:
@@ -31,10 +32,11 @@ class Notes:
         self._lock = threading.Lock()
         self._marks: list[tuple[str, Mark]] = []
         self._losses: Counter[str] = Counter()
+        self._closed: list[str] = []
 
     @property
     def pending(self) -> bool:
-        return bool(self._marks or self._losses)
+        return bool(self._marks or self._losses or self._closed)
 
     def add_mark(self, tape: str, mark: Mark) -> None:
         self._marks.append((tape, mark))
@@ -43,6 +45,9 @@ class Notes:
         with self._lock:
             self._losses[tape] += 1
             self.lost += 1
+
+    def close_tape(self, tape: str) -> None:
+        self._closed.append(tape)
 
     def drop_marks(self, keep: int = _MARKS_KEPT) -> None:
         del self._marks[keep:]
@@ -55,9 +60,12 @@ class Notes:
             ingest.mark(replace(self._label, name=tape), mark, Redactor((), self._redact))
         for tape, count in losses.items():
             ingest.count_lost(replace(self._label, name=tape), count, time.time())
-        return Written(len(marks), losses)
+        closed = self._closed.copy()
+        ingest.close_tapes(closed)
+        return Written(len(marks), losses, len(closed))
 
     def committed(self, written: Written) -> None:
         with self._lock:
             del self._marks[: written.marks]
+            del self._closed[: written.closed]
             self._losses -= written.losses

@@ -52,6 +52,21 @@ def alive(store: Queries) -> Iterator[str]:
         yield recorder
 
 
+def is_being_recorded(store: Queries, tape: str) -> bool:
+    """Return whether the proxy that last recorded on this tape still runs, and may add to it."""
+    query = "select last_recorder from tapes where name = ? and last_recorder is not null"
+    for (recorder,) in store.connection.execute(query, (tape,)).fetchall():
+        try:
+            if Path(_prefix(store) + recorder).exists():
+                with _holding(store, recorder):
+                    pass
+        except Timeout:
+            return True
+        except OSError:  # the lock is another user's, so it cannot be tried
+            return False
+    return False
+
+
 def recover(store: Queries) -> None:
     """Mark as interrupted the open calls of every recorder whose lock is free."""
     query = "select distinct recorder from call_rows where recorder is not null"

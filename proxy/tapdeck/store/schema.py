@@ -292,16 +292,19 @@ select c.id, t.name as tape, conversation, parent, retry_of, started_at, method,
 from call_rows c join tapes t on t.id = c.tape_id
 """
 
+_OPEN_TAPES = "alter table tapes add column last_recorder text"
+
 _MIGRATIONS = {
     "m001_initial": _INITIAL,
     "m002_kinds_forwards_and_pairs": _KINDS_FORWARDS_AND_PAIRS,
     "m003_tools_and_costs": _TOOLS_AND_COSTS,
+    "m004_open_tapes": _OPEN_TAPES,
 }
 
 
 def is_current(connection: sqlite3.Connection) -> bool:
     """Return whether the store has had every migration. A version may consist of several."""
-    query = "select 1 from pragma_table_info('call_rows') where name = 'replays_mock'"
+    query = "select 1 from pragma_table_info('tapes') where name = 'last_recorder'"
     return connection.execute(query).fetchone() is not None
 
 

@@ -75,6 +75,8 @@ class Label(Struct, frozen=True):
     name: str
     about: dict[str, Any] = {}
     owner: str | None = None
+    recorder: str | None = None
+    """The proxy that is recording on the tape, as `recovery.alive` names it."""
 
 
 def check_name(name: str) -> str:
@@ -97,15 +99,17 @@ def fresh_name() -> str:
 def touch(connection: sqlite3.Connection, label: Label, created_at: float) -> int:
     """Return the tape's id. Create the tape if need be, and make it the latest."""
     connection.execute(
-        "insert into tapes (name, created_at, touched_at, owner, about) values (?, ?, ?, ?, ?) "
-        "on conflict (name) do update "
-        "set touched_at = excluded.touched_at, about = json_patch(about, excluded.about)",
+        "insert into tapes (name, created_at, touched_at, owner, about, last_recorder) "
+        "values (?, ?, ?, ?, ?, ?) on conflict (name) do update "
+        "set touched_at = excluded.touched_at, about = json_patch(about, excluded.about), "
+        "last_recorder = coalesce(excluded.last_recorder, last_recorder)",
         (
             label.name,
             timestamp(created_at),
             timestamp(time.time()),
             label.owner,
             as_json(label.about),
+            label.recorder,
         ),
     )
     found = connection.execute("select id from tapes where name = ?", (label.name,))

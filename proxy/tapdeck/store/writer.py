@@ -146,6 +146,11 @@ class Writer:
         self._notes.add_mark(tape, mark)
         self._wake.set()
 
+    def close_tape(self, tape: str) -> None:
+        """Note that a tape has all its calls, so that its run no longer counts as running."""
+        self._notes.close_tape(tape)
+        self._wake.set()
+
     def flush(self) -> None:
         """Wait until all that has happened so far is committed, or has failed to be."""
         done = threading.Event()

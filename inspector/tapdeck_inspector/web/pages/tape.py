@@ -2,7 +2,6 @@
 
 import dataclasses
 import re
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,6 +15,7 @@ from tapdeck_inspector.analysis.conversations import summarise
 from tapdeck_inspector.analysis.diagram import DiagramRow, Shape
 from tapdeck_inspector.diagnosis import Evidence
 from tapdeck_inspector.diagnosis.verdict import HINT
+from tapdeck_inspector.views.diagnosis import judge_sentences
 from tapdeck_inspector.views.diagram_svg import svg
 from tapdeck_inspector.web import waterfall
 from tapdeck_inspector.web.analyses import WINDOW, TapeAnalysis
@@ -25,8 +25,6 @@ from tapdeck_inspector.web.pages.call import link_to_message
 from tapdeck_inspector.web.transcript import TURNS_PER_PAGE
 
 _ROWS_PER_PAGE = 150
-_SETTLE_SECONDS = 20
-"""How long a diagnosis stays provisional. While a tool runs, the agent seems to have stopped."""
 _NESTING = {Shape.LOOP: 1, Shape.PARALLEL: 1, Shape.END: -1}
 _ABOUT_A_CALL = re.compile(r'<g [^>]*data-call="(\d+)">.*?</g>')
 
@@ -70,7 +68,6 @@ def _transcript(ctx: ViewContext, tape: Tape) -> dict[str, Any]:
     wanted, _ = transcript.find(ctx.number("call")) or (1, "")
     page = ctx.page(transcript.entries, TURNS_PER_PAGE, wanted)
     growing = (entry.call for entry in page.items if entry.call.outcome is Outcome.IN_FLIGHT)
-    ended = max((entry.turn.ended_at for entry in transcript.entries), default=0)
     return {
         "analysis": analysis,
         "page": page,
@@ -79,7 +76,7 @@ def _transcript(ctx: ViewContext, tape: Tape) -> dict[str, Any]:
         "untied_runs": [c for c in analysis.calls.values() if c.tool and c.caused_by is None],
         "evidence_link": evidence_link,
         "hint": HINT,
-        "unsettled": analysis.live or (not ctx.exported and time.time() - ended < _SETTLE_SECONDS),
+        "judge_sentences": judge_sentences,
     }
 
 

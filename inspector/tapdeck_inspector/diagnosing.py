@@ -1,0 +1,98 @@
+"""`diagnose()`: reads a run, applies the rules, and asks a judge if one was named."""
+
+from collections.abc import Iterable, Sequence
+from os import PathLike
+from pathlib import Path
+
+from tapdeck.errors import SettingError
+from tapdeck.options import CommandOptions, default_store
+from tapdeck.records import Tape, Turn
+from tapdeck.store import Filter, Store
+from tapdeck.store.opening import is_file
+from tapdeck.store.recovery import is_being_recorded
+from tapdeck_inspector.diagnosis.adapters import Adapter
+from tapdeck_inspector.diagnosis.engine import apply_rules
+from tapdeck_inspector.diagnosis.loading import RunSource, load_run
+from tapdeck_inspector.diagnosis.settings import RuleSettings
+from tapdeck_inspector.diagnosis.verdict import Diagnosis
+from tapdeck_inspector.judge.findings import with_verdict
+
+
+def diagnose(
+    source: RunSource = "last",
+    *,
+    adapter: Adapter | None = None,
+    db: str | PathLike[str] | None = None,
+    safe_tools: str | Iterable[str] = (),
+    unsafe_tools: str | Iterable[str] = (),
+    mute: str | Iterable[str] = (),
+    judge: str | None = None,
+    judge_url: str | None = None,
+    judge_command: str | None = None,
+    judge_window: int | None = None,
+    judge_timeout: float = 300,
+    expect: str | None = None,
+) -> Diagnosis:
+    """Diagnose a tape by name, a tape file, a log file, a loaded log, or `Proxy.calls`.
+
+    A log's format is told from its shape unless `adapter` names it. `db` is the store in which
+    to look for a tape's name. The other arguments are the options of `tapdeck diagnose`. Nothing
+    is sent anywhere without `judge` or `judge_command`.
+    """
+    options = CommandOptions(
+        db=db or default_store(),
+        safe_tools=safe_tools,
+        unsafe_tools=unsafe_tools,
+        mute=mute,
+        judge=judge,
+        judge_url=judge_url,
+        judge_command=judge_command,
+        judge_window=judge_window,
+        judge_timeout=judge_timeout,
+        expect=expect,
+    )
+    return Diagnostician(options).diagnose(source, adapter)
+
+
+class Diagnostician:
+    """Diagnoses any number of runs with the same options, which it checks first."""
+
+    def __init__(self, options: CommandOptions) -> None:
+        self._options, self._settings = options, RuleSettings.of(options)
+        self._judge = None
+        if options.judge is not None or options.judge_command:
+            from tapdeck_inspector.judge.asking import choose_judge
+
+            self._judge = choose_judge(options)
+        elif options.expect:
+            raise SettingError("--expect is for a judge: add --judge MODEL or --judge-command CMD")
+
+    def diagnose(self, source: RunSource, adapter: Adapter | None = None) -> Diagnosis:
+        db, tape, is_open = self._options.store, None, False
+        # Asked first, so that a proxy which stops just now cannot leave half a run looking whole.
+        if isinstance(source, str) and adapter is None:
+            with Store.open(db) as store:
+                if not is_file(store, source) and (tape := store.find_tape(source)):
+                    source, is_open = tape.name, is_being_recorded(store, tape.name)
+        run = load_run(source, adapter, db, self._settings.names)
+        diagnosis = apply_rules(run, self._settings.mute, tape_is_open=is_open)
+        if self._judge is None:
+            return diagnosis
+        from tapdeck_inspector.judge.judging import judge_run
+
+        of = tape or _subject(source, db)
+        verdict = judge_run(self._judge, run, diagnosis, of, self._options.expect or "", db)
+        return with_verdict(diagnosis, verdict, self._settings.mute)
+
+
+def _subject(source: RunSource, db: Path) -> Tape | str:
+    """Return the stored tape whose calls these all are, or else a name for the source."""
+    if isinstance(source, str | PathLike):
+        return str(source)
+    if not (isinstance(source, Sequence) and isinstance(first := source[0], Turn)):
+        return "the log"
+    with Store.open(db) as store:
+        tape = store.find_tape(first.call.tape)
+        if tape and store.calls(Filter(tape=tape.name)) == [turn.call for turn in source]:
+            return tape
+    return first.call.tape
