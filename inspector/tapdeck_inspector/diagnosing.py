@@ -1,6 +1,6 @@
 """`diagnose()`: reads a run, applies the rules, and asks a judge if one was named."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 
@@ -89,10 +89,8 @@ def _subject(source: RunSource, db: Path) -> Tape | str:
     """Return the stored tape whose calls these all are, or else a name for the source."""
     if isinstance(source, str | PathLike):
         return str(source)
-    if not (isinstance(source, Sequence) and isinstance(first := source[0], Turn)):
+    if not (calls := [turn.call for turn in source if isinstance(turn, Turn)]):
         return "the log"
     with Store.open(db) as store:
-        tape = store.find_tape(first.call.tape)
-        if tape and store.calls(Filter(tape=tape.name)) == [turn.call for turn in source]:
-            return tape
-    return first.call.tape
+        tape = store.find_tape(calls[0].tape)
+        return tape if tape and store.calls(Filter(tape=tape.name)) == calls else calls[0].tape

@@ -203,7 +203,11 @@ def injected(turn: ThreadedTurn, *kinds: str) -> Injection | None:
 
 def silence_ms(turn: ThreadedTurn) -> float:
     call = turn.call
-    return (call.longest_gap_ms if call.chunks else call.duration_ms) or 0
+    if call.chunks:
+        return call.longest_gap_ms or 0
+    # Time at a breakpoint is a person's, and not the provider's.
+    held_ms = sum(fault.delay_ms for fault in call.injections if fault.kind == "hold")
+    return (call.duration_ms or 0) - held_ms
 
 
 def stalled(turn: ThreadedTurn) -> bool:
