@@ -1,10 +1,12 @@
 """`--match order` gives each caller an answer that it can read, also from a rebuilt trace."""
 
+import asyncio
 import json
 
 import pytest
 from msgspec.structs import replace
 
+from tapdeck.pipeline import Exchange
 from tapdeck.wire.apis import read_reply
 from tapdeck.wire.http import TOOL_HEADER, Ending, Request, Response
 from tests.support.client import CHAT, chat
@@ -133,3 +135,13 @@ def test_a_broken_answer_is_neither_mended_nor_served_in_the_wrong_form(broken, 
     assert "is unfinished" in tape.miss
     same = Replayer(broken, match="order").send(MESSAGES | {"stream": not stream})
     assert b"".join(same[1]) == broken.response.body
+
+
+def test_a_conversation_inside_a_replayed_tool_is_given_to_no_other_caller():
+    tool = function("research", duration_us=1_500_000)
+    tape = Replayer(
+        tool, rebuilt(chat("inner")), rebuilt(chunks=[chat_body("Outer")]), match="order"
+    )
+    exchange = Exchange("now", tool.request, b"")
+    assert asyncio.run(tape.source(exchange)).status == 200
+    assert reply(tape)[1].message.text == "Outer"

@@ -1,15 +1,18 @@
 """After a fault changes what is said, that conversation leaves the tape, and no other does."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import tapdeck
 from tapdeck import Proxy, TapdeckError
 from tapdeck.store import Store
+from tests.support.cli import eventually
 from tests.support.client import chat, send
 from tests.support.recordings import START, recorded
 
+HELD = "/_tapdeck/api/held"
 MODES = ["auto", "turns", "order"]
 REFUND = 'answer:tool=refund,arguments={"order":"B-2"},call=1'
 
@@ -45,9 +48,9 @@ class Agent:
         self.messages += [message, *(results or [{"role": "user", "content": "Go on"}])]
         return message
 
-    def step(self, proxy):
+    def step(self, proxy, headers=()):
         """Return the text of the answer or the name of its tool, or None for a miss."""
-        got = send(proxy.url, body=self.request)
+        got = send(proxy.url, body=self.request, headers=headers)
         if got.status != 200:
             return None
         message = self.hears(got.json()["choices"][0]["message"])
@@ -174,3 +177,30 @@ def test_a_tool_does_not_really_run_after_the_change_unless_it_is_named(db, upst
         send(proxy.url, body=chat())
         refund("B-2")
     assert ran == ["A-1", "B-2"]
+
+
+@pytest.mark.parametrize(
+    ("at", "order", "sources"),
+    [
+        ("response", {}, ["replay", "replay"]),
+        ("request", {"request": json.loads(chat("Other"))}, ["upstream", "upstream"]),
+        ("request", {"answer": {"tool": "cancel"}}, [None, "upstream"]),
+        ("response", {"answer": {"tool": "cancel"}}, ["replay", "upstream"]),
+    ],
+)
+def test_a_held_call_leaves_the_tape_only_if_it_is_edited(replaying, at, order, sources):
+    agent = Agent()
+    with replaying(on_miss="live", match="turns") as proxy, ThreadPoolExecutor(1) as pool:
+        first = pool.submit(agent.step, proxy, {"x-tapdeck-fault": f"hold:at={at}"})
+        (held,) = eventually(lambda: send(proxy.url, HELD, b"", method="GET").json())
+        json_type = {"Content-Type": "application/json"}
+        send(proxy.url, f"{HELD}/{held['id']}", json.dumps(order).encode(), json_type)
+        assert first.result() and agent.step(proxy) == "refund"
+    asked, following = (turn.call.source for turn in proxy.calls)
+    assert (following, sources[0] in (asked, None)) == (sources[1], True)
+    left = [
+        line
+        for line in proxy._server.replay.report.lines()
+        if "left the tape old at call 1" in line
+    ]
+    assert (len(left), unused(proxy)) == ((1, [4, 5]) if order else (0, [3, 4, 5]))

@@ -117,13 +117,15 @@ def tool_address(recording: Recording) -> dict[str, str] | None:
 
 
 def export_comment(recording: Recording) -> str:
-    """Return a comment for an export, which says if the call was mocked, replayed or faulted."""
+    """Return an export's comment, which says if the call was mocked, replayed, rebuilt or faulted."""
     source = describe(recording.source)
     notes = [f"tapdeck injected {injection.rule}" for injection in recording.injections]
     if source.synthetic:
         notes.insert(0, "answered by tapdeck's mock model")
     elif source.replayed:
         notes.insert(0, "replayed by tapdeck")
+    elif source.rebuilt:
+        notes.insert(0, "rebuilt by tapdeck from a trace")
     if recording.request.url.startswith(LOCAL_ORIGINS):
         notes.append(f"a call to {recording.request.url}, which was not made over HTTP")
     return "; ".join(notes)

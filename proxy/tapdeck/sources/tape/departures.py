@@ -38,6 +38,8 @@ _REMEMBERED = 4096
 class FollowedCall:
     departure: Departure | None = None
     """Where its conversation left the tape, if it has."""
+    placed: bool = False
+    """Its conversation has been looked for. A replay without faults need not spend that time."""
     continues: bool = False
     parent_entry: IndexedCall | None = None
     """The recording that answered the call which it continues."""
@@ -62,12 +64,9 @@ class Departures:
 
     def follow(self, exchange: Exchange) -> FollowedCall:
         """Return what is known of a call, and place it in its conversation if it is new."""
-        if call := self._open.get(exchange):
-            return call
-        call = self._open[exchange] = FollowedCall()
-        exchange.cleanups.append(partial(self._open.pop, exchange))
-        if has_messages(prompt := exchange.prompt):
-            id = next(self._ids)
+        call = self._known(exchange)
+        if not call.placed and has_messages(prompt := exchange.prompt):
+            id, call.placed = next(self._ids), True
             place = self._threads.place(id, prompt, exchange.started_at, exchange.request.headers)
             if parent := self._calls.get(place.parent):
                 call.departure, call.parent_entry = parent.departure, parent.entry
@@ -82,9 +81,8 @@ class Departures:
         return call.departure if (call := self._open.get(exchange)) else None
 
     def served(self, exchange: Exchange, entry: IndexedCall) -> None:
-        if exchange in self._open or exchange.injections:
-            call = self.follow(exchange)
-            call.entry, call.on_tape = entry, list(exchange.injections)
+        call = self._known(exchange)
+        call.entry, call.on_tape = entry, list(exchange.injections)
 
     def cause(self, exchange: Exchange) -> str | None:
         """Name the fault that has changed what is said in this call, if one has."""
@@ -133,6 +131,12 @@ class Departures:
             return (one for one in entries if one.parent and one.parent is call.parent_entry)
         key = self._index.reader.read(exchange.request).prompt().history.key
         return (one for one in entries if one.read.prompt().history.key == key)
+
+    def _known(self, exchange: Exchange) -> FollowedCall:
+        if exchange not in self._open:
+            self._open[exchange] = FollowedCall()
+            exchange.cleanups.append(partial(self._open.pop, exchange))
+        return self._open[exchange]
 
     def _ended(self, id: int, exchange: Exchange) -> None:
         reply, status = exchange.reply(), exchange.sent.status if exchange.sent else None

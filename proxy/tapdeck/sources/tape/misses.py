@@ -151,7 +151,7 @@ def explain(
 
 
 def departed(title: str, departure: Departure) -> Miss:
-    advice = f"The tape has no answer to what follows. Go upstream from there: {GO_LIVE}"
+    advice = f"The tape has no answer to what follows. To go on, go upstream for it: {GO_LIVE}"
     return Miss(title, f"the run {departure}", advice)
 
 
