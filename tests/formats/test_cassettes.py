@@ -137,6 +137,11 @@ def test_an_answer_that_was_not_saved_is_interrupted(read, tmp_path):
     assert empty.ending is Ending.COMPLETE
 
 
+def test_a_real_call_inside_a_tool_is_nested_though_it_repeats_the_task(cli):
+    cli("import", shared("cassettes") / "mcp-sampling.yaml")
+    assert cli("timeline").stdout.count("run end") == 1
+
+
 def test_every_real_cassette_has_a_model_call_that_can_be_read():
     paths = [path for path in shared("cassettes").glob("*.*") if path.suffix != ".md"]
     assert paths

@@ -82,9 +82,9 @@ class _RunningTool:
                 bool(self.description) and own_task and asked in map(str.strip, self.arguments)
             )
         # Another run of the same agent is not nested, though it may quote the tool's arguments.
-        if first.prompt.instructions == self.opening.instructions and (
-            result is None or first.prompt.history.key == self.opening.history.key
-        ):
+        prompt, opening = first.prompt, self.opening
+        same_start = prompt.history.key == opening.history.key and prompt.tools == opening.tools
+        if prompt.instructions == opening.instructions and (result is None or same_start):
             return 0
         began = any(_quotes(asked, argument) for argument in self.arguments)
         return began + (result is not None and _quotes(result.text, last.reply.message.text))
