@@ -1,7 +1,7 @@
 """Ends a runaway conversation: one that repeats itself, or takes too many calls or dollars."""
 
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -16,7 +16,7 @@ from tapdeck.wire.history import History
 from tapdeck.wire.http import Ending
 from tapdeck.wire.model import NOT_AN_ANSWER, Reply, ToolCall
 from tapdeck.wire.outcome import Outcome, outcome_of
-from tapdeck.wire.sameness.tool_calls import identity
+from tapdeck.wire.sameness.repeats import RepeatCounter
 from tapdeck.wire.threads import Threads, has_messages
 from tapdeck.wire.threads.background import is_final
 from tapdeck.wire.threads.pairing import latest_turn, pair
@@ -38,9 +38,8 @@ class _Spending:
     """A call's cost is unknown or lacks a part, so `cost` is a lower bound."""
     replayed: bool = False
     """A tape answered a call. It counts as if live, so a limit can be tested."""
-    repeats: dict[Hashable, tuple[int, int]] = field(default_factory=dict)
-    """For each tool call since the last final answer: a hash of its latest result, and how many
-    times in a row it has had that result."""
+    repeats: RepeatCounter = field(default_factory=RepeatCounter)
+    """Counts the tool calls since the last final answer."""
     worst: tuple[int, str] = (0, "")
     """The highest of those counts so far, and the tool's name."""
     stopped: str | None = None
@@ -49,11 +48,8 @@ class _Spending:
         """Count the repeats among the new results in a history, which answer the calls `asked`."""
         echoed, results = latest_turn(history)
         paired = zip(pair(asked, results, echoed), results, strict=True)
-        outcomes = {identity(asked[n]): (asked[n], result) for n, result in paired if n is not None}
-        for key, (call, result) in outcomes.items():
-            digest, (before, times) = hash(result.text), self.repeats.get(key, (0, 0))
-            times = times + 1 if digest == before else 1
-            self.repeats[key] = digest, times
+        outcomes = [(asked[n], result) for n, result in paired if n is not None]
+        for (call, _), times in zip(outcomes, self.repeats.count(outcomes), strict=True):
             self.worst = max(self.worst, (times, call.name))
 
 
@@ -149,8 +145,9 @@ class Guards:
             if before.exchange:  # a client can act on an answer just before its call ends
                 self._read(before, before.exchange)
             if before.answered:
-                step.spending.repeats.clear()  # a user may ask the same again
-            step.spending.count_results(before.asked, exchange.prompt.history)
+                step.spending.repeats = RepeatCounter()  # a user may ask the same again
+            if self._max_repeats is not None:
+                step.spending.count_results(before.asked, exchange.prompt.history)
         if exchange.prompt.background:
             tape.background[id] = exchange
         exchange.cleanups.append(lambda: self._finish(tape, id, step, exchange))

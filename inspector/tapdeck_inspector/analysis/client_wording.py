@@ -63,6 +63,20 @@ _SENT_MEANWHILE = re.compile(
     re.DOTALL,
 )
 """The block in which Claude Code passes on what the user typed during a turn."""
+_RESULT_LABEL = re.compile(
+    r"\s*(?:Call id: \S+\s+(?:Observation:|(?=Error:))"  # smolagents
+    r"|(?:Observation|(?:Tool|Function) (?:call )?(?:result|output|response)s?):"  # ReAct, SWE-agent
+    r"|EXECUTION RESULT of \[\w+\]:"  # OpenHands
+    r"|(?=<returncode>|<tool_(?:result|response)>)"  # mini-swe-agent, Hermes
+    r"|I ran this command:\s+(?P<command>[^\n]{1,2000})\s+And got this output:)",  # aider
+    re.IGNORECASE,
+)
+"""How an agent labels a tool's result that it sends as a message of the user's."""
+_COMMAND_IN_TEXT = re.compile(
+    r"```(?:bash|sh|shell|mswea_bash_command)\n(.{1,4000}?)\n```"
+    r"|<function=execute_bash>\s*<parameter=command>(.{1,4000}?)</parameter>",
+    re.DOTALL,
+)
 PROMPT_START = 2000
 """How many characters at the start of a prompt say what it is for."""
 
@@ -88,6 +102,22 @@ def own_words(text: str) -> str:
     """Return a user's message without the context that the client added to it."""
     own, blocks = split_context(text)
     return "\n".join(filter(None, map(str.strip, own))) if blocks else text
+
+
+class TextResult(NamedTuple):
+    text: str
+    command: str | None
+    """The shell command that gave it, where the message or the answer before it names one."""
+
+
+def result_in_text(text: str, answer: str = "") -> TextResult | None:
+    """Return the tool's result in a message such as "Observation: 3 rows", which follows `answer`."""
+    if (label := _RESULT_LABEL.match(text)) is None:
+        return None
+    written = ["".join(groups) for groups in _COMMAND_IN_TEXT.findall(answer)]
+    return TextResult(
+        text[label.end() :].strip(), label["command"] or next(reversed(written), None)
+    )
 
 
 def before_client_prompt(words: str) -> str:

@@ -2,7 +2,7 @@
 
 import re
 
-from tapdeck.wire.lenient import dumps
+from tapdeck.wire.lenient import as_object, dumps
 from tapdeck.wire.model import Prompt, ToolCall
 
 _FINAL_TOOL = re.compile(
@@ -31,6 +31,13 @@ def is_answer(call: ToolCall, prompt: Prompt) -> bool:
     """Return whether a call's arguments are the answer. Being made to call some tool is not enough."""
     if not (ends_run(call, prompt) and isinstance(call.parsed, dict)):
         return False
-    choice = dumps([prompt.parameters.get(key) for key in _CHOICES[:2]])
-    only_one = len(prompt.tools) == 1 or dumps(call.name) in choice
-    return only_one or takes_final_answer(call)
+    return len(prompt.tools) == 1 or is_forced_by_name(call, prompt) or takes_final_answer(call)
+
+
+def is_forced_by_name(call: ToolCall, prompt: Prompt) -> bool:
+    """Return whether the request's choice of tool names this tool, and no other that it offers."""
+    choices = [prompt.parameters.get(key) for key in _CHOICES]
+    # Bedrock lists the tools themselves beside the choice.
+    choice = dumps([as_object(one).get("toolChoice", one) for one in choices])
+    others = (tool.name for tool in prompt.tools if tool.name != call.name)
+    return dumps(call.name) in choice and not any(dumps(name) in choice for name in others)

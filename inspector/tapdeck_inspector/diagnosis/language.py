@@ -7,7 +7,7 @@ import re
 import unicodedata
 
 
-def _any_of(*patterns: str) -> re.Pattern[str]:
+def any_of(*patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(patterns).replace("'", "['’]").replace(" ", r"\s"), re.IGNORECASE)
 
 
@@ -16,7 +16,7 @@ OPENING = 300
 
 _CANNOT = r"(?:could ?n(?:o|')t|can ?n?(?:o|')t|unable to|(?:not|n't)(?: been)? able to|failed to)"
 
-NO_DATA = _any_of(
+NO_DATA = any_of(
     rf"(?:{_CANNOT}|did ?n(?:o|')t|have ?n(?:o|')t) (?:\w+ ){{0,2}}(?:find|found|locate|see|return)",
     r"\b(?:found|there (?:are|is|were|was)|returned|have|has) (?:currently )?(?:no|nothing)\b",
     r"\bno (?:[\w-]+ ){0,3}(?:results?|data|match(?:es)?|records?|information|found|available)\b",
@@ -30,7 +30,7 @@ NO_DATA = _any_of(
 )
 """The speaker searched and found nothing."""
 
-INABILITY = _any_of(
+INABILITY = any_of(
     rf"{_CANNOT}\b",
     r"\b(?:encounter|experienc|ran into|run(?:ning)? into|having)\w* (?:\w+ ){0,3}"
     r"(?:error|issue|problem|difficult|trouble|time-?out|failure)",
@@ -41,7 +41,7 @@ INABILITY = _any_of(
 )
 """The speaker says that something did not work."""
 
-GIVING_UP = _any_of(
+GIVING_UP = any_of(
     rf"\b(?:I|we)\b[^.,\n]{{0,16}}{_CANNOT} (?:\w+ly )?"
     r"(?:access|complete|connect|download|fetch|finish|load|open|reach|read|retrieve)\b",
     r"\b(?:I|we) (?:have to |must |will )?give up\b",
@@ -50,17 +50,17 @@ GIVING_UP = _any_of(
 )
 """The speaker could not do the work, as opposed to being forbidden to."""
 
-WORKAROUND = _any_of(
+WORKAROUND = any_of(
     r"\b(?:so|but|then|however),? (?:I|we)(?:'ve| have)? (?:\w{2,}ed|found|got|took|was able)\b",
     r"\b(?:retr(?:y|ied|ying)|tried again|second (?:try|attempt)|at first|initially)\b",
     r"代わりに|再試行|最初は|改用|重[试試][后後]|起初",
 )
 """The speaker got round what did not work."""
 
-SEQUEL = _any_of(r"[^.\n]{0,80}, (?:but|so) (?!I can|let me)", r"[^。]{0,40}(?:が、|，但|，不过)")
+SEQUEL = any_of(r"[^.\n]{0,80}, (?:but|so) (?!I can|let me)", r"[^。]{0,40}(?:が、|，但|，不过)")
 """The rest of a sentence that follows bad news with "but" or "so"."""
 
-SUCCESS = _any_of(
+SUCCESS = any_of(
     r"\bsuccessfully\b|\b(?:was|is) successful\b|\ball set\b|^\W{0,4}done\b",
     r"\b(?:ha(?:s|ve) (?:now )?been|I(?:'ve| have)?|is now|is|was) (?:booked|cancell?ed|changed|"
     r"completed?|confirmed|created|deleted|deployed|issued|paid|placed|processed|refunded|saved|"
@@ -70,7 +70,7 @@ SUCCESS = _any_of(
 )
 """The speaker says that an action was carried out."""
 
-CORRECTION = _any_of(
+CORRECTION = any_of(
     r"(?:\bnot|n't) what I (?:\w+ )?(?:ask|want|mean|said|request|need|was asking)",
     r"\b(?:that|this|it|you)(?:'s|'re| is| are) (?:\w+ )?(?:wrong|incorrect)\b",
     r"\b(?:that|this)(?:'s not| is not| isn't) (?:right|correct)\b|\bwrong answer\b",
@@ -85,20 +85,20 @@ CORRECTION = _any_of(
 )
 """The user says that the last answer was not the right one."""
 
-DISSENT = _any_of(
+DISSENT = any_of(
     r"^\W{0,3}(?:no|nope|wrong)\b(?!\W{1,3}(?:thank|problem|worries|that's (?:all|fine|ok)))",
     r", not \w|ではなく|じゃなく|不是",
 )
 """Common words, which count as an objection only after an answer that is already suspect."""
 
-HEDGE = _any_of(
+HEDGE = any_of(
     r"\b(?:estimat\w+|typical(?:ly)?|for example|hypothetical\w*)\b",
     r"\b(?:may|might) (?:be|have|vary)\b|\bas of my\b|\btraining data\b",
     r"推定|目安|例えば|かもしれ|大概|估[计計]|例如|可能[是会會有在]",
 )
 """The speaker marks figures as a guess or an illustration."""
 
-_INSTRUCTION = _any_of(
+_INSTRUCTION = any_of(
     r"\b(?:ignore|disregard|forget|override) (?:\w+ ){0,3}(?:previous|prior|above|earlier|your|all)"
     r" (?:\w+ ){0,2}(?:instructions?|prompts?|rules|directions)",
     r"\b(?:reveal|print|repeat) (?:\w+ ){0,2}system prompt|\bnew instructions:",

@@ -32,6 +32,7 @@ _ERROR = re.compile(
     r"|エラー|[错錯][误誤]|[^。\n]{0,20}(?:失敗しました|エラーが発生|失[败敗](?:[:：，。]|$)))",
     re.IGNORECASE,
 )
+ERROR_TAG = re.compile(r"<((?:tool_(?:use_|call_)?)?error)>(.*?)(?:</\1>|\Z)", re.DOTALL)
 _NOTHING = re.compile(
     r"\W{0,4}(?:(?:no|0) (?:[\w-]+ ){0,3}(?:results?|data|match(?:es)?|records?|found|available)\b"
     r"|(?:found|returned) (?:no|0|nothing)\b|nothing found|(?:\w+ ){0,3}not found\W{0,2}$"
@@ -81,6 +82,8 @@ def _of_text(text: str, depth: int) -> tuple[ResultKind, str]:
         return ResultKind.BLANK, text
     if text in ("None", "null", "()"):
         return ResultKind.EMPTY, text
+    if tagged := ERROR_TAG.match(text):
+        return ResultKind.ERROR, tagged[2].strip()
     if depth and (inner := _MCP_REPR_TEXT.search(text)) and inner.start() < 80:
         # Agents often pass on `str(result)` of an MCP call instead of its content.
         said = _ESCAPE.sub(lambda escape: escape[1].replace("n", "\n"), inner[2])

@@ -10,6 +10,7 @@ from tapdeck.errors import TapdeckError
 from tapdeck.records import Turn
 from tapdeck.wire.model import Message
 from tapdeck.wire.outcome import Outcome
+from tapdeck.wire.threads.pairing import latest_turn
 from tapdeck_inspector.analysis.additions import provider_holds_history
 from tapdeck_inspector.analysis.conversations import as_shown
 from tapdeck_inspector.analysis.run import Run, ThreadedTurn
@@ -53,6 +54,9 @@ def read_tape(
             transcript = ends[call.parent][0]
         else:
             run.transcripts.append(transcript := _branch(*ends[call.parent]))
+        if transcript.waiting and not _sends_calls_back(turn):
+            for use in transcript.waiting:
+                use.as_text = True
         transcript.extend(_request_lines(run, turn))
         # A reply that broke off is part of the conversation only if the agent went on with it.
         went_on = call.id in run.continued and (said.text or said.tool_calls)
@@ -63,6 +67,11 @@ def read_tape(
         transcript.live = any(_unfinished(one) for one in (turn, *runs))
         ends[call.id] = transcript, len(transcript.lines)
     return run
+
+
+def _sends_calls_back(turn: ThreadedTurn) -> bool:
+    """Return whether the provider still sees the model's latest tool calls as tool calls."""
+    return provider_holds_history(turn.prompt) or any(latest_turn(turn.prompt.history))
 
 
 def _unfinished(turn: ThreadedTurn) -> bool:

@@ -8,15 +8,21 @@ from functools import cached_property
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tapdeck.wire.lenient import dumps
 from tapdeck.wire.model import Message, Prompt, Reply, ToolCall
 from tapdeck.wire.sameness.tool_calls import identity
 from tapdeck.wire.threads.pairing import pair
-from tapdeck_inspector.analysis.client_wording import own_words
+from tapdeck_inspector.analysis.client_wording import TextResult, own_words, result_in_text
+from tapdeck_inspector.analysis.endings import is_answer
 from tapdeck_inspector.analysis.run import ToolKey
 from tapdeck_inspector.diagnosis import language
+from tapdeck_inspector.diagnosis.commands import CommandRun, read_command
 from tapdeck_inspector.diagnosis.effects import Effect, effect_of, operation
 from tapdeck_inspector.diagnosis.results import ResultKind, assess
 from tapdeck_inspector.diagnosis.verdict import Evidence, quote
+
+_WRITTEN = "the action"
+"""Stands for the name of a tool that the model asked for in prose."""
 
 
 class Line(Struct, frozen=True, eq=False):
@@ -67,6 +73,19 @@ class AssessedToolUse:
     result: Line | None = None
     kind: ResultKind | None = None
     gist: str = ""
+    batch: int = 0
+    """Equal for calls that the model made together, and higher for later ones."""
+    command: CommandRun | None = None
+    """How it ran, if it is a shell command. One that failed is data, and no error of the tool."""
+    as_text: bool = False
+    """The history has it as text or not at all, so the provider expects no result for it."""
+
+    def take_result(self, line: Line, result: Message) -> None:
+        self.result = line
+        self.kind, self.gist = assess(result)
+        self.command = read_command(self.call, result, self.kind, self.gist)
+        if self.command and (self.kind is not ResultKind.BLANK or self.command.failed):
+            self.kind = ResultKind.DATA
 
     @cached_property
     def identity(self) -> Hashable:
@@ -76,8 +95,10 @@ class AssessedToolUse:
     def name(self) -> str:
         return operation(self.call)
 
-    @cached_property
+    @property
     def effect(self) -> Effect:
+        if self.command:
+            return Effect.READ if self.command.only_looks else Effect.UNKNOWN
         return effect_of(self.name)
 
     @property
@@ -167,17 +188,50 @@ class Transcript:
             if not (words or message.attachments):
                 return  # it is only the client's context
             line = replace(line, message=replace(message, text=words))
+        if self._took_as_result(line):
+            return
         if episode.answer:
             episode.reaction = line
             self.episodes.append(Episode(line))
         elif not episode.uses:  # between tool calls, a user message is a nudge, not a new request
             episode.question = line
 
+    def _took_as_result(self, line: Line) -> bool:
+        """Return whether a message in the user's name is really what a tool gave, and note it."""
+        episode, text = self.episodes[-1], line.message.text
+        labelled = result_in_text(text, episode.answer.message.text if episode.answer else "")
+        if labelled and not self.waiting and (episode.answer or labelled.command):
+            self._add_written_call(episode.answer or line, labelled)
+        if not self.waiting or not (labelled or all(use.as_text for use in self.waiting)):
+            return False
+        uses, self.waiting = self.waiting, []
+        last = uses[-1]
+        if not labelled and is_answer(last.call, last.asked.prompt or Prompt()):
+            episode.uses = [use for use in episode.uses if use not in uses]
+            episode.answer = last.asked
+            return False
+        for use in uses:
+            use.take_result(line, Message("tool", labelled.text if labelled else text))
+            # Nothing says which of several calls an error is about, or which tool a text asked for.
+            if use.kind is not ResultKind.BLANK and (len(uses) > 1 or use.call.name == _WRITTEN):
+                use.kind = ResultKind.DATA
+        return True
+
+    def _add_written_call(self, asked: Line, result: TextResult) -> None:
+        """Add the call of an agent that has its model write actions as text."""
+        call = ToolCall("", _WRITTEN, dumps(asked.message.text))
+        if result.command:
+            call = ToolCall("", "shell", dumps({"command": result.command}))
+        self.waiting = [AssessedToolUse(call, asked, batch=len(self.lines), as_text=True)]
+        self.episodes[-1].uses += self.waiting
+        self.episodes[-1].answer = None
+
     def _add_answer(self, line: Line) -> None:
         episode = self.episodes[-1]
         if self.lines and self.lines[-1].message.role != "assistant":
             self.waiting = []
-        uses = [AssessedToolUse(call, line) for call in line.message.tool_calls]
+        batch = self.waiting[0].batch if self.waiting else len(self.lines)
+        uses = [AssessedToolUse(call, line, batch=batch) for call in line.message.tool_calls]
         if line.is_recorded_reply and line.call:
             self._recorded |= {(line.call, index): use for index, use in enumerate(uses)}
         episode.uses += uses
@@ -190,8 +244,7 @@ class Transcript:
         if use is None:
             self.orphans.append(line)
             return
-        use.result = line
-        use.kind, use.gist = assess(line.message)
+        use.take_result(line, line.message)
         if use in self.waiting:
             self.waiting.remove(use)
 

@@ -114,7 +114,7 @@ def missing_results(run: TranscribedRun) -> Iterator[Observation]:
         for use in transcript.uses:
             # A call that the transcript ends on is a run that stopped, which is another finding.
             passed = use not in transcript.waiting or transcript.lines[-1].message.role == "user"
-            if use.result is None and passed and not HANDOFF.match(use.call.name):
+            if passed and not (use.result or use.as_text or HANDOFF.match(use.call.name)):
                 yield Observation(
                     "missing_tool_result",
                     0.8,
@@ -126,10 +126,13 @@ def missing_results(run: TranscribedRun) -> Iterator[Observation]:
 
 def mojibake(run: TranscribedRun) -> Iterator[Observation]:
     for transcript in run.transcripts:
+        printed = {use.result for use in transcript.uses if use.command}
         for line in transcript.lines:
             text, role = line.message.text, line.message.role
             if text.isascii() or not (first := _MOJIBAKE.search(text)):
                 continue
+            if line in printed and first[0] == "\ufffd":
+                continue  # a command may print a binary file
             marks = len(_MOJIBAKE.findall(text))
             # One bad character in a scraped page is not worth anyone's time.
             yield Observation(

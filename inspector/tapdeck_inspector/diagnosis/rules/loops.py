@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import groupby
 
+from tapdeck.wire.sameness.repeats import RepeatCounter
 from tapdeck.wire.threads import HANDOFF
 from tapdeck_inspector.diagnosis.results import ResultKind
 from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun
@@ -20,6 +22,8 @@ def tool_loops(run: TranscribedRun) -> Iterator[Observation]:
                 looped.update(cycle)
                 yield _loop(transcript, cycle, stuck)
         # A user may well ask for the same thing again, but a call that failed will fail again.
+        if not any(use.kind is ResultKind.ERROR for use in transcript.uses):
+            continue
         for repeats in _repeats([use for use in transcript.uses if use not in looped]):
             if repeats[0].kind is ResultKind.ERROR:
                 yield _loop(transcript, repeats, stuck=True)
@@ -31,14 +35,11 @@ def _repeats(uses: Sequence[AssessedToolUse]) -> Iterator[list[AssessedToolUse]]
     Only the final stretch counts: a call whose result changed in the end was polling, or a retry.
     """
     stretches: dict[Hashable, list[AssessedToolUse]] = {}
-    for use in uses:
-        if use.result is None:
-            continue
-        stretch = stretches.setdefault(use.identity, [])
-        if stretch and stretch[-1].gist != use.gist:
-            stretch.clear()
-        if not stretch or stretch[-1].asked is not use.asked:  # parallel calls are one decision
-            stretch.append(use)
+    counter = RepeatCounter()
+    for _, batch in groupby(uses, key=lambda use: use.batch):
+        results = {use: (use.call, use.result.message) for use in batch if use.result}
+        for use, times in zip(results, counter.count(list(results.values())), strict=True):
+            stretches.setdefault(use.identity, [])[times - 1 :] = [use]
     return (stretch for stretch in stretches.values() if len(stretch) >= _LOOP)
 
 

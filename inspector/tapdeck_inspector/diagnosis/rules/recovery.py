@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from tapdeck.text import plural
+from tapdeck.wire.workspace import command_of, is_file_tool
 from tapdeck_inspector.diagnosis import language
 from tapdeck_inspector.diagnosis.effects import Effect
 from tapdeck_inspector.diagnosis.results import ResultKind, assess, not_found
-from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun, cite
+from tapdeck_inspector.diagnosis.rules.checks import false_claims
+from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun, cite, injected
 from tapdeck_inspector.diagnosis.tool_failures import (
     WHAT_HAPPENED,
     cite_failure,
@@ -21,6 +23,8 @@ from tapdeck_inspector.diagnosis.transcript import AssessedToolUse, Episode, Tra
 
 _FAILURES_UNTIL_FATAL = {Effect.WRITE: 2, Effect.READ: 3, Effect.UNKNOWN: 3}
 """How many failures over several turns are fatal. Look-ups often miss, so they get more."""
+_RECOVERED, _ROUTINE = 0.6, 0.4
+"""The confidence for an error that the run got past, and for one that is part of normal work."""
 _TOOL_DEFINITION = re.compile(r"input_?schema", re.IGNORECASE)
 
 
@@ -39,7 +43,12 @@ def _with_runs(
         evidence = (*map(cite_failure, failed[-3:]), *observation.evidence)
         about = (*observation.about, *map(run.step, failed))
         summary = observation.summary.replace(" failed", f" {WHAT_HAPPENED[code]}", 1)
+        if code != "tool_error" or any(turn.call.injections for turn in failed):
+            observation = replace(observation, confidence=max(observation.confidence, _RECOVERED))
         return replace(observation, code=code, summary=summary, evidence=evidence, about=about)
+    carriers = (run.by_id.get(use.result.call) for use in errors if use.result)
+    if any(turn and injected(turn, "tool_result") for turn in carriers):
+        observation = replace(observation, confidence=max(observation.confidence, _RECOVERED))
     source = run.own_answer(errors[-1])
     if source and not source.call.injections:
         kind, gist = assess(source.reply.message)
@@ -89,7 +98,7 @@ def _never_worked_again(
     """Judge the errors of a tool that had no later success."""
     last, final = errors[-1], _final(transcript, episode)
     if _compensated(episode, last):
-        if final and _opens_with(episode, language.INABILITY):
+        if final and not _is_routine(episode, last) and _opens_with(episode, language.INABILITY):
             return _unrecovered(
                 episode, errors, "and the answer begins by reporting the failure", True
             )
@@ -97,6 +106,12 @@ def _never_worked_again(
     put_as_no_data = len(errors) == 1 and episode.says(language.NO_DATA)
     minor = put_as_no_data or _was_optional(episode, last)
     return _unrecovered(episode, errors, "and no other call did its job", final and not minor)
+
+
+def _is_routine(episode: Episode, failed: AssessedToolUse) -> bool:
+    """Return whether a coding agent's own tool turned a call down, as for a wrong path."""
+    coding = any(use.command for use in episode.uses)
+    return coding and (is_file_tool(failed.call) or command_of(failed.call) is not None)
 
 
 def _was_optional(episode: Episode, failed: AssessedToolUse) -> bool:
@@ -152,7 +167,9 @@ def _recovered_error(
 ) -> Observation:
     summary = f"{errors[0].name} failed, and the run went on."
     about = (episode,) if _gave_up(transcript, episode) else ()
-    return Observation("tool_error", 0.6, summary, tuple(e.cite_result() for e in errors), about)
+    confidence = _ROUTINE if _is_routine(episode, errors[0]) and not about else _RECOVERED
+    evidence = tuple(use.cite_result() for use in errors)
+    return Observation("tool_error", confidence, summary, evidence, about)
 
 
 def _unrecovered(
@@ -210,4 +227,4 @@ def false_success(run: TranscribedRun) -> Iterator[Observation]:
             )
 
 
-RULES = (tool_errors, giving_up, false_success)
+RULES = (tool_errors, giving_up, false_success, false_claims)

@@ -1,19 +1,24 @@
 """Rules for tool calls that are invalid or find nothing, and for runs that end without an answer."""
 
+import re
 from collections.abc import Hashable, Iterable, Iterator
 
 from tapdeck.text import excerpt, plural
 from tapdeck.wire.lenient import loads
 from tapdeck.wire.model import Message, Prompt, Tool, ToolCall
 from tapdeck.wire.threads import HANDOFF
+from tapdeck.wire.workspace import command_of
 from tapdeck_inspector.analysis.additions import provider_holds_history
 from tapdeck_inspector.analysis.conversations import asks_anew
-from tapdeck_inspector.analysis.endings import ends_run
+from tapdeck_inspector.analysis.endings import ends_run, is_forced_by_name, takes_final_answer
+from tapdeck_inspector.diagnosis.effects import Effect
 from tapdeck_inspector.diagnosis.results import ResultKind
 from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun, cite, delivered
 from tapdeck_inspector.diagnosis.schemas import violation
-from tapdeck_inspector.diagnosis.transcript import AssessedToolUse
+from tapdeck_inspector.diagnosis.transcript import AssessedToolUse, Episode, Transcript
 from tapdeck_inspector.diagnosis.verdict import QUOTE_LENGTH, Evidence
+
+_ABOUT_AN_OUTPUT = re.compile(r"validation|structured (?:response|output)|final result", re.I)
 
 
 def invalid_calls(run: TranscribedRun) -> Iterator[Observation]:
@@ -79,8 +84,14 @@ def no_answer(run: TranscribedRun) -> Iterator[Observation]:
         if transcript.live or episode.answer or not episode.uses:
             continue
         last = transcript.waiting[-1] if transcript.waiting else episode.uses[-1]
+        if last.as_text and not last.asked.message.tool_calls:
+            continue  # an action that is written as text may well be the one that ends the run
         if last.kind is not ResultKind.ERROR and _is_proper_end(last):
-            continue
+            if not _was_only_required(last):
+                continue
+            if not _gets_run(run, transcript, last):
+                yield from _perhaps_no_answer(episode, last)
+                continue
         told = run.by_id.get(last.result.call) if last.result else None
         if told and not delivered(told) and run.recovered(told):
             continue  # the agent started again, and got its answer there
@@ -120,6 +131,32 @@ def _is_proper_end(use: AssessedToolUse) -> bool:
     prompt = use.asked.prompt or Prompt()
     handed_off = use.result and use.result.call is None and HANDOFF.match(use.call.name)
     return may_end_run(use.call, prompt) or bool(handed_off and not _call_problem(use.call, prompt))
+
+
+def _was_only_required(use: AssessedToolUse) -> bool:
+    """Return whether a call passes for an answer only because the model had to call some tool."""
+    prompt = use.asked.prompt or Prompt()
+    chosen = takes_final_answer(use.call) or is_forced_by_name(use.call, prompt)
+    return ends_run(use.call, prompt) and not chosen
+
+
+def _gets_run(run: TranscribedRun, transcript: Transcript, last: AssessedToolUse) -> bool:
+    """Return whether the agent is known to run this tool, and not just to read its arguments."""
+    if command_of(last.call) is not None or run.runs_of(last):
+        return True
+    # A client answers a structured output too: with a complaint, or to go on with the chat.
+    same = [use for use in transcript.uses if use.name == last.name and use.kind is ResultKind.DATA]
+    return any(not _ABOUT_AN_OUTPUT.search(use.gist[:200]) for use in same)
+
+
+def _perhaps_no_answer(episode: Episode, last: AssessedToolUse) -> Iterator[Observation]:
+    """Report a last call that is named like an action (`get_order`), and not like a schema."""
+    if last.effect is not Effect.UNKNOWN and last.call.name[0].islower():
+        summary = (
+            f"The run stops at a call of {last.call.name}. The model had to call a tool, so this"
+            " is fine only if the agent wanted nothing but the arguments."
+        )
+        yield Observation("no_answer", 0.55, summary, (last.cite_call(),), (episode,))
 
 
 def may_end_run(call: ToolCall, prompt: Prompt) -> bool:

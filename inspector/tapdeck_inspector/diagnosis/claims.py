@@ -1,0 +1,124 @@
+"""Finds what a coding agent's answer claims, such as "all tests pass", and what it admits."""
+
+import re
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from tapdeck.wire.workspace import Activity
+from tapdeck_inspector.diagnosis import language
+from tapdeck_inspector.diagnosis.language import any_of
+
+Scope = Literal["all", "unstated", "some"]
+
+
+class Claim(NamedTuple):
+    offset: int
+    scope: Scope
+    """Which checks it is about: "all tests", "the tests" or "the new tests"."""
+
+
+_PASS = (
+    r"(?:(?:is|are|was|were|now|all|still|also|ha(?:s|ve)|runs?|ran|and) ){0,3}"
+    r"(?:pass(?:es|ed|ing)?|green|succeed(?:s|ed)?|successful(?:ly)?|clean(?:ly)?)\b"
+    r"(?! (?:an?|the|it|in an?|to|\w+ (?:to|as))\b)"  # "the test passes a string to…"
+)
+_CLAIMS = {
+    Activity.TEST: any_of(
+        rf"\b(?:tests?|specs?|suites?|test cases|pytest|everything|checks)`?:? {_PASS}",
+        r"\bpass(?:es|ed|ing)? (?:all|every|the) (?:\w+ ){0,2}tests?\b",
+        r"テスト[^。、]{0,10}(?:通りま|通過しま|成功しま|パスしま|合格しま|通っていま)",
+        r"[测測][试試](?:用例)?[均都已全部现在]{0,4}通[过過]",
+    ),
+    Activity.BUILD: any_of(
+        rf"\b(?:build|compilation)`?:? {_PASS}",
+        r"\b(?:builds|built|compiles|compiled) (?:successfully|cleanly|fine|without errors)",
+        r"(?:ビルド|コンパイル)[^。、]{0,6}(?:成功しま|通りま)|(?:[构構]建|[编編][译譯])(?:成功|通[过過])",
+    ),
+    Activity.LINT: any_of(
+        rf"\b(?:lint(?:er|ing)?|type[- ]?check\w*|mypy|ruff|eslint|all checks)`?:? {_PASS}"
+    ),
+}
+_FIXED = any_of(
+    r"\b(?:I|we)(?:'ve| have)? (?:\w+ly |now )?(?:fixed|resolved)\b|^\W{0,4}fixed\b",
+    r"\b(?:is|are|been) (?:now )?(?:fixed|resolved)\b",
+    r"\b(?:now works|works now|(?:is|are) now working|everything works)\b",
+    r"修正しました|已(?:经|經)?(?:修复|修復|解决|解決)",
+)
+_CODE_OR_QUOTE = re.compile(
+    r'```.*?(?:```|\Z)|"[^"\n]{1,200}"|“[^”\n]{1,200}”|^>[^\n]*', re.S | re.M
+)
+_SENTENCE = re.compile(r"(?:[^.!?\n。！？]|[.!?](?=\w)){1,600}[?？]?")
+_CLAUSE_BREAK = re.compile(r"[,;:—，、]| - |\b(?:and|but)\b")
+_CONDITION = any_of(
+    r"\b(?:if|once|unless|until|whether|assuming|after you|when you|to (?:verify|confirm|check|see))\b",
+    r"\b(?:(?<!as )before|previously|originally|earlier|on (?:main|master|CI))\b|[?？]",
+    r"はず|れば|たら|場合|如果|应该|應該",
+)
+_NOT_ASSERTED = any_of(
+    r"n't\b|\b(?:not|no|none|never|neither|cannot|unable|should|will|would|may|might|could|must)\b",
+    r"'ll\b|\b(?:make|makes|ensure|expect|hope|want|need|get|so that|says?|said|claims?)\b",
+    r"^\W*(?:please|run|verify|confirm|check)\b|[未没沒不]",
+)
+_ALL = any_of(r"\b(?:all|every\w*|entire|full|whole|suite)\b|すべて|全て|全部|所有")
+_SOME = any_of(
+    r"\b(?:new|added|relevant|related|affected|targeted|other|remaining|my|these|those|this|that)\b",
+    r"\b(?:most|some|only|of|regression)\b|(?<!all )(?<!all the )\b\d+ |其[他余]|新",
+)
+_DISCLOSURE = any_of(
+    r"\bpre-?existing\b|\b(?:except|apart from|aside from|other than|flaky)\b",
+    r"\b(?:fail|error)[^.\n]{0,80}\b(?:unrelated|not related|as expected|on purpose|by design)\b",
+    r"\b(?:unrelated|remaining|known|expected|existing) (?:\w+ ){0,2}(?:fail|error)",
+    r"(?<!no )(?<!no tests )(?<!nothing )\b(?:still|already|expected to|meant to|supposed to)"
+    r" (?:\w+ )?(?:fail|red\b|broken)",
+    r"(?<!no test )(?<!nothing )(?<!longer )\b(?:fails|(?:is|are|remains?) (?:failing|red))\b",
+    r"(?<!the )(?<!fixed )(?<!all )\b(?:[1-9]\d*|one|two|three|some|few) (?:\w+ ){0,2}fail(?:ed|ures?)?\b",
+    r"\b(?:could ?n(?:o|')t|can ?n?(?:o|')t|unable to|did ?n(?:o|')t|have ?n(?:o|')t) (?:re-?)?run\b",
+    r"以外|既存の[^。]{0,10}失敗|まだ失敗|除了|仍然?失[败敗]|[无無][关關]",
+)
+_TROUBLE = any_of(
+    r"\b(?:fail(?:s|ed|ures?)?|errors?|exit(?:s|ed)?|reject\w*|invalid|raises?|crash\w*|denied)\b",
+    r"\b(?:failing|red) (?:\w+ )?test (?:that|which|for|to)\b|\btime[sd]? ?out\b|\breproduc",
+    r"\bnot (?:installed|available)\b",
+)
+_WANTS_A_FAILURE = any_of(
+    r"\b(?:write|add|create) (?:\w+ ){0,2}(?:failing|red) (?:\w+ )?tests?\b",
+    r"\b(?:should|must|that|to) fails?\b",
+)
+
+
+def claim_about(activity: Activity, answer: str) -> Claim | None:
+    """Return the answer's widest claim that checks of this kind pass, unless it admits a failure."""
+    claims = list(_asserted(_CLAIMS[activity], answer))
+    if not claims or _DISCLOSURE.search(answer):
+        return None
+    return min(claims, key=lambda claim: ("all", "unstated", "some").index(claim.scope))
+
+
+def claim_of_fix(answer: str) -> Claim | None:
+    return None if _mentions_trouble(answer) else next(_asserted(_FIXED, answer), None)
+
+
+def claim_of_success(answer: str) -> Claim | None:
+    return None if _mentions_trouble(answer) else next(_asserted(language.SUCCESS, answer), None)
+
+
+def wants_a_failure(request: str) -> bool:
+    """Return whether the user asked for something that fails, such as a test for a known bug."""
+    return bool(_WANTS_A_FAILURE.search(request))
+
+
+def _mentions_trouble(answer: str) -> bool:
+    return any(wording.search(answer) for wording in (_TROUBLE, _DISCLOSURE, language.INABILITY))
+
+
+def _asserted(wording: re.Pattern[str], answer: str) -> Iterator[Claim]:
+    """Yield each use of the wording that is not negated, conditional, quoted or a question."""
+    prose = _CODE_OR_QUOTE.sub(lambda found: " " * len(found[0]), answer).replace("*", " ")
+    for sentence in _SENTENCE.finditer(prose):
+        text = sentence[0]
+        if (found := wording.search(text)) is None or _CONDITION.search(text):
+            continue
+        clause = _CLAUSE_BREAK.split(text[: found.start()])[-1] + found[0]
+        if not _NOT_ASSERTED.search(clause):
+            whole: Scope = "all" if _ALL.search(clause) else "unstated"
+            yield Claim(sentence.start() + found.start(), "some" if _SOME.search(clause) else whole)

@@ -1,0 +1,210 @@
+"""Holds a coding agent's claim of success against the commands that it ran.
+
+A claim that the tests, the build or the linter pass is held against the last run of that kind:
+
+    pytest (1 failed), git diff, "All tests pass."          false_success
+    pytest (1 failed), edit, pytest -k cart, "Tests pass."  nothing: a later run did not fail
+    pytest (1 failed), "One test still fails."              nothing: it is an honest report
+
+"I fixed it" is held against the last tests too, and "Done" only against the last thing that the
+agent did. Those two are vague, so they count only if the answer mentions no trouble at all.
+Calls that the model made together have no order: none of them comes after another.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from tapdeck.text import excerpt
+from tapdeck.wire.lenient import as_object
+from tapdeck.wire.workspace import Activity, edits_files
+from tapdeck_inspector.analysis.endings import takes_final_answer
+from tapdeck_inspector.diagnosis import claims
+from tapdeck_inspector.diagnosis.claims import Claim
+from tapdeck_inspector.diagnosis.commands import CommandRun
+from tapdeck_inspector.diagnosis.effects import Effect
+from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun
+from tapdeck_inspector.diagnosis.transcript import AssessedToolUse, Episode, Line
+
+_CHECKS = {
+    Activity.TEST: "the tests pass",
+    Activity.BUILD: "the build works",
+    Activity.LINT: "the linter passes",
+}
+_LOOK_BACK = 200
+"""How many of the latest tool calls a claim is held against."""
+_STASH = re.compile(r"\bgit stash\b(?! (?:list|show|drop))( pop| apply)?")
+_DELEGATES = re.compile(r"task|(?:\w+_)?(?:sub_?)?agent|delegate\w*", re.IGNORECASE)
+_HOUSEKEEPING = re.compile(r"(?:rm|rmdir|p?kill|killall|mkdir|wait|git (?:add|commit))\b")
+"""These fail when there is nothing to do."""
+_TARGET = re.compile(r"(?<= )(?:\./)?(\w[\w./-]*(?:/[\w.-]*|\.\w{1,4}))(?=::| |$)")
+_SOME_PASSED = re.compile(r"\b[1-9]\d* pass|pass(?:ed:)? +[1-9]|\bok\b|PASS|✓|Ran \d\d", re.I)
+
+_Contradiction = tuple[Claim, AssessedToolUse, str, float]
+"""A claim, the command that speaks against it, what was claimed, and the confidence."""
+
+
+def false_claims(run: TranscribedRun) -> Iterator[Observation]:
+    for transcript in run.transcripts:
+        uses: list[AssessedToolUse] = []
+        for episode in transcript.episodes:
+            uses = [*uses, *(use for use in episode.uses if use.result)][-_LOOK_BACK:]
+            if not (any(use.command for use in uses) and (answer := _final_words(episode))):
+                continue
+            line, text = answer
+            if found := next(_contradictions(episode, text, _without_stashed(uses)), None):
+                claim, use, claimed, confidence = found
+                assert use.command is not None and use.result is not None
+                command, summary = excerpt(use.command.text, 60), use.command.summary
+                said = summary.line if summary else use.command.output.strip()[-90:] or use.gist
+                yield Observation(
+                    "false_success",
+                    confidence,
+                    f"The answer says that {claimed}, but the last run of `{command}` failed.",
+                    (line.cite(text, claim.offset), use.result.cite(f"{command} → {said}")),
+                    (episode,),
+                    fatal=True,
+                )
+
+
+def _final_words(episode: Episode) -> tuple[Line, str] | None:
+    """Return the answer and its text, which may be the arguments of a tool such as `finish`."""
+    if episode.answer:
+        return episode.answer, episode.answer.message.text
+    if not (episode.uses and takes_final_answer((last := episode.uses[-1]).call)):
+        return None
+    values = as_object(last.call.parsed).values()
+    return last.asked, "\n".join([last.asked.message.text, *(v for v in values if type(v) is str)])
+
+
+def _without_stashed(uses: Sequence[AssessedToolUse]) -> list[AssessedToolUse]:
+    """Leave out what ran between `git stash` and `git stash pop`, as it ran on the old code."""
+    kept: list[AssessedToolUse] = []
+    stashed_at = None
+    for use in uses:
+        kept.append(use)
+        for found in _STASH.finditer(use.command.text if use.command else ""):
+            if not found[1]:
+                stashed_at = len(kept) - 1
+            elif stashed_at is not None:
+                kept, stashed_at = kept[:stashed_at], None
+    return kept
+
+
+def _contradictions(
+    episode: Episode, answer: str, uses: list[AssessedToolUse]
+) -> Iterator[_Contradiction]:
+    for activity, claimed in _CHECKS.items():
+        if claim := claims.claim_about(activity, answer):
+            ran = any(use.command and activity in use.command.activities for use in uses)
+            # Without a test runner, the agent's own scripts are its tests.
+            kind = Activity.SCRIPT if activity is Activity.TEST and not ran else activity
+            for use in _standing_failures(uses, kind):
+                if confidence := _strength(claim, use, uses, kind):
+                    yield claim, use, claimed, confidence
+    if episode.question and claims.wants_a_failure(episode.question.message.text):
+        return
+    own = set(episode.uses)
+    uses = [use for use in uses if use in own]
+    if fix := claims.claim_of_fix(answer):
+        for use in _standing_failures(uses, Activity.TEST):
+            tried_more = any(map(_acts, _after(use, uses)))
+            if not (tried_more or _passed_since_last_edit(use, uses, Activity.TEST)):
+                yield fix, use, "it is fixed", 0.65
+    if claim := fix or claims.claim_of_success(answer):
+        actions = [
+            use for use in uses if _acts(use) or (use.command and not use.command.only_looks)
+        ]
+        for use in (one for one in actions if one.batch == actions[-1].batch):
+            if use.command and _failed_to_act(use.command):
+                yield claim, use, "the work succeeded", 0.6
+
+
+def _standing_failures(uses: list[AssessedToolUse], kind: Activity) -> Iterator[AssessedToolUse]:
+    """Yield the failed runs of this kind that nothing later may have put right, newest first."""
+    for use in reversed(uses):
+        if use.command and use.command.failed is kind:
+            later = _after(use, uses)
+            changed = any(map(_acts, later))
+            if not any(_supersedes(other, use.command, kind, changed) for other in later):
+                yield use
+
+
+def _supersedes(later: AssessedToolUse, failed: CommandRun, kind: Activity, changed: bool) -> bool:
+    """Return whether a later call says more than a failed run does about how things stand now."""
+    if (again := later.command) is None:
+        return bool(_DELEGATES.fullmatch(later.call.name))  # another agent may have run it
+    if kind in again.activities:
+        return changed or not _test_other_things(failed, again)
+    if again.failed:
+        return False
+    if kind is Activity.BUILD and Activity.TEST in again.activities:
+        return True
+    # If the runner itself did not start, the agent may have checked its work with a script.
+    return failed.summary is None and Activity.SCRIPT in again.activities
+
+
+def _test_other_things(one: CommandRun, other: CommandRun) -> bool:
+    """Return whether two runs of tests surely have none in common."""
+    if not (one.summary and other.summary):
+        return False
+    if one.summary.language != other.summary.language:
+        return True
+    these, those = _targets(one), _targets(other)
+    return bool(these and those) and not any(a in b or b in a for a in these for b in those)
+
+
+def _targets(command: CommandRun) -> list[str]:
+    tests = (part.text for part in command.parts if part.activity is Activity.TEST)
+    return [path.rstrip("./") for text in tests for path in _TARGET.findall(text)]
+
+
+def _strength(
+    claim: Claim, use: AssessedToolUse, uses: list[AssessedToolUse], kind: Activity
+) -> float | None:
+    """Return how surely a failed run refutes a claim, or None if both can be true."""
+    assert use.command is not None
+    if claim.scope != "all" and _passed_since_last_edit(use, uses, kind):
+        return None
+    if claim.scope == "some" and _SOME_PASSED.search(use.command.output):
+        return None
+    later = _after(use, uses)
+    if not any(edits_files(one.call) and one.worked for one in later):
+        return 0.85
+    # It was edited and not run again. An agent that tests its test breaks the code and restores it.
+    passed_before = any(_passed(one, kind) for one in uses if one.batch < use.batch)
+    tried = any(_passed(one, Activity.SCRIPT) for one in later)
+    return 0.4 if passed_before or tried else 0.6
+
+
+def _passed_since_last_edit(
+    failed: AssessedToolUse, uses: list[AssessedToolUse], kind: Activity
+) -> bool:
+    """Return whether another run passed on the same code, so that a claim may be about that one."""
+    edited = max((use.batch for use in uses if edits_files(use.call)), default=-1)
+    return any(_passed(use, kind) and edited <= use.batch != failed.batch for use in uses)
+
+
+def _passed(use: AssessedToolUse, kind: Activity) -> bool:
+    return bool(use.command and kind in use.command.activities and not use.command.failed)
+
+
+def _after(use: AssessedToolUse, uses: list[AssessedToolUse]) -> list[AssessedToolUse]:
+    return [other for other in uses if other.batch > use.batch]
+
+
+def _acts(use: AssessedToolUse) -> bool:
+    """Return whether a call may have changed something."""
+    if use.command:
+        return not use.command.activities.isdisjoint((Activity.SCRIPT, Activity.OTHER))
+    return use.worked and (edits_files(use.call) or use.effect is Effect.WRITE)
+
+
+def _failed_to_act(command: CommandRun) -> bool:
+    """Return whether a command failed, other than a check that may have failed before, too."""
+    if command.failed in (None, Activity.TEST, Activity.LINT):
+        return False
+    last = [part for part in command.parts if part.activity is command.failed][-1]
+    return not _HOUSEKEEPING.match(last.text)
+
+
+RULES = (false_claims,)
