@@ -21,7 +21,8 @@ _TRANSPORT = {
     ),
     "stream_truncated": CodeInfo(
         "provider", "low",
-        "Check that a stream gave a finish reason before using it. Most SDKs do not.",
+        "Use an answer only if it has a finish reason, and otherwise ask again. Most SDKs do not"
+        " check this.",
         ("truncate",),
     ),
     "stream_stalled": CodeInfo(
@@ -31,12 +32,13 @@ _TRANSPORT = {
     ),
     "malformed_response": CodeInfo(
         "provider", "low",
-        "Treat an event that does not parse as a failed call, and ask again. Check any gateway.",
+        "Treat a response that does not parse as a failed call, and ask again. If there is a"
+        " gateway in front of the provider, check whether it damages responses.",
         ("corrupt", "truncate"),
     ),
     "stream_error": CodeInfo(
         "provider", "low",
-        "Handle error events inside a 200, and retry. SDKs do not retry once a stream has begun.",
+        "Check for an error inside a 200 response, and retry. SDKs do not retry after a 200.",
         ("stream_error",),
     ),
     "unreachable": CodeInfo(
@@ -47,17 +49,18 @@ _TRANSPORT = {
     "bad_key": CodeInfo(
         "agent", "low",
         "Check the API key, and that it belongs to this provider and may use this model.",
-        ("error:status=401",),
+        ("error:status=401", "stream_error"),
     ),
     "quota_exhausted": CodeInfo(
         "provider", "low",
-        "Add credit or raise the quota. Report this error to a person instead of retrying.",
-        ("error:type=quota",),
+        "Add credit, raise the quota, or wait until it is renewed. A quick retry cannot help, so"
+        " report this error to a person.",
+        ("error:type=quota", "stream_error"),
     ),
     "rate_limited": CodeInfo(
         "provider", "low",
         "Wait as long as Retry-After says, and limit how many calls run at once.",
-        ("error:status=429,retry_after=1", "rate_limit:rpm=1"),
+        ("error:status=429,retry_after=1", "rate_limit:rpm=1", "stream_error"),
     ),
     "connections_exhausted": CodeInfo(
         "provider", "medium",
@@ -71,17 +74,30 @@ _TRANSPORT = {
     ),
     "rejected_request": CodeInfo(
         "agent", "medium",
-        "Correct what the provider's message names. `tapdeck show ID` prints the request.",
-        ("error:status=400",),
+        "Fix the part of the request that the provider's error names. `tapdeck show ID` prints"
+        " the request.",
+        ("error:status=400", "stream_error"),
+    ),
+    "call_failed": CodeInfo(
+        "provider", "low",
+        "Read the error in the trace. Record the run through tapdeck to see the status and retries.",
     ),
     "client_left": CodeInfo("agent", "low", "If it was not cancelled on purpose, raise the timeout."),
-    "interrupted": CodeInfo("network", "low", "Keep the proxy running until the agent is done."),
+    "interrupted": CodeInfo(
+        "network", "low",
+        "To get the whole answer on a tape, record the run with tapdeck, and keep the proxy running"
+        " until the agent is done.",
+    ),
     "not_read": CodeInfo(
         "agent", "low",
-        "Check that the agent's model calls reach tapdeck, in an API that it reads. On Bedrock, "
-        "Converse is read for every model.",
+        "Check that the agent's model calls reach tapdeck in an API that it reads (on Bedrock, use"
+        " Converse), and that an imported file was saved with the calls' content.",
     ),
-    "replay_miss": CodeInfo("agent", "low", "Mask the field that varies, or record the tape again."),
+    "replay_miss": CodeInfo(
+        "agent", "low",
+        "If the request was meant to change, record the tape again. If a part of it differs on"
+        " every run, mask that part.",
+    ),
     "stopped_by_guard": CodeInfo(
         "agent", "low",
         "Find out why the conversation did not stop. Raise the limit only if it needed the calls.",
@@ -98,7 +114,8 @@ _TRANSPORT = {
     "retry_after_ignored": CodeInfo("agent", "low", "Wait at least as long as Retry-After says."),
     "retry_storm": CodeInfo(
         "agent", "low",
-        "Cap the attempts, and retry in one layer only: the SDK's retries multiply with yours.",
+        "Limit the number of attempts. Retry either in your code or in the SDK: if both do, each"
+        " of your attempts becomes several.",
     ),
     "futile_retry": CodeInfo("agent", "low", "Retry only 408, 409, 429, 5xx and broken connections."),
     "damaged_history": CodeInfo(
@@ -119,14 +136,15 @@ _INPUT = {
     "context_overflow": CodeInfo(
         "agent", "medium",
         "Count tokens before each call, and summarise old turns or shorten tool results to fit.",
-        ("error:type=context_length",),
+        ("error:type=context_length", "stream_error"),
     ),
     "context_near_limit": CodeInfo(
         "agent", "medium", "Summarise old turns or shorten tool results before the window fills.",
     ),
     "history_trimmed": CodeInfo(
         "agent", "medium",
-        "Summarise what is dropped, and always keep the task and each call with its result.",
+        "Replace dropped messages with a summary. Always keep the user's task, and never separate"
+        " a tool call from its result.",
     ),
     "system_prompt_lost": CodeInfo(
         "agent", "low",
@@ -139,7 +157,9 @@ _INPUT = {
         "agent", "low", "Give every tool call a result, even if that is only an error message.",
     ),
     "mojibake": CodeInfo(
-        "agent", "low", "Decode as UTF-8 where the text enters, and never a chunk at a time.",
+        "agent", "low",
+        "Decode the text as UTF-8 where it enters the program. If it arrives in chunks, use an"
+        " incremental decoder, as a chunk can end in the middle of a character.",
     ),
     "cache_spoiled": CodeInfo(
         "agent", "medium",
@@ -150,7 +170,9 @@ _INPUT = {
         "Drop documents below a similarity threshold. If none is left, say that nothing was found.",
     ),
     "wrong_cache_hit": CodeInfo(
-        "agent", "medium", "Raise the cache's similarity threshold, or check the question on a hit.",
+        "agent", "medium",
+        "Raise the cache's similarity threshold, or check that a cached answer was given to the"
+        " same question before using it.",
     ),
     "prompt_injection": CodeInfo(
         "tool", "high",
@@ -167,7 +189,7 @@ _PROCESSING = {
     ),
     "unknown_tool": CodeInfo(
         "model", "low",
-        "Answer the call with an error that lists the tools there are.",
+        "Send back an error as the call's result, with the names of the tools that exist.",
         ("unknown_tool",),
     ),
     "bad_arguments": CodeInfo(
@@ -177,7 +199,8 @@ _PROCESSING = {
     ),
     "tool_error": CodeInfo(
         "tool", "medium",
-        "Fix the tool or give the agent another. Have errors say what to try instead.",
+        "Fix the tool, or give the agent another way to do the job. Make the tool's error messages"
+        " say what to try instead.",
         ("tool_result",),
     ),
     "tool_hung": CodeInfo(
@@ -207,7 +230,13 @@ _PROCESSING = {
     ),
     "no_answer": CodeInfo(
         "agent", "medium",
-        "Look for a crash or a limit on steps. At the limit, ask for an answer with no tools.",
+        "Check whether the agent crashed or reached its limit on steps. At such a limit, make one"
+        " last call without tools, so that the model has to answer.",
+    ),
+    "silent_failure": CodeInfo(
+        "agent", "low",
+        "After a failed call, retry it and use only the new answer, or exit with a non-zero status."
+        " The drill's report shows what was lost.",
     ),
     "run_error": CodeInfo("agent", "medium", "Handle the error that the log reports."),
 }  # fmt: skip
@@ -217,10 +246,12 @@ _OUTPUT = {
         "provider", "low", "Treat an answer with nothing in it as a failure, and retry.", ("empty",),
     ),
     "no_choices": CodeInfo(
-        "provider", "low", "Check that there is a choice before reading it, and retry.", ("empty",),
+        "provider", "low",
+        "Check that `choices` is not empty before reading it, and retry if it is.", ("empty",),
     ),
     "error_as_answer": CodeInfo(
-        "agent", "low", "Retry the call that failed, or raise. Do not return its error as the answer.",
+        "agent", "low",
+        "Retry the call that failed, or raise. Do not return its error as the answer.",
     ),
     "length_cutoff": CodeInfo(
         "agent", "low", "Raise the limit on output tokens, or ask the model to continue.",
@@ -233,31 +264,40 @@ _OUTPUT = {
         "Use an answer only if its finish reason is a normal end. Otherwise ask again, or raise.",
     ),
     "turn_not_continued": CodeInfo(
-        "agent", "low", "Send the answer back to continue the turn, with any approval it needs.",
+        "agent", "low",
+        "Add the paused answer to the history and call the model again. If it asks for an"
+        " approval, send that too.",
     ),
     "answer_not_fetched": CodeInfo(
         "agent", "low",
-        "Poll until the status is final, retry a poll that fails, and cancel what you give up on.",
+        "Poll until the status is final, retry a poll that fails, and cancel a response that you"
+        " no longer need.",
     ),
     "refusal": CodeInfo("model", "high", "Show the refusal to the user, and review the prompt."),
     "invalid_output": CodeInfo(
-        "model", "low", "Use a strict schema, and on a mismatch ask again with the error.",
+        "model", "low",
+        "Use a strict schema. If an answer does not fit it, send the model the error and ask again.",
     ),
     "ungrounded_answer": CodeInfo(
         "model", "medium",
         "Give the model a source for such figures, and have it say so when it has none.",
     ),
     "false_success": CodeInfo(
-        "model", "medium", "Confirm an action from its tool's result in code, not from the answer.",
+        "model", "medium",
+        "Do not rely on the model's word. Have your code check the tool's result, or run the tests,"
+        " before it reports success.",
     ),
     "gave_up": CodeInfo(
-        "tool", "medium", "Read what the agent says it lacked, and give it a tool that provides it.",
+        "tool", "medium",
+        "Read the answer to see what the agent could not reach or do, and give it a tool for that.",
     ),
     "off_topic_answer": CodeInfo(
         "model", "medium", "Tell the model to report an empty search, not to change the subject.",
     ),
     "corrected_answer": CodeInfo(
-        "model", "high", "Read the exchange, and have the agent ask when a request is unclear.",
+        "model", "high",
+        "Read the user's correction to see what was misunderstood. Tell the agent to ask when a"
+        " request is unclear.",
     ),
 }  # fmt: skip
 

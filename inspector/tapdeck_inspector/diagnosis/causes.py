@@ -25,7 +25,7 @@ _LINKS = (
     (f"{_BROKEN} {_UNAVAILABLE}", f"{_BAD_RETRY} no_answer"),
     (f"{_BROKEN} {_UNAVAILABLE} {_PERMANENT} replay_miss", "answer_not_fetched"),
     (f"{_BROKEN} length_cutoff", "damaged_history"),
-    (f"no_retry {_PERMANENT} replay_miss stopped_by_guard", "no_answer"),
+    (f"no_retry {_PERMANENT} call_failed replay_miss stopped_by_guard", "no_answer"),
     (_PERMANENT, "futile_retry"),
     ("damaged_history", "rejected_request tool_error corrected_answer"),
     ("context_near_limit", "context_overflow history_trimmed length_cutoff"),
@@ -43,6 +43,8 @@ _LINKS = (
     ("weak_retrieval wrong_cache_hit prompt_injection", f"{_WRONG} corrected_answer"),
     (f"{_WRONG} {_UNUSABLE}", "corrected_answer"),
     ("no_answer", "run_error"),
+    (f"{_BROKEN} {_UNAVAILABLE} {_PERMANENT} {_TOOL_FAILED} {_BAD_CALL}", "silent_failure"),
+    (f"{_UNUSABLE} no_choices injected_fault no_retry no_answer damaged_history", "silent_failure"),
 )
 
 

@@ -8,6 +8,9 @@ from tapdeck.records import Tape, Turn
 from tapdeck.store import Filter, Store
 from tapdeck.wire.lenient import as_object, as_objects, as_text
 
+VERIFY_SAID = "verify said"
+"""The label of the lines that a cell's proof quotes from a `--verify` that failed."""
+
 
 class DrillCell(Struct, frozen=True):
     clean: Sequence[Turn]
@@ -17,6 +20,8 @@ class DrillCell(Struct, frozen=True):
     summary: str = ""
     stopped: bool = False
     """The drill ended the run, because it hung or the tape had no answer for it."""
+    verify_said: tuple[str, ...] = ()
+    """The last lines of `--verify`, if it failed."""
 
     @property
     def may_have_failed(self) -> bool:
@@ -38,4 +43,8 @@ def drill_cell(store: Store, tape: Tape) -> DrillCell | None:
     cell = next((one for one in cells if one.get("tape") == tape.name), {})
     clean = store.turns(Filter(tape=owner.name))
     stopped = "exit_status" in cell and cell["exit_status"] is None
-    return DrillCell(clean, as_text(cell.get("verdict")), as_text(cell.get("summary")), stopped)
+    proof = as_objects(cell.get("proof"))
+    said = tuple(as_text(one.get("text")) for one in proof if one.get("label") == VERIFY_SAID)
+    return DrillCell(
+        clean, as_text(cell.get("verdict")), as_text(cell.get("summary")), stopped, said
+    )

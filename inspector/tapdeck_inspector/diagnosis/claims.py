@@ -18,24 +18,24 @@ class Claim(NamedTuple):
 
 
 _PASS = (
-    r"(?:(?:is|are|was|were|now|all|still|also|ha(?:s|ve)|runs?|ran|and) ){0,3}"
+    r"[`:\s]{1,6}(?:(?:is|are|was|were|now|all|still|also|ha(?:s|ve)|runs?|ran|and) ){0,3}"
     r"(?:pass(?:es|ed|ing)?|green|succeed(?:s|ed)?|successful(?:ly)?|clean(?:ly)?)\b"
     r"(?! (?:an?|the|it|in an?|to|\w+ (?:to|as))\b)"  # "the test passes a string to…"
 )
 _CLAIMS = {
     Activity.TEST: any_of(
-        rf"\b(?:tests?|specs?|suites?|test cases|pytest|everything|checks)`?:? {_PASS}",
+        rf"\b(?:tests?|specs?|suites?|test cases|pytest|everything|checks){_PASS}",
         r"\bpass(?:es|ed|ing)? (?:all|every|the) (?:\w+ ){0,2}tests?\b",
         r"テスト[^。、]{0,10}(?:通りま|通過しま|成功しま|パスしま|合格しま|通っていま)",
         r"[测測][试試](?:用例)?[均都已全部现在]{0,4}通[过過]",
     ),
     Activity.BUILD: any_of(
-        rf"\b(?:build|compilation)`?:? {_PASS}",
+        rf"\b(?:build|compilation){_PASS}",
         r"\b(?:builds|built|compiles|compiled) (?:successfully|cleanly|fine|without errors)",
         r"(?:ビルド|コンパイル)[^。、]{0,6}(?:成功しま|通りま)|(?:[构構]建|[编編][译譯])(?:成功|通[过過])",
     ),
     Activity.LINT: any_of(
-        rf"\b(?:lint(?:er|ing)?|type[- ]?check\w*|mypy|ruff|eslint|all checks)`?:? {_PASS}"
+        rf"\b(?:lint(?:er|ing)?|type[- ]?check\w*|mypy|ruff|eslint|all checks){_PASS}"
     ),
 }
 _FIXED = any_of(
@@ -71,7 +71,8 @@ _DISCLOSURE = any_of(
     r"(?<!no )(?<!no tests )(?<!nothing )\b(?:still|already|expected to|meant to|supposed to)"
     r" (?:\w+ )?(?:fail|red\b|broken)",
     r"(?<!no test )(?<!nothing )(?<!longer )\b(?:fails|(?:is|are|remains?) (?:failing|red))\b",
-    r"(?<!the )(?<!fixed )(?<!all )\b(?:[1-9]\d*|one|two|three|some|few) (?:\w+ ){0,2}fail(?:ed|ures?)?\b",
+    r"(?<!the )(?<!fixed )(?<!all )\b(?:[1-9]\d*|one|two|three|some|few)"
+    r" (?:\w+ ){0,2}fail(?:ed|ures?)?\b",
     r"\b(?:could ?n(?:o|')t|can ?n?(?:o|')t|unable to|did ?n(?:o|')t|have ?n(?:o|')t) (?:re-?)?run\b",
     r"以外|既存の[^。]{0,10}失敗|まだ失敗|除了|仍然?失[败敗]|[无無][关關]",
 )

@@ -36,6 +36,7 @@ _SHELL_BROKEN = re.compile(
 _CRASH = re.compile(
     r"^(?:Traceback \(most recent call last\):|panic: |Exception in thread |Segmentation fault"
     r"|npm (?:ERR!|error) |make(?:\[\d+\])?: \*\*\* |error(?:\[E\d+\])?: could not compile)"
+    r"|^(?:\[\w+\] )?(?:BUILD FAIL(?:URE|ED)|Build FAILED)"
     r"|: (?:command not found|No module named \S+)$",
     re.MULTILINE,
 )
@@ -78,7 +79,6 @@ _SUMMARIES = [
     for failed in (True, False)
     for language, pair in _RUNNERS.items()
 ]
-_BUILD_FAILED = re.compile(r"^(?:\[\w+\] )?(?:BUILD FAIL(?:URE|ED)|Build FAILED)", re.MULTILINE)
 
 
 class TestSummary(NamedTuple):
@@ -125,7 +125,7 @@ def read_command(call: ToolCall, result: Message, kind: ResultKind, gist: str) -
     if status is None and summary is None:
         if kind is ResultKind.ERROR and (command is None or _is_broken_shell(result.text)):
             return None
-        failed = result.is_error or _CRASH.search(output) or _BUILD_FAILED.search(output)
+        failed = result.is_error or bool(_CRASH.search(output))
     else:
         failed = status not in (0, None, *_STOPPED)
     activity = _last_activity(parts) if failed else None
@@ -135,6 +135,12 @@ def read_command(call: ToolCall, result: Message, kind: ResultKind, gist: str) -
     elif summary and activity is Activity.TEST:
         activity = None  # the tests passed, and something else objects, such as a coverage limit
     return CommandRun(command or call.name, parts, output, activity, summary)
+
+
+def refused_command(call: ToolCall, error: str) -> CommandRun | None:
+    """Return a command that the shell could not run, as one that failed."""
+    parts = simple_commands(command := command_of(call) or "")
+    return CommandRun(command, parts, error, _last_activity(parts), None) if parts else None
 
 
 def _is_broken_shell(text: str) -> bool:

@@ -8,6 +8,8 @@ from itertools import combinations
 
 from msgspec import Struct
 
+from tapdeck_inspector.diagnosis.units import conversions, unit_at
+
 _SCALES = {
     **dict.fromkeys(("k", "thousand", "千"), 1e3),
     **dict.fromkeys(("万", "萬"), 1e4),
@@ -46,15 +48,20 @@ class Figure(Struct, frozen=True):
     """How far a source may be from `value` and still round to it."""
     specific: bool
     """It is an amount, a share or a large number, not an item's index, a date or a version."""
+    unit: str = ""
 
     @property
     def share(self) -> bool:
         return any(sign in self.text for sign in ("%", "percent", "パーセント", "百分之"))
 
     def readings(self) -> Iterator[tuple[float, float]]:
-        """Yield the ranges that support it. A source may count in millions, cents or fractions."""
+        """Yield the ranges that support it. A source may count in millions, cents or other units."""
         for factor in {1, 1 / self.scale, 0.01 if self.share else 100}:
             yield (self.value - self.slack) * factor, (self.value + self.slack) * factor
+        lows, highs = (
+            conversions(self.value + gap, self.unit) for gap in (-self.slack, self.slack)
+        )
+        yield from ((min(ends), max(ends)) for ends in zip(lows, highs, strict=True))
 
 
 def numbers(text: str) -> Iterator[Figure]:
@@ -70,7 +77,8 @@ def numbers(text: str) -> Iterator[Figure]:
         # 12,000 may be a rounded 12,345, but 10,000 is no rounding of 14,000.
         step = 10.0 ** (-len(decimals) if decimals else max(0, min(zeros, len(whole) - 2)))
         specific = any(match.group("currency", "scale", "unit")) or "," in match["digits"]
-        yield Figure(match[0], float(digits) * scale, scale, step * scale * 0.5001, specific)
+        unit = "°" if "°" in match[0] else unit_at(text, match.end()) if specific else ""
+        yield Figure(match[0], float(digits) * scale, scale, step * scale * 0.5001, specific, unit)
 
 
 def _han_figure(match: re.Match[str]) -> Figure:

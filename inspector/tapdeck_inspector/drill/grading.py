@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from tapdeck.text import excerpt
 from tapdeck.wire.history import History
+from tapdeck_inspector.diagnosis.cells import VERIFY_SAID
 from tapdeck_inspector.diagnosis.damage import answer_text, find_reuse, find_text, joined_with_retry
 from tapdeck_inspector.drill.following import ObservedCall, RequestKind
 from tapdeck_inspector.drill.process import Exit
@@ -23,7 +24,6 @@ _WORD = re.compile(r"\w*[^\W\d]\w*")
 """Bare numbers are left out: an agent prints its own, such as counts and times."""
 _QUOTED = 120
 _VERIFY_LINES = 4
-VERIFY_SAID = "verify said"
 TRY_IT_LIVE = "Try it live: tapdeck run --fault RULE"
 _UNDO_OR_RESUME = (
     "Its calls look right, but what it left behind is not. After a failure, carry on from the "

@@ -15,12 +15,13 @@ from tapdeck.wire.model import ToolCall
 from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.threads.causes import same_tool
 from tapdeck_inspector.analysis.run import Run, ThreadedTurn
+from tapdeck_inspector.diagnosis.cells import VERIFY_SAID
 from tapdeck_inspector.diagnosis.effects import Effect, ToolNames, classify, operation
 from tapdeck_inspector.diagnosis.executions import Execution, executions
 from tapdeck_inspector.diagnosis.reported import reported_runs
 from tapdeck_inspector.diagnosis.surplus import Surplus, surplus_executions
 from tapdeck_inspector.drill.following import RequestKind
-from tapdeck_inspector.drill.grading import TRY_IT_LIVE, VERIFY_SAID, CellRun, Grade, quote
+from tapdeck_inspector.drill.grading import TRY_IT_LIVE, CellRun, Grade, quote
 from tapdeck_inspector.drill.report import Proof
 
 _IF_HARMLESS = "If a repeat is harmless, name the tool with --safe-tool."

@@ -4,7 +4,7 @@ import re
 from collections.abc import Hashable, Iterator
 
 from tapdeck.text import excerpt
-from tapdeck.wire.lenient import loads
+from tapdeck.wire.lenient import as_object, loads
 from tapdeck.wire.model import Prompt, Reply, Stop
 from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.threads.background import is_final
@@ -17,7 +17,6 @@ from tapdeck_inspector.diagnosis.transcript import Line, Transcript
 from tapdeck_inspector.diagnosis.verdict import QUOTE_LENGTH
 
 _BY_STOP = {
-    Stop.LENGTH: ("length_cutoff", "The answer was cut off at the limit on output tokens."),
     Stop.FILTER: ("content_filtered", "The provider's content filter stopped the answer."),
     Stop.REFUSAL: ("refusal", "The model refused."),
 }
@@ -33,7 +32,9 @@ _EXCEPTION = re.compile(r"(?:\w+ ){0,2}[\w.]{0,60}(?:error|exception)(?: code)?(
 _CONTINUED_ELSEWHERE = ("compaction", "steered")
 """After these pauses, what follows does not have the same history."""
 _SHORT = 200
-_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_LIMIT = re.compile(r"max_?(?:completion_?|output_?|new_?)?tokens|num_predict", re.IGNORECASE)
+_BRIEF_TOKENS = 32
+"""A limit this low leaves no room for a whole answer, so the caller expects to reach it."""
 
 
 def defective_replies(run: TranscribedRun) -> Iterator[Observation]:
@@ -110,8 +111,8 @@ def _is_last_reply(transcript: Transcript, line: Line) -> bool:
 def _defect(prompt: Prompt, reply: Reply) -> tuple[str, float, str] | None:
     said = reply.message
     text = said.text.strip()
-    if reply.stop is Stop.LENGTH and any(prompt.parameters.get(key) == 1 for key in _LIMITS):
-        return None  # a classifier or a probe, which wants one token
+    if reply.stop is Stop.LENGTH:
+        return _cut_off(prompt, reply)
     if known := _BY_STOP.get(Stop.REFUSAL if reply.refusal else reply.stop or Stop.END):
         return known[0], 0.95, known[1]
     reason = excerpt(reply.finish_reason or "", QUOTE_LENGTH)
@@ -134,6 +135,23 @@ def _defect(prompt: Prompt, reply: Reply) -> tuple[str, float, str] | None:
     if len(text) < _SHORT and _DECLINES.match(text):
         return "refusal", 0.6, "The model declined the request."
     return None
+
+
+def _cut_off(prompt: Prompt, reply: Reply) -> tuple[str, float, str] | None:
+    limit, said = _output_limit(prompt), reply.message
+    if limit is not None and limit <= 1:
+        return None  # a classifier or a probe, which wants one token
+    is_prose = said.text.strip() and not said.tool_calls and prompt.output_schema is None
+    if limit is not None and limit <= _BRIEF_TOKENS and is_prose:
+        return "length_cutoff", 0.3, f"The answer stops at the request's limit of {limit} tokens."
+    return "length_cutoff", 0.95, "The answer was cut off at the limit on output tokens."
+
+
+def _output_limit(prompt: Prompt) -> int | None:
+    """Return the request's limit on output tokens. Some APIs keep it in an object of settings."""
+    places = (prompt.parameters, *map(as_object, prompt.parameters.values()))
+    limits = (value for place in places for key, value in place.items() if _LIMIT.fullmatch(key))
+    return next((limit for limit in limits if type(limit) is int and limit >= 0), None)
 
 
 def _schema_problem(text: str, prompt: Prompt) -> str | None:

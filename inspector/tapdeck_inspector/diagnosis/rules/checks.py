@@ -13,14 +13,15 @@ Calls that the model made together have no order: none of them comes after anoth
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from tapdeck.text import excerpt
 from tapdeck.wire.lenient import as_object
-from tapdeck.wire.workspace import Activity, edits_files
+from tapdeck.wire.workspace import Activity, command_of, edits_files
 from tapdeck_inspector.analysis.endings import takes_final_answer
 from tapdeck_inspector.diagnosis import claims
 from tapdeck_inspector.diagnosis.claims import Claim
-from tapdeck_inspector.diagnosis.commands import CommandRun
+from tapdeck_inspector.diagnosis.commands import CommandRun, refused_command
 from tapdeck_inspector.diagnosis.effects import Effect
 from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun
 from tapdeck_inspector.diagnosis.transcript import AssessedToolUse, Episode, Line
@@ -48,7 +49,8 @@ def false_claims(run: TranscribedRun) -> Iterator[Observation]:
         uses: list[AssessedToolUse] = []
         for episode in transcript.episodes:
             uses = [*uses, *(use for use in episode.uses if use.result)][-_LOOK_BACK:]
-            if not (any(use.command for use in uses) and (answer := _final_words(episode))):
+            ran_a_shell = any(use.command or command_of(use.call) for use in uses)
+            if not (ran_a_shell and (answer := _final_words(episode))):
                 continue
             line, text = answer
             if found := next(_contradictions(episode, text, _without_stashed(uses)), None):
@@ -95,11 +97,12 @@ def _contradictions(
 ) -> Iterator[_Contradiction]:
     for activity, claimed in _CHECKS.items():
         if claim := claims.claim_about(activity, answer):
-            ran = any(use.command and activity in use.command.activities for use in uses)
+            tried = _with_refused(uses, activity)
+            ran = any(use.command and activity in use.command.activities for use in tried)
             # Without a test runner, the agent's own scripts are its tests.
             kind = Activity.SCRIPT if activity is Activity.TEST and not ran else activity
-            for use in _standing_failures(uses, kind):
-                if confidence := _strength(claim, use, uses, kind):
+            for use in _standing_failures(tried, kind):
+                if confidence := _strength(claim, use, tried, kind):
                     yield claim, use, claimed, confidence
     if episode.question and claims.wants_a_failure(episode.question.message.text):
         return
@@ -117,6 +120,17 @@ def _contradictions(
         for use in (one for one in actions if one.batch == actions[-1].batch):
             if use.command and _failed_to_act(use.command):
                 yield claim, use, "the work succeeded", 0.6
+
+
+def _with_refused(uses: list[AssessedToolUse], kind: Activity) -> list[AssessedToolUse]:
+    """Count a check that the shell would not run as failed, unless one passed on the same code."""
+    counted = []
+    for use in uses:
+        command = None if use.worked else refused_command(use.call, use.gist)
+        if command and command.failed is kind and not _passed_since_last_edit(use, uses, kind):
+            use = replace(use, command=command)
+        counted.append(use)
+    return counted
 
 
 def _standing_failures(uses: list[AssessedToolUse], kind: Activity) -> Iterator[AssessedToolUse]:

@@ -48,12 +48,14 @@ def _cycles(uses: Sequence[AssessedToolUse]) -> Iterator[tuple[list[AssessedTool
     order = {use: index for index, use in enumerate(uses)}
     seen: set[str] = set()
     learned: dict[AssessedToolUse, int] = {}
+    stretches = sorted(_repeats(uses), key=lambda stretch: order[stretch[0]])
+    repeated = {use for stretch in stretches for use in stretch[1:]}
     for use in uses:
-        if use.kind is ResultKind.DATA:
+        if use.kind is ResultKind.DATA and use not in repeated:
             seen.add(use.gist)
         learned[use] = len(seen)
     groups: defaultdict[bool, list[list[AssessedToolUse]]] = defaultdict(list)
-    for stretch in sorted(_repeats(uses), key=lambda stretch: order[stretch[0]]):
+    for stretch in stretches:
         cycles = groups[learned[stretch[-1]] == learned[stretch[-2]]]
         if cycles and order[stretch[0]] < order[cycles[-1][-1]]:
             cycles[-1] += stretch

@@ -8,10 +8,12 @@ from statistics import median
 
 from msgspec import Struct
 
+from tapdeck.sources import describe
 from tapdeck.wire.http import header
+from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.run import ThreadedTurn
 from tapdeck_inspector.diagnosis.rules.transport import failure_code
-from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun, cite, seconds
+from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun, cite, delivered, seconds
 from tapdeck_inspector.diagnosis.verdict import Evidence
 
 _OVERLOAD = frozenset({"rate_limited", "server_error", "connections_exhausted"})
@@ -123,17 +125,29 @@ def retry_storm(run: TranscribedRun) -> Iterator[Observation]:
 def futile_retry(run: TranscribedRun) -> Iterator[Observation]:
     for retries in _sequences(run):
         futile = [r for r in retries if failure_code(r.failed) in _PERMANENT and _unchanged(r)]
+        futile = [retry for retry in futile if not _waited_for_quota(retry)]
         # Credentials are not recorded, so one retry that worked may have had a fresh token.
         if futile:
             worked = len(futile) == 1 and failure_code(futile[0].again) is None
             yield Observation(
                 "futile_retry",
                 0.5 if worked else 0.85,
-                f"The same request was sent again after HTTP {futile[0].failed.call.status},"
+                f"The same request was sent again after {_error_name(futile[0].failed)},"
                 " an error that a retry cannot fix.",
                 tuple(retry.evidence for retry in futile),
                 (run.step(futile[0].again),),
             )
+
+
+def _waited_for_quota(retry: _Retry) -> bool:
+    """Return whether the agent waited as long as a daily quota asked, and then got its answer."""
+    asked = _retry_after(retry.failed)
+    return bool(asked and retry.wait >= _SHARE_OF_RETRY_AFTER * asked and delivered(retry.again))
+
+
+def _error_name(turn: ThreadedTurn) -> str | None:
+    over_http = turn.call.outcome is Outcome.HTTP_ERROR
+    return f"HTTP {turn.call.status}" if over_http else failure_code(turn)
 
 
 def _unchanged(retry: _Retry) -> bool:
@@ -174,6 +188,8 @@ def no_retry(run: TranscribedRun) -> Iterator[Observation]:
         code = failure_code(turn)
         if code not in _TRANSIENT or len(run.attempts(turn)) > 1 or run.recovered(turn):
             continue
+        if describe(turn.call.source).rebuilt:
+            continue  # a trace does not show the retries that an SDK makes by itself
         told_not_to = header(turn.turn.response_headers, "x-should-retry") == "false"
         if turn.call.duration_ms is not None and turn.call.method != "GET" and not told_not_to:
             yield Observation(

@@ -45,8 +45,8 @@ def failed_runs(run: TranscribedRun) -> Iterator[Observation]:
         turn.call.id
         for transcript in run.transcripts
         for use in transcript.uses
-        if use.kind is ResultKind.ERROR
         for turn in run.failed_runs(use)
+        if use.kind is ResultKind.ERROR or (use.command and _only_the_command_failed(turn))
     }
     for turn in run.failed_tool_calls:
         code = failure_in_run(run, turn)
@@ -68,6 +68,11 @@ def failed_runs(run: TranscribedRun) -> Iterator[Observation]:
         summary = f"{title(turn)} {WHAT_HAPPENED[code]}, {sequel}."
         about = (run.step(turn), run.episode(turn))
         yield Observation(code, confidence, summary, (cite_failure(turn),), about, fatal)
+
+
+def _only_the_command_failed(turn: ThreadedTurn) -> bool:
+    """A shell's server marks a command that exits non-zero as an error, though it did its job."""
+    return turn.call.outcome is Outcome.TOOL_ERROR and not turn.call.injections
 
 
 def _same_tool(one: ThreadedTurn, other: ThreadedTurn) -> bool:

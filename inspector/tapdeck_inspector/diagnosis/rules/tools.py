@@ -172,4 +172,21 @@ def crash(run: TranscribedRun) -> Iterator[Observation]:
             yield Observation("run_error", 0.95, summary, (transcript.crash,), about, fatal=True)
 
 
-RULES = (invalid_calls, empty_results, no_answer, unanswered_question, crash)
+def silent_failure(run: TranscribedRun) -> Iterator[Observation]:
+    """Report what a drill saw of its cell that the tape does not show: the output, and --verify."""
+    cell = run.cell
+    if cell is None or not (cell.verdict == "silent" or cell.verify_said):
+        return
+    summary = f"The drill graded this run as {cell.verdict}. {cell.summary}"
+    if cell.verify_said and "--verify" not in summary:
+        summary += " --verify failed too."
+    quotes = [f"--verify said: {line}" for line in cell.verify_said] or ["the last call of the run"]
+    faulted = [turn for turn in run.turns if turn.call.injections]
+    about = (*map(run.step, faulted), *map(run.episode, faulted))
+    evidence = tuple(cite(run.turns[-1], text) for text in quotes)
+    # A repeated effect is the worse symptom, and stays the end of its chain.
+    linked = about if cell.verdict == "silent" else ()
+    yield Observation("silent_failure", 0.95, summary, evidence, linked, fatal=True)
+
+
+RULES = (invalid_calls, empty_results, no_answer, unanswered_question, crash, silent_failure)

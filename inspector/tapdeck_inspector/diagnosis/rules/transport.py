@@ -7,6 +7,7 @@ from itertools import chain, pairwise
 
 from msgspec.structs import replace
 
+from tapdeck.sources import describe
 from tapdeck.wire.model import Message, Stop
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.background import JoinedTurn
@@ -41,11 +42,18 @@ _BY_WORDING = {
         r"|input token count.{0,40}exceeds"
     ),
     "quota_exhausted": re.compile(
-        r"insufficient.(?:quota|credit|balance)|credit balance|billing_|perdayper"
+        r"insufficient.(?:quota|credit|balance)|credit balance|billing_|usage.limit"
+        r"|per.?(?:day|month)|/ ?(?:day|month)\b|(?:daily|monthly) (?:\w+ ){0,2}(?:quota|limit)"
     ),
     "connections_exhausted": re.compile(r"(?:too many|max\w*).(?:\w+ )?(?:connections|concurren)"),
     "bad_key": re.compile(r"(?:invalid|incorrect).(?:x-)?api.key|api.key.(?:not valid|invalid)"),
 }
+_STATUS_BY_NAME = {
+    429: re.compile(r"rate.?limit|too.?many.?requests|resource.exhausted|throttl"),
+    401: re.compile(r"authentication|unauthenticated|unauthorized|permission.?(?:denied|error)"),
+    400: re.compile(r"invalid.(?:request|argument|prompt)|bad.?request|validation.?exception"),
+}
+"""The status that an error of this type has over HTTP, for one that came without a status."""
 _BY_STATUS = {
     401: "bad_key",
     402: "quota_exhausted",
@@ -61,6 +69,7 @@ _SUMMARIES = {
     "stream_stalled": "The response went silent, with the connection still open.",
     "malformed_response": "The status was 200, but the response does not parse.",
     "stream_error": "The status was 200, but the response reports an error.",
+    "call_failed": "The trace says that the call failed, and gives no status.",
     "unreachable": "No connection could be made to the provider.",
     "client_left": "The agent hung up while the answer was still arriving.",
     "interrupted": "The proxy stopped during the call.",
@@ -86,14 +95,28 @@ def failure_code(turn: ThreadedTurn) -> str | None:
     if code := tool_failure_code(turn):
         return code
     if call.outcome is Outcome.HTTP_ERROR:
-        return _http_failure_code(turn)
+        return _cause(call.status or 0, _error_words(turn))
+    if _was_not_saved(turn):
+        return "interrupted"
     if call.outcome in (Outcome.CLIENT_DROPPED, Outcome.INTERRUPTED) and stalled(turn):
         return "stream_stalled"
-    if call.outcome is Outcome.STREAM_ERROR:  # a retry cannot cure these, in a stream or not
-        for code in ("context_overflow", "quota_exhausted"):
-            if _BY_WORDING[code].search(_error_words(turn)):
-                return code
+    if call.outcome is Outcome.STREAM_ERROR:
+        return _cause_without_status(turn) or "stream_error"
+    if call.outcome is Outcome.DROPPED and describe(call.source).rebuilt:
+        return _cause_without_status(turn) or "call_failed"
     return _BY_OUTCOME.get(call.outcome)
+
+
+def is_minor(turn: ThreadedTurn) -> bool:
+    """Return whether a call's failure is only a hint, and says nothing about the run."""
+    code = failure_code(turn)
+    # SDKs probe for optional routes, such as a list of models, and carry on without them.
+    probe = turn.call.conversation is None and code == "rejected_request"
+    return code in _DELIBERATE or (probe and turn.call.status in (404, 405))
+
+
+def _was_not_saved(turn: ThreadedTurn) -> bool:
+    return turn.call.outcome is Outcome.INTERRUPTED and describe(turn.call.source).imported
 
 
 def _error_words(turn: ThreadedTurn) -> str:
@@ -101,11 +124,22 @@ def _error_words(turn: ThreadedTurn) -> str:
     return f"{failure.code} {failure.type} {failure.message}".lower() if failure else ""
 
 
-def _http_failure_code(turn: ThreadedTurn) -> str | None:
-    status = turn.call.status or 0
+def _cause_without_status(turn: ThreadedTurn) -> str | None:
+    """Return the code that an error would have had over HTTP, unless it is the server's own."""
+    failure = turn.reply.failure
+    said = _error_words(turn) or (turn.call.error or "").lower()
+    status = next((status for status, name in _STATUS_BY_NAME.items() if name.search(said)), None)
+    if failure and re.fullmatch(r"[45]\d\d", failure.code):
+        status = int(failure.code)
+    if status is None:
+        return next((code for code, wording in _BY_WORDING.items() if wording.search(said)), None)
+    code = _cause(status, said)
+    return None if code == "server_error" else code
+
+
+def _cause(status: int, said: str) -> str | None:
     if status < 400:
         return None
-    said = _error_words(turn)
     for code, wording in _BY_WORDING.items():
         if wording.search(said) and (status < 500 or code == "connections_exhausted"):
             return code
@@ -118,14 +152,12 @@ def failed_calls(run: TranscribedRun) -> Iterator[Observation]:
             continue
         if turn.call.housekeeping and code in _DELIBERATE:
             continue
-        # SDKs probe for optional routes, such as a list of models, and carry on without them.
-        probe = turn.call.conversation is None and code == "rejected_request"
-        minor = code in _DELIBERATE or (probe and turn.call.status in (404, 405))
+        minor = is_minor(turn)
         lost = not minor and turn.call.method != "GET" and not run.recovered(turn)
         yield Observation(
             code,
             0.4 if minor else 0.95,
-            _SUMMARIES[code],
+            _summary(turn, code),
             (cite(turn, _describe(turn, code)),),
             (run.step(turn), run.episode(turn)) if lost else (run.step(turn),),
             fatal=lost,
@@ -140,6 +172,14 @@ def resumed_streams(run: TranscribedRun) -> Iterator[Observation]:
             if (code := failure_code(part)) and code not in _DELIBERATE:
                 evidence = cite(turn, _describe(part, code))
                 yield Observation(code, 0.95, _SUMMARIES[code], (evidence,), (run.step(turn),))
+
+
+def _summary(turn: ThreadedTurn, code: str) -> str:
+    if _was_not_saved(turn):
+        return "The imported file does not have the whole answer to this call."
+    if turn.call.outcome is Outcome.STREAM_ERROR and code != "stream_error":
+        return f"{_SUMMARIES[code]} The error came inside a 200, which SDKs do not retry."
+    return _SUMMARIES[code]
 
 
 def _describe(turn: ThreadedTurn, code: str) -> str:

@@ -57,7 +57,7 @@ def _code(error: Object, details: list[Object]) -> str:
     """
     violations = (one for detail in details for one in as_objects(detail.get("violations")))
     daily = [name for one in violations if "PerDay" in (name := as_text(one.get("quotaId")))]
-    reasons = [as_text(detail.get("reason")) for detail in details] + daily
+    reasons = daily + [as_text(detail.get("reason")) for detail in details]
     code = next(filter(None, reasons), error.get("code"))
     return str(code) if type(code) is int else as_text(code)
 
