@@ -18,7 +18,7 @@ from tapdeck.wire.http import Ending, Request
 from tapdeck_inspector import diagnose
 from tests.support.client import CHAT
 from tests.support.recordings import recorded
-from tests.support.runs import calls, completion, offer, result, says, user
+from tests.support.runs import calls, chat, codes, completion, offer, result, says, user, uses
 
 DOLLAR_A_CALL = Prices({"m": Rates(input=0, output=0, request=1)})
 
@@ -110,6 +110,18 @@ class Bench:
 
 async def test_polling_whose_result_changes_is_let_through():
     assert await Bench(max_repeats=1).loop(["1", "2", "1", "2", "3"]) == 5
+
+
+@pytest.mark.parametrize(("edits", "is_loop"), [("abcd", False), ("aaaa", True), ("ababab", True)])
+async def test_the_guard_and_the_diagnosis_agree_on_a_check_between_edits(edits, is_loop):
+    bench, messages, through = Bench(max_repeats=2), [user("Go")], True
+    for n, edit in enumerate(edits):
+        test = uses("bash", f"1 failed in 0.{n}s", command="pytest")
+        for asked, told in (uses("write_file", "ok", content=edit), test):
+            through &= await bench.ask(messages, asked)
+            messages = [*messages, asked, told]
+    assert through != is_loop
+    assert ("tool_loop" in codes(chat(*messages, says("It still fails.")))) == is_loop
 
 
 async def test_a_user_may_ask_for_the_same_thing_again():
