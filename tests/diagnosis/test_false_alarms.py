@@ -79,6 +79,7 @@ def test_a_figure_may_be_converted_to_another_unit(given, right, wrong):
         ({"options": {"num_predict": 1}}, "healthy"),
         ({"options": {"num_predict": -1}}, "failed"),
         ({"max_tokens": 10, "response_format": {"type": "json_object"}}, "failed"),
+        ({"max_tokens": 100}, "degraded"),
         ({"max_tokens": 1024}, "failed"),
     ],
 )
@@ -116,7 +117,7 @@ def test_an_answer_that_an_imported_file_did_not_save_blames_nobody():
     reel = Reel().add([ASK], b"", took=30, ending=Ending.INTERRUPTED)
     alone = changed(reel, source="import").diagnose()
     assert (alone.status, codes(alone)) == ("degraded", {"not_read"})
-    assert "provider" not in {finding.blame for finding in alone.findings}
+    assert {finding.blame for finding in alone.findings} == {"nobody"}
     assert reel.add([user("Hello")], says("Hello.")).diagnose().status == "healthy"
 
 

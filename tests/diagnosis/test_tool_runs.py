@@ -135,3 +135,17 @@ def test_a_tool_that_changes_is_shown_before_and_after(stage, change, part):
         mcp(stage, "tools/list", result={"tools": tools})
     finding = found(diagnose(stage.turns()), "tool_changed")
     assert (part in finding.summary, [one.call for one in finding.evidence]) == (True, [3, 2])
+
+
+def test_a_result_that_repeats_its_failed_runs_error_is_an_error(stage):
+    agent = asks(stage)
+    runs(stage, "the depot is closed today", error=True)
+    agent.gets("the depot is closed today").says("Done. It has been sent.")
+    assert diagnose(stage.turns()).chain == ("tool_error", "false_success")
+
+
+def test_a_recorded_shell_whose_command_fails_is_not_broken(stage):
+    agent = stage.agent().hears("Run the tests.").calls(bash={"command": "pytest"})
+    mcp_call(stage, "bash", {"command": "pytest"}, "Exit code 1\n1 failed", error=True)
+    agent.gets("Exit code 1\n1 failed").says("One test fails.")
+    assert diagnose(stage.turns()).findings == ()

@@ -230,6 +230,7 @@ def test_what_is_left_of_a_pruned_conversation_can_be_read(db, cli):
 def test_a_diagnosis_of_hints_alone_does_not_claim_to_have_found_nothing(store):
     stage = Stage()
     stage.record("/v1/files", {}, 404, b"{}")
+    stage.agent().hears("Hello").says("Hello.")
     store.add("files", stage.recordings)
     assert "Healthy The rules found only hints" in read(store, "/tape/files")
 

@@ -84,12 +84,12 @@ _TRANSPORT = {
     ),
     "client_left": CodeInfo("agent", "low", "If it was not cancelled on purpose, raise the timeout."),
     "interrupted": CodeInfo(
-        "network", "low",
+        "nobody", "low",
         "To get the whole answer on a tape, record the run with tapdeck, and keep the proxy running"
         " until the agent is done.",
     ),
     "not_read": CodeInfo(
-        "agent", "low",
+        "nobody", "low",
         "Check that the agent's model calls reach tapdeck in an API that it reads (on Bedrock, use"
         " Converse), and that an imported file was saved with the calls' content.",
     ),

@@ -4,7 +4,10 @@ The main line of a conversation is one transcript. Each side branch is another, 
 the last lines before the fork.
 """
 
+import re
 from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
 
 from tapdeck.errors import TapdeckError
 from tapdeck.records import Turn
@@ -13,7 +16,7 @@ from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.threads.pairing import latest_turn
 from tapdeck_inspector.analysis.additions import provider_holds_history
 from tapdeck_inspector.analysis.conversations import as_shown
-from tapdeck_inspector.analysis.run import Run, ThreadedTurn
+from tapdeck_inspector.analysis.run import Run, ThreadedTurn, ToolUse
 from tapdeck_inspector.diagnosis.cells import DrillCell
 from tapdeck_inspector.diagnosis.effects import NO_NAMES, ToolNames
 from tapdeck_inspector.diagnosis.run import (
@@ -27,6 +30,8 @@ from tapdeck_inspector.diagnosis.transcript import Line, Transcript
 
 _BRANCH_CONTEXT = 40
 """How many lines a side branch copies from before the fork. All would take quadratic time."""
+_ERROR_TYPE = re.compile(r"^[\w.]+: ")
+_SHORTEST_ERROR = 8
 _TEMPLATE_TOKENS = 200
 _PROVIDER_SOURCES = ("tools", "web_search_options", "cachedContent", "mcp_servers", "prompt")
 """Parameters by which the provider gives the model material that never crosses the wire."""
@@ -119,4 +124,15 @@ def _request_lines(run: Run, turn: ThreadedTurn) -> Iterator[Line]:
             yield Line(Message("system", added), id, old + index + 1)
             if not (message := said).text:
                 continue
-        yield Line(message, id, old + index + 1, result_of=first.result_of.get(index))
+        key = first.result_of.get(index)
+        if key and _repeats_error(message, run.by_id[key[0]].tools[key[1]]):
+            message = replace(message, is_error=True)
+        yield Line(message, id, old + index + 1, result_of=key)
+
+
+def _repeats_error(result: Message, use: ToolUse) -> bool:
+    """Return whether a result passes on its failed run's error, though it may not read as one."""
+    if not (use.runs and use.runs[-1].call.outcome.failed):
+        return False
+    error = _ERROR_TYPE.sub("", use.runs[-1].call.error or "").strip().partition("\n")[0]
+    return len(error) >= _SHORTEST_ERROR and error in result.text

@@ -35,6 +35,9 @@ _SHORT = 200
 _LIMIT = re.compile(r"max_?(?:completion_?|output_?|new_?)?tokens|num_predict", re.IGNORECASE)
 _BRIEF_TOKENS = 32
 """A limit this low leaves no room for a whole answer, so the caller expects to reach it."""
+_LOW_TOKENS = 256
+"""A limit up to this was most likely chosen by the caller, though perhaps badly."""
+_CERTAIN = 0.95
 
 
 def defective_replies(run: TranscribedRun) -> Iterator[Observation]:
@@ -54,7 +57,8 @@ def defective_replies(run: TranscribedRun) -> Iterator[Observation]:
             text = line.reply.refusal or line.message.text
             quote = text.strip() or f"no text; finish reason: {line.reply.finish_reason or 'none'}"
             evidence = line.cite(quote, len(quote) - 40 if code == "length_cutoff" else 0)
-            fatal = transcript is not None and _is_last_reply(transcript, line)
+            chosen = code == "length_cutoff" and confidence < _CERTAIN
+            fatal = transcript is not None and _is_last_reply(transcript, line) and not chosen
             yield Observation(code, confidence, summary, (evidence,), tuple(about), fatal)
 
 
@@ -142,9 +146,10 @@ def _cut_off(prompt: Prompt, reply: Reply) -> tuple[str, float, str] | None:
     if limit is not None and limit <= 1:
         return None  # a classifier or a probe, which wants one token
     is_prose = said.text.strip() and not said.tool_calls and prompt.output_schema is None
-    if limit is not None and limit <= _BRIEF_TOKENS and is_prose:
-        return "length_cutoff", 0.3, f"The answer stops at the request's limit of {limit} tokens."
-    return "length_cutoff", 0.95, "The answer was cut off at the limit on output tokens."
+    if limit is not None and limit <= _LOW_TOKENS and is_prose:
+        summary = f"The answer stops at the request's limit of {limit} tokens."
+        return "length_cutoff", 0.3 if limit <= _BRIEF_TOKENS else 0.55, summary
+    return "length_cutoff", _CERTAIN, "The answer was cut off at the limit on output tokens."
 
 
 def _output_limit(prompt: Prompt) -> int | None:
