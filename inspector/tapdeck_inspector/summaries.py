@@ -7,17 +7,30 @@ from typing import Any
 import msgspec
 
 from tapdeck.records import Call, Recording, Turn
+from tapdeck.sources import describe
 from tapdeck.text import INVISIBLE
 from tapdeck.wire.model import Prompt
 
 MODEL_KINDS = ("model", "embedding")
 """The kinds of call that have a prompt and a token count."""
+UNKNOWN_HOST = "unknown.invalid"
+"""The host of a rebuilt call whose trace names none. No such host can exist."""
 _UNESCAPED_BY_JSON = re.compile(rf"[\x7f{INVISIBLE}]")
 
 
 def asks_a_model(call: Call) -> bool:
     """Return whether the call sends a model some input. A fetch is about an earlier answer."""
     return call.kind in MODEL_KINDS and not call.fetch
+
+
+def is_undated(call: Call) -> bool:
+    """Return whether the call is from a log without times. It has its file's date, to be sorted by."""
+    return describe(call.source).rebuilt and call.duration_ms is None
+
+
+def known_status(call: Call) -> int | None:
+    """Return the HTTP status. A rebuilt call has 200 only to say that it did not fail."""
+    return None if describe(call.source).rebuilt and call.status == 200 else call.status
 
 
 def is_for_a_tool(call: Call) -> bool:

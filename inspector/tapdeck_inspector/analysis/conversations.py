@@ -21,6 +21,7 @@ from tapdeck_inspector.analysis.nesting import Caller, callers
 from tapdeck_inspector.analysis.run import Run, ThreadedTurn, ToolKey, time_span
 from tapdeck_inspector.analysis.side_calls import after_summary
 from tapdeck_inspector.analysis.totals import Totals, total
+from tapdeck_inspector.summaries import is_undated
 
 
 class Conversation(Struct, frozen=True):
@@ -106,7 +107,8 @@ class Summary(Struct, frozen=True):
     id: int
     tape: str
     started_at: str
-    duration_ms: float
+    duration_ms: float | None
+    """None for a conversation from a log without times."""
     calls: tuple[int, ...]
     retries: int
     branches: int
@@ -235,11 +237,12 @@ def summarise(conversation: Conversation) -> Summary:
     turns = conversation.turns
     calls = [turn.call for turn in turns]
     opening = user_input(turns[0])
+    took = round((conversation.ended_at - turns[0].started_at) * 1000, 3)
     return Summary(
         id=conversation.id,
         tape=calls[0].tape,
         started_at=calls[0].started_at,
-        duration_ms=round((conversation.ended_at - turns[0].started_at) * 1000, 3),
+        duration_ms=None if all(map(is_undated, calls)) else took,
         calls=tuple(call.id for call in calls),
         retries=sum(call.retry_of is not None for call in calls),
         branches=sum(turn.is_branch for turn in turns),

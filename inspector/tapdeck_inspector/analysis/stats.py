@@ -18,7 +18,7 @@ from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.context import RunContext
 from tapdeck_inspector.analysis.run import Run, ToolUse
 from tapdeck_inspector.analysis.totals import Totals, real_or_all, sum_costs, total
-from tapdeck_inspector.summaries import is_folded, is_for_a_tool
+from tapdeck_inspector.summaries import is_folded, is_for_a_tool, is_undated
 
 _BINS = 16
 _POINTS = 32
@@ -124,7 +124,7 @@ def tool_stats(
     for name in sorted(uses | untied, key=lambda name: -len(uses.get(name) or untied[name])):
         own = uses.get(name, [])
         askers = [calls[id] for id in dict.fromkeys(use.call for use in own)]
-        tool = _tool(own, untied.get(name, []))
+        tool = _tool(own, untied.get(name, []), {c.id for c in askers if is_undated(c)})
         if context:
             tool = _with_carrying(tool, context, name, own)
         groups.append(_group(name, askers, places, tool))
@@ -212,10 +212,11 @@ def _by_turn(sizes: Iterable[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
     return tuple((n, sorted(by_turn[n])[(len(by_turn[n]) - 1) // 2]) for n in numbers)
 
 
-def _tool(uses: Sequence[ToolUse], untied: Sequence[Turn]) -> ToolStats:
+def _tool(uses: Sequence[ToolUse], untied: Sequence[Turn], undated: set[int]) -> ToolStats:
     results = [use.result for use in uses if use.result is not None]
+    dated = [use for use in uses if use.call not in undated]
     runs = [run.call for use in uses for run in use.runs] + [run.call for run in untied]
-    measured = [(use.duration_ms, {run.call.id for run in use.runs}) for use in uses if use.runs]
+    measured = [(use.duration_ms, {run.call.id for run in use.runs}) for use in dated if use.runs]
     measured += [(run.call.duration_ms, {run.call.id}) for run in untied]
     real = {call.id for call in _timed(runs)}
     times = [ms for ms, ids in measured if ids <= real] or [ms for ms, _ in measured]
@@ -223,7 +224,7 @@ def _tool(uses: Sequence[ToolUse], untied: Sequence[Turn]) -> ToolStats:
         len(uses),
         sum(use.failed for use in uses),
         len(uses) - len(results),
-        spread(times or (use.duration_ms for use in uses)),
+        spread(times or (use.duration_ms for use in dated)),
         spread(len(result.text) for result in (*results, *(run.reply.message for run in untied))),
         len(runs),
         sum(call.outcome.failed for call in runs),

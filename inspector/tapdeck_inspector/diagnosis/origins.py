@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from tapdeck.records import Injection
+from tapdeck.sources import describe
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.run import ThreadedTurn
 from tapdeck_inspector.diagnosis.catalog import CATALOG
@@ -49,8 +50,11 @@ def reproduction(run: TranscribedRun, chain: Chain) -> str | None:
         return None
     rules = [fault.rule for link in chain for fault in _causes(run, link)]
     rules = list(dict.fromkeys(rules)) or _equivalent_fault(run, root.code, turn)
-    flags = [word for rule in rules for word in ("--fault", rule)] or ["--replay", turn.call.tape]
-    return shlex.join(["tapdeck", "run", *flags, "--", "COMMAND"])
+    flags = [word for rule in rules for word in ("--fault", rule)]
+    if not flags and turn.call.tape:
+        in_order = ("--match", "order") if describe(turn.call.source).rebuilt else ()
+        flags = ["--replay", turn.call.tape, *in_order]
+    return shlex.join(["tapdeck", "run", *flags, "--", "COMMAND"]) if flags else None
 
 
 def _causes(run: TranscribedRun, observation: Observation) -> list[Injection]:

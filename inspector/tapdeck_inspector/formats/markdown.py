@@ -15,7 +15,7 @@ from tapdeck_inspector.analysis.conversations import Conversation, as_shown, con
 from tapdeck_inspector.analysis.run import ThreadedTurn, ToolUse
 from tapdeck_inspector.analysis.totals import total
 from tapdeck_inspector.formats.base import Selection
-from tapdeck_inspector.summaries import is_folded
+from tapdeck_inspector.summaries import is_folded, known_status
 from tapdeck_inspector.terminal import millis, one_line
 from tapdeck_inspector.views.calls import housekeeping_methods, subject, token_counts
 from tapdeck_inspector.views.totals import cache_use, cost, mock_share
@@ -123,7 +123,10 @@ def _folded(title: str, text: str) -> tuple[str, ...]:
 
 
 def _call_summary(call: Call, method: str = "") -> str:
-    facts = [_code(subject(call, 200, method)), f"{call.status or ''} {call.outcome}".strip()]
+    facts = [
+        _code(subject(call, 200, method)),
+        f"{known_status(call) or ''} {call.outcome}".strip(),
+    ]
     if call.duration_ms is not None:
         facts.append(millis(call.duration_ms))
     if call.input_tokens is not None:

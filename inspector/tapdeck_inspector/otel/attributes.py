@@ -15,7 +15,7 @@ from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.tools import STDIO_ORIGIN, ToolRequest
 from tapdeck_inspector.analysis.run import ToolUse
 from tapdeck_inspector.outgoing import plain_url
-from tapdeck_inspector.summaries import asks_a_model
+from tapdeck_inspector.summaries import UNKNOWN_HOST, asks_a_model, known_status
 
 Attributes = dict[str, Any]
 """An attribute whose value is None is unknown, and is left out of the span."""
@@ -70,12 +70,12 @@ _SETTINGS: dict[str, tuple[Callable[[Any], Any], str]] = {
 def of_call(turn: Turn, attempt: int) -> Attributes:
     """Return the attributes of a call's span. They never include the text of a message."""
     call, parts = turn.call, urlsplit(plain_url(turn.url) or "")
-    relayed = parts.hostname and not describe(call.source).offline
+    relayed = parts.hostname not in (None, "", UNKNOWN_HOST) and not describe(call.source).offline
     port = parts.port or (443 if parts.scheme == "https" else 80)
     attributes = {
         "server.address": parts.hostname if relayed else None,
         "server.port": port if relayed else None,
-        "http.response.status_code": call.status,
+        "http.response.status_code": known_status(call),
         "http.request.resend_count": attempt - 1 or None,
         "error.type": error_type(call),
         **of_tape(call),
@@ -91,10 +91,12 @@ def of_call(turn: Turn, attempt: int) -> Attributes:
     dialect = DIALECTS.get(call.dialect or "")
     if dialect is None or not asks_a_model(call):
         return attributes | {"http.request.method": call.method, "url.path": call.path}
-    provider = providers.at_host(parts.hostname or "") or dialect.provider
+    # A rebuilt call's dialect is only one that can hold it, and says nothing of its provider.
+    assumed = None if describe(call.source).rebuilt else dialect.provider
+    provider = providers.at_host(parts.hostname or "") or assumed
     return attributes | {
         OPERATION: dialect.operation,
-        "gen_ai.provider.name": provider.name,
+        "gen_ai.provider.name": provider and provider.name,
         **_request(turn),
         **_response(turn),
     }
@@ -207,7 +209,8 @@ def content_of_exchange(asked: list[Message], answered: Turn) -> Attributes:
     answer = _message(reply.message)
     if reply.refusal:
         answer["parts"].append({"type": "text", "content": reply.refusal})
-    answer["finish_reason"] = _STOPS.get(reply.stop, reply.stop) if reply.stop else "error"
+    if reply.stop or answered.call.outcome.failed:
+        answer["finish_reason"] = _STOPS.get(reply.stop, reply.stop) if reply.stop else "error"
     return {
         "gen_ai.input.messages": dumps(list(map(_message, asked))) if asked else None,
         "gen_ai.output.messages": dumps([answer]) if answer["parts"] else None,
@@ -237,7 +240,8 @@ def _parts(message: Message) -> Iterator[dict[str, Any]]:
         yield {"type": "reasoning", "content": message.reasoning}
     if message.role == "tool":
         id = message.tool_call_id or None
-        yield {"type": "tool_call_response", "id": id, "response": message.text}
+        failed = {"is_error": True} if message.is_error else {}
+        yield {"type": "tool_call_response", "id": id, "response": message.text, **failed}
     elif message.text:
         yield {"type": "text", "content": message.text}
     for label in message.attachments:

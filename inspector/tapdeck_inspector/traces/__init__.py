@@ -4,7 +4,7 @@ How it works. A trace does not have the bytes of a call, only what a library not
 library notes that in its own way. Reading takes three steps:
 
 1. A module for each kind of file (`otlp`, `langfuse`, `langsmith`) lists its spans. `conventions`
-   knows which attribute holds what.
+   knows which attribute holds what, and `scattered` joins messages that are spread over many.
 2. `spans` makes a `Trace` of each tree of spans: its model calls, tool runs and searches, in order.
    The messages in a span keep their framework's shape, which `payloads` and `messages` recognise.
    A log of messages has no spans, and `logs` makes its `Trace` directly.

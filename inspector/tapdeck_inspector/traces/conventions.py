@@ -14,13 +14,18 @@ from typing import Any
 
 from tapdeck.wire.http import Ending
 from tapdeck.wire.lenient import Object, as_json_text, as_object, as_objects, as_text
-from tapdeck_inspector.traces.messages import attachment
 from tapdeck_inspector.traces.payloads import read_answer, read_prompt
+from tapdeck_inspector.traces.scattered import (
+    Event,
+    completion,
+    indexed,
+    inline_event,
+    messages_in,
+    openinference_message,
+    under,
+)
 from tapdeck_inspector.traces.spans import Span, SpanKind
 from tapdeck_inspector.traces.values import decoded, number, pick, word
-
-Event = tuple[str, Object]
-"""An event's name, and its attributes together with its body."""
 
 _KIND_ATTRIBUTES = (
     *("gen_ai.operation.name", "openinference.span.kind", "langfuse.observation.type"),
@@ -36,6 +41,8 @@ _KINDS: dict[str, SpanKind] = {
 }
 _INPUT = ("langfuse.observation.input", "input.value", "traceloop.entity.input")
 _OUTPUT = ("langfuse.observation.output", "output.value", "traceloop.entity.output")
+_ALWAYS_JSON = ("gen_ai.input.messages", "gen_ai.output.messages", "gen_ai.system_instructions")
+_PAYLOAD = ("content", "text", "arguments", "response", "result", "refusal", "label", "uri")
 _HIDDEN = "__REDACTED__"
 """What OpenInference writes in place of content that it was told to hide."""
 _ENDINGS = {
@@ -50,8 +57,8 @@ _ENDINGS = {
 
 def describe(span: Span, attributes: Object, events: Sequence[Event] = ()) -> None:
     """Fill in a span from its attributes and events. What it already has is kept."""
-    facts = {key: value for key, value in attributes.items() if value != _HIDDEN}
-    events = [*events, *map(_inline_event, as_objects(decoded(facts.get("events"))))]
+    facts = {key: value for key, value in attributes.items() if not _is_withheld(key, attributes)}
+    events = [*events, *map(inline_event, as_objects(decoded(facts.get("events"))))]
     for name, fields in events:
         if name.startswith(("gen_ai.content.", "gen_ai.client.")):
             facts = fields | facts
@@ -64,13 +71,26 @@ def describe(span: Span, attributes: Object, events: Sequence[Event] = ()) -> No
     if span.kind == "tool":
         name = pick(facts, "gen_ai.tool.name", "tool.name", "traceloop.entity.name")
         span.name = as_text(name) or span.name.removeprefix("execute_tool ")
-    asked, told = _messages_in(events)
+    asked, told = messages_in(events)
     arguments = pick(facts, "gen_ai.tool.call.arguments", "tool_arguments", *_INPUT)
     result = pick(facts, "gen_ai.tool.call.result", "tool_response", *_OUTPUT)
+    if type(encoded := facts.get("traceloop.entity.output")) is str and encoded.startswith('"'):
+        result = _first(as_object(decoded(f'{{"text":{encoded}}}')).get("text"), result)
     span.input = _first(span.input, arguments, asked or None)
     span.output = _first(span.output, result, told)
     if "tapdeck.tape" in facts:
         _describe_own_tool(span, facts)
+
+
+def _is_withheld(key: str, attributes: Object) -> bool:
+    """Return whether an attribute was hidden, or is JSON that the SDK's length limit cut short."""
+    value = attributes[key]
+    if value == _HIDDEN:  # in a history it may stay, where no text would mean an empty result
+        return not key.startswith("llm.input_messages.")
+    is_json = key in _ALWAYS_JSON or (
+        key.endswith(".value") and attributes.get(key[:-5] + "mime_type") == "application/json"
+    )
+    return is_json and as_text(value).startswith(("{", "[")) and decoded(value) is value
 
 
 def _first(*values: Any) -> Any:
@@ -112,31 +132,13 @@ def _describe_own_tool(span: Span, facts: Object) -> None:
 
 
 def _describe_model_call(span: Span, facts: Object, events: Sequence[Event]) -> None:
-    asked, told = _messages_in(events)
-    whole = decoded(_first(span.input, pick(facts, *_INPUT)))
-    span.request = _request(facts, as_object(whole)) | span.request
+    asked, told = messages_in(events)
+    whole = _first(span.input, pick(facts, *_INPUT))
+    span.request = _request(facts, as_object(decoded(whole))) | span.request
     span.response = _response(facts) | span.response
-    inputs = (
-        decoded(facts.get("gen_ai.input.messages")),
-        [_openinference_message(one) for one in _indexed(facts, "llm.input_messages")],
-        _indexed(facts, "gen_ai.prompt") or facts.get("gen_ai.prompt"),
-        asked,
-    )
-    # The SDK drops a span's oldest attributes past 128, so the indexed ones may be incomplete.
-    lists = [one for one in (whole, *inputs) if one and type(decoded(one)) is not str]
-    readable = (one for one in lists if len(read_prompt(one, {}).history))
-    span.input = lists[0] if len(lists) == 1 else next(readable, whole or inputs[2])
-    outputs = (
-        decoded(facts.get("gen_ai.output.messages")),
-        [_openinference_message(one) for one in _indexed(facts, "llm.output_messages")],
-        [_completion(one) for one in _indexed(facts, "gen_ai.completion")],
-        facts.get("gen_ai.completion"),
-        told,
-    )
-    raw = _first(span.output, pick(facts, *_OUTPUT))
-    noted = next((one for one in outputs if one and _has_content(one)), None)
-    body = read_answer(raw) if noted else None  # only a provider's whole body has an id
-    span.output = raw if noted is None or (body and body.response_id) else noted
+    span.input, span.output = _input(whole, facts, asked), _output(span.output, facts, told)
+    if "tapdeck.tape" in facts and span.input and span.output is None and not span.error:
+        span.output = ""  # tapdeck's own export leaves an empty answer out
     span.provider = word(pick(facts, "gen_ai.provider.name", "gen_ai.system", "llm.system"))
     if host := as_text(facts.get("server.address")):
         port = number(facts.get("server.port")) or 443
@@ -148,11 +150,51 @@ def _describe_model_call(span: Span, facts: Object, events: Sequence[Event]) -> 
     span.cost_usd = _first(span.cost_usd, stated)
 
 
-def _has_content(output: Any) -> bool:
-    """With content switched off, libraries still note each message's role and finish reason."""
-    said = [item.get("message", item) for item in as_objects(output)] or [output]
-    names = ("content", "parts", "tool_calls", "function_call", "refusal")
-    return any(pick(one, *names) is not None for one in said)
+def _input(whole: Any, facts: Object, events: list[Object]) -> Any:
+    # The whole comes first, as the SDK drops a span's oldest attributes once it has 128.
+    places = (
+        whole,
+        facts.get("gen_ai.input.messages"),
+        [openinference_message(one) for one in indexed(facts, "llm.input_messages")],
+        indexed(facts, "gen_ai.prompt") or facts.get("gen_ai.prompt"),
+        events,
+    )
+    found = [one for one in map(decoded, places) if one and _has_content(one)]
+    if len(found) > 1:
+        found = [
+            one for one in found if type(one) is not str and len(read_prompt(one, {}).history)
+        ] or found
+    return found[0] if found else None
+
+
+def _output(given: Any, facts: Object, choice: Object | None) -> Any:
+    places = (
+        decoded(facts.get("gen_ai.output.messages")),
+        [openinference_message(one) for one in indexed(facts, "llm.output_messages")],
+        [completion(one) for one in indexed(facts, "gen_ai.completion")],
+        facts.get("gen_ai.completion"),
+        choice,
+    )
+    noted = next((one for one in places if one and _has_content(one)), None)
+    whole = _first(given, pick(facts, *_OUTPUT))
+    if whole is None or not _has_content(decoded(whole)):
+        return noted
+    body = read_answer(whole) if noted else None  # only a provider's whole body has an id
+    return whole if noted is None or (body and body.response_id) else noted
+
+
+def _has_content(value: Any) -> bool:
+    """With content switched off, libraries still note roles, the types of parts and tools' names."""
+    if type(value) is list:
+        return not value or any(map(_has_content, value))
+    if type(value) is not dict:
+        return value is not None
+    if any(value.get(name) is not None for name in _PAYLOAD):
+        return True
+    inner = ("message", "parts", "tool_calls", "function_call", "function")
+    if held := [value[name] for name in inner if value.get(name) is not None]:
+        return any(map(_has_content, held))
+    return bool(value.keys() - {"role", "type", "id", "name", "tool_call_id", "finish_reason"})
 
 
 def _request(facts: Object, whole: Object) -> Object:
@@ -160,14 +202,14 @@ def _request(facts: Object, whole: Object) -> Object:
         **whole,
         **as_object(decoded(facts.get("langfuse.observation.model.parameters"))),
         **as_object(decoded(facts.get("llm.invocation_parameters"))),
-        **_under(facts, "gen_ai.request"),
+        **under(facts, "gen_ai.request"),
     }
     own = as_object(decoded(facts.get("model_request_parameters")))  # Pydantic AI
     tools = (
         whole.get("tools"),
         decoded(facts.get("gen_ai.tool.definitions")),
-        [as_object(one.get("tool")).get("json_schema") for one in _indexed(facts, "llm.tools")],
-        _indexed(facts, "llm.request.functions"),
+        [as_object(one.get("tool")).get("json_schema") for one in indexed(facts, "llm.tools")],
+        indexed(facts, "llm.request.functions"),
         as_objects(own.get("function_tools")) + as_objects(own.get("output_tools")),
     )
     more = {
@@ -180,7 +222,7 @@ def _request(facts: Object, whole: Object) -> Object:
 
 def _response(facts: Object) -> Object:
     reasons = decoded(pick(facts, "gen_ai.response.finish_reasons", "llm.finish_reason"))
-    counts = _under(facts, "llm.usage") | _under(facts, "llm.token_count")
+    counts = under(facts, "llm.usage") | under(facts, "llm.token_count")
     models = ("gen_ai.response.model", "llm.model_name", "langfuse.observation.model.name")
     return {
         "model": pick(facts, *models),
@@ -188,77 +230,5 @@ def _response(facts: Object) -> Object:
         "finish_reason": (reasons[0] if reasons and type(reasons) is list else reasons)
         or facts.get("gen_ai.completion.0.finish_reason"),
         "usage": facts.get("langfuse.observation.usage_details")
-        or counts | _under(facts, "gen_ai.usage"),
+        or counts | under(facts, "gen_ai.usage"),
     }
-
-
-def _under(facts: Object, prefix: str) -> Object:
-    start = f"{prefix}."
-    return {key[len(start) :]: value for key, value in facts.items() if key.startswith(start)}
-
-
-def _indexed(facts: Object, prefix: str) -> list[Object]:
-    """Return the list that was flattened into attributes such as `PREFIX.0.tool_calls.1.name`."""
-    tree: Object = {}
-    for key, value in _under(facts, prefix).items():
-        *path, last = key.split(".", 12)
-        node = tree
-        for step in path:
-            if type(node.get(step)) is not dict:
-                node[step] = {}
-            node = node[step]
-        node.setdefault(last, value)
-    return as_objects(_with_lists({key: one for key, one in tree.items() if _is_index(key)} or []))
-
-
-def _is_index(key: str) -> bool:
-    return key.isdecimal() and len(key) < 10
-
-
-def _with_lists(node: Any) -> Any:
-    if type(node) is not dict:
-        return node
-    if node and all(map(_is_index, node)):
-        return [_with_lists(node[key]) for key in sorted(node, key=int)]
-    return {key: _with_lists(value) for key, value in node.items()}
-
-
-def _completion(item: Object) -> Object:
-    fields = {"role": "assistant", **item}
-    if fields.get("content") == "null" and "tool_calls" in fields:
-        del fields["content"]
-    return fields
-
-
-def _openinference_message(item: Object) -> Object:
-    fields = {"role": "user", **as_object(item.get("message"))}
-    if contents := as_objects(fields.get("contents")):
-        parts = (as_object(one.get("message_content")) for one in contents)
-        fields["content"] = [attachment("image") if "image" in one else one for one in parts]
-    if calls := as_objects(fields.get("tool_calls")):
-        fields["tool_calls"] = [call.get("tool_call") for call in calls]
-    if name := fields.get("function_call_name"):
-        arguments = fields.get("function_call_arguments_json")
-        fields["function_call"] = {"name": name, "arguments": arguments}
-    return fields
-
-
-def _inline_event(fields: Object) -> Event:
-    return as_text(fields.get("event.name")), fields
-
-
-def _messages_in(events: Sequence[Event]) -> tuple[list[Object], Object | None]:
-    """Return the messages and the first choice in the events of the conventions up to v1.36."""
-    asked: list[Object] = []
-    told: Object | None = None
-    for name, given in events:
-        fields = as_object(decoded(given.get("gen_ai.event.content"))) or given
-        if name == "gen_ai.choice" and told is None:
-            told = {key: fields[key] for key in ("message", "finish_reason", "id") if key in fields}
-            told.setdefault("message", {})
-        elif name.startswith("gen_ai.") and name.endswith(".message"):
-            role = name.split(".")[1]
-            answers = {"tool_call_id": fields["id"]} if role == "tool" and "id" in fields else {}
-            asked.append({"role": role, **answers, **fields})
-    has_content = any(one.get("content") is not None for one in asked)
-    return asked if has_content else [], told

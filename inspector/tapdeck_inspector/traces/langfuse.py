@@ -29,6 +29,10 @@ def read(log: Any) -> list[Trace]:
     return [read_trace(roots) for roots in trees(by_time(map(_span, _observations(log))))]
 
 
+def _unless_null(value: Any) -> Any:
+    return None if value == "null" else value
+
+
 def _span(entry: Object) -> Span:
     failed = word(entry.get("level")) == "error"
     metadata = as_object(decoded(entry.get("metadata")))
@@ -42,8 +46,8 @@ def _span(entry: Object) -> Span:
         started_at=moment(pick(entry, "startTime", "start_time")),
         ended_at=moment(pick(entry, "endTime", "end_time")),
         error=as_text(pick(entry, "statusMessage", "status_message")) if failed else None,
-        input=entry.get("input"),
-        output=entry.get("output"),
+        input=_unless_null(entry.get("input")),
+        output=_unless_null(entry.get("output")),
         request=as_object(decoded(pick(entry, "modelParameters", "model_parameters"))),
         cost_usd=costs.get("total") or None,  # it is 0 for a model that Langfuse has no price for
     )

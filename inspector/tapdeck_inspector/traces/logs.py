@@ -57,12 +57,17 @@ def fits(log: Any) -> bool:
 
 
 def read_logs(log: Any) -> list[MessageLog]:
-    """Read each conversation in a file. Positions go on counting from one to the next."""
-    positions = count(1)
-    return [
-        MessageLog(payloads.prompt_of(request, []), list(read_entries(items, positions)))
-        for request, items in _requests(log)
-    ]
+    """Read each conversation in a file. Positions go on counting from one to the next.
+
+    A program that logs every request writes one conversation many times, and only the last counts.
+    """
+    requests, logs, first = _requests(log), [], 1
+    for (request, items), (_, later) in zip(requests, [*requests[1:], ({}, [])], strict=True):
+        if not (len(later) > len(items) and later[: len(items)] == items):
+            entries = list(read_entries(items, count(first)))
+            logs.append(MessageLog(payloads.prompt_of(request, []), entries))
+        first += len(items)
+    return logs
 
 
 def read_entries(items: list[Any], positions: Iterator[int]) -> Iterator[LoggedMessage]:

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from tapdeck.wire.lenient import Object, as_object, as_objects, as_text
-from tapdeck_inspector.traces.conventions import Event, describe
+from tapdeck_inspector.traces.conventions import describe
 from tapdeck_inspector.traces.model import Trace
+from tapdeck_inspector.traces.scattered import Event
 from tapdeck_inspector.traces.spans import Span, by_time, read_trace, trees
 from tapdeck_inspector.traces.values import moment, number, word
 

@@ -6,6 +6,7 @@ store takes them.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from urllib.parse import quote
@@ -24,6 +25,7 @@ from tapdeck.wire.lenient import Object, dumps
 from tapdeck.wire.model import Message
 from tapdeck.wire.threads import has_messages
 from tapdeck.wire.tools import FUNCTION_ORIGIN
+from tapdeck_inspector.summaries import UNKNOWN_HOST
 from tapdeck_inspector.traces.bodies import (
     ANTHROPIC_WRITER,
     CHAT_WRITER,
@@ -32,9 +34,8 @@ from tapdeck_inspector.traces.bodies import (
 )
 from tapdeck_inspector.traces.model import ModelCall, Step, ToolRun, Trace
 
-NO_CONTENT = "the trace does not have this call's messages"
-NO_ANSWER = "the trace does not have this call's answer"
-_UNKNOWN_HOST = "unknown.invalid"
+_NO_CONTENT = "the trace does not have this call's messages"
+_NO_ANSWER = "the trace does not have this call's answer"
 _HOST = re.compile(r"[\w.-]{1,253}(:\d{1,5})?", re.ASCII)
 _EXCEPTION = re.compile(r"(\w{0,60}(?:Error|Exception|Retry))(?:: |$)(.*)", re.DOTALL)
 _CONTROL = re.compile(f"[{CONTROLS}]")
@@ -63,8 +64,8 @@ class _Encoded(Struct, frozen=True):
 class _Planned(Struct, frozen=True):
     step: Step
     started_at: float
-    writer: BodyWriter
-    history: _Encoded
+    writer: BodyWriter = CHAT_WRITER
+    history: _Encoded = _Encoded()
 
 
 class Rebuilt:
@@ -75,19 +76,15 @@ class Rebuilt:
 
     def __init__(self, traces: Sequence[Trace], undated: float) -> None:
         self._planned: list[_Planned] = []
-        clock, size = undated, 0
+        clock = undated
         for trace in traces:
             steps = [step for step in trace.steps if _is_call(step)]
+            requests = dict(_requests([step for step in steps if isinstance(step, ModelCall)]))
             clock = next((step.started_at for step in steps if step.started_at), clock)
-            additions = dict(_additions(steps))
-            writer = _writer_for(additions)
-            encoded = _Encoded()
             for step in steps:
                 clock = step.started_at or clock + _TICK
-                if isinstance(step, ModelCall):
-                    encoded = _encode(writer, encoded, *additions[step])
-                    size += encoded.size
-                self._planned.append(_Planned(step, clock, writer, encoded))
+                self._planned.append(_Planned(step, clock, *requests.get(step, ())))
+        size = sum(planned.history.size for planned in self._planned)
         if size > _REQUESTS_LIMIT:
             raise TooLarge(
                 f"its requests, each with its whole history, are over the limit of"
@@ -116,10 +113,23 @@ def _is_call(step: Step) -> bool:
     return isinstance(step, ModelCall)
 
 
-def _additions(steps: list[Step]) -> Iterator[tuple[ModelCall, tuple[bool, list[Message]]]]:
+def _requests(calls: list[ModelCall]) -> Iterator[tuple[Step, tuple[BodyWriter, _Encoded]]]:
+    """Yield each call with its encoded history. The calls to one provider share a dialect."""
+    by_provider: defaultdict[str, list[ModelCall]] = defaultdict(list)
+    for call in calls:
+        by_provider[call.provider].append(call)
+    for group in by_provider.values():
+        additions = dict(_additions(group))
+        writer, encoded = _writer_for(additions), _Encoded()
+        for call in group:
+            encoded = _encode(writer, encoded, *additions[call])
+            yield call, (writer, encoded)
+
+
+def _additions(calls: list[ModelCall]) -> Iterator[tuple[ModelCall, tuple[bool, list[Message]]]]:
     """Yield each call, whether its history goes on from the last call's, and its new messages."""
     last = History()
-    for call in (step for step in steps if isinstance(step, ModelCall)):
+    for call in calls:
         history = call.prompt.history
         grown = len(history) - len(last)
         goes_on = grown >= 0 and next(islice(history.prefixes(), grown, None), None) is last
@@ -128,7 +138,7 @@ def _additions(steps: list[Step]) -> Iterator[tuple[ModelCall, tuple[bool, list[
 
 
 def _writer_for(additions: dict[ModelCall, tuple[bool, list[Message]]]) -> BodyWriter:
-    """Choose a dialect that can hold a whole trace. Chat Completions cannot mark a failed result."""
+    """Choose a dialect that can hold the calls whole. Chat Completions cannot mark a failed result."""
     said = [one for call, (_, new) in additions.items() for one in (*new, call.reply.message)]
     if any(call.type or call.namespace for one in said for call in one.tool_calls):
         return RESPONSES_WRITER
@@ -159,7 +169,7 @@ def _model_call(call: ModelCall, planned: _Planned) -> Recording:
     envelope = dumps({**writer.envelope(prompt), writer.dialect.history_field or "": []}).encode()
     body = b"".join((envelope[:-2], b",".join(filter(None, items)), envelope[-2:]))
     host = _HOST.fullmatch(call.host)
-    origin = f"https://{_UNKNOWN_HOST}" if host is None else _origin(host)
+    origin = f"https://{UNKNOWN_HOST}" if host is None else _origin(host)
     request = Request("POST", writer.path, origin + writer.path, _JSON, body)
     response: Response | None = _response(call, 200, dumps(writer.response(reply)).encode())
     ending, error = Ending.COMPLETE, None
@@ -171,9 +181,9 @@ def _model_call(call: ModelCall, planned: _Planned) -> Recording:
         ending, error = call.ending, call.error
     elif not call.answered and has_messages(prompt):
         # Inside a conversation, it would otherwise look like an empty answer.
-        ending, error = Ending.INTERRUPTED, NO_ANSWER
+        ending, error = Ending.INTERRUPTED, _NO_ANSWER
     elif not call.answered:
-        error = NO_CONTENT
+        error = _NO_CONTENT
     return Recording(
         planned.started_at, REBUILT.name, request, response, ending, _duration_us(call), error
     )

@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
+from tapdeck.errors import TapdeckError
 from tapdeck.wire.apis import as_dollars
 from tapdeck.wire.http import Ending
 from tapdeck.wire.lenient import Object, as_json_text, as_object, as_text, dumps
@@ -75,6 +76,11 @@ def trees(spans: Iterable[Span]) -> list[list[Span]]:
             parent.children.append(span)
         else:
             roots[span.trace or id(span)].append(span)
+    reached = [root for group in roots.values() for root in group]
+    for span in reached:  # the list grows as it is read
+        reached += span.children
+    if len(reached) < len(distinct):
+        raise TapdeckError("Some spans are their own ancestors, so the trace is damaged.")
     return list(roots.values())
 
 
@@ -130,7 +136,9 @@ class _StepReader:
         prompt = payloads.read_prompt(span.input, span.request)
         if len(prompt.history) and not prompt.instructions:
             prompt = replace(prompt, instructions=instructions)
-        if earlier := self._by_response.get(prompt.previous_response_id):
+        if not len(prompt.history):
+            prompt = replace(prompt, previous_response_id=None)
+        elif earlier := self._by_response.get(prompt.previous_response_id):
             history = earlier.prompt.history.extend([earlier.reply.message, *prompt.history])
             prompt = replace(prompt, history=history, previous_response_id=None)
         answer = payloads.read_answer(span.output)
@@ -151,7 +159,7 @@ class _StepReader:
             **common,
         )
         self._asked.update(asked.name for asked in reply.message.tool_calls)
-        if reply.response_id:
+        if reply.response_id and call.answered:
             self._by_response[reply.response_id] = call
         return call
 

@@ -14,7 +14,7 @@ from tapdeck.wire.lenient import dumps
 from tapdeck.wire.model import Stop, ToolCall
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.totals import total
-from tapdeck_inspector.summaries import call_title, is_for_a_tool
+from tapdeck_inspector.summaries import call_title, is_for_a_tool, is_undated, known_status
 from tapdeck_inspector.terminal import (
     UNKNOWN,
     TableColumn,
@@ -59,16 +59,8 @@ def subject(call: Call, width: int = 60, method: str = "") -> str:
     return f"{call.source}:{name}" if source.offline or source.rebuilt else name
 
 
-def status_text(call: Call) -> str:
-    """Return the HTTP status, or "" if it is not known. A trace does not say that it was 200."""
-    assumed = describe(call.source).rebuilt and call.status == 200
-    return "" if assumed else str(call.status or "")
-
-
 def time_text(call: Call) -> str:
-    """Return when a call started. One from a log without times has only its file's date."""
-    undated = describe(call.source).rebuilt and call.duration_ms is None
-    return UNKNOWN if undated else clock(call.started_at)
+    return UNKNOWN if is_undated(call) else clock(call.started_at)
 
 
 def source_label(name: SourceName) -> str:
@@ -111,7 +103,7 @@ def call_line(call: Call, method: str = "") -> list[tuple[str, str]]:
         (f"{call.id:>4}", "dim"),
         (time_text(call), "dim"),
         (subject(call, method=method), ""),
-        (f"{status_text(call) or '---'} {call.outcome}", _outcome_style(call) or "red"),
+        (f"{known_status(call) or '---'} {call.outcome}", _outcome_style(call) or "red"),
     ]
     if call.duration_ms is not None:
         words.append((millis(call.duration_ms), ""))
@@ -134,7 +126,7 @@ def show_calls(out: Console, calls: Sequence[Call], methods: Mapping[int, str]) 
         TableColumn(whom, least=16): [
             subject(call, method=methods.get(call.id, "")) for call in calls
         ],
-        TableColumn("http"): [status_text(call) or UNKNOWN for call in calls],
+        TableColumn("http"): [str(known_status(call) or UNKNOWN) for call in calls],
         TableColumn("outcome"): [outcome_text(call) for call in calls],
         TableColumn("first", "right", spare=4): [millis(call.ttft_ms) for call in calls],
         TableColumn("took", "right"): [millis(call.duration_ms) for call in calls],

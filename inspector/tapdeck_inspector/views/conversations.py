@@ -8,14 +8,16 @@ from rich.text import Text
 from tapdeck.text import plural
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.conversations import Summary
-from tapdeck_inspector.terminal import TableColumn, clock, millis, one_line, print_table
+from tapdeck_inspector.terminal import UNKNOWN, TableColumn, clock, millis, one_line, print_table
 from tapdeck_inspector.views.totals import cost, mock_tag, show_price_advice, usage
 
 
 def show_conversations(out: Console, rows: Sequence[Summary]) -> None:
     columns = {
         TableColumn("id", "right"): [str(row.id) for row in rows],
-        TableColumn("time", spare=5): [clock(row.started_at) for row in rows],
+        TableColumn("time", spare=5): [
+            UNKNOWN if row.duration_ms is None else clock(row.started_at) for row in rows
+        ],
         TableColumn("tape", least=12, spare=2): [row.tape for row in rows],
         TableColumn("agents", least=17): [_agents(row) for row in rows],
         TableColumn("calls", "right"): [str(len(row.calls)) for row in rows],

@@ -13,9 +13,15 @@ from tapdeck.store.words import unescaped
 from tapdeck.text import escape_controls, plural
 from tapdeck.wire.http import Headers, Response
 from tapdeck.wire.model import Message, Reply
-from tapdeck_inspector.summaries import MODEL_KINDS, call_title, turn_title
-from tapdeck_inspector.terminal import clock, millis, omit_middle, one_line, tokens
-from tapdeck_inspector.views.calls import INJECTED, outcome_text, source_label, tool_call_text
+from tapdeck_inspector.summaries import MODEL_KINDS, call_title, known_status, turn_title
+from tapdeck_inspector.terminal import millis, omit_middle, one_line, tokens
+from tapdeck_inspector.views.calls import (
+    INJECTED,
+    outcome_text,
+    source_label,
+    time_text,
+    tool_call_text,
+)
 from tapdeck_inspector.views.totals import cache_use, cost
 
 _ROLES = {"system": "bold", "user": "bold blue", "assistant": "bold green", "tool": "bold yellow"}
@@ -57,7 +63,12 @@ class TranscriptView:
             from tapdeck_inspector.views.forwarded import show_forwarded
 
             show_forwarded(self._out, turn, full=self._whole)
-        if response is not None:
+        unknown = (
+            describe(call.source).rebuilt
+            and recording.error
+            and turn.reply.message == Reply().message
+        )
+        if response is not None and not unknown:
             self._answer("result" if call.tool else "answer", call, response)
         if recording.original is not None and recording.original.body != (
             response and response.body
@@ -66,9 +77,9 @@ class TranscriptView:
 
     def _facts(self, turn: Turn, url: str) -> None:
         call = turn.call
-        status = f"{call.status} " if call.status else ""
+        status = f"{call.status} " if known_status(call) else ""
         title = (f"call {call.id}", "bold"), "  ", status, outcome_text(call)
-        self._out.print(Text.assemble(*title, f"  {clock(call.started_at)}"))
+        self._out.print(Text.assemble(*title, f"  {time_text(call)}"))
         source = "the mock model" if describe(call.source).synthetic else source_label(call.source)
         lineage = {
             "conversation": call.conversation,
@@ -87,7 +98,7 @@ class TranscriptView:
             "time": [
                 call.duration_ms is not None and millis(call.duration_ms),
                 call.ttft_ms is not None and f"first token at {millis(call.ttft_ms)}",
-                plural(call.chunks, "chunk"),
+                not describe(call.source).rebuilt and plural(call.chunks, "chunk"),
             ],
             "usage": _usage(call) if call.kind in MODEL_KINDS else [],
             "tools": [tool.name for tool in turn.prompt.tools],
