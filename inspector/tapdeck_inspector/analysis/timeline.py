@@ -26,7 +26,7 @@ from tapdeck_inspector.analysis.run import ThreadedTurn, ToolKey, ToolUse, start
 from tapdeck_inspector.analysis.timing import TimeSplit, split_time, to_ms
 from tapdeck_inspector.analysis.tool_retries import tool_retries
 from tapdeck_inspector.analysis.totals import Totals, total
-from tapdeck_inspector.summaries import call_title, is_folded, is_for_a_tool, turn_title
+from tapdeck_inspector.summaries import call_title, is_folded, is_for_a_tool, is_undated, turn_title
 
 
 class StepKind(StrEnum):
@@ -94,6 +94,8 @@ class TimelineStep(Struct, frozen=True):
     """For a call that the client made for itself, what it is for."""
     compacted_by: int | None = None
     """For the first call after a compaction, the call that made the summary."""
+    undated: bool = False
+    """It is from a log without times, so `at` only gives its place in the order."""
 
     @property
     def depth(self) -> int:
@@ -143,6 +145,11 @@ def timeline(
     steps += (
         TimelineStep(StepKind.MARK, mark.at, name=mark.name, data=mark.data) for mark in marks
     )
+    undated = {turn.call.id for turn in turns if is_undated(turn.call)}
+    steps = [
+        replace(step, undated=True, duration_ms=None) if step.call in undated else step
+        for step in steps
+    ]
     steps = numbered(sorted(steps, key=lambda step: step.at))
     time = split_time(found, loose, [turn for turn in to_tools if not turn.call.housekeeping])
     return Timeline(steps, steps[-1].totals if steps else Totals(), time)

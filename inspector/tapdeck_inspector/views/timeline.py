@@ -106,7 +106,7 @@ class _TimelinePrinter:
         split = ", ".join(f"{name} {millis(ms)}" for name, ms in shares.items() if ms)
         self._out.print(f"\n{in_words(line.totals)}")
         show_price_advice(self._out, [line.totals])
-        if split:
+        if split and not all(step.undated for step in line.steps):
             self._out.print(f"{millis(time.wall_ms)} in all: {split}")
 
     def _lines(self, step: TimelineStep) -> Iterator[list[tuple[str, str]]]:
@@ -122,7 +122,8 @@ class _TimelinePrinter:
             label = "tool server"
         if step.side:
             label, style = "side call", "cyan"
-        place = f"{step.number:>4} {_elapsed(step.at - self._start):>7}  "
+        when = "-" if step.undated else _elapsed(step.at - self._start)
+        place = f"{step.number:>4} {when:>7}  "
         nest = "│ " * min(step.depth, 6)
         room = max(20, self._width - len(place) - len(nest) - 13)
         lead = [(place + nest, "dim"), (f"{label:13}", "red" if step.failed else style)]
@@ -166,7 +167,8 @@ def _details(step: TimelineStep) -> Iterator[tuple[str, str]]:
             yield f"{step.name}({'' if text == '{}' else text})", ""
         case StepKind.TOOL_END:
             result = ("error: " if step.failed else "") + (text or "(empty)")
-            yield f"{step.name} in {millis(step.duration_ms)}: {result}", problem
+            took = "" if step.undated else f" in {millis(step.duration_ms)}"
+            yield f"{step.name}{took}: {result}", problem
         case StepKind.HANDOFF:
             yield f"{step.agent} → {step.name}", ""
         case StepKind.AGENT_END:
@@ -184,7 +186,8 @@ def _call_details(step: TimelineStep) -> Iterator[tuple[str, str]]:
     purpose = f"{step.side}: " if step.side else ""
     yield f"{purpose}call {step.call}, {took}, {'mock:' if step.mock else ''}{step.name}", ""
     if step.wait_ms is not None:
-        yield f"attempt {step.attempt}, after waiting {millis(step.wait_ms)}", "yellow"
+        waited = "" if step.undated else f", after waiting {millis(step.wait_ms)}"
+        yield f"attempt {step.attempt}{waited}", "yellow"
     if step.background:
         yield step.background, "dim"
     if step.branch_of:
