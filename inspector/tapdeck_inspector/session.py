@@ -13,9 +13,13 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from tapdeck import prices
+from tapdeck.options import CommandOptions
 from tapdeck.server.app import Server, new_event_loop
 from tapdeck.server.problems import find_problems
+from tapdeck.server.sessions.options import TapeFolder
+from tapdeck.server.sessions.registry import SessionLimits
 from tapdeck.server.settings import Settings
+from tapdeck.sources.synthetic import is_made_up
 from tapdeck.store import Filter, Store
 from tapdeck.store.database import seconds
 from tapdeck.text import excerpt, plural
@@ -26,6 +30,7 @@ from tapdeck_inspector.child import on_signal, prepare_process
 from tapdeck_inspector.views.calls import tape_summary
 from tapdeck_inspector.views.routes import unrecorded_route_lines
 from tapdeck_inspector.views.totals import price_advice
+from tapdeck_inspector.web import session_reports
 from tapdeck_inspector.web.serving import routes
 
 T = TypeVar("T")
@@ -56,7 +61,7 @@ async def session(
 
             exporter = stack.enter_context(LiveExporter(settings.db, otlp, content=otlp_content))
             listeners.append(exporter.finished)
-        server = await stack.enter_async_context(Server(settings, routes(settings.db)))
+        server = await stack.enter_async_context(build_server(settings))
         server.writer.listeners += listeners
         if server.exposed:
             log.warning(
@@ -73,6 +78,20 @@ async def session(
         gc.freeze()
         gc.set_threshold(20_000)
         yield server
+
+
+def build_server(settings: Settings) -> Server:
+    """Return a proxy with the web page, and with sessions as the command's options allow them."""
+    options = settings.options if isinstance(settings.options, CommandOptions) else CommandOptions()
+    folder = TapeFolder(options.tapes.absolute() if options.tapes else None)
+    reports = session_reports.routes(lambda: server.sessions, options)
+    server: Server = Server(
+        settings,
+        [*routes(settings.db, options), *reports],
+        operations=session_reports.operations,
+        session_limits=SessionLimits(folder, options.session_timeout),
+    )
+    return server
 
 
 def _warn_if_tape_exists(settings: Settings) -> None:
@@ -126,7 +145,7 @@ def _missing_usage_lines(store: Store, server: Server) -> list[str]:
         (call.dialect, call.model): call
         for tape in list(server.writer.tapes)[:_LISTED]
         for call in store.calls(replace(recent, tape=tape), _CHECKED_FOR_USAGE)
-        if call.stream and call.input_tokens is None
+        if call.stream and call.input_tokens is None and not is_made_up(call.injections)
     }
     advice = (
         usage_advice(

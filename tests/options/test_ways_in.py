@@ -41,7 +41,7 @@ def options_of(monkeypatch):
 
 def example(option, project):
     """Return a valid value that is not the default, so that a new option needs no entry here."""
-    if option.type in (values.FILE, values.FILE_OR_STDIN):
+    if option.type in (values.FILE, values.FILE_OR_STDIN, values.FOLDER):
         return str(project / "file")
     for value in [OWN_EXAMPLES[option.name]] if option.name in OWN_EXAMPLES else CANDIDATES:
         try:

@@ -20,7 +20,8 @@ import tapdeck
 import tapdeck_inspector
 from scripts.write_cli_reference import commands
 from tapdeck.faults import Faults
-from tapdeck.server import control, fault_routes
+from tapdeck.server import control, fault_routes, openapi
+from tapdeck.server.sessions.routes import session_routes
 from tapdeck.store.schema import VERSION as STORE_VERSION
 from tapdeck.tapefile.lines import VERSION as TAPE_VERSION
 from tapdeck.wire.apis import DIALECTS
@@ -29,6 +30,7 @@ from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.sameness.surroundings import Surroundings
 from tapdeck_inspector.diagnosis.catalog import CATALOG
 from tapdeck_inspector.drill.report import Cell, Report
+from tapdeck_inspector.web import session_reports
 from tests.support.cli import Cli
 from tests.support.client import CHAT, chat, send
 from tests.support.upstream import JSON
@@ -80,7 +82,8 @@ def _lines(db):
                 yield from (
                     f"{context.command_path} {flag} {c}" for c in choices if flag != "--outcome"
                 )
-    for route in (*control.routes(None), *fault_routes.routes(Faults(0))):
+    of_sessions = *session_routes(None), *session_reports.routes(None, None), *openapi.routes(tuple)
+    for route in (*control.routes(None), *fault_routes.routes(Faults(0)), *of_sessions):
         yield f"route {route.method} {route.path}"
     for kind, names in {"outcome": Outcome, "dialect": DIALECTS, "finding": CATALOG}.items():
         yield from (f"{kind} {name}" for name in names)

@@ -1,6 +1,6 @@
 """Makes click flags from the options that `tapdeck.options` declares."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from typing import Any
 
@@ -10,7 +10,7 @@ from tapdeck.errors import SettingError
 from tapdeck.options import OPTIONS, Assignment, CommandOptions, Option, Resolved, resolve
 from tapdeck.options.declaration import Reader, blaming
 from tapdeck.options.upstream import address
-from tapdeck.options.values import FILE, SWITCH
+from tapdeck.options.values import FILE, FOLDER, SWITCH
 from tapdeck.text import escape_controls
 
 Command = Callable[..., Any]
@@ -27,7 +27,7 @@ def flag(
         return click.option(*names, is_flag=True, help=option.help, **more)
     if option.type.choices:
         more["type"] = click.Choice(option.type.choices, case_sensitive=False)
-    elif option.type is FILE:
+    elif option.type in (FILE, FOLDER):
         more["type"] = click.Path(readable=False)  # so that shells complete it
     help = f"{option.help} Repeatable." if option.repeats else option.help
     if shown := default or _default_help(option):
@@ -57,19 +57,27 @@ def print_warnings(resolved: Resolved) -> None:
         click.echo(f"tapdeck: {escape_controls(warning)}", err=True)
 
 
+def _in_groups(groups: Sequence[str]) -> list[Option[Any, Any]]:
+    return [option for group in groups for option in OPTIONS.values() if option.group == group]
+
+
 def proxy_options(
     *groups: str,
+    also: Sequence[str] = (),
     reader: Reader = "command",
     defaults: Mapping[str, object] = {},
     checks: Mapping[str, Callable[[Any], object]] = {},
 ) -> Callable[[Command], Command]:
-    """Give a command the flags of these groups, and `--debug`, `--db` and `--config`.
+    """Give a command the flags of these groups, of `also`, and `--debug`, `--db` and `--config`.
 
     It gets them as one argument, `options`, merged with the config file and the environment.
     `defaults` replace the declared ones. `checks` are for values that only this package can judge.
     """
-    groups = (*groups, "debug", "files")
-    wanted = [option for group in groups for option in OPTIONS.values() if option.group == group]
+    wanted = [
+        *_in_groups(groups),
+        *(OPTIONS[name] for name in also),
+        *_in_groups(("debug", "files")),
+    ]
 
     def decorate(command: Command) -> Command:
         @wraps(command)
@@ -82,9 +90,11 @@ def proxy_options(
                     with blaming(one.origin):
                         check(one.value)
             options = CommandOptions(**{**defaults, **resolved.values})
-            # In the config file these may wait for a run that has a tape.
+            # In the config file these may wait for a run that has a tape, and under `serve` for a
+            # session that has one.
             for one in given:
-                if one.option.group == "playback" and not options.replay:
+                for_sessions = "serve" in groups and one.option.name in ("on_miss", "speed")
+                if one.option.group == "playback" and not (options.replay or for_sessions):
                     raise SettingError(f"{one.origin} needs a tape: add --replay TAPE")
             if options.offline and options.otlp:
                 collector, origin = address(options.otlp), resolved.assignments["otlp"][0].origin

@@ -1,5 +1,6 @@
 """`tapdeck serve`, and `tapdeck ca` for its intercept mode."""
 
+import os
 import shlex
 import sys
 from pathlib import Path
@@ -17,8 +18,16 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@proxy_options(*PROXY_GROUPS, "serve", defaults={"port": 4141})
-def serve(options: CommandOptions) -> None:
+@click.option(
+    "--json",
+    "as_json",
+    is_flag=True,
+    help="Print one line of JSON when ready. The rest goes to stderr.",
+)
+@proxy_options(
+    *PROXY_GROUPS, "serve", "effects", "findings", also=["strict"], defaults={"port": 4141}
+)
+def serve(options: CommandOptions, as_json: bool) -> None:
     """Start the proxy, and record whatever is pointed at it."""
     from tapdeck.server.settings import Settings
     from tapdeck_inspector.session import run_loop, session, stop_signal, summary_lines
@@ -30,7 +39,7 @@ def serve(options: CommandOptions) -> None:
     async def until_stopped(printer: Printer) -> "Server":
         stop = stop_signal()
         async with session(settings, options.otlp, options.otlp_content) as server:
-            click.echo(_banner(server))
+            click.echo(_ready_line(server, options) if as_json else _banner(server))
             for line in route_warnings(settings):
                 printer.say(line)
             if not options.quiet:
@@ -38,11 +47,28 @@ def serve(options: CommandOptions) -> None:
             await stop.wait()
         return server
 
-    with Printer(stderr=False, debug=options.debug) as printer:
+    with Printer(stderr=as_json, debug=options.debug) as printer:
         server = run_loop(until_stopped(printer))
         for line in summary_lines(server):
             printer.say(line)
     sys.exit(1 if server.refusals.count else 0)
+
+
+def _ready_line(server: "Server", options: CommandOptions) -> bytes:
+    from tapdeck_inspector.summaries import json_text
+
+    ready = {
+        "url": server.url,
+        "base_url": f"{server.url}/v1",
+        "env": server.variables,
+        "token": server.token,
+        "tape": server.settings.label.name,
+        "seed": server.settings.seed,
+        "db": str(server.settings.db),
+        "tapes": options.tapes and str(options.tapes.absolute()),
+        "pid": os.getpid(),
+    }
+    return json_text(ready, indent=-1)
 
 
 def _banner(server: "Server") -> str:

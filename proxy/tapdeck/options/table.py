@@ -249,6 +249,16 @@ class CommandOptions(Options):
     debug: One[bool] = _switch("debug", "Log more, even error messages that may hold a secret.")
 
     quiet: One[bool] = _switch("serve", "Print no line for each call.", short="-q", safe=True)
+    tapes: File = Option(
+        "serve", values.FOLDER, "Let tests' sessions read and write tape files in this folder."
+    )
+    session_timeout: Option[str | float, float] = Option(
+        "serve",
+        values.SECONDS,
+        "End a session in which no call has begun for this long.",
+        default=600,
+        safe=True,
+    )
 
     verbose: One[bool] = _switch("run", "Print a line for each call.", short="-v", safe=True)
     timeline: One[bool] = _switch("run", "Print the agent's steps as they happen.", safe=True)

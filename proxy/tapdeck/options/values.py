@@ -150,6 +150,17 @@ def _file(value: object) -> Path:
     return path
 
 
+def _folder(value: object) -> Path:
+    try:
+        path = Path(name := _path_text(value)).expanduser()
+        # An unset variable, as in `--tapes "$DIR"`, must not stand for the current folder.
+        if not name.strip() or (path.exists() and not path.is_dir()):
+            raise SettingError(f"{name!r} is not a folder")
+    except (OSError, RuntimeError) as error:
+        raise SettingError(f"it cannot be used as a path: {error}") from None
+    return path
+
+
 def _in_folder(name: str, folder: Path) -> str:
     return str(_file(name) if name.startswith("~") else folder / name)
 
@@ -231,6 +242,9 @@ DOLLARS = _number("USD", float, lambda number: 0 < number < math.inf, "an amount
 SIZE = ValueType("SIZE", _size, show=str)
 SECONDS = ValueType("TIME", _seconds, show=lambda seconds: f"{seconds:g}s")
 FILE = ValueType("FILE", _file, _in_folder, str)
+FOLDER = ValueType(
+    "DIR", _folder, lambda name, at: name if name[:1] == "~" else str(at / name), str
+)
 FILE_OR_STDIN = text("FILE", locate=lambda name, at: name if name == "-" else _in_folder(name, at))
 SECRET = text("TEXT", show=lambda secret: PLACEHOLDER)
 URL = text("URL", Upstream.parse, show=lambda url: Redactor((), ()).url(url))

@@ -106,7 +106,8 @@ class Access:
                 return problem(401, "send the proxy's token: `Authorization: Bearer TOKEN`")
         if request.method in ("POST", "PUT") and request.content_type != "application/json":
             return problem(415, "send JSON, with `Content-Type: application/json`")
-        if (request.content_length or 0) > _CONTROL_BODY_LIMIT:
+        has_own_limit = request.path.startswith(f"{API}held/")  # as it takes a whole request
+        if (request.content_length or 0) > _CONTROL_BODY_LIMIT and not has_own_limit:
             return problem(413, "a request to the control API is limited to 1 MB")
         return None
 

@@ -167,6 +167,7 @@ class Server(Scope):
                     "Give --upstream the URL that the client used before tapdeck."
                 )
         self.url, self.exposed = sockets.url_of(listener), not sockets.is_loopback(listener)
+        self.faults.held.url = self.url
         self.token = control_token(listener, options.token)
         label = replace(settings.label, about={**settings.label.about, "seed": settings.seed})
         self.writer = Writer(settings.db, label, settings.prices, settings.redact, options.max_body)

@@ -12,7 +12,9 @@ from msgspec import Meta, Struct
 
 from tapdeck import __version__
 from tapdeck.faults import RuleStatus
+from tapdeck.faults.holding import HeldCall
 from tapdeck.faults.reference import KindReference
+from tapdeck.faults.releasing import Release, Released
 from tapdeck.options import OPTIONS
 from tapdeck.options.values import SWITCH
 from tapdeck.server.access import API, as_json
@@ -67,6 +69,10 @@ def _own_operations() -> list[Operation]:
         Operation("addRule", "POST faults", "Add a fault rule.", RuleStatus, _Rule, 201),
         Operation("clearRules", "DELETE faults", "Remove every fault rule.", rules),
         Operation("removeRule", "DELETE faults/{id}", "Remove a fault rule.", RuleStatus),
+        Operation(
+            "listHeld", "GET held", "List the calls that wait, sessions' too.", list[HeldCall]
+        ),
+        Operation("release", "POST held/{id}", "Let a waiting call go.", Released, Release),
         Operation("listKinds", "GET faults/kinds", "List the kinds of fault.", list[KindReference]),
         Operation(
             "openSession", "POST sessions", "Open a session.", Opened, _session_options(), 201

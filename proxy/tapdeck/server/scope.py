@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from aiohttp import web
 
 from tapdeck.faults import Faults
+from tapdeck.faults.holding import Holds
 from tapdeck.pipeline import Exchange, Source, Stage, compose
 from tapdeck.server.follow_ups import FollowUps
 from tapdeck.server.offline import Refusals
@@ -28,9 +29,10 @@ log = logging.getLogger(__name__)
 
 
 class Scope:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, held: Holds | None = None) -> None:
+        """`held` is the list of held calls, which a proxy shares with its sessions."""
         self.settings = settings
-        self.faults = Faults(settings.seed, settings.normalizer)
+        self.faults = Faults(settings.seed, settings.normalizer, held)
         for rule in settings.faults:
             self.faults.add(rule)
         self.replay: TapeSource | None = None

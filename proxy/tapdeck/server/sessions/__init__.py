@@ -9,5 +9,5 @@ can reach a session, and an id that is not open is refused and never taken for a
     POST /t/tapdeck-session-5f0c/v1/responses          registry.py finds the session, which answers
     DELETE /_tapdeck/api/sessions/tapdeck-session-5f0c session.py stops its calls, and judges them
 
-Files and the store are read and written on other threads, so that streams keep flowing meanwhile.
+Files and the store are read and written on other threads (workers.py), so streams keep flowing.
 """

@@ -7,7 +7,6 @@ import secrets
 import socket
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any, TypeVar
@@ -21,6 +20,7 @@ from tapdeck.server.routing import SESSION_PREFIX
 from tapdeck.server.scope import Scope
 from tapdeck.server.sessions.options import TapeFolder, plan_session
 from tapdeck.server.sessions.session import Session, Verdict
+from tapdeck.server.sessions.workers import Workers
 from tapdeck.server.tools.entrances import open_entrances
 from tapdeck.sources.tape.misses import Miss
 from tapdeck.store import Filter, Store
@@ -31,7 +31,6 @@ log = logging.getLogger(__name__)
 
 _REMEMBERED = 1000
 """How many of the sessions that are over can still be read."""
-_THREADS = 8
 
 
 class SessionLimits(Struct, frozen=True):
@@ -74,8 +73,7 @@ class Sessions:
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._over = FIFOCache[str, _Over](_REMEMBERED)
         self._work: set[asyncio.Task[Any]] = set()
-        # Not the loop's own pool, in which the relay decompresses requests.
-        self._threads = ThreadPoolExecutor(_THREADS, "tapdeck-sessions")
+        self._workers = Workers(proxy.writer)
 
     async def open(self, asked: Mapping[str, Any]) -> Opened:
         return await asyncio.shield(self._start(self._open_one(asked)))
@@ -93,7 +91,7 @@ class Sessions:
             for session in self._open.values():
                 self._abandon(session, "was still open when the proxy stopped")
             await asyncio.wait(self._work)
-        self._threads.shutdown(wait=False)
+        await self._workers.close()
 
     def for_call(self, id: str) -> Session:
         """Return the open session for which a call has come, or raise."""
@@ -112,6 +110,9 @@ class Sessions:
             raise Refused(404, self._why_not_open(name))
         return session.tape
 
+    def is_open(self, id: str) -> bool:
+        return id in self._open
+
     def misses(self, id: str) -> list[Miss]:
         return (self._open.get(id) or self._remembered(id)).misses
 
@@ -123,17 +124,12 @@ class Sessions:
         else:
             calls = self._remembered(id).calls
 
-        def read() -> T:
-            self._proxy.writer.flush()
-            with Store.open(self._proxy.settings.db) as store:
-                return reader(store, calls)
-
-        return await self._in_thread(read)
+        return await self._workers.with_store(lambda store: reader(store, calls))
 
     async def _open_one(self, asked: Mapping[str, Any]) -> Opened:
         id, proxy, limits = SESSION_PREFIX + secrets.token_hex(8), self._proxy, self._limits
         self._check_room()
-        plan = await self._in_thread(partial(plan_session, asked, id, proxy, limits.folder))
+        plan = await self._workers.run(partial(plan_session, asked, id, proxy, limits.folder))
         self._check_room()
         for other in self._open.values():
             if shared := plan.writes & other.plan.writes:
@@ -177,8 +173,9 @@ class Sessions:
         try:
             unfinished = await session.stop()
             judge = partial(session.judge, self._limits.folder, unfinished, passed=passed)
-            return await self._in_thread(judge)
+            return await self._workers.with_store(judge)
         finally:
+            self._proxy.writer.close_tape(session.tape)
             del self._open[session.id]
             calls = Filter(tape=session.tape, since=session.opened_at, until=time.time())
             self._over[session.id] = _Over(how, calls, session.misses)
@@ -215,6 +212,3 @@ class Sessions:
         self._work.add(task)
         task.add_done_callback(self._work.discard)
         return task
-
-    async def _in_thread(self, work: Callable[[], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._threads, work)

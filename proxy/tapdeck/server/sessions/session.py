@@ -22,6 +22,7 @@ from tapdeck.store import Filter, Store
 from tapdeck.store.tapes import add_notes
 from tapdeck.text import plural
 
+FileState = Literal["written", "unchanged", "not saved"]
 _MISSES_SHOWN = 3
 
 
@@ -29,7 +30,7 @@ class TapeFileResult(Struct, frozen=True):
     """What became of the tape file that a session recorded."""
 
     path: str
-    state: Literal["written", "unchanged", "not saved"]
+    state: FileState
     reason: str
 
 
@@ -44,7 +45,7 @@ class Verdict(Struct, frozen=True):
 
 class Session(Scope):
     def __init__(self, id: str, plan: Plan, proxy: Scope) -> None:
-        super().__init__(plan.settings)
+        super().__init__(plan.settings, proxy.faults.held)
         self.id, self.plan, self._proxy = id, plan, proxy
         self.tape = plan.settings.label.name
         self.opened_at, self.last_call = time.time(), time.monotonic()
@@ -98,31 +99,27 @@ class Session(Scope):
         await self.stack.aclose()
         return unfinished + self.late_calls
 
-    def judge(self, folder: TapeFolder, unfinished: int, *, passed: bool) -> Verdict:
+    def judge(self, folder: TapeFolder, unfinished: int, store: Store, *, passed: bool) -> Verdict:
         """Return the verdict of a stopped session, and save what is to be saved. This blocks."""
-        self.writer.flush()
         found = self._problems(unfinished)
         problems = [one for one in found if one.fails]
         warnings = [one.message for one in found if not one.fails]
-        if self.replay and (lines := self.replay.report.difference_lines()):
-            warnings.append("\n".join(lines))
-        path, file = self.plan.record_to, None
-        with Store.open(self.settings.db) as store:
-            calls = store.calls(Filter(tape=self.tape, since=self.opened_at))
-            if calls and not self.recording_problem:
-                self._correct_notes(store)
-            try:
-                if path:
-                    file = TapeFileResult(str(path), "not saved", "the test did not pass")
-                self._save_learned(folder)
-                if path and passed and not problems:
-                    # Located again, as a link may have taken the place of a folder by now.
-                    saved = save_test_tape(self, store, folder.locate(path), {}, path.stem)
-                    state: Literal["written", "unchanged"]
-                    state = "written" if saved.written else "unchanged"
-                    file = TapeFileResult(str(path), state, saved.reason)
-            except TapdeckError as error:
-                problems.append(Problem("unsaved", str(error), fails=True))
+        if self.replay and (differences := "\n".join(self.replay.report.difference_lines())):
+            warnings.append(differences)
+        calls = store.calls(Filter(tape=self.tape, since=self.opened_at))
+        if calls and not self.recording_problem:
+            self._correct_notes(store)
+        state: FileState = "not saved"
+        path, reason = self.plan.record_to, "see `problems`" if passed else "the test did not pass"
+        try:
+            self._save_learned(folder)
+            if path and passed and not problems:
+                # Located again, as a link may have taken the place of a folder by now.
+                saved = save_test_tape(self, store, folder.locate(path), {}, path.stem)
+                state, reason = "written" if saved.written else "unchanged", saved.reason
+        except TapdeckError as error:
+            problems.append(Problem("unsaved", str(error), fails=True))
+        file = TapeFileResult(str(path), state, reason) if path else None
         return Verdict(not problems, problems, warnings, calls, file)
 
     def _problems(self, unfinished: int) -> list[Problem]:
