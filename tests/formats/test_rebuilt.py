@@ -14,7 +14,7 @@ from tapdeck_inspector.diagnosis.adapters import load_log
 from tapdeck_inspector.diagnosis.adapters.reading import read_traces
 from tapdeck_inspector.diagnosis.unstored import turns_of
 from tapdeck_inspector.traces import rebuild
-from tapdeck_inspector.traces.payloads import read_usage
+from tapdeck_inspector.traces.payloads import read_prompt, read_usage
 from tests.support.runs import codes
 from tests.support.shared import shared
 
@@ -250,6 +250,14 @@ def test_what_only_some_dialects_hold_is_kept():
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
     turn = rebuilt([{"role": "user", "content": [image]}, CHAT[3]])[0]
     assert turn.prompt.history.last.attachments == ("image/png",)
+
+
+def test_a_whole_request_to_bedrock_is_read():
+    tool = {"toolSpec": {"name": "refund", "inputSchema": {"json": {"type": "object"}}}}
+    asked = {"modelId": "nova", "system": [{"text": "Be brief."}], "toolConfig": {"tools": [tool]}}
+    prompt = read_prompt(asked | {"messages": [{"role": "user", "content": [{"text": ASK}]}]}, {})
+    assert (prompt.model, prompt.instructions) == ("nova", "Be brief.")
+    assert (prompt.history.last.text, prompt.tools[0].schema) == (ASK, {"type": "object"})
 
 
 def test_the_result_with_which_a_log_ends_is_a_run_of_its_tool():

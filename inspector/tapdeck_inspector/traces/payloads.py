@@ -75,6 +75,7 @@ def read_prompt(given: Any, noted: Object) -> Prompt:
 def prompt_of(request: Object, said: list[Message], more_tools: Any = ()) -> Prompt:
     """Return the prompt that has these messages, and the request's tools and settings."""
     offered = decoded(pick(request, "tools", "functions"))
+    offered = offered or as_object(request.get("toolConfig")).get("tools")  # Bedrock
     tools, hosted = messages.read_tools(offered or list(more_tools))
     parameters = {name: request[name] for name in _OTHER_SETTINGS if request.get(name)}
     for name in _NUMBERS:
