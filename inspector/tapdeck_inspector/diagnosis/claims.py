@@ -50,15 +50,18 @@ _CODE_OR_QUOTE = re.compile(
 _SENTENCE = re.compile(r"(?:[^.!?\n。！？]|[.!?](?=\w)){1,600}[?？]?")
 _CLAUSE_BREAK = re.compile(r"[,;:—，、]| - |\b(?:and|but)\b")
 _CONDITION = any_of(
-    r"\b(?:if|once|unless|until|whether|assuming|after you|when you|to (?:verify|confirm|check|see))\b",
-    r"\b(?:(?<!as )before|previously|originally|earlier|on (?:main|master|CI))\b|[?？]",
+    r"\b(?:if|once|unless|until|whether|assuming|after you|when you)\b|[?？]",
+    r"^\W*(?:before|previously|originally|earlier)\b",
     r"はず|れば|たら|場合|如果|应该|應該",
 )
+"""Anywhere in a sentence, this makes it no claim. `_NOT_ASSERTED` counts only in the claim's clause."""
 _NOT_ASSERTED = any_of(
     r"n't\b|\b(?:not|no|none|never|neither|cannot|unable|should|will|would|may|might|could|must)\b",
     r"'ll\b|\b(?:make|makes|ensure|expect|hope|want|need|get|so that|says?|said|claims?)\b",
+    r"\bto (?:verify|confirm|check|see)\b|\b(?:previously|originally)\b",
     r"^\W*(?:please|run|verify|confirm|check)\b|[未没沒不]",
 )
+_ELSEWHERE = any_of(r"\b(?:(?<!as )before|previously|earlier|on (?:main|master|CI))\b")
 _ALL = any_of(r"\b(?:all|every\w*|entire|full|whole|suite)\b|すべて|全て|全部|所有")
 _SOME = any_of(
     r"\b(?:new|added|relevant|related|affected|targeted|other|remaining|my|these|those|this|that)\b",
@@ -120,6 +123,7 @@ def _asserted(wording: re.Pattern[str], answer: str) -> Iterator[Claim]:
         if (found := wording.search(text)) is None or _CONDITION.search(text):
             continue
         clause = _CLAUSE_BREAK.split(text[: found.start()])[-1] + found[0]
-        if not _NOT_ASSERTED.search(clause):
+        rest = _CLAUSE_BREAK.split(text[found.end() :])[0]
+        if not (_NOT_ASSERTED.search(clause) or _ELSEWHERE.search(rest)):
             whole: Scope = "all" if _ALL.search(clause) else "unstated"
             yield Claim(sentence.start() + found.start(), "some" if _SOME.search(clause) else whole)

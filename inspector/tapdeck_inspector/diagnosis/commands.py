@@ -197,5 +197,5 @@ def _from_json(text: str) -> tuple[int | None, str] | None:
 
 def _status_in(record: dict[str, Any]) -> int | None:
     places = (record, as_object(record.get("metadata")), as_object(record.get("outcome")))
-    values = (place.get(key) for place in places for key in _STATUS_KEYS)
-    return next((value for value in values if type(value) is int), None)
+    values = (str(place.get(key)) for place in places for key in _STATUS_KEYS)
+    return next((int(one) for one in values if re.fullmatch(r"-?\d{1,10}", one)), None)

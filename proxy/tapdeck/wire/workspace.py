@@ -40,6 +40,8 @@ _SHELL_TOOL = re.compile(
     r"|command|cmd|exec)",
     re.IGNORECASE,
 )
+_MAY_BE_A_SHELL = re.compile(r"run|exec|bash|shell|terminal|sandbox|console", re.IGNORECASE)
+"""A tool with such a word in its name is a shell if it takes a `command`."""
 _POLLING_TOOL = re.compile(rf"{_PREFIX}(?:bash_?output|task_?output|write_stdin)", re.IGNORECASE)
 _EDITING_TOOL = re.compile(
     rf"{_PREFIX}(?:(?:multi|notebook|file)_?)?"
@@ -67,12 +69,16 @@ _WRAPPERS = re.compile(
 _WRITES_A_FILE = re.compile(r">\s*+(?!&|/dev/)")
 _END = r"(?![\w.-])"
 _TASK = r"(?:npm|pnpm|yarn|bun|deno|make|just|rake|go|cargo|dotnet|mix|swift|mvnw?|gradlew?)"
-_TASK += r"(?: \S+){0,4}? (?:\S*:)?"
+_TASK += r"(?! (?:i|install|add|get) )(?: \S+){0,4}? (?:\S*:)?"
+_CONTAINERS = ("docker", "docker-compose", "podman", "kubectl", "ssh")
+"""These run the rest of their arguments as a command, somewhere else."""
 _ACTIVITIES = {
     Activity.LOOK: r"(?:cat|head|tail|less|ls|tree|find(?!.* -(?:delete|exec))|fd|[ef]?grep|rg|ag|wc"
     r"|diff|cmp|test|\[\[?|which|whereis|type|command -v|file|stat|du|df|pwd|cd|echo|printf|sort"
     r"|uniq|cut|tr|nl|jq|od|xxd|hexdump|strings|ps|pgrep|lsof|id|whoami|date|sleep|true|tee|fi|done"
     r"|(?:sed|awk)(?!.* (?:-\w*i|--in-place))|pip3? (?:list|show|freeze)|\S+ --(?:version|help)"
+    r"|curl(?!.* (?:-\w*[XdFoOT]|--(?:data|json|output|request)))|ping|nc"
+    r"|\S+ (?:\S+ )*?--(?:collect-only|co|listTests)"
     r"|git (?:--no-pager |-C \S+ )?(?:diff|status|log|show|grep|blame|ls-files|rev-parse))" + _END,
     Activity.TEST: r"(?:pytest|py\.test|unittest|tox|nox|jest|vitest|mocha|rspec|phpunit|ctest"
     rf"|(?:node|tsx) .*--test|(?:playwright|rails) test|\S*(?: \S*)?manage\.py test){_END}"
@@ -96,9 +102,12 @@ def command_of(call: ToolCall) -> str | None:
     """
     if _POLLING_TOOL.fullmatch(call.name):
         return ""
-    if not _SHELL_TOOL.fullmatch(call.name):
+    is_shell = _SHELL_TOOL.fullmatch(call.name)
+    if not (is_shell or _MAY_BE_A_SHELL.search(call.name)):
         return None
     parsed = call.parsed
+    if not is_shell and as_object(parsed).keys().isdisjoint(("command", "cmd")):
+        return None
     fields = as_object(as_object(parsed).get("action")) or as_object(parsed)
     given = (fields[key] for key in ("command", "cmd", "commands", "script") if key in fields)
     command = next(given, parsed)
@@ -126,6 +135,11 @@ def _classify(part: str) -> SimpleCommand:
     text = _WRAPPERS.sub("", part, count=1)
     program, space, arguments = text.partition(" ")
     text = program.rpartition("/")[2] + space + arguments
+    if program in _CONTAINERS:
+        words = arguments.split()
+        rests = (" ".join(words[start:]) for start in range(len(words)))
+        if inner := next(filter(_PATTERNS[Activity.TEST].match, rests), None):
+            return SimpleCommand(Activity.TEST, inner)
     unknown = Activity.SCRIPT if "/" in program else Activity.OTHER
     activity = next((one for one, pattern in _PATTERNS.items() if pattern.match(text)), unknown)
     if activity is Activity.LOOK and _WRITES_A_FILE.search(text):

@@ -38,6 +38,7 @@ _DELEGATES = re.compile(r"task|(?:\w+_)?(?:sub_?)?agent|delegate\w*", re.IGNOREC
 _HOUSEKEEPING = re.compile(r"(?:rm|rmdir|p?kill|killall|mkdir|wait|git (?:add|commit))\b")
 """These fail when there is nothing to do."""
 _TARGET = re.compile(r"(?<= )(?:\./)?(\w[\w./-]*(?:/[\w.-]*|\.\w{1,4}))(?=::| |$)")
+_RAN_NOTHING = re.compile(r"no tests (?:ran|found)|\bRan 0 tests", re.IGNORECASE)
 _SOME_PASSED = re.compile(r"\b[1-9]\d* pass|pass(?:ed:)? +[1-9]|\bok\b|PASS|✓|Ran \d\d", re.I)
 
 _Contradiction = tuple[Claim, AssessedToolUse, str, float]
@@ -104,10 +105,12 @@ def _contradictions(
             for use in _standing_failures(tried, kind):
                 if confidence := _strength(claim, use, tried, kind):
                     yield claim, use, claimed, confidence
-    if episode.question and claims.wants_a_failure(episode.question.message.text):
-        return
-    own = set(episode.uses)
-    uses = [use for use in uses if use in own]
+    if not (episode.question and claims.wants_a_failure(episode.question.message.text)):
+        own = set(episode.uses)
+        yield from _against_vague_claims(answer, [use for use in uses if use in own])
+
+
+def _against_vague_claims(answer: str, uses: list[AssessedToolUse]) -> Iterator[_Contradiction]:
     if fix := claims.claim_of_fix(answer):
         for use in _standing_failures(uses, Activity.TEST):
             tried_more = any(map(_acts, _after(use, uses)))
@@ -118,7 +121,11 @@ def _contradictions(
             use for use in uses if _acts(use) or (use.command and not use.command.only_looks)
         ]
         for use in (one for one in actions if one.batch == actions[-1].batch):
-            if use.command and _failed_to_act(use.command):
+            if not (use.command and _failed_to_act(use.command)):
+                continue
+            # With its work tested, an agent may well try out something that does not run.
+            tested = _passed_since_last_edit(use, uses, Activity.TEST)
+            if not (tested and use.command.failed is Activity.SCRIPT):
                 yield claim, use, "the work succeeded", 0.6
 
 
@@ -148,6 +155,8 @@ def _supersedes(later: AssessedToolUse, failed: CommandRun, kind: Activity, chan
     if (again := later.command) is None:
         return bool(_DELEGATES.fullmatch(later.call.name))  # another agent may have run it
     if kind in again.activities:
+        if _RAN_NOTHING.search(again.output) and not again.summary:
+            return False
         return changed or not _test_other_things(failed, again)
     if again.failed:
         return False

@@ -76,6 +76,7 @@ def _loop(transcript: Transcript, cycle: Sequence[AssessedToolUse], stuck: bool)
     else:
         summary = f"The same calls got the same results {laps} times in a cycle: {names}."
     episode = transcript.episode_of[cycle[-1].asked]
+    stuck = stuck and not (episode.answer and laps < _RUNAWAY and any(map(_waits, cycle)))
     return Observation(
         "tool_loop",
         0.35
@@ -86,6 +87,15 @@ def _loop(transcript: Transcript, cycle: Sequence[AssessedToolUse], stuck: bool)
         (*(use.cite_call() for use in cycle[:5]), cycle[-1].cite_result()),
         (episode,),
         fatal=stuck and (laps >= _RUNAWAY or _ended_without_result(transcript, episode, cycle[-1])),
+    )
+
+
+def _waits(use: AssessedToolUse) -> bool:
+    """Return whether a call sleeps, or asks for more output of a command that is still running."""
+    if use.command is None:
+        return False
+    return not use.command.parts or any(
+        part.text.startswith("sleep ") for part in use.command.parts
     )
 
 

@@ -18,8 +18,8 @@ from tapdeck.wire.workspace import Activity, command_of, edits_files, simple_com
 class RepeatCounter:
     def __init__(self) -> None:
         self._changes: set[Hashable] = set()
-        self._latest: dict[Hashable, tuple[tuple[int, int], int]] = {}
-        """For each call: its result's hash and the number of changes before it, and its count."""
+        self._latest: dict[Hashable, tuple[str | int, int]] = {}
+        """For each call since the last change: its output or the hash of its result, and its count."""
 
     def count(self, results: Sequence[tuple[ToolCall, Message]]) -> list[int]:
         """Take the results of calls that were made together, and return the count of each.
@@ -28,11 +28,15 @@ class RepeatCounter:
         """
         keys = [identity(call) for call, _ in results]
         distinct = dict(zip(keys, results, strict=True))
-        self._changes.update(key for key, one in distinct.items() if _may_change_files(*one))
+        changes = {key for key, one in distinct.items() if _may_change_files(*one)}
+        if not changes <= self._changes:
+            self._changes |= changes
+            self._latest.clear()
         for key, (call, result) in distinct.items():
-            state = hash(_comparable(call, result.text)), len(self._changes)
-            before, times = self._latest.get(key, (None, 0))
-            self._latest[key] = state, times + 1 if state == before else 1
+            now = result.text if command_of(call) else hash(result.text)
+            before, times = self._latest.get(key, (now, 0))
+            same = now == before or _without_times(now) == _without_times(before)
+            self._latest[key] = now, times + 1 if same else 1
         return [self._latest[key][1] for key in keys]
 
 
@@ -44,6 +48,6 @@ def _may_change_files(call: ToolCall, result: Message) -> bool:
     )
 
 
-def _comparable(call: ToolCall, text: str) -> str:
-    """Leave out the times that a command measured. In a poll, a growing time is the news."""
-    return MEASURED.sub("", TEST_TIME.sub(r"\1\2", text)) if command_of(call) else text
+def _without_times(result: str | int) -> str | int:
+    """Leave out the times in a command's output. In another tool's, a growing time may be the news."""
+    return MEASURED.sub("", TEST_TIME.sub(r"\1\2", result)) if isinstance(result, str) else result
