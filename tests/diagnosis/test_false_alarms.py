@@ -147,3 +147,10 @@ def test_a_silent_cell_has_failed_whatever_its_tape_shows():
     diagnosis = diagnose_turns(turns, cell=cell)
     assert diagnosis.status == "failed"
     assert found(diagnosis, "silent_failure").evidence[0].quote == "--verify said: 2 rows"
+
+
+def test_an_imported_log_may_end_on_a_handoff(cli, tmp_path):
+    log = tmp_path / "handoff.json"
+    log.write_text(json.dumps([ASK, *uses("transfer_to_support", "Connected")]))
+    cli("import", str(log))
+    assert cli.json("diagnose", "handoff")["status"] == "healthy"

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Hashable, Iterable, Iterator
 
+from tapdeck.sources import describe
 from tapdeck.text import excerpt, plural
 from tapdeck.wire.lenient import loads
 from tapdeck.wire.model import Message, Prompt, Tool, ToolCall
@@ -86,7 +87,7 @@ def no_answer(run: TranscribedRun) -> Iterator[Observation]:
         last = transcript.waiting[-1] if transcript.waiting else episode.uses[-1]
         if last.as_text and not last.asked.message.tool_calls:
             continue  # an action that is written as text may well be the one that ends the run
-        if last.kind is not ResultKind.ERROR and _is_proper_end(last):
+        if last.kind is not ResultKind.ERROR and _is_proper_end(run, last):
             if not _was_only_required(last):
                 continue
             if not _gets_run(run, transcript, last):
@@ -126,10 +127,12 @@ def unanswered_question(run: TranscribedRun) -> Iterator[Observation]:
             )
 
 
-def _is_proper_end(use: AssessedToolUse) -> bool:
+def _is_proper_end(run: TranscribedRun, use: AssessedToolUse) -> bool:
     """Return whether a run may end on this call: a completed handoff, or a final-answer tool."""
     prompt = use.asked.prompt or Prompt()
-    handed_off = use.result and use.result.call is None and HANDOFF.match(use.call.name)
+    in_a_log = use.result and use.result.call is None
+    traced = any(delivered(one) and describe(one.call.source).rebuilt for one in run.runs_of(use))
+    handed_off = (in_a_log or traced) and HANDOFF.match(use.call.name)
     return may_end_run(use.call, prompt) or bool(handed_off and not _call_problem(use.call, prompt))
 
 
