@@ -28,9 +28,21 @@ def responsible_fault(run: TranscribedRun, observation: Observation) -> Injectio
         spoiling = (one for one in _fired(run, observation, on_tools=True) if one.spoils)
         if fault := next(spoiling, None):
             return fault
+    if fault := _dictated(run, observation):
+        return fault
     kinds = {rule.partition(":")[0] for rule in CATALOG[observation.code][1].faults}
     fired = _fired(run, observation, on_tools=observation.code in _ONLY_ON_THE_WIRE)
     return next((fault for fault in fired if fault.kind in kinds), None)
+
+
+def _dictated(run: TranscribedRun, observation: Observation) -> Injection | None:
+    """If the observation finds fault with an answer that a rule or a person chose, return which."""
+    first, code = observation.evidence[0], observation.code
+    of_content = code == "empty_answer" or (observation.blame or CATALOG[code][1].blame) == "model"
+    if not of_content or first.message is not None or not (turn := run.by_id.get(first.call)):
+        return None
+    chosen = (one for one in reversed(turn.call.injections) if one.kind in ("answer", "hold"))
+    return next((one for one in chosen if one.spoils), None)
 
 
 def _fired(
