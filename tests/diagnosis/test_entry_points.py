@@ -113,5 +113,5 @@ def test_the_tables_and_the_manual_agree():
 
 def test_real_failures_are_caught_and_real_successes_left_alone():
     totals = CliRunner().invoke(score, [str(shared("traces"))]).stdout.splitlines()[-1]
-    caught, failures, wrong, successes = map(int, re.findall(r"\d+(?=/)|(?<=/)\d+", totals))
+    caught, failures, wrong, successes, *_ = map(int, re.findall(r"\d+(?=/)|(?<=/)\d+", totals))
     assert caught >= 0.2 * failures and wrong <= 0.04 * successes
