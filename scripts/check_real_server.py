@@ -1,5 +1,8 @@
 """Puts tapdeck in front of a real model server, `transformers serve`, and checks what it records.
 
+It also asks the same small model to be a judge. The model is far too weak for that, and the check is
+that tapdeck then gives a clear error or a verdict that it has read, and never a traceback.
+
 Give it the `transformers` program of an environment that has torch, transformers[serving],
 requests and pillow. The first run downloads the model, about 270 MB.
 """
@@ -9,11 +12,13 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 
 import openai
 
 import tapdeck
+from tapdeck_inspector import diagnose
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
@@ -49,6 +54,18 @@ def check(base_url: str) -> bool:
     return good
 
 
+def judge(base_url: str) -> None:
+    for answer in ("Paris.", "Berlin.", "I would rather not say."):
+        log = [*QUESTION, {"role": "assistant", "content": answer}]
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                found = diagnose(log, judge=MODEL, judge_url=base_url, db=f"{folder}/tapdeck.db")
+            except tapdeck.TapdeckError as error:
+                print(f"judging {answer!r}: {error}")
+            else:
+                print(f"judging {answer!r}: {found.status}, {found.judge}")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("transformers", nargs="?", default="transformers")
@@ -66,6 +83,8 @@ if __name__ == "__main__":
     with subprocess.Popen(command, env=os.environ | quiet, stdout=subprocess.DEVNULL) as server:
         try:
             wait_for(port)
-            sys.exit(not check(f"http://127.0.0.1:{port}/v1"))
+            good = check(base_url := f"http://127.0.0.1:{port}/v1")
+            judge(base_url)
+            sys.exit(not good)
         finally:
             server.terminate()
