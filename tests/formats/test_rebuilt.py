@@ -460,4 +460,4 @@ def test_a_misshapen_file_is_read_or_refused(name):
 def test_diagnosing_a_tape_needs_none_of_the_readers():
     code = "import sys, tapdeck_inspector.cli.diagnose; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
-    assert "diagnosis.loading" in loaded and "tapdeck_inspector.traces" not in loaded
+    assert "diagnosing.loading" in loaded and "tapdeck_inspector.traces" not in loaded

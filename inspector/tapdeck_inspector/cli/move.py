@@ -21,6 +21,7 @@ from tapdeck_inspector import formats
 from tapdeck_inspector.analysis.totals import total
 from tapdeck_inspector.cli.common import (
     CALL_ID,
+    configured_rules,
     db_and_prices_options,
     db_option,
     emit_json,
@@ -93,7 +94,7 @@ def export(
             )
         if not calls:
             raise TapdeckError("no calls match, so nothing was exported. See `tapdeck calls`.")
-        selection = Selection(store, calls, otlp_content)
+        selection = Selection(store, calls, otlp_content, configured_rules())
         if output is not None:
             _write_file(selection, format, output, db)
         elif not (format.name == "otlp" and _send_traces(selection, otlp)):

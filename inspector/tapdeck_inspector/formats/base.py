@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from tapdeck.errors import SettingError
+from tapdeck.options import CommandOptions
 from tapdeck.records import Call, Mark, Recording, Tape, Turn
 from tapdeck.store import Filter, Store
 
@@ -33,6 +34,8 @@ class Selection(Struct, frozen=True):
     calls: list[Call]
     content: bool = False
     """Whether OpenTelemetry traces include the messages. The other formats always do."""
+    options: CommandOptions | None = None
+    """For the diagnosis in a web page."""
 
     def recordings(self) -> Iterator[Recording]:
         return self.store.recordings(self._filter())

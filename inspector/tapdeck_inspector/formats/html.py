@@ -11,4 +11,4 @@ def write(selection: Selection) -> Iterator[bytes]:
     tape = selection.tape()
     if len(selection.calls) < tape.calls:
         raise SettingError("a page holds a whole tape: leave out the filters, or use markdown")
-    yield html_export(selection.store, tape).encode()
+    yield html_export(selection.store, tape, selection.options).encode()

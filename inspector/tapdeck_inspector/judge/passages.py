@@ -39,7 +39,7 @@ def passages(run: TranscribedRun, redact: Callable[[str], str]) -> list[Passage]
         tools = {use.result: use.call.name for use in transcript.uses}
         for line in transcript.lines:
             if line not in found:
-                number = line.position if line.call is None and line.position else len(found) + 1
+                number = (line.position or 0) if line.call is None else len(found) + 1
                 speaker = excerpt(redact(_speaker(line, tools.get(line))), _NAME_LENGTH)
                 text = redact("\n".join(filter(None, _texts(line))))
                 found[line] = Passage(number, conversation, speaker, text, line)

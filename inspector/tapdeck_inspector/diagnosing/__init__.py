@@ -10,9 +10,9 @@ from tapdeck.records import Tape, Turn
 from tapdeck.store import Filter, Store
 from tapdeck.store.opening import is_file
 from tapdeck.store.recovery import is_being_recorded
+from tapdeck_inspector.diagnosing.loading import RunSource, load_run
 from tapdeck_inspector.diagnosis.adapters import Adapter
 from tapdeck_inspector.diagnosis.engine import apply_rules
-from tapdeck_inspector.diagnosis.loading import RunSource, load_run
 from tapdeck_inspector.diagnosis.settings import RuleSettings
 from tapdeck_inspector.diagnosis.verdict import Diagnosis
 from tapdeck_inspector.judge.findings import with_verdict

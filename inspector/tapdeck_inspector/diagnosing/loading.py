@@ -9,6 +9,7 @@ from tapdeck.errors import TapdeckError
 from tapdeck.records import Turn
 from tapdeck.store import Filter, Store
 from tapdeck.store.opening import is_file, open_tape
+from tapdeck_inspector import formats
 from tapdeck_inspector.diagnosis.adapters import Adapter, load_log
 from tapdeck_inspector.diagnosis.cells import drill_cell
 from tapdeck_inspector.diagnosis.effects import ToolNames
@@ -47,8 +48,6 @@ def _read_log(log: Any, adapter: Adapter | None, names: ToolNames) -> Transcribe
 
 def _captured_calls(path: Path) -> list[Turn]:
     """Return the calls in a capture of HTTP traffic, such as a HAR file. A log has none."""
-    from tapdeck_inspector import formats
-
     format = formats.recognise(path) if path.is_file() else None
     if format is None or format.rebuilt:
         return []
