@@ -20,6 +20,7 @@ import tapdeck
 import tapdeck_inspector
 from scripts.write_cli_reference import commands
 from tapdeck.faults import Faults
+from tapdeck.options import CommandOptions
 from tapdeck.server import control, fault_routes, openapi
 from tapdeck.server.sessions.routes import session_routes
 from tapdeck.store.schema import VERSION as STORE_VERSION
@@ -82,7 +83,11 @@ def _lines(db):
                 yield from (
                     f"{context.command_path} {flag} {c}" for c in choices if flag != "--outcome"
                 )
-    of_sessions = *session_routes(None), *session_reports.routes(None, None), *openapi.routes(tuple)
+    of_sessions = (
+        *session_routes(None),
+        *session_reports.routes(None, CommandOptions()),
+        *openapi.routes(tuple),
+    )
     for route in (*control.routes(None), *fault_routes.routes(Faults(0)), *of_sessions):
         yield f"route {route.method} {route.path}"
     for kind, names in {"outcome": Outcome, "dialect": DIALECTS, "finding": CATALOG}.items():
