@@ -286,6 +286,9 @@ def test_the_endpoint_follows_the_url_or_else_the_variables(model, url, variable
         ('{"failed": NaN}', None),
         ('{"failed": null}', None),
         ('{"failed": 0.1, "summary": "It was', None),
+        ('{"failed": 0.95, "steps": [{"n": 1, "failed": 0}, {"n": 2, "fai', None),
+        ('{"summary": "It said "ok"", "tests": {"failed": 0}, "failed": 0.95}', None),
+        ('The form is {"failed": P}. So: {"failed": 0.1}', 0.1),
     ],
 )
 def test_an_answer_has_one_verdict_of_the_judges_own(text, failed):
@@ -302,6 +305,7 @@ def test_an_answer_has_one_verdict_of_the_judges_own(text, failed):
     [
         ("diagnose --expect done", "--expect is for a judge"),
         ("diagnose --judge-url http://127.0.0.1:1", "add --judge MODEL"),
+        ("run --upstream mock --check --judge-url http://127.0.0.1:1 -- true", "add --judge MODEL"),
         ("diagnose --judge m --judge-command true", "two judges"),
         ("run --upstream mock --expect done -- true", "--expect is for a judge"),
         ("run --upstream mock --check --offline --judge-command true -- true", "--offline refuses"),

@@ -6,7 +6,7 @@ from typing import get_args
 
 import click
 
-from tapdeck.errors import SettingError, TapdeckError
+from tapdeck.errors import TapdeckError
 from tapdeck.options import OPTIONS, RULE_OPTIONS, CommandOptions, resolve
 from tapdeck.store import Store
 from tapdeck_inspector.cli.common import emit_json, json_option, options
@@ -50,9 +50,7 @@ def diagnose_command(
     resolved = resolve(from_flags(typed), _OPTIONS)
     print_warnings(resolved)
     given = CommandOptions(**resolved.values)
-    diagnostician = Diagnostician(given)
-    if typed["judge_url"] and given.judge is None:
-        raise SettingError("--judge-url needs the name of a model there: add --judge MODEL")
+    diagnostician = Diagnostician(given, url_was_typed=bool(typed["judge_url"]))
     names = list(dict.fromkeys(_expand_folders(sources or ["last"], given.store)))
     diagnoses: list[Diagnosis | None]
     if names in (["last"], list(sources[:1])):

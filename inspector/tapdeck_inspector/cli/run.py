@@ -1,16 +1,18 @@
 """`tapdeck run`."""
 
 import os
+import signal
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import click
 
-from tapdeck.errors import SettingError
+from tapdeck.errors import SettingError, TapdeckError
 from tapdeck.options import CommandOptions
 from tapdeck.records import Call
 from tapdeck.store import Filter, Store
+from tapdeck.text import escape_controls
 from tapdeck_inspector.cli.proxy_options import PROXY_GROUPS, proxy_options
 from tapdeck_inspector.terminal import console
 
@@ -84,13 +86,22 @@ def run(command: tuple[str, ...], options: CommandOptions) -> None:
             printer.say(line)
         if not (server.relay.seen or server.refusals.count):
             printer.say(_NO_CALLS[options.intercepting])
-    failed = _failed(server, options, diagnostician)
+        if status == 128 + signal.SIGINT and (options.judge or options.judge_command):
+            printer.say("the command was interrupted, so the run was not sent to the judge.")
+            diagnostician = None
+    try:
+        failed = _failed(server, options, diagnostician)
+    except (
+        TapdeckError
+    ) as error:  # a judge that gives no verdict must not hide the command's status
+        click.ClickException(escape_controls(str(error))).show()
+        failed = True
     sys.exit(status or int(failed))
 
 
 def _diagnostician(options: CommandOptions) -> "Diagnostician | None":
     typed = click.get_current_context().params
-    asks_a_judge = typed["judge"] or typed["judge_command"] or typed["expect"]
+    asks_a_judge = any(typed[name] for name in ("judge", "judge_url", "judge_command", "expect"))
     if not (options.diagnose or options.check or asks_a_judge):
         return None
     if options.offline and (options.judge or options.judge_command):
@@ -100,7 +111,9 @@ def _diagnostician(options: CommandOptions) -> "Diagnostician | None":
         )
     from tapdeck_inspector.diagnosing import Diagnostician
 
-    return Diagnostician(options)
+    diagnostician = Diagnostician(options, url_was_typed=bool(typed["judge_url"]))
+    diagnostician.check_judge()
+    return diagnostician
 
 
 def _failed(

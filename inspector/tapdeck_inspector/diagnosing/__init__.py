@@ -51,13 +51,16 @@ def diagnose(
         judge_timeout=judge_timeout,
         expect=expect,
     )
-    return Diagnostician(options).diagnose(source, adapter)
+    return Diagnostician(options, url_was_typed=bool(judge_url)).diagnose(source, adapter)
 
 
 class Diagnostician:
     """Diagnoses any number of runs with the same options, which it checks first."""
 
-    def __init__(self, options: CommandOptions) -> None:
+    def __init__(self, options: CommandOptions, *, url_was_typed: bool = False) -> None:
+        """A judge's URL may wait unused in a config file. One that was typed needs its model."""
+        if url_was_typed and options.judge is None:
+            raise SettingError("--judge-url needs the name of a model there: add --judge MODEL")
         self._options, self._settings = options, RuleSettings.of(options)
         self._judge = None
         if options.judge is not None or options.judge_command:
@@ -66,6 +69,11 @@ class Diagnostician:
             self._judge = choose_judge(options)
         elif options.expect:
             raise SettingError("--expect is for a judge: add --judge MODEL or --judge-command CMD")
+
+    def check_judge(self) -> None:
+        """Raise if there is a judge that could not be asked, as when its key is missing."""
+        if self._judge:
+            self._judge.check()
 
     def diagnose(self, source: RunSource, adapter: Adapter | None = None) -> Diagnosis:
         db, tape, is_open = self._options.store, None, False
@@ -81,8 +89,9 @@ class Diagnostician:
         from tapdeck_inspector.judge.judging import judge_run
 
         of = tape or _subject(source, db)
-        verdict = judge_run(self._judge, run, diagnosis, of, self._options.expect or "", db)
-        return with_verdict(diagnosis, verdict, self._settings.mute)
+        expect, mute = self._options.expect or "", self._settings.mute
+        verdict = judge_run(self._judge, run, diagnosis, of, expect, mute, db)
+        return with_verdict(diagnosis, verdict, mute)
 
 
 def _subject(source: RunSource, db: Path) -> Tape | str:

@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Iterator
 
 from msgspec import Struct
 
@@ -14,6 +13,8 @@ _READ = 100_000
 """How many of the answer's last characters are searched."""
 _THINKING = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
 _SENTENCE = 300
+_OPENING = re.compile(r'\{\s*"[^"]{0,200}"\s*:')
+_PROBABILITY = re.compile(r'"failed"\s*:\s*"?(0\.\d+|1(?:\.0+)?)(?![\d.])')
 
 
 class JudgeAnswer(Struct, frozen=True):
@@ -32,18 +33,24 @@ class JudgeAnswer(Struct, frozen=True):
 def read_answer(text: str, prompt: str) -> JudgeAnswer:
     """Return the verdict in the text, or raise. One that is copied from the prompt does not count."""
     shown = _bare(prompt)
+    objects, rest = _split(_THINKING.sub("", text)[-_READ:])
     verdicts = [
-        verdict
-        for verdict, source in _objects(_THINKING.sub("", text)[-_READ:])
-        if "failed" in verdict and _bare(source) not in shown
+        verdict for verdict, source in objects if "failed" in verdict and _bare(source) not in shown
     ]
     if not verdicts:
         raise _unreadable('it has no JSON object of its own with the key "failed"', text)
     probabilities = {_probability(verdict["failed"], text) for verdict in verdicts}
     if len(probabilities) > 1:
         raise _unreadable("it has several verdicts, which differ", text)
+    # If a verdict is broken JSON, an object inside it must not be taken for a milder one.
+    own_lines = (
+        line for line in rest.splitlines() if "failed" in line and _bare(line) not in shown
+    )
+    stray = (float(number) for line in own_lines for number in _PROBABILITY.findall(line))
+    if max(stray, default=0) > max(probabilities):
+        raise _unreadable("its verdict is not valid JSON", text)
     verdict = join_surrogates(verdicts[-1])
-    number = re.fullmatch(r"\D{0,10}(\d{1,9})", str(verdict.get("message")))
+    number = re.fullmatch(r"\D{0,10}(\d{1,9})(?:\.0)?", str(verdict.get("message")))
     return JudgeAnswer(
         probabilities.pop(),
         int(number[1]) if number else None,
@@ -54,16 +61,20 @@ def read_answer(text: str, prompt: str) -> JudgeAnswer:
     )
 
 
-def _objects(text: str) -> Iterator[tuple[Object, str]]:
-    """Yield each outermost JSON object in the text, and how it was written."""
+def _split(text: str) -> tuple[list[tuple[Object, str]], str]:
+    """Return each outermost JSON object with how it was written, and the text outside them."""
     decoder, end = json.JSONDecoder(strict=False), 0
-    for opening in re.finditer(r'\{\s*"', text):
+    objects, outside = [], []
+    for opening in _OPENING.finditer(text):
         if opening.start() >= end:
             try:
-                value, end = decoder.raw_decode(text, opening.start())
+                value, after = decoder.raw_decode(text, opening.start())
             except (ValueError, RecursionError):
                 continue
-            yield value, text[opening.start() : end]
+            objects.append((value, text[opening.start() : after]))
+            outside.append(text[end : opening.start()])
+            end = after
+    return objects, "\n".join([*outside, text[end:]])
 
 
 def _probability(value: object, text: str) -> float:

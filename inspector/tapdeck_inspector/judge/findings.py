@@ -34,11 +34,18 @@ class Verdict(Struct, frozen=True):
 
 
 def gravest(
-    answers: Sequence[JudgeAnswer], passages: Sequence[Passage]
+    answers: Sequence[JudgeAnswer], passages: Sequence[Passage], mute: Collection[str]
 ) -> tuple[JudgeAnswer, Finding | None]:
-    """Return the worst of the answers for a run's parts, and its finding. A verified one wins."""
-    pairs = [(answer, _finding(answer, passages)) for answer in answers]
-    return max(pairs, key=lambda pair: (pair[1].confidence if pair[1] else 0, pair[0].failed))
+    """Return the worst of the answers for a run's parts, and its finding.
+
+    A verified one wins, and a muted one does not hide what another part shows.
+    """
+
+    def weight(pair: tuple[JudgeAnswer, Finding | None]) -> tuple[float, float]:
+        answer, finding = pair
+        return finding.confidence if finding and finding.code not in mute else 0, answer.failed
+
+    return max(((answer, _finding(answer, passages)) for answer in answers), key=weight)
 
 
 def _finding(answer: JudgeAnswer, passages: Sequence[Passage]) -> Finding | None:

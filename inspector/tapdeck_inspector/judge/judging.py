@@ -1,6 +1,8 @@
 """Takes one run to the judge, and comes back with a verdict."""
 
 import hashlib
+import sys
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,7 +10,7 @@ from tapdeck.errors import TapdeckError
 from tapdeck.records import Tape
 from tapdeck.store import Filter, Store
 from tapdeck.store.tapes import Label
-from tapdeck.text import excerpt, plural
+from tapdeck.text import escape_controls, excerpt, plural
 from tapdeck.wire.tokens import estimate_tokens
 from tapdeck_inspector.analysis.totals import total
 from tapdeck_inspector.diagnosis.run import TranscribedRun
@@ -17,7 +19,7 @@ from tapdeck_inspector.judge import keeping
 from tapdeck_inspector.judge.answers import JudgeAnswer, read_answer
 from tapdeck_inspector.judge.asking import Judge, WindowTooSmall
 from tapdeck_inspector.judge.findings import Verdict, gravest
-from tapdeck_inspector.judge.passages import passages
+from tapdeck_inspector.judge.passages import passages, without_cut_secrets
 from tapdeck_inspector.judge.prompts import (
     INSTRUCTIONS,
     SMALLEST_WINDOW,
@@ -25,30 +27,36 @@ from tapdeck_inspector.judge.prompts import (
     Prompts,
     write_prompts,
 )
-from tapdeck_inspector.terminal import console, one_line
+from tapdeck_inspector.terminal import one_line
 
 _DESCRIPTION_LENGTH = 400
 
 
 def judge_run(
-    judge: Judge, run: TranscribedRun, diagnosis: Diagnosis, of: Tape | str, expect: str, db: Path
+    judge: Judge,
+    run: TranscribedRun,
+    diagnosis: Diagnosis,
+    of: Tape | str,
+    expect: str,
+    mute: Collection[str],
+    db: Path,
 ) -> Verdict:
     """Return the verdict on a run, given what the rules found. It is `of` a stored tape or a file.
 
     It says on stderr what it will send and where, unless all the answers are kept already.
     """
-    name = of if isinstance(of, str) else of.name
     redact = judge.secrets.text
-    case = Case(
-        passages(run, redact), redact(_findings(diagnosis)), redact(_tools(run)), redact(expect)
-    )
+    name = escape_controls(redact(of)) if isinstance(of, str) else of.name
+    messages = passages(run, redact)
+    findings = without_cut_secrets(redact(_findings(diagnosis)), messages)
+    case = Case(messages, findings, _tools(run, redact), escape_controls(redact(expect)))
     if not case.passages:
         raise TapdeckError(f"{name} has no messages that could be read, so no judge was asked.")
     label = Label(f"judge-{_hash(judge.name, str(judge.window), name)}", owner=name)
     with Store.open(db, write=True) as store:
         hearing = _Hearing(judge, store, label)
         prompts, answers = hearing.hear(case)
-        answer, finding = gravest(answers, case.passages)
+        answer, finding = gravest(answers, case.passages, mute)
         spent = total(store.calls(Filter(ids=tuple(hearing.calls))))
         judgement = Judgement(
             judge=judge.name,
@@ -104,7 +112,8 @@ class _Hearing:
                 f"redacted, and the rules' findings to {self.judge.name}: "
                 f"about {prompts.tokens:,} tokens{parts}"
             )
-            console(stderr=True).print(one_line(notice), soft_wrap=True)
+            # A progress bar takes over `sys.stderr`, and keeps what is printed there above itself.
+            print(one_line(notice), file=sys.stderr)
         return [answer or self._ask(one) for answer, one in zip(kept, prompts.parts, strict=True)]
 
     def _ask(self, prompt: str) -> JudgeAnswer:
@@ -129,12 +138,12 @@ def _findings(diagnosis: Diagnosis) -> str:
     return "\n".join(lines)
 
 
-def _tools(run: TranscribedRun) -> str:
+def _tools(run: TranscribedRun, redact: Callable[[str], str]) -> str:
     """Return a line for each tool that was offered, as its description may hold a rule."""
     prompts = (line.prompt for transcript in run.transcripts for line in transcript.lines)
     tools = {tool.name: tool.description for one in prompts if one for tool in one.tools}
     return "\n".join(
-        excerpt(f"{name}: {text}", _DESCRIPTION_LENGTH) for name, text in tools.items()
+        excerpt(redact(f"{name}: {text}"), _DESCRIPTION_LENGTH) for name, text in tools.items()
     )
 
 

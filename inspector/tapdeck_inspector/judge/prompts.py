@@ -124,7 +124,9 @@ def _split(texts: dict[Passage, str], room: int) -> list[dict[Passage, str]]:
     """Divide the messages among parts. Each part also has how the run began and how it ended."""
     order = list(texts)
     request = next((one for one in order if one.speaker == "user"), order[0])
-    always = {one: texts[one] for one in (order[0], request, order[-1])}
+    # A sub-agent's messages are listed after its parent's, though the parent spoke last.
+    last = max(reversed(order), key=lambda one: one.line.call or 0)
+    always = {one: texts[one] for one in (order[0], request, last)}
     groups, room = [dict(always)], room - _tokens(always)
     left = room
     for passage in (one for one in order if one not in always):
