@@ -91,7 +91,7 @@ def test_a_report_on_many_runs_says_what_makes_healthy_doubtful(cli, tmp_path, m
     ("code", "status", "words"),
     [(0, 1, "exited with 7"), (3, 3, "exited with 7"), (130, 130, "not sent to the judge")],
 )
-def test_run_keeps_the_commands_status_when_there_is_no_verdict(cli, capfd, code, status, words):
+def test_run_keeps_the_commands_status_when_there_is_no_verdict(cli, code, status, words):
     agent = (
         "import os, urllib.request as u;"
         "u.urlopen(os.environ['OPENAI_BASE_URL'] + '/chat/completions',"
@@ -100,4 +100,11 @@ def test_run_keeps_the_commands_status_when_there_is_no_verdict(cli, capfd, code
     )
     flags = "--upstream", "mock", "--judge-command", "exit 7"
     done = cli("run", *flags, "--", sys.executable, "-Sc", agent, status=status)
-    assert words in done.stderr + capfd.readouterr().err
+    assert words in done.stderr
+
+
+def test_a_typed_judge_wins_over_the_config_files(cli, tmp_path, upstream):
+    (config := tmp_path / "own.toml").write_text(f'judge = "m"\njudge-url = "{upstream.url}"')
+    (log := tmp_path / "log.json").write_text(json.dumps([user("Hi"), says("Hello.")]))
+    done = cli("diagnose", log, "--config", config, "--judge-command", printing(failed=0.1))
+    assert "Asked the command" in done.stdout and upstream.requests == []

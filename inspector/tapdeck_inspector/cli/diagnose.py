@@ -50,7 +50,7 @@ def diagnose_command(
     resolved = resolve(from_flags(typed), _OPTIONS)
     print_warnings(resolved)
     given = CommandOptions(**resolved.values)
-    diagnostician = Diagnostician(given, url_was_typed=bool(typed["judge_url"]))
+    diagnostician = Diagnostician(given, typed)
     names = list(dict.fromkeys(_expand_folders(sources or ["last"], given.store)))
     diagnoses: list[Diagnosis | None]
     if names in (["last"], list(sources[:1])):

@@ -86,9 +86,9 @@ def run(command: tuple[str, ...], options: CommandOptions) -> None:
             printer.say(line)
         if not (server.relay.seen or server.refusals.count):
             printer.say(_NO_CALLS[options.intercepting])
-        if status == 128 + signal.SIGINT and (options.judge or options.judge_command):
-            printer.say("the command was interrupted, so the run was not sent to the judge.")
-            diagnostician = None
+    if status == 128 + signal.SIGINT and diagnostician and (options.judge or options.judge_command):
+        click.echo("tapdeck: the interrupted run was not sent to the judge.", err=True)
+        diagnostician = None
     try:
         failed = _failed(server, options, diagnostician)
     except (
@@ -111,7 +111,7 @@ def _diagnostician(options: CommandOptions) -> "Diagnostician | None":
         )
     from tapdeck_inspector.diagnosing import Diagnostician
 
-    diagnostician = Diagnostician(options, url_was_typed=bool(typed["judge_url"]))
+    diagnostician = Diagnostician(options, typed)
     diagnostician.check_judge()
     return diagnostician
 

@@ -1,6 +1,6 @@
 """`diagnose()`: reads a run, applies the rules, and asks a judge if one was named."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 
@@ -51,22 +51,22 @@ def diagnose(
         judge_timeout=judge_timeout,
         expect=expect,
     )
-    return Diagnostician(options, url_was_typed=bool(judge_url)).diagnose(source, adapter)
+    return Diagnostician(options, {"judge_url": judge_url}).diagnose(source, adapter)
 
 
 class Diagnostician:
     """Diagnoses any number of runs with the same options, which it checks first."""
 
-    def __init__(self, options: CommandOptions, *, url_was_typed: bool = False) -> None:
-        """A judge's URL may wait unused in a config file. One that was typed needs its model."""
-        if url_was_typed and options.judge is None:
+    def __init__(self, options: CommandOptions, typed: Mapping[str, object]) -> None:
+        """`typed` has the options that were given for this command, and not in a config file."""
+        if typed.get("judge_url") and options.judge is None:
             raise SettingError("--judge-url needs the name of a model there: add --judge MODEL")
         self._options, self._settings = options, RuleSettings.of(options)
         self._judge = None
         if options.judge is not None or options.judge_command:
             from tapdeck_inspector.judge.asking import choose_judge
 
-            self._judge = choose_judge(options)
+            self._judge = choose_judge(options, typed)
         elif options.expect:
             raise SettingError("--expect is for a judge: add --judge MODEL or --judge-command CMD")
 

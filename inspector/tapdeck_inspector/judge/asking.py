@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from pathlib import Path
@@ -114,11 +114,12 @@ class CommandJudge:
 Judge = ModelJudge | CommandJudge
 
 
-def choose_judge(options: CommandOptions) -> Judge:
-    """Return the judge that the options ask for. Nothing is sent yet."""
-    if options.judge is not None and options.judge_command:
+def choose_judge(options: CommandOptions, typed: Mapping[str, object]) -> Judge:
+    """Return the judge that the options ask for. One that was typed wins over a config file's."""
+    typed_model, typed_command = bool(typed.get("judge")), bool(typed.get("judge_command"))
+    if options.judge is not None and options.judge_command and typed_model == typed_command:
         raise SettingError("--judge and --judge-command name two judges. Leave one out.")
-    if options.judge_command:
+    if options.judge_command and not typed_model:
         return CommandJudge(options.judge_command, options)
     if not (model := (options.judge or "").strip()):
         raise SettingError("--judge needs the name of a model")
