@@ -7,7 +7,7 @@ import { createInterface } from "node:readline";
 export type Rule = string | { kind: string; [key: string]: unknown };
 
 export interface Options {
-  /** Record on this tape. A name that ends in `.tape` is a file, saved if the test passes. */
+  /** Record this tape. Its file, under `--tapes`, is saved if the test passes. */
   tape?: string;
   /** Answer from this tape or tape file. */
   replay?: string | string[];
@@ -57,6 +57,14 @@ export interface Session {
   diagnosis(): Promise<Diagnosis>;
 }
 
+/** What vitest or `node:test` gives to a test. With another runner, pass `{}`. */
+export interface Context {
+  /** Aborted when the test times out or is cancelled. */
+  signal?: AbortSignal;
+  /** Where vitest notes a failure that throws nothing, as that of `expect.soft`. */
+  task?: { result?: { state: string } };
+}
+
 interface Opened {
   id: string;
   url: string;
@@ -83,7 +91,9 @@ export async function startProxy(flags: string[]): Promise<() => Promise<void>> 
     once(createInterface(child.stdout), "line"),
     closed.then(() => Promise.reject(new Error(`tapdeck did not start:\n${log}`))),
   ]);
-  process.env.TAPDECK_PROXY = JSON.parse(line).url;
+  const { url, token } = JSON.parse(line);
+  process.env.TAPDECK_PROXY = url;
+  if (token) process.env.TAPDECK_TOKEN = token;
   return async () => {
     child.kill();
     await closed;
@@ -95,32 +105,46 @@ export function tape(file: string): Options {
   return process.env.TAPDECK_RECORD === "1" ? { tape: file } : { replay: file };
 }
 
+/** The end of the last test that failed. The retry of one that timed out needs its tape back. */
+let ending: Promise<Verdict | undefined> | undefined;
+
 /**
  * Run a test in a session of its own. It throws if the test does, and also if a request was not on
- * the tape, a fault never fired or no call arrived, whatever the test made of that.
+ * the tape, a fault never fired or no call arrived, whatever the test made of that. A runner cannot
+ * stop a test that has timed out, so `context` is what keeps such a test from saving its tape.
  */
 export async function withSession<T>(
+  { signal, task }: Context,
   options: Options,
   test: (session: Session) => Promise<T>,
 ): Promise<T> {
+  await ending;
   const opened = await control<Opened>("POST", "sessions", options);
   const path = `sessions/${opened.id}`;
   let result: T;
   try {
-    result = await test({
+    signal?.throwIfAborted();
+    const aborted = new Promise<never>((_, reject) => {
+      signal?.addEventListener("abort", () => reject(signal.reason), { once: true });
+    });
+    aborted.catch(() => {}); // `node:test` also aborts once a test is over.
+    const running = test({
       baseURL: opened.base_url,
       url: opened.url,
       env: opened.env,
       calls: () => control("GET", `${path}/calls?full=true`),
       diagnosis: () => control("GET", `${path}/diagnosis`),
     });
+    result = await Promise.race([running, aborted]);
   } catch (error) {
     // A problem such as a miss is often the cause of the test's own error, so show both.
-    const verdict = await control<Verdict>("DELETE", `${path}?passed=false`).catch(() => undefined);
+    ending = control<Verdict>("DELETE", `${path}?passed=false`).catch(() => undefined);
+    const verdict = await ending;
     if (!verdict || verdict.ok) throw error;
     throw new Error(`${error}\n${explain(verdict)}`, { cause: error });
   }
-  const verdict = await control<Verdict>("DELETE", path);
+  const passed = task?.result?.state !== "fail";
+  const verdict = await control<Verdict>("DELETE", `${path}?passed=${passed}`);
   if (!verdict.ok) throw new Error(explain(verdict));
   for (const warning of verdict.warnings) console.warn(`tapdeck: ${warning}`);
   return result;

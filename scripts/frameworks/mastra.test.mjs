@@ -33,8 +33,8 @@ function createAgent({ baseURL }) {
   return { agent: new Mastra({ agents: { agent }, logger: false }).getAgent("agent"), refunded };
 }
 
-test("a recorded run", () =>
-  withSession({ ...tape("refund.tape"), strict: true }, async (session) => {
+test("a recorded run", (t) =>
+  withSession(t, { ...tape("refund.tape"), strict: true }, async (session) => {
     const { agent, refunded } = createAgent(session);
     assert.match((await agent.generate(REQUEST)).text, /A-1042/);
     assert.deepEqual(refunded, ["A-1042"]);
@@ -42,22 +42,22 @@ test("a recorded run", () =>
     assert.deepEqual((await session.calls()).map((call) => call.source), [source, source]);
   }));
 
-test("a scripted tool call", () => {
+test("a scripted tool call", (t) => {
   const faults = [
     { kind: "answer", tool: "refund", arguments: { order: "B-7" }, times: 1 },
     { kind: "answer", text: "Done.", times: 1 },
   ];
-  return withSession({ faults }, async (session) => {
+  return withSession(t, { faults }, async (session) => {
     const { agent, refunded } = createAgent(session);
     assert.equal((await agent.generate(REQUEST)).text, "Done.");
     assert.deepEqual(refunded, ["B-7"]);
   });
 });
 
-test("a dropped stream", () => {
+test("a dropped stream", (t) => {
   const whole = "Your refund is on its way.";
   const faults = [{ kind: "answer", text: whole }, "drop:at=text"];
-  return withSession({ faults }, async (session) => {
+  return withSession(t, { faults }, async (session) => {
     const stream = await createAgent(session).agent.stream(REQUEST);
     const types = [];
     for await (const chunk of stream.fullStream) types.push(chunk.type);
@@ -66,9 +66,9 @@ test("a dropped stream", () => {
   });
 });
 
-test("a miss fails a test that expects an error", async () => {
+test("a miss fails a test that expects an error", async (t) => {
   let satisfied = false;
-  const mistakenTest = withSession({ replay: "refund.tape" }, async (session) => {
+  const mistakenTest = withSession(t, { replay: "refund.tape" }, async (session) => {
     await assert.rejects(createAgent(session).agent.generate("Refund every order."));
     satisfied = true;
   });
