@@ -46,6 +46,12 @@ def test_a_body_that_is_no_object_is_refused(api):
         assert send(api.url, f"{API}sessions", body, api.headers).status == 400
 
 
+def test_no_body_at_all_opens_a_plain_session(api):
+    opened = send(api.url, f"{API}sessions", b"", {})
+    assert opened.status == 201
+    assert kinds(api("DELETE", f"sessions/{opened.json()['id']}").json()) == ["no_calls"]
+
+
 def test_no_file_outside_the_folder_is_read_or_written(api, tmp_path, monkeypatch):
     api.record("inside.tape", "Hi")
     outside = tmp_path / "out.tape"
@@ -60,6 +66,8 @@ def test_no_file_outside_the_folder_is_read_or_written(api, tmp_path, monkeypatc
         for key in keys:
             for name in (*names, f"loop/../door/out{suffix}"):
                 assert "leads out of" in api.refusal(**{key: name})
+    for key in ("tape", "replay"):
+        assert "leads out of" in api.refusal(**{key: "door/out"})
     # The commands take a name that the store lacks for a file in the current folder.
     monkeypatch.chdir(tmp_path)
     outside.rename("plain")
@@ -86,7 +94,7 @@ def test_rule_files_in_the_folder_and_presets_work(api):
 
 
 def test_two_sessions_cannot_write_one_tape(api):
-    for name, same in (("one.tape", "sub/../ONE.tape"), ("named", "named")):
+    for name, same in (("one.tape", "sub/../ONE.tape"), ("named", "named"), ("a", "a.tape")):
         first = api.open(tape=name)
         assert api("POST", "sessions", {"tape": same}).status == 409
         first.end()
@@ -105,6 +113,17 @@ def test_a_tape_file_is_saved_only_after_a_test_that_passed(live):
     states = [live.record("deep/passed.tape", "Hi")["tape_file"]["state"] for _ in range(2)]
     assert states == ["written", "unchanged"]
     assert live.record("deep/passed.tape")["tape_file"]["state"] == "not saved"
+
+
+def test_a_plain_name_is_a_file_that_holds_the_last_run_that_passed(api):
+    for text, passed in (("Old", "true"), ("New", "true"), ("Failed", "false")):
+        session = api.open(tape="again", faults=f"answer:text={text}")
+        session.ask()
+        session.end(f"?passed={passed}")
+    for name in ("again", "again.tape"):
+        session = api.open(replay=name, strict=True)
+        assert b"New" in session.ask().body
+        assert session.end()["ok"]
 
 
 def test_a_tape_file_keeps_the_sessions_match_settings(api):
@@ -130,10 +149,12 @@ def test_a_session_keeps_the_owners_offline_replay_and_faults(live, tmp_path):
     own = {"replay": live.tapes / "owner.tape", "faults": ("error:times=1", "drop:call=9")}
     with serving(tmp_path, live.upstream.url, **own, tapes=None) as api:
         assert "--tapes DIR" in api.refusal(tape="a.tape")
-        for _ in range(2):
-            session = api.open()
+        for earlier_runs in range(2):
+            session = api.open(tape="in the store")
             assert [session.ask().status == 200 for _ in range(2)] == [False, True]
-            assert session.end()["ok"]
+            verdict = session.end()
+            assert verdict["ok"]
+            assert sum("already had calls" in one for one in verdict["warnings"]) == earlier_runs
     with serving(tmp_path, live.upstream.url, offline=True, token="secret") as api:
         assert "cannot switch off" in api.refusal(offline=False)
         assert send(api.url, f"{API}sessions", b"{}", live.headers).status == 401
@@ -151,4 +172,7 @@ def test_a_declared_tool_is_recorded_and_replayed_in_its_session(tmp_path, upstr
             assert send(session.env["SHOP_URL"], "/orders/7", b"", method="GET").status == 200
             verdict = session.end()
             assert (verdict["ok"], [call["kind"] for call in verdict["calls"]]) == (True, ["tool"])
+    # The mock stands in for the model, but the tape's notes would let a miss reach the real tool.
+    with serving(tmp_path, "mock") as api:
+        assert "--on-miss live" in api.refusal(replay="shop.tape", on_miss="live")
     assert len(upstream.requests) == 1

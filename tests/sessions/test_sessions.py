@@ -186,16 +186,19 @@ def test_a_held_request_may_be_over_the_control_apis_limit(live):
 
 
 def test_a_session_that_is_never_ended_expires_unsaved_and_frees_its_file(tmp_path):
-    with serving(tmp_path, "mock", session_timeout="200ms") as api:
-        session = api.open(tape="a.tape")
-        session.ask()
+    with serving(tmp_path, "mock", session_timeout="100ms") as api:
+        for name in map("{}.tape".format, range(20)):
+            session = api.open(tape=name, faults="latency:delay=150ms")
+            if (status := session.ask().status) != 404:  # a busy machine may be too late to call
+                break
+        assert status == 200  # a call that outlasts the timeout is not cut
         for _ in range(200):
             time.sleep(0.05)
-            if api("POST", "sessions", {"tape": "a.tape"}).status == 201:
+            if api("POST", "sessions", {"tape": name}).status == 201:
                 break
         assert "expired" in session.ask().json()["error"]["message"]
         assert "expired" in api("DELETE", f"sessions/{session.id}").json()["error"]
-    assert not (api.tapes / "a.tape").exists()
+    assert not (api.tapes / name).exists()
 
 
 def test_the_number_of_open_sessions_is_bounded(api, monkeypatch):

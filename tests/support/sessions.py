@@ -39,6 +39,9 @@ class Api:
             self.headers["Authorization"] = f"Bearer {server.token}"
         self.document = send(self.url, f"{API}openapi.json", b"", self.headers, "GET").json()
         self.succeeded = set()
+        schemas = self.document["components"]["schemas"]
+        closed = {name: _closed(one) for name, one in schemas.items()}
+        self._validator = Draft202012Validator({"components": {"schemas": closed}})
 
     def __call__(self, method, path, body=None):
         data = b"" if body is None else json.dumps(body).encode()
@@ -62,11 +65,8 @@ class Api:
         return paths[path if path in paths else next(fitting)][method.lower()]
 
     def _check(self, described, value):
-        schemas = {
-            name: _closed(one) for name, one in self.document["components"]["schemas"].items()
-        }
         schema = described["content"]["application/json"]["schema"]
-        Draft202012Validator(schema | {"components": {"schemas": schemas}}).validate(value)
+        self._validator.evolve(schema=schema).validate(value)
 
     def open(self, **options):
         got = self("POST", "sessions", options)

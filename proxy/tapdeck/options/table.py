@@ -255,7 +255,7 @@ class CommandOptions(Options):
     session_timeout: Option[str | float, float] = Option(
         "serve",
         values.SECONDS,
-        "End a session in which no call has begun for this long.",
+        "End a session that has had no call in flight for this long.",
         default=600,
         safe=True,
     )

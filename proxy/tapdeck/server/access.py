@@ -104,7 +104,9 @@ class Access:
             given = request.headers.get("Authorization", "").encode(errors="replace")
             if not hmac.compare_digest(given, f"Bearer {self._token}".encode()):
                 return problem(401, "send the proxy's token: `Authorization: Bearer TOKEN`")
-        if request.method in ("POST", "PUT") and request.content_type != "application/json":
+        sends_body = request.body_exists or "Content-Type" in request.headers
+        is_json = request.content_type == "application/json"
+        if request.method in ("POST", "PUT") and sends_body and not is_json:
             return problem(415, "send JSON, with `Content-Type: application/json`")
         has_own_limit = request.path.startswith(f"{API}held/")  # as it takes a whole request
         if (request.content_length or 0) > _CONTROL_BODY_LIMIT and not has_own_limit:

@@ -57,6 +57,7 @@ class Relay:
         """How many calls have arrived."""
         self.seen_for_tools = 0
         """How many of those were for a declared tool."""
+        self._last_ended = time.monotonic()
         self.secrets = ToolSecrets()
 
     def exchange(
@@ -192,6 +193,7 @@ class Relay:
             return Ending.COMPLETE
         finally:
             del self._in_flight[exchange]
+            self._last_ended = time.monotonic()
 
     async def record(self, exchange: Exchange) -> None:
         """Hand an exchange to the writer, and wait if the writer is behind with earlier ones."""
@@ -222,6 +224,11 @@ class Relay:
     def unfinished(self) -> int:
         """How many calls in flight have not had their whole answer."""
         return sum(not (_is_answered(one) or _only_listens(one)) for one in self._in_flight)
+
+    @property
+    def idle_seconds(self) -> float:
+        """For how long no call has been in flight."""
+        return 0 if self.unfinished else time.monotonic() - self._last_ended
 
     async def stop(self, cause: str = "the proxy was stopped") -> None:
         """Cancel the calls in flight, which are recorded as interrupted."""

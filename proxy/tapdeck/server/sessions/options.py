@@ -58,6 +58,12 @@ class TapeFolder(Struct, frozen=True):
             raise SettingError(f"{str(name)!r} cannot be used as a path: {error}") from None
         return path
 
+    def file_for(self, tape: str) -> Path | None:
+        """Return the file of a tape that is named with or without `.tape`, if it can have one."""
+        if tape.lower().endswith(_TAPE_FILE):
+            return self.locate(tape)
+        return self.locate(tape + _TAPE_FILE) if self.root else None
+
 
 class Plan(Struct, frozen=True):
     settings: Settings
@@ -70,21 +76,19 @@ class Plan(Struct, frozen=True):
 def plan_session(asked: Mapping[str, Any], id: str, proxy: Scope, folder: TapeFolder) -> Plan:
     """Check a test's options, and read the files that they name. This blocks."""
     given, owner = _checked(asked, folder), proxy.settings
-    name, record_to = given.get("tape", id), None
     with blaming("tape"):
-        if name.lower().endswith(_TAPE_FILE):
-            record_to = folder.locate(name)
-            existing_tape(record_to)  # so that no call is paid for if it cannot be replaced
-            name = f"{Path(name).stem[:100].strip()}-{id.removeprefix(SESSION_PREFIX)}"
-        elif name == owner.label.name or (name != id and name.startswith(SESSION_PREFIX)):
-            raise SettingError(f"the name {name!r} is the proxy's own. Choose another.")
+        name, record_to = (
+            _recording(given["tape"], id, proxy, folder) if "tape" in given else (id, None)
+        )
     with blaming("replay"):
         given["replay"] = tuple(_tape(one, proxy, folder) for one in given.get("replay", ()))
     options = _on_top_of(owner, given | {"tape": name})
+    settings = owner.for_session(options)
+    _check_going_live(given, settings, owner)
     writes = [record_to or name, *(options.replay if options.learn else ())]
     # Many file systems take two names that differ only in case for one.
     keys = (str(one).casefold() if isinstance(one, Path) else one for one in writes)
-    return Plan(owner.for_session(options), record_to, frozenset(keys))
+    return Plan(settings, record_to, frozenset(keys))
 
 
 def _checked(asked: Mapping[str, Any], folder: TapeFolder) -> dict[str, Any]:
@@ -122,18 +126,37 @@ def _rules(name: object, folder: TapeFolder) -> Path:
     return preset
 
 
+def _recording(name: str, id: str, proxy: Scope, folder: TapeFolder) -> tuple[str, Path | None]:
+    """Return the name in the store of the tape to record, and the file to save it in."""
+    if name == proxy.settings.label.name or name.startswith(SESSION_PREFIX):
+        raise SettingError(f"the name {name!r} is the proxy's own. Choose another.")
+    if (path := folder.file_for(name)) is None:
+        return name, None
+    existing_tape(path)  # so that no call is paid for if it cannot be replaced
+    if not name.lower().endswith(_TAPE_FILE):
+        with _current_store(proxy) as store:
+            if store.find_tape(name) is None:
+                return name, path
+    # A tape of its own, or the file would get an earlier run's calls too.
+    return f"{path.stem[:100].strip()}-{id.removeprefix(SESSION_PREFIX)}", path
+
+
 def _tape(name: str, proxy: Scope, folder: TapeFolder) -> str | Path:
     """Return a tape to replay. A name that the store lacks must not be tried as a path later."""
-    if name.lower().endswith(_TAPE_FILE):
-        if not (path := folder.locate(name)).exists():
-            raise SettingError(
-                f"there is no tape at {path}. Record it, in a session with this name as its `tape`."
-            )
+    if name and (path := folder.file_for(name)) and path.exists():
         return path
-    proxy.writer.flush()
-    with Store.open(proxy.settings.db) as store:
+    if name.lower().endswith(_TAPE_FILE):
+        raise SettingError(
+            f"there is no tape at {path}. Record it, in a session with this name as its `tape`."
+        )
+    with _current_store(proxy) as store:
         store.tape(name)
     return name
+
+
+def _current_store(proxy: Scope) -> Store:
+    proxy.writer.flush()
+    return Store.open(proxy.settings.db)
 
 
 def _on_top_of(owner: Settings, given: dict[str, Any]) -> Options:
@@ -151,16 +174,15 @@ def _on_top_of(owner: Settings, given: dict[str, Any]) -> Options:
             if given.get(name, OPTIONS[name].default) != OPTIONS[name].default:
                 raise SettingError(f"{name} needs a tape: add `replay`")
         values |= {"replay": base.replay, "learn": False}
-    options = dataclasses.replace(base, **values)
-    _check_going_live(given, options, owner)
-    return options
+    return dataclasses.replace(base, **values)
 
 
-def _check_going_live(given: Mapping[str, Any], options: Options, owner: Settings) -> None:
+def _check_going_live(given: Mapping[str, Any], own: Settings, owner: Settings) -> None:
     on_miss, allowed = given.get("on_miss", "error"), owner.options.on_miss
     if (on_miss in ("error", allowed) and "fork_at" not in given) or allowed == "live":
         return
-    if options.offline or (owner.router.mock and not owner.router.tools.upstreams):
+    tools = own.router.tools  # the session's, since a replayed tape declares tools too
+    if own.options.offline or (owner.router.mock and not (tools.upstreams or tools.hosts)):
         return  # nothing can leave the machine
     name = "fork_at" if "fork_at" in given else "on_miss"
     raise SettingError(

@@ -36,7 +36,7 @@ _REMEMBERED = 1000
 class SessionLimits(Struct, frozen=True):
     folder: TapeFolder = TapeFolder()
     idle_seconds: float = 600
-    """A session in which no call has begun for this long expires."""
+    """A session that has had no call in flight for this long expires."""
     most_open: int = 256
 
 
@@ -182,7 +182,7 @@ class Sessions:
 
     def _expire_if_idle(self, session: Session) -> None:
         idle = self._limits.idle_seconds
-        if (left := session.last_call + idle - time.monotonic()) > 0:
+        if (left := idle - session.relay.idle_seconds) > 0:
             loop = asyncio.get_running_loop()
             self._timers[session.id] = loop.call_later(left, self._expire_if_idle, session)
         else:

@@ -10,7 +10,6 @@ from aiohttp import web
 from msgspec import Struct
 
 from tapdeck.errors import TapdeckError
-from tapdeck.pipeline import Answer, Exchange, Source
 from tapdeck.records import Call
 from tapdeck.server.problems import Problem, find_problems
 from tapdeck.server.scope import Scope
@@ -48,7 +47,7 @@ class Session(Scope):
         super().__init__(plan.settings, proxy.faults.held)
         self.id, self.plan, self._proxy = id, plan, proxy
         self.tape = plan.settings.label.name
-        self.opened_at, self.last_call = time.time(), time.monotonic()
+        self.opened_at = time.time()
         self.ending = False
         self.late_calls = 0
         """How many calls were refused while it was ending."""
@@ -58,7 +57,7 @@ class Session(Scope):
         if plan.settings.options.offline:  # so that a refusal counts against this session
             upstreams = Upstreams(self.refusals.refuse)
             self.stack.push_async_callback(upstreams.close)
-        self.connect(proxy.writer, upstreams, stages=[self._note_call], session=id)
+        self.connect(proxy.writer, upstreams, session=id)
 
     @property
     def misses(self) -> list[Miss]:
@@ -83,10 +82,6 @@ class Session(Scope):
         finally:
             self._handlers.discard(task)
 
-    async def _note_call(self, exchange: Exchange, source: Source) -> Answer:
-        self.last_call = time.monotonic()
-        return await source(exchange)
-
     async def stop(self) -> int:
         """End all of its calls and connections. Return how many calls were not over."""
         await self.relay.settle()
@@ -107,6 +102,11 @@ class Session(Scope):
         if self.replay and (differences := "\n".join(self.replay.report.difference_lines())):
             warnings.append(differences)
         calls = store.calls(Filter(tape=self.tape, since=self.opened_at))
+        if calls and store.count(Filter(tape=self.tape, until=self.opened_at)):
+            warnings.append(
+                f"the tape {self.tape} already had calls, and a replay of it answers with those "
+                "first. With `serve --tapes DIR`, a new recording takes the place of the old."
+            )
         if calls and not self.recording_problem:
             self._correct_notes(store)
         state: FileState = "not saved"
