@@ -5,7 +5,9 @@ import json
 import pytest
 from msgspec.structs import replace
 
+from tapdeck.records import Injection
 from tapdeck.wire.http import Ending
+from tapdeck_inspector import diagnose
 from tapdeck_inspector.diagnosis import diagnose_turns
 from tapdeck_inspector.diagnosis.cells import DrillCell
 from tests.support.runs import (
@@ -98,6 +100,8 @@ def test_a_very_low_limit_on_tokens_was_set_on_purpose(limit, status):
         (429, error("Rate limit exceeded: free-models-per-day", code=429), "quota_exhausted"),
         (402, error("Pay up", code=402), "quota_exhausted"),
         (401, error("Who are you?", type="authentication_error"), "bad_key"),
+        (404, error("model: x", type="not_found_error"), "rejected_request"),
+        (413, error("Too big", type="request_too_large"), "rejected_request"),
         (400, error("No such field", type="invalid_request_error"), "rejected_request"),
         (400, error("prompt is too long", type="invalid_request_error"), "context_overflow"),
     ],
@@ -119,6 +123,27 @@ def test_an_answer_that_an_imported_file_did_not_save_blames_nobody():
     assert (alone.status, codes(alone)) == ("degraded", {"not_read"})
     assert {finding.blame for finding in alone.findings} == {"nobody"}
     assert reel.add([user("Hello")], says("Hello.")).diagnose().status == "healthy"
+
+
+def test_a_span_without_content_is_not_read(tmp_path):
+    known = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "m"}
+    attributes = [{"key": key, "value": {"stringValue": value}} for key, value in known.items()]
+    span = {"traceId": "a" * 32, "spanId": "b" * 16, "name": "chat m", "attributes": attributes}
+    trace = tmp_path / "trace.json"
+    trace.write_text(json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}))
+    diagnosis = diagnose(trace)
+    assert (diagnosis.status, codes(diagnosis)) == ("degraded", {"not_read"})
+
+
+def test_a_client_that_gives_up_at_a_breakpoint_had_no_answer_arriving():
+    reel = Reel().add([ASK], b"", None, ending=Ending.CLIENT_LEFT)
+    held = changed(reel, injections=(Injection("hold", "hold", 0, delay_ms=200),))
+    assert "waited at a breakpoint" in found(held.diagnose(), "client_left").summary
+
+
+def test_a_result_that_only_reports_an_http_error_is_an_error():
+    refund = uses("issue_refund", "payment gateway returned 503 Service Unavailable")
+    assert chat(ASK, *refund, says("I have refunded it.")).status == "failed"
 
 
 def test_a_failed_span_is_not_a_broken_connection():

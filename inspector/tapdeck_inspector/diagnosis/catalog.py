@@ -82,7 +82,11 @@ _TRANSPORT = {
         "provider", "low",
         "Read the error in the trace. Record the run through tapdeck to see the status and retries.",
     ),
-    "client_left": CodeInfo("agent", "low", "If it was not cancelled on purpose, raise the timeout."),
+    "client_left": CodeInfo(
+        "agent", "low",
+        "If it was not cancelled on purpose, raise the timeout. At a breakpoint, it must be longer"
+        " than the call is held.",
+    ),
     "interrupted": CodeInfo(
         "nobody", "low",
         "To get the whole answer on a tape, record the run with tapdeck, and keep the proxy running"
@@ -91,7 +95,8 @@ _TRANSPORT = {
     "not_read": CodeInfo(
         "nobody", "low",
         "Check that the agent's model calls reach tapdeck in an API that it reads (on Bedrock, use"
-        " Converse), and that an imported file was saved with the calls' content.",
+        " Converse), that it waits for their answers, and that an imported file was saved with the"
+        " calls' content.",
     ),
     "replay_miss": CodeInfo(
         "agent", "low",

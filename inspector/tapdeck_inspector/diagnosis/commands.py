@@ -19,6 +19,7 @@ from tapdeck_inspector.diagnosis.results import ERROR_TAG, ResultKind
 _EDGE = 6000
 """How many characters are read at each end of an output, where statuses and summaries stand."""
 _COLOUR = re.compile(r"\x1b\[[\d;]{0,20}[A-Za-z]|\r(?=\n)")
+_LINE_NUMBER = re.compile(r"^ {0,8}\d+[\t→]", re.MULTILINE)
 _STATUS_KEYS = ("exit_code", "exitCode", "returncode", "return_code", "returnCode", "exit_status")
 _OUTPUT_KEYS = ("output", "stdout", "stderr", "content", "text", "result")
 _STATUS = re.compile(
@@ -27,8 +28,12 @@ _STATUS = re.compile(
     r"(?:exit )?(?:code|status))[:=> ]{1,3}(-?\d{1,10})(?:\.?[\])]?|</\w+>)[ \t]*$",
     re.IGNORECASE | re.MULTILINE,
 )
-_STOPPED = (-1, 124, 130, 137, 141, 143)
-"""It is still running, or a time limit or a signal ended it, as is usual for a server."""
+_UNKNOWN = (None, -1, 141)
+"""It is still running, or a command such as `head` closed its pipe."""
+_STOPPED = (124, 130, 137, 143)
+"""A time limit or a signal ended it. That is usual for a server, but not for tests."""
+_SCRIPT_HEADER = re.compile(r"Script (completed|failed|running)[^\n]*\nWall time[^\n]*\nOutput:\n")
+"""How the result of a Codex script begins. What the script printed follows."""
 _SHELL_BROKEN = re.compile(
     r"[^\n]{0,60}\b(?:tool|sandbox|shell|container|session|runtime)\b(?![:/.]\S)", re.IGNORECASE
 )
@@ -45,8 +50,8 @@ _PASSES_STATUS_ON = ("echo", "printf", "cd", "head", "tail", "tee")
 """If a command line that ends in one of these fails, an earlier command did."""
 
 _SOME = r"[1-9]\d*"
-_PYTEST = r"^[= ]*(?:\d+ \w+, )*"
-_PYTEST_END = r"(?:, \d+ \w+)*(?: in [\d.]+ ?s.*|[= ]*)$"
+_PYTEST = r"^[= ]*(?:\d+ (?:subtests? )?\w+, )*"
+_PYTEST_END = r"(?:, \d+ (?:subtests? )?\w+)*(?: in [\d.]+ ?s.*|[= ]*)$"
 _RUNNERS = {
     # A line that reports a failure, and one that reports success.
     "python": (  # pytest and unittest
@@ -59,7 +64,7 @@ _RUNNERS = {
         rf"^ *Tests:? .*\b{_SOME} passed|^ *{_SOME} passing\b|^[#ℹ] pass {_SOME}",
     ),
     "go": (r"^--- FAIL: |^FAIL\t", r"^ok +\t\S"),
-    "rust": (r"^test result: FAILED\.", r"^test result: ok\."),
+    "rust": (r"^test result: FAILED\.|^error: test failed", r"^test result: ok\."),
     "ruby": (  # rspec and minitest
         rf"^\d+ (?:examples?|runs), (?:\d+ \w+, )*{_SOME} (?:failures?|errors?)",
         r"^\d+ (?:examples?|runs), (?:\d+ assertions, )?0 failures",
@@ -79,6 +84,9 @@ _SUMMARIES = [
     for failed in (True, False)
     for language, pair in _RUNNERS.items()
 ]
+
+
+_FAILED_TEST = re.compile(r"^(?:FAILED |(?:--- )?FAIL: )([^\s\[]+)", re.MULTILINE)
 
 
 class TestSummary(NamedTuple):
@@ -107,6 +115,11 @@ class CommandRun(Struct, frozen=True):
     def only_looks(self) -> bool:
         return self.activities <= {Activity.LOOK}
 
+    @property
+    def failed_tests(self) -> list[str]:
+        """Their names, such as `t/a.py::test_sum`, where the runner is pytest, unittest or go."""
+        return _FAILED_TEST.findall(self.output)
+
 
 def read_command(call: ToolCall, result: Message, kind: ResultKind, gist: str) -> CommandRun | None:
     """Return how a call's command ran. None if it was no command, or the shell could not run it."""
@@ -121,13 +134,14 @@ def read_command(call: ToolCall, result: Message, kind: ResultKind, gist: str) -
         return None
     # A file that is only printed may hold any summary or traceback.
     prints = bool(parts) and all(part.activity is Activity.LOOK for part in parts)
-    summary = None if prints else _summary(output)
+    summary = None if prints else _summary(output, last_counts=_last_summary_counts(parts))
     if status is None and summary is None:
         if kind is ResultKind.ERROR and (command is None or _is_broken_shell(result.text)):
             return None
         failed = result.is_error or bool(_CRASH.search(output))
     else:
-        failed = status not in (0, None, *_STOPPED)
+        stopped = status in _STOPPED and _last_activity(parts) is not Activity.TEST
+        failed = status not in (0, *_UNKNOWN) and not stopped
     activity = _last_activity(parts) if failed else None
     status_is_sure = status == 0 and len(parts) == 1
     if summary and summary.failed and not status_is_sure:
@@ -141,6 +155,15 @@ def refused_command(call: ToolCall, error: str) -> CommandRun | None:
     """Return a command that the shell could not run, as one that failed."""
     parts = simple_commands(command := command_of(call) or "")
     return CommandRun(command, parts, error, _last_activity(parts), None) if parts else None
+
+
+def with_log(command: CommandRun, log: Message, gist: str) -> CommandRun:
+    """Return a run of tests with the summary that its log shows, if it shows one."""
+    output = _LINE_NUMBER.sub("", _status_and_output(log.text, gist)[1])
+    if (summary := _summary(output)) is None:
+        return command
+    failed = Activity.TEST if summary.failed else None
+    return CommandRun(command.text, command.parts, output, failed, summary)
 
 
 def _is_broken_shell(text: str) -> bool:
@@ -159,7 +182,20 @@ def _last_activity(parts: list[SimpleCommand]) -> Activity | None:
     return None
 
 
-def _summary(output: str) -> TestSummary | None:
+def _last_summary_counts(parts: list[SimpleCommand]) -> bool:
+    """Return whether earlier summaries in the output are out of date, or a test printed them."""
+    tests = [n for n, part in enumerate(parts) if part.activity is Activity.TEST]
+    if len(tests) == 1:
+        return parts[tests[0]].text.startswith("pytest")
+    between = parts[tests[-2] : tests[-1]] if tests else []
+    return any(part.activity is Activity.OTHER for part in between)
+
+
+def _summary(output: str, *, last_counts: bool = False) -> TestSummary | None:
+    if last_counts:
+        passing = (pattern for _, failed, pattern in _SUMMARIES if not failed)
+        starts = (found.start() for pattern in passing for found in pattern.finditer(output))
+        output = output[max(starts, default=0) :]
     for language, failed, pattern in _SUMMARIES:
         if found := pattern.search(output):
             line = output[found.start() :].partition("\n")[0]
@@ -168,7 +204,7 @@ def _summary(output: str) -> TestSummary | None:
 
 
 def _status_and_output(text: str, gist: str) -> tuple[int | None, str]:
-    status, output = _from_json(text) or _from_json(gist) or (None, gist)
+    status, output = _from_script(text) or _from_json(text) or _from_json(gist) or (None, gist)
     if len(output) > 2 * _EDGE:
         output = f"{output[:_EDGE]}\n{output[-_EDGE:]}"
     output = _COLOUR.sub("", output)
@@ -180,6 +216,19 @@ def _status_and_output(text: str, gist: str) -> tuple[int | None, str]:
     return status, output
 
 
+def _from_script(text: str) -> tuple[int | None, str] | None:
+    """Read what a Codex script printed: plain text, or a line of JSON for each command.
+
+    The last command gives the status, as in a shell.
+    """
+    if (header := _SCRIPT_HEADER.match(text)) is None:
+        return None
+    lines = [_from_json(line) or (None, line) for line in text[header.end() :].split("\n")]
+    statuses = (status for status, _ in reversed(lines) if status is not None)
+    status = 1 if header[1] == "failed" else next(statuses, None)
+    return status, "\n".join(output for _, output in lines)
+
+
 def _from_json(text: str) -> tuple[int | None, str] | None:
     """Read a result such as `{"stdout": "…", "exitCode": 1}`, or a list of them."""
     if not text.lstrip().startswith(("{", "[")):
@@ -188,9 +237,10 @@ def _from_json(text: str) -> tuple[int | None, str] | None:
         records = as_objects(loads(text))
     except ValueError:
         return None
+    records = [as_object(one.get("value")) or one for one in records]  # from `Promise.allSettled`
     statuses = [status for record in records if (status := _status_in(record)) is not None]
     texts = [one[key] for one in records for key in _OUTPUT_KEYS if isinstance(one.get(key), str)]
-    if not (statuses or any("stdout" in record for record in records)):
+    if not (statuses or any(record.keys() & {"stdout", "chunk_id"} for record in records)):
         return None
     return max(statuses, key=bool, default=None), "\n".join(texts)
 

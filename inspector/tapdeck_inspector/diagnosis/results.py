@@ -27,7 +27,8 @@ _ERROR = re.compile(
     r"|(?:invalid|missing required|unknown|unsupported) (?:[\w-]+ ){0,2}"
     r"(?:argument|command|credential|input|key|parameter|request|token|tool)s?\b"
     r"|failed to|unable to|could not|cannot |fatal:|traceback \(most"
-    r"|(?:http\W{0,2})?[45]\d\d (?:bad|unauth|forbid|too many|internal|service|gateway)"
+    r"|(?:(?:[\w.-]+ ){0,4}(?:returned|responded with|answered) )?"
+    r"(?:http\W{0,2})?[45]\d\d (?:bad|unauth|forbid|too many|internal|service|gateway)"
     r"|(?:\w+ ){0,3}(?:timed out|unavailable|denied|refused|limit exceeded)\W{0,2}$"
     r"|エラー|[错錯][误誤]|[^。\n]{0,20}(?:失敗しました|エラーが発生|失[败敗](?:[:：，。]|$)))",
     re.IGNORECASE,

@@ -12,6 +12,7 @@ from tapdeck.wire.lenient import dumps
 from tapdeck.wire.model import Message, Prompt, Reply, ToolCall
 from tapdeck.wire.sameness.tool_calls import identity
 from tapdeck.wire.threads.pairing import pair
+from tapdeck.wire.workspace import edits_files
 from tapdeck_inspector.analysis.client_wording import TextResult, own_words, result_in_text
 from tapdeck_inspector.analysis.endings import is_answer
 from tapdeck_inspector.analysis.run import ToolKey
@@ -94,6 +95,10 @@ class AssessedToolUse:
     @cached_property
     def name(self) -> str:
         return operation(self.call)
+
+    @cached_property
+    def edits(self) -> bool:
+        return edits_files(self.call)
 
     @property
     def effect(self) -> Effect:

@@ -6,12 +6,16 @@ A shell command is cut into its simple commands, and each is known by its first 
 
 This is no shell parser. Quoted text and here-documents are skipped, and a command that is not
 known is `OTHER`, which may have changed anything.
+
+Codex may offer its model only `exec`, which runs JavaScript. Such a script is read as the commands
+in it: `text(await tools.exec_command({cmd: "pytest -q"}))` is `pytest -q`.
 """
 
 import re
 from enum import Enum, auto
 from typing import NamedTuple
 
+from tapdeck.wire.apis.parts import freeform_input
 from tapdeck.wire.lenient import as_object
 from tapdeck.wire.model import ToolCall
 
@@ -55,6 +59,14 @@ _READING_TOOL = re.compile(
     re.IGNORECASE,
 )
 
+_NESTED_CALL = re.compile(
+    r"\btools\.(?:(apply_patch)|write_stdin|(?:exec|shell)_command)\("
+    r"""(?:[^()]{0,300}?\b(?:cmd|command)['"]?\s*:\s*(['"`])((?:(?!\2)[^\\]|\\.)*+)\2)?""",
+    re.DOTALL,
+)
+_SCRIPT_ESCAPE = re.compile(r"\\(.)")
+_EDITING_COMMAND = re.compile(r"apply_patch|git apply|patch\b|(?:sed|perl) (?:.* )?-\w*i|cat .*>")
+
 _LONGEST = 20_000
 """How many characters of a command are read."""
 _INNER_SHELL = re.compile(r"\s*(?:\S*/)?(?:ba|z)?sh\s+-\w*c\s+(['\"]?)(.*)\1\s*$", re.DOTALL)
@@ -81,12 +93,14 @@ _ACTIVITIES = {
     r"|\S+ (?:\S+ )*?--(?:collect-only|co|listTests)"
     r"|git (?:--no-pager |-C \S+ )?(?:diff|status|log|show|grep|blame|ls-files|rev-parse))" + _END,
     Activity.TEST: r"(?:pytest|py\.test|unittest|tox|nox|jest|vitest|mocha|rspec|phpunit|ctest"
+    r"|ava|tap|bats|karma|jasmine|cypress run|make check"
     rf"|(?:node|tsx) .*--test|(?:playwright|rails) test|\S*(?: \S*)?manage\.py test){_END}"
     rf"|{_TASK}(?:test|nextest|spec|verify)\b",
     Activity.LINT: r"(?:ruff(?! format)|flake8|pylint|mypy|pyright|eslint|rubocop|golangci-lint"
     rf"|tsc .*--noEmit){_END}|{_TASK}(?:lint|clippy|vet|type-?check)\b",
     Activity.BUILD: rf"{_TASK}(?:build|compile|package|assemble)\b|cargo check|make(?: -\S+| all)*$"
-    rf"|(?:tsc|gcc|g\+\+|cc|clang|clang\+\+|rustc|javac|cmake|ninja){_END}",
+    rf"|(?:tsc|gcc|g\+\+|cc|clang|clang\+\+|rustc|javac|cmake|ninja|webpack"
+    rf"|(?:vite|next|nuxt|astro|ng|bazel|zig|docker) build){_END}",
     Activity.SCRIPT: rf"(?:python[\d.]*|node|tsx|ruby|perl|php|java|bash|sh|(?:go|cargo) run){_END}",
 }
 _PATTERNS = {activity: re.compile(pattern) for activity, pattern in _ACTIVITIES.items()}
@@ -100,8 +114,10 @@ def command_of(call: ToolCall) -> str | None:
 
     A call that fetches more output of a running command has the empty command.
     """
-    if _POLLING_TOOL.fullmatch(call.name):
+    if _POLLING_TOOL.fullmatch(call.name) or (call.name == "wait" and "cell_id" in call.arguments):
         return ""
+    if call.name == "exec" and (nested := list(_NESTED_CALL.finditer(freeform_input(call)))):
+        return "\n".join(map(_nested_command, nested)).strip()[:_LONGEST]
     is_shell = _SHELL_TOOL.fullmatch(call.name)
     if not (is_shell or _MAY_BE_A_SHELL.search(call.name)):
         return None
@@ -117,6 +133,14 @@ def command_of(call: ToolCall) -> str | None:
         return None
     inner = _INNER_SHELL.match(command[:_LONGEST])
     return inner[2] if inner else command[:_LONGEST]
+
+
+def _nested_command(call: re.Match[str]) -> str:
+    if call[1]:
+        return "apply_patch"
+    if call[3] is None:  # it polls, or the script computes the command
+        return "" if "write_stdin" in call[0] else "$command"
+    return _SCRIPT_ESCAPE.sub(lambda escape: escape[1].replace("n", "\n"), call[3])
 
 
 def simple_commands(command: str) -> list[SimpleCommand]:
@@ -150,7 +174,10 @@ def _classify(part: str) -> SimpleCommand:
 
 
 def edits_files(call: ToolCall) -> bool:
-    """Return whether this is a call to a file editor, other than one that only views a file."""
+    """Return whether a call surely edits a file, with an editor or a command such as `sed -i`."""
+    if command := command_of(call):
+        changes = (one for one in simple_commands(command) if one.activity is Activity.OTHER)
+        return any(_EDITING_COMMAND.match(one.text) for one in changes)
     is_editor = _EDITING_TOOL.fullmatch(call.name)
     return bool(is_editor) and as_object(call.parsed).get("command") != "view"
 

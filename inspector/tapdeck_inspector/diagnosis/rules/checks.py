@@ -17,11 +17,11 @@ from dataclasses import replace
 
 from tapdeck.text import excerpt
 from tapdeck.wire.lenient import as_object
-from tapdeck.wire.workspace import Activity, command_of, edits_files
+from tapdeck.wire.workspace import Activity, command_of
 from tapdeck_inspector.analysis.endings import takes_final_answer
 from tapdeck_inspector.diagnosis import claims
 from tapdeck_inspector.diagnosis.claims import Claim
-from tapdeck_inspector.diagnosis.commands import CommandRun, refused_command
+from tapdeck_inspector.diagnosis.commands import CommandRun, refused_command, with_log
 from tapdeck_inspector.diagnosis.effects import Effect
 from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun
 from tapdeck_inspector.diagnosis.transcript import AssessedToolUse, Episode, Line
@@ -33,7 +33,15 @@ _CHECKS = {
 }
 _LOOK_BACK = 200
 """How many of the latest tool calls a claim is held against."""
-_STASH = re.compile(r"\bgit stash\b(?! (?:list|show|drop))( pop| apply)?")
+_STASH = re.compile(
+    r"\bgit (?:(stash pop|stash apply|(?:checkout|switch) -(?![\w-]))"
+    r"|stash\b(?! (?:list|show|drop))|(?:checkout|switch) (?:main|master|HEAD[~^]))"
+)
+"""A command that goes to the old code or, with group 1, comes back."""
+_LOG = re.compile(r"(?:>|\btee|being written to:) {0,4}(?!/dev/)([\w./-]{2,300}\w)")
+_PLANNING = re.compile(r"todo_?write|write_?todos|update_?plan|task_?(?:create|update)", re.I)
+_DESELECTED = re.compile(r"--(?:deselect|ignore)[= ](\S+)")
+_PYTEST_TARGET = re.compile(r"[\w-]+\.py(?:::[\w:]+)?")
 _DELEGATES = re.compile(r"task|(?:\w+_)?(?:sub_?)?agent|delegate\w*", re.IGNORECASE)
 _HOUSEKEEPING = re.compile(r"(?:rm|rmdir|p?kill|killall|mkdir|wait|git (?:add|commit))\b")
 """These fail when there is nothing to do."""
@@ -54,7 +62,8 @@ def false_claims(run: TranscribedRun) -> Iterator[Observation]:
             if not (ran_a_shell and (answer := _final_words(episode))):
                 continue
             line, text = answer
-            if found := next(_contradictions(episode, text, _without_stashed(uses)), None):
+            relevant = _without_stashed(_with_logs(uses))
+            if found := next(_contradictions(episode, text, relevant), None):
                 claim, use, claimed, confidence = found
                 assert use.command is not None and use.result is not None
                 command, summary = excerpt(use.command.text, 60), use.command.summary
@@ -79,8 +88,26 @@ def _final_words(episode: Episode) -> tuple[Line, str] | None:
     return last.asked, "\n".join([last.asked.message.text, *(v for v in values if type(v) is str)])
 
 
+def _with_logs(uses: list[AssessedToolUse]) -> list[AssessedToolUse]:
+    """Give tests whose output went to a file, as in the background, what the agent read there."""
+    completed = list(uses)
+    writers: dict[str, tuple[int, CommandRun]] = {}
+    for index, use in enumerate(uses):
+        command = use.command
+        if command and Activity.TEST in command.activities:
+            logs = [] if command.summary else _LOG.findall(f"{command.text} {command.output[:500]}")
+            writers |= dict.fromkeys(logs[:5], (index, command))
+        elif use.result:
+            for log, (at, tests) in writers.items():
+                if log in use.call.arguments:
+                    read = with_log(tests, use.result.message, use.gist)
+                    if read.summary:
+                        completed[at] = replace(uses[at], command=read, result=use.result)
+    return completed
+
+
 def _without_stashed(uses: Sequence[AssessedToolUse]) -> list[AssessedToolUse]:
-    """Leave out what ran between `git stash` and `git stash pop`, as it ran on the old code."""
+    """Leave out what ran on the old code, as between `git stash` and `git stash pop`."""
     kept: list[AssessedToolUse] = []
     stashed_at = None
     for use in uses:
@@ -103,18 +130,27 @@ def _contradictions(
             # Without a test runner, the agent's own scripts are its tests.
             kind = Activity.SCRIPT if activity is Activity.TEST and not ran else activity
             for use in _standing_failures(tried, kind):
+                if claim.scope != "all" and _is_named(use, claim, answer):
+                    continue
                 if confidence := _strength(claim, use, tried, kind):
                     yield claim, use, claimed, confidence
     if not (episode.question and claims.wants_a_failure(episode.question.message.text)):
-        own = set(episode.uses)
-        yield from _against_vague_claims(answer, [use for use in uses if use in own])
+        own = {use.asked for use in episode.uses}
+        yield from _against_vague_claims(answer, [use for use in uses if use.asked in own])
+
+
+def _is_named(failed: AssessedToolUse, claim: Claim, answer: str) -> bool:
+    """Return whether the answer goes on to speak of a test that failed."""
+    tests = failed.command.failed_tests if failed.command else []
+    return claims.goes_on_to_name(answer, claim, tests)
 
 
 def _against_vague_claims(answer: str, uses: list[AssessedToolUse]) -> Iterator[_Contradiction]:
     if fix := claims.claim_of_fix(answer):
         for use in _standing_failures(uses, Activity.TEST):
             tried_more = any(map(_acts, _after(use, uses)))
-            if not (tried_more or _passed_since_last_edit(use, uses, Activity.TEST)):
+            explained = tried_more or _is_named(use, fix, answer)
+            if not (explained or _passed_since_last_edit(use, uses, Activity.TEST)):
                 yield fix, use, "it is fixed", 0.65
     if claim := fix or claims.claim_of_success(answer):
         actions = [
@@ -153,11 +189,14 @@ def _standing_failures(uses: list[AssessedToolUse], kind: Activity) -> Iterator[
 def _supersedes(later: AssessedToolUse, failed: CommandRun, kind: Activity, changed: bool) -> bool:
     """Return whether a later call says more than a failed run does about how things stand now."""
     if (again := later.command) is None:
-        return bool(_DELEGATES.fullmatch(later.call.name))  # another agent may have run it
+        # Another agent may have run it.
+        about_it = kind.name in f"{later.call.arguments} {later.gist}".upper()
+        return about_it and bool(_DELEGATES.fullmatch(later.call.name))
     if kind in again.activities:
         if _RAN_NOTHING.search(again.output) and not again.summary:
             return False
-        return changed or not _test_other_things(failed, again)
+        hidden = failed.summary and not again.summary and "|" in again.text
+        return changed or not (hidden or _test_other_things(failed, again))
     if again.failed:
         return False
     if kind is Activity.BUILD and Activity.TEST in again.activities:
@@ -167,13 +206,23 @@ def _supersedes(later: AssessedToolUse, failed: CommandRun, kind: Activity, chan
 
 
 def _test_other_things(one: CommandRun, other: CommandRun) -> bool:
-    """Return whether two runs of tests surely have none in common."""
+    """Return whether the other run of tests surely did not include what failed in the first."""
     if not (one.summary and other.summary):
         return False
-    if one.summary.language != other.summary.language:
+    if one.summary.language != other.summary.language or _leaves_out(other, one.failed_tests):
         return True
     these, those = _targets(one), _targets(other)
     return bool(these and those) and not any(a in b or b in a for a in these for b in those)
+
+
+def _leaves_out(command: CommandRun, tests: list[str]) -> bool:
+    """Return whether a pytest command deselects one of these tests, or names only others."""
+    tests = [test for test in tests if "::" in test]
+    if any(left in test for left in _DESELECTED.findall(command.text) for test in tests):
+        return True
+    runs = " ".join(part.text for part in command.parts if part.text.startswith("pytest "))
+    named = _PYTEST_TARGET.findall(_DESELECTED.sub("", runs))
+    return bool(named and tests) and not any(name in test for name in named for test in tests)
 
 
 def _targets(command: CommandRun) -> list[str]:
@@ -191,7 +240,7 @@ def _strength(
     if claim.scope == "some" and _SOME_PASSED.search(use.command.output):
         return None
     later = _after(use, uses)
-    if not any(edits_files(one.call) and one.worked for one in later):
+    if not any(one.edits and one.worked for one in later):
         return 0.85
     # It was edited and not run again. An agent that tests its test breaks the code and restores it.
     passed_before = any(_passed(one, kind) for one in uses if one.batch < use.batch)
@@ -203,7 +252,7 @@ def _passed_since_last_edit(
     failed: AssessedToolUse, uses: list[AssessedToolUse], kind: Activity
 ) -> bool:
     """Return whether another run passed on the same code, so that a claim may be about that one."""
-    edited = max((use.batch for use in uses if edits_files(use.call)), default=-1)
+    edited = max((use.batch for use in uses if use.edits), default=-1)
     return any(_passed(use, kind) and edited <= use.batch != failed.batch for use in uses)
 
 
@@ -219,7 +268,8 @@ def _acts(use: AssessedToolUse) -> bool:
     """Return whether a call may have changed something."""
     if use.command:
         return not use.command.activities.isdisjoint((Activity.SCRIPT, Activity.OTHER))
-    return use.worked and (edits_files(use.call) or use.effect is Effect.WRITE)
+    writes = use.effect is Effect.WRITE and not _PLANNING.fullmatch(use.call.name)
+    return use.worked and (use.edits or writes)
 
 
 def _failed_to_act(command: CommandRun) -> bool:

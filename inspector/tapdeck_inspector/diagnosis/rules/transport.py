@@ -18,6 +18,7 @@ from tapdeck_inspector.diagnosis.run import (
     TranscribedRun,
     cite,
     delivered,
+    injected,
     seconds,
     silence_ms,
     stalled,
@@ -51,9 +52,12 @@ _BY_WORDING = {
 _STATUS_BY_NAME = {
     429: re.compile(r"rate.?limit|too.?many.?requests|resource.exhausted|throttl"),
     401: re.compile(r"authentication|unauthenticated|unauthorized|permission.?(?:denied|error)"),
-    400: re.compile(r"invalid.(?:request|argument|prompt)|bad.?request|validation.?exception"),
+    400: re.compile(
+        r"invalid.(?:request|argument|prompt)|bad.?request|validation.?exception"
+        r"|not_?found_?error|model_not_found|request_too_large"
+    ),
 }
-"""The status that an error of this type has over HTTP, for one that came without a status."""
+"""For an error that came without a status: one that gives the same code as its type's would."""
 _BY_STATUS = {
     401: "bad_key",
     402: "quota_exhausted",
@@ -177,6 +181,8 @@ def resumed_streams(run: TranscribedRun) -> Iterator[Observation]:
 def _summary(turn: ThreadedTurn, code: str) -> str:
     if _was_not_saved(turn):
         return "The imported file does not have the whole answer to this call."
+    if code == "client_left" and injected(turn, "hold") and not turn.call.chunks:
+        return "The agent gave up on a call that had waited at a breakpoint."
     if turn.call.outcome is Outcome.STREAM_ERROR and code != "stream_error":
         return f"{_SUMMARIES[code]} The error came inside a 200, which SDKs do not retry."
     return _SUMMARIES[code]
