@@ -173,6 +173,33 @@ def run(n):
     ]
 
 
+def ai_sdk(n):
+    call = {"toolCallId": "c1", "toolName": "refund"}
+    result = {"type": "tool-result", **call, "output": {"type": "error-text", "value": FAILED}}
+    said = [
+        CHAT[0],
+        {"role": "assistant", "content": [{"type": "tool-call", **call, "input": ARGS}]},
+        {"role": "tool", "content": [result]},
+    ]
+    asks = {"ai.response.toolCalls": json.dumps([{**call, "input": TEXT}])}
+    told = asks if n == 1 else {"ai.response.text": DONE}
+    return {
+        "ai.operationId": "ai.streamText.doStream",
+        "ai.prompt.messages": json.dumps(said[:n]),
+    } | told
+
+
+def flattened(n):
+    text = f"Human: {ASK}" + (f"\nAI: \nTool: {FAILED}" if n == 3 else "")
+    start, end = run(n)
+    return [start | {"inputs": {"prompts": [text]}}, end]
+
+
+def by_library(**spans):
+    scopes = [{"scope": {"name": name}, "spans": own} for name, own in spans.items()]
+    return {"resourceSpans": [{"scopeSpans": scopes}]}
+
+
 STORIES = {
     "chat": {"messages": CHAT},
     "anthropic": {"system": "Be brief.", "messages": ANTHROPIC},
@@ -191,6 +218,14 @@ STORIES = {
     "log records": [log_records(), otlp(span(1, MODEL), span(3, MODEL))],
     "traced twice": otlp(
         span(1, genai(1)), span(2, MODEL, 1), span(3, MODEL), span(4, genai(3), 3)
+    ),
+    "ai sdk": otlp(
+        span(9, {"ai.operationId": "ai.streamText", "ai.response.text": DONE}),
+        *(span(n, ai_sdk(n), 9) for n in (1, 3)),
+    ),
+    "two libraries": by_library(
+        one=[span(n, genai(n)) for n in (1, 3)],
+        other=[span(n, openinference(n), trace="bb") for n in (1, 3)],
     ),
     "langfuse": {"trace": {}, "observations": [observation(3), observation(1)]},
     "langfuse list": {"data": [observation(1), observation(3)]},
@@ -222,6 +257,70 @@ def test_every_shape_gives_the_same_calls_and_diagnosis(log):
         assert (call.source, call.outcome) == ("rebuilt", "ok")
         assert call.finish_reason is call.input_tokens is call.cost_usd is call.ttft_ms is None
     assert diagnose(log).chain == ("tool_error", "false_success")
+
+
+def test_the_ai_sdks_results_are_unwrapped_and_its_embeddings_counted(cli, save):
+    tool = {
+        "ai.operationId": "ai.toolCall",
+        "ai.toolCall.name": "refund",
+        "ai.toolCall.result": '"No"',
+    }
+    embed = {"ai.operationId": "ai.embed.doEmbed"}
+    log = otlp(span(1, ai_sdk(1)), span(2, tool), span(3, ai_sdk(3)), span(4, embed))
+    first, ran, second = rebuilt(log)
+    assert (ran.call.caused_by, ran.reply.message.text) == (first.call.id, "No")
+    assert (second.prompt.history.last.text, second.prompt.history.last.is_error) == (FAILED, True)
+    assert "Left out 1 embedding span" in cli("import", save(log)).stderr
+
+
+def test_equal_calls_that_one_library_noted_or_whose_ids_differ_are_all_kept():
+    twins = [span(1, genai(1) | {"gen_ai.response.id": id}, spanId=id) for id in "ab"]
+    assert len(rebuilt(by_library(one=twins[:1], other=twins[1:]))) == 2
+    assert len(rebuilt(otlp(*(span(1, genai(1), spanId=id) for id in "ab")))) == 2
+
+
+ANSWERED = {"run_type": "llm", "inputs": {"prompts": ["Hi"]}, "outputs": {"text": "Hello."}}
+
+
+@pytest.mark.parametrize(
+    ("root", "children", "code"),
+    [
+        ({}, flattened(1) + flattened(3), "false_success"),
+        ({"error": "OutputParserException"}, [ANSWERED], "run_error"),
+        ({"feedback": {"user_correction": "Say more."}}, [ANSWERED], "corrected_answer"),
+        ({}, [{"run_type": "retriever", "error": "Index down"}, ANSWERED], "tool_error"),
+    ],
+)
+def test_a_trace_and_its_tape_have_the_same_finding(cli, save, root, children, code):
+    path = save({"id": 9, "run_type": "chain", "child_runs": children, **root})
+    cli("import", path)
+    assert code in codes(diagnose(path))
+    assert diagnose("log").chain == diagnose(path).chain
+
+
+def test_a_last_model_call_that_failed_is_not_healthy():
+    failed = ANSWERED | {"outputs": None, "error": "Error code: 429"}
+    assert diagnose({"run_type": "chain", "child_runs": [ANSWERED, failed]}).status == "failed"
+
+
+def test_a_crash_is_tied_to_its_own_trace_among_others_that_overlap(cli, save):
+    root = span(1, {}, endTimeUnixNano=span(9, {})["endTimeUnixNano"], status={"code": 2})
+    cli("import", save(otlp(root, span(2, genai(3), 1), span(3, genai(3), trace="bb"))))
+    crash = next(one for one in diagnose("log").findings if one.code == "run_error")
+    assert [one.call for one in crash.evidence] == [1]
+
+
+def test_indented_values_in_a_row_are_read_and_a_cut_is_named(save):
+    text = "\n".join(json.dumps(message, indent=2) for message in CHAT)
+    assert load_log(save(text)) == CHAT
+    with pytest.raises(TapdeckError, match="cut off"):
+        load_log(save(text[:-9]))
+
+
+def test_the_diagnosis_of_a_file_quotes_no_credential(save):
+    key = "sk-proj-" + "aB3dE6gH9j" * 5
+    said = str(diagnose(save([*CHAT[:2], CHAT[2] | {"content": f"Error: bad key {key}"}])))
+    assert "bad key" in said and key[:20] not in said
 
 
 def test_real_exports_hold_what_is_expected():

@@ -209,6 +209,10 @@ def import_(
         click.echo(escape_controls(f"The cost is incomplete. {price_advice(name)}"), err=True)
     if capture.skipped:
         click.echo(f"Left out {capture.skipped:,} of its entries: not plain HTTP calls.", err=True)
+    for count, kind in ((capture.embeddings, "embedding"), (capture.searches, "retriever")):
+        if count:
+            spans = plural(count, f"{kind} span")
+            click.echo(f"Left out {spans}: only calls to models and tools are rebuilt.", err=True)
     if capture.without_body:
         calls = plural(capture.without_body, "model call")
         click.echo(f"The file has no request body for {calls}, which cannot be replayed.", err=True)

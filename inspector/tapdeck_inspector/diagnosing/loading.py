@@ -11,6 +11,7 @@ from tapdeck.store import Filter, Store
 from tapdeck.store.opening import is_file, open_tape
 from tapdeck_inspector import formats
 from tapdeck_inspector.diagnosis.adapters import Adapter, load_log
+from tapdeck_inspector.diagnosis.adapters.marks import with_marks
 from tapdeck_inspector.diagnosis.cells import drill_cell
 from tapdeck_inspector.diagnosis.effects import ToolNames
 from tapdeck_inspector.diagnosis.run import TranscribedRun
@@ -31,10 +32,11 @@ def load_run(
         if adapter is None and _names_a_tape(name, db):
             with open_tape(db, name) as (store, tape):
                 turns = store.turns(Filter(tape=tape.name))
-                return read_tape(turns, names, drill_cell(store, tape))
+                run = read_tape(turns, names, drill_cell(store, tape))
+                return with_marks(run, store.marks(tape.name))
         if adapter is None and (turns := _captured_calls(Path(name))):
             return read_tape(turns, names)
-        return _read_log(load_log(Path(name)), adapter, names)
+        return _read_log(load_log(Path(name), redact=True), adapter, names)
     if isinstance(source, Sequence) and all(isinstance(item, Turn) for item in source):
         return read_tape(cast(Sequence[Turn], source), names)
     return _read_log(source, adapter, names)

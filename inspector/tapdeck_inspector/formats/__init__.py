@@ -19,8 +19,9 @@ _CASSETTE = (
     rb"""(?m)^[^\w\n]*(?:http_)?interactions['"]?\s*:|"(?:http_)?interactions"\s*:"""
     rb"""|\A\W*{\s*"request"\s*:\s*{"""
 )
-_TRACE = rb"\A(?:\xef\xbb\xbf)?\s*(?:[\[{]|\Z|[\d-]{10} [\d:]{9} task)"
-"""Any JSON that no format before it has claimed, or CrewAI's text. Its reader tells them apart."""
+_TRACE = rb"\A(?:\xef\xbb\xbf|\xff\xfe)?\s*(?:[\[{]|\Z|[\d-]{10} [\d:]{9} task)"
+"""Any JSON that no format before it has claimed, or CrewAI's text. Its reader tells them apart.
+It also takes PowerShell's UTF-16, so that the error names the encoding."""
 
 
 class Format(Struct, frozen=True):

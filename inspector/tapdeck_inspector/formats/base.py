@@ -25,6 +25,10 @@ class Capture(Struct, frozen=True):
     """The number of model calls whose request body the file does not have."""
     without_answer: int = 0
     """The number of rebuilt calls whose answer the trace does not have."""
+    embeddings: int = 0
+    """The number of a trace's embedding calls. They are left out."""
+    searches: int = 0
+    """The number of a trace's searches that succeeded. They are left out."""
 
 
 class Selection(Struct, frozen=True):

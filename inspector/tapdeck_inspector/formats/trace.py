@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from tapdeck.errors import TapdeckError, TooLarge
-from tapdeck.records import Mark
 from tapdeck_inspector.diagnosis.adapters import load_log
 from tapdeck_inspector.diagnosis.adapters.reading import read_traces
+from tapdeck_inspector.diagnosis.adapters.traced import marks_of
 from tapdeck_inspector.formats.base import Capture
 from tapdeck_inspector.formats.foreign import CALL_LIMIT
-from tapdeck_inspector.traces.model import ModelCall, Trace
+from tapdeck_inspector.traces.model import Embedding, ModelCall, Retrieval
 from tapdeck_inspector.traces.rebuild import Rebuilt
 
 
@@ -28,16 +28,13 @@ def read(path: Path) -> Capture:
             f"{path} has no model calls in it, so nothing was imported. A trace needs the spans of"
             " an instrumented model client, and a log needs an answer of the model."
         )
+    every = [step for trace in traces for step in trace.steps]
     return Capture(
         path.stem.strip(),
         len(steps),
         rebuilt.recordings(),
-        marks=[_failure(trace, saved_at) for trace in traces if trace.error],
+        marks=list(marks_of(traces, rebuilt)),
         without_answer=sum(not (call.answered or call.error) for call in calls),
+        embeddings=sum(isinstance(step, Embedding) for step in every),
+        searches=sum(isinstance(step, Retrieval) and not step.error for step in every),
     )
-
-
-def _failure(trace: Trace, undated: float) -> Mark:
-    """Return a mark for the error that ended a run, since no call need have failed with it."""
-    times = (step.ended_at or step.started_at for step in trace.steps)
-    return Mark(max(filter(None, times), default=undated), "run failed", {"error": trace.error})

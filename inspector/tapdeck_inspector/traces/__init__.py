@@ -7,7 +7,8 @@ library notes that in its own way. Reading takes three steps:
    knows which attribute holds what, and `scattered` joins messages that are spread over many.
 2. `spans` makes a `Trace` of each tree of spans: its model calls, tool runs and searches, in order.
    The messages in a span keep their framework's shape, which `payloads` and `messages` recognise.
-   A log of messages has no spans, and `logs` makes its `Trace` directly.
+   A log of messages has no spans, and `logs` makes its `Trace` directly. `flattened` joins prompts
+   that are one text, and `repeats` drops a call that a second library noted too.
 3. `rebuild` writes each step as the request and response that would have said the same.
 
     span "chat gpt-4o"    gen_ai.input.messages     ModelCall    POST /v1/chat/completions

@@ -5,6 +5,7 @@
     OpenLLMetry, older      llm.request.type = chat              gen_ai.prompt.0.content, ...
     OpenInference           openinference.span.kind = LLM        input.value, llm.input_messages.0...
     Langfuse's SDK          langfuse.observation.type            langfuse.observation.input
+    Vercel AI SDK           ai.operationId = *.doGenerate        ai.prompt.messages (see `ai_sdk`)
 
 One span can follow several at once, so each fact is looked for under all of its names.
 """
@@ -14,6 +15,7 @@ from typing import Any
 
 from tapdeck.wire.http import Ending
 from tapdeck.wire.lenient import Object, as_json_text, as_object, as_objects, as_text
+from tapdeck_inspector.traces.ai_sdk import with_standard_names
 from tapdeck_inspector.traces.payloads import read_answer, read_prompt
 from tapdeck_inspector.traces.scattered import (
     Event,
@@ -25,7 +27,7 @@ from tapdeck_inspector.traces.scattered import (
     under,
 )
 from tapdeck_inspector.traces.spans import Span, SpanKind
-from tapdeck_inspector.traces.values import decoded, number, pick, word
+from tapdeck_inspector.traces.values import decoded, number, pick, unquoted, word
 
 _KIND_ATTRIBUTES = (
     *("gen_ai.operation.name", "openinference.span.kind", "langfuse.observation.type"),
@@ -35,9 +37,10 @@ _KINDS: dict[str, SpanKind] = {
     **dict.fromkeys(("chat", "text_completion", "generate_content", "completion"), "model"),
     **dict.fromkeys(("llm", "generation"), "model"),
     **dict.fromkeys(("execute_tool", "tool"), "tool"),
-    "retriever": "retriever",
+    **dict.fromkeys(("retriever", "retrieval"), "retriever"),
     **dict.fromkeys(("invoke_agent", "create_agent", "invoke_workflow", "agent"), "other"),
-    **dict.fromkeys(("embeddings", "embedding", "rerank", "reranker", "chain"), "other"),
+    **dict.fromkeys(("embeddings", "embedding"), "embedding"),
+    **dict.fromkeys(("rerank", "reranker", "chain"), "other"),
 }
 _INPUT = ("langfuse.observation.input", "input.value", "traceloop.entity.input")
 _OUTPUT = ("langfuse.observation.output", "output.value", "traceloop.entity.output")
@@ -57,6 +60,7 @@ _ENDINGS = {
 
 def describe(span: Span, attributes: Object, events: Sequence[Event] = ()) -> None:
     """Fill in a span from its attributes and events. What it already has is kept."""
+    attributes = with_standard_names(attributes)
     facts = {key: value for key, value in attributes.items() if not _is_withheld(key, attributes)}
     events = [*events, *map(inline_event, as_objects(decoded(facts.get("events"))))]
     for name, fields in events:
@@ -75,7 +79,7 @@ def describe(span: Span, attributes: Object, events: Sequence[Event] = ()) -> No
     arguments = pick(facts, "gen_ai.tool.call.arguments", "tool_arguments", *_INPUT)
     result = pick(facts, "gen_ai.tool.call.result", "tool_response", *_OUTPUT)
     if type(encoded := facts.get("traceloop.entity.output")) is str and encoded.startswith('"'):
-        result = _first(as_object(decoded(f'{{"text":{encoded}}}')).get("text"), result)
+        result = unquoted(encoded)
     span.input = _first(span.input, arguments, asked or None)
     span.output = _first(span.output, result, told)
     if "tapdeck.tape" in facts:

@@ -9,7 +9,12 @@ from tapdeck_inspector.traces.model import Trace
 from tapdeck_inspector.traces.spans import Span, SpanKind, by_time, read_trace, trees
 from tapdeck_inspector.traces.values import decoded, moment, pick, word
 
-_KINDS: dict[str, SpanKind] = {"generation": "model", "tool": "tool", "retriever": "retriever"}
+_KINDS: dict[str, SpanKind] = {
+    "generation": "model",
+    "tool": "tool",
+    "retriever": "retriever",
+    "embedding": "embedding",
+}
 
 
 def _observations(log: Any) -> Iterator[Object]:
@@ -42,6 +47,7 @@ def _span(entry: Object) -> Span:
         parent=as_text(pick(entry, "parentObservationId", "parent_observation_id")),
         trace=as_text(pick(entry, "traceId", "trace_id")),
         name=as_text(entry.get("name")),
+        library=as_text(as_object(decoded(metadata.get("scope"))).get("name")),
         kind=_KINDS.get(word(entry.get("type")), "other"),
         started_at=moment(pick(entry, "startTime", "start_time")),
         ended_at=moment(pick(entry, "endTime", "end_time")),

@@ -18,6 +18,7 @@ _KINDS: dict[str, SpanKind] = {
     "chat_model": "model",
     "tool": "tool",
     "retriever": "retriever",
+    "embedding": "embedding",
 }
 _QUESTION = ("query", "question", "input")
 _ANSWER = ("response", "answer", "output", "result")

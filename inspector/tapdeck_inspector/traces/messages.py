@@ -125,7 +125,9 @@ def _read_plain(fields: Object, blocks: list[Object]) -> Message:
 def _as_openai_call(call: Object) -> Object:
     if "function" in call or "custom" in call:
         return call
-    return {**call, "function": {**call, "arguments": pick(call, "args", "arguments", "input")}}
+    name, arguments = pick(call, "name", "toolName"), pick(call, "args", "arguments", "input")
+    function = {"name": name, "arguments": arguments}
+    return {**call, "id": pick(call, "id", "toolCallId"), "function": function}
 
 
 def _as_anthropic(part: Object) -> Object:
@@ -142,13 +144,17 @@ def _as_anthropic(part: Object) -> Object:
             arguments = {} if arguments is None else arguments
             return {"type": "tool_use", "id": id, "name": name, "input": arguments}
         case "tool_call_response" | "tool_result" if "tool_use_id" not in part:
-            result = result_text(pick(part, "response", "result", "output", "content"))
+            result = pick(part, "response", "result", "output", "content")
+            failed = pick(part, "is_error", "isError")
+            if "toolCallId" in part and as_object(result).keys() >= {"type", "value"}:  # AI SDK
+                failed, result = word(result["type"]).startswith("error"), result["value"]
             return {
                 **part,
                 "type": "tool_result",
                 "tool_use_id": id,
                 "name": name,
-                "content": result,
+                "content": result_text(result),
+                "is_error": failed,
             }
         case "blob" | "uri" | "binary" | "attachment":
             label = pick(part, "label", "mime_type", "media_type", "modality")

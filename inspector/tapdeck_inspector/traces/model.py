@@ -23,6 +23,8 @@ class ModelCall(Step, frozen=True, kw_only=True, eq=False):
     reply: Reply
     answered: bool = True
     """False if the trace lacks the answer. `reply` may still have the tokens and the model."""
+    library: str = ""
+    """The tracing library that noted it."""
     provider: str = ""
     host: str = ""
     status: int | None = None
@@ -40,6 +42,10 @@ class Retrieval(Step, frozen=True, kw_only=True, eq=False):
     name: str
     query: Any = None
     documents: Any = None
+
+
+class Embedding(Step, frozen=True, kw_only=True, eq=False):
+    """Only counted, since traces seldom have the vectors."""
 
 
 class Trace(Struct, frozen=True, eq=False):

@@ -29,11 +29,12 @@ def read(log: Any) -> list[Trace]:
         name = as_text(record.get("eventName") or fields.get("event.name"))
         logged[word(record.get("traceId")), word(record.get("spanId"))].append((name, fields))
     spans = []
-    for entry in _entries(log, "resourceSpans", "scopeSpans", "spans"):
-        span = _span(entry)
-        events = [(as_text(e.get("name")), _attributes(e)) for e in as_objects(entry.get("events"))]
-        describe(span, _attributes(entry), events + logged[span.trace, span.id])
-        spans.append(span)
+    for scope in _entries(log, "resourceSpans", "scopeSpans"):
+        for entry in _entries(scope, "spans"):
+            span = _span(entry, as_text(as_object(scope.get("scope")).get("name")))
+            events = [(as_text(e.get("name")), _attributes(e)) for e in _entries(entry, "events")]
+            describe(span, _attributes(entry), events + logged[span.trace, span.id])
+            spans.append(span)
     return [read_trace(roots) for roots in trees(by_time(spans))]
 
 
@@ -55,7 +56,7 @@ def _camel(name: str) -> str:
     return first + "".join(map(str.title, others))
 
 
-def _span(entry: Object) -> Span:
+def _span(entry: Object, library: str) -> Span:
     status = as_object(entry.get("status"))
     failed = status.get("code") in (2, "2", "STATUS_CODE_ERROR")
     return Span(
@@ -63,6 +64,7 @@ def _span(entry: Object) -> Span:
         parent=word(entry.get("parentSpanId")),
         trace=word(entry.get("traceId")),
         name=as_text(entry.get("name")),
+        library=library,
         started_at=moment(entry.get("startTimeUnixNano"), _NANOSECONDS),
         ended_at=moment(entry.get("endTimeUnixNano"), _NANOSECONDS),
         error=as_text(status.get("message")) if failed else None,

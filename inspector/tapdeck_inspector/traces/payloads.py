@@ -146,6 +146,8 @@ def read_answer(output: Any) -> Reply | None:
         return None
     if type(value) is list and all(map(messages.is_message, value)):
         return _read_items(value)
+    if type(value) is list and all("toolName" in as_object(one) for one in value):  # AI SDK
+        return _read_items([{"role": "assistant", "tool_calls": value}])
     if messages.is_message(fields):
         return _read_items([fields])
     if (said := _said_in(fields)) is not None:

@@ -22,7 +22,7 @@ from tapdeck.wire.apis import write_error
 from tapdeck.wire.history import History
 from tapdeck.wire.http import TOOL_HEADER, Ending, Request, Response
 from tapdeck.wire.lenient import Object, dumps
-from tapdeck.wire.model import Message
+from tapdeck.wire.model import Message, ToolCall
 from tapdeck.wire.threads import has_messages
 from tapdeck.wire.tools import FUNCTION_ORIGIN
 from tapdeck_inspector.summaries import UNKNOWN_HOST
@@ -32,7 +32,8 @@ from tapdeck_inspector.traces.bodies import (
     RESPONSES_WRITER,
     BodyWriter,
 )
-from tapdeck_inspector.traces.model import ModelCall, Step, ToolRun, Trace
+from tapdeck_inspector.traces.model import ModelCall, Retrieval, Step, ToolRun, Trace
+from tapdeck_inspector.traces.spans import tool_arguments
 
 _NO_CONTENT = "the trace does not have this call's messages"
 _NO_ANSWER = "the trace does not have this call's answer"
@@ -76,14 +77,19 @@ class Rebuilt:
 
     def __init__(self, traces: Sequence[Trace], undated: float) -> None:
         self._planned: list[_Planned] = []
+        self._ends: dict[Trace, float] = {}
         clock = undated
         for trace in traces:
-            steps = [step for step in trace.steps if _is_call(step)]
+            steps = [call for step in trace.steps if (call := _as_call(step))]
             requests = dict(_requests([step for step in steps if isinstance(step, ModelCall)]))
             clock = next((step.started_at for step in steps if step.started_at), clock)
+            ends = []
             for step in steps:
                 clock = step.started_at or clock + _TICK
                 self._planned.append(_Planned(step, clock, *requests.get(step, ())))
+                if not step.nested:
+                    ends.append(clock + (_duration_us(step) or 0) / 1e6)
+            self._ends[trace] = max(ends, default=clock)
         size = sum(planned.history.size for planned in self._planned)
         if size > _REQUESTS_LIMIT:
             raise TooLarge(
@@ -96,6 +102,10 @@ class Rebuilt:
     def steps(self) -> list[Step]:
         return [planned.step for planned in self._planned]
 
+    def end_of(self, trace: Trace) -> float:
+        """Return when the last call ended that the trace's own agent made."""
+        return self._ends[trace]
+
     def recordings(self) -> Iterator[Recording]:
         for planned in self._planned:
             if isinstance(planned.step, ModelCall):
@@ -106,11 +116,15 @@ class Rebuilt:
             yield recording
 
 
-def _is_call(step: Step) -> bool:
+def _as_call(step: Step) -> Step | None:
     """A tool's span without content is left out, since it would look like an empty result."""
     if isinstance(step, ToolRun):
-        return step.result is not None or step.error is not None
-    return isinstance(step, ModelCall)
+        return None if step.result is None and step.error is None else step
+    if isinstance(step, Retrieval) and step.error:
+        call = ToolCall("", step.name, dumps(tool_arguments(step.query)))
+        shared = {name: getattr(step, name) for name in Step.__struct_fields__}
+        return ToolRun(call=call, **shared)
+    return step if isinstance(step, ModelCall) else None
 
 
 def _requests(calls: list[ModelCall]) -> Iterator[tuple[Step, tuple[BodyWriter, _Encoded]]]:

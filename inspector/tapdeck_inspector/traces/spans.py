@@ -20,10 +20,11 @@ from tapdeck.wire.http import Ending
 from tapdeck.wire.lenient import Object, as_json_text, as_object, as_text, dumps
 from tapdeck.wire.model import Message, Reply, ToolCall
 from tapdeck_inspector.traces import messages, payloads
-from tapdeck_inspector.traces.model import ModelCall, Retrieval, Step, ToolRun, Trace
+from tapdeck_inspector.traces.flattened import FlattenedCalls, only_text
+from tapdeck_inspector.traces.model import Embedding, ModelCall, Retrieval, Step, ToolRun, Trace
 from tapdeck_inspector.traces.values import decoded, pick
 
-SpanKind = Literal["model", "tool", "retriever", "other"]
+SpanKind = Literal["model", "tool", "retriever", "embedding", "other"]
 
 _LONGEST_REPR = 100_000
 _STATUS = re.compile(r"(?:error.code|status.?code|HTTP)\W{1,3}([45]\d\d)\b|\A([45]\d\d)\b", re.I)
@@ -46,6 +47,7 @@ class Span:
     parent: str = ""
     trace: str = ""
     name: str = ""
+    library: str = ""
     kind: SpanKind = "other"
     started_at: float | None = None
     ended_at: float | None = None
@@ -99,6 +101,7 @@ class _StepReader:
     def __init__(self) -> None:
         self._asked: set[str] = set()
         self._by_response: dict[str | None, ModelCall] = {}
+        self._flattened = FlattenedCalls()
 
     def read(self, span: Span, nested: bool, instructions: str) -> list[Step]:
         instructions = span.agent_instructions or instructions
@@ -118,6 +121,8 @@ class _StepReader:
             documents = pick(decoded(span.output), "documents", "output")
             query = decoded(span.input)
             return [Retrieval(name=span.name, query=query, documents=documents, **common), *below]
+        if span.kind == "embedding":
+            return below or [Embedding(**common)]
         if not is_tool:
             return below
         same = [one for one in below if isinstance(one, ToolRun) and one.call.name == span.name]
@@ -134,6 +139,9 @@ class _StepReader:
 
     def _model_call(self, span: Span, instructions: str, common: Object) -> ModelCall:
         prompt = payloads.read_prompt(span.input, span.request)
+        text = only_text(prompt.history)
+        if joined := self._flattened.history_of(text):
+            prompt = replace(prompt, history=joined)
         if len(prompt.history) and not prompt.instructions:
             prompt = replace(prompt, instructions=instructions)
         if not len(prompt.history):
@@ -152,12 +160,14 @@ class _StepReader:
             prompt=prompt,
             reply=reply,
             answered=answer is not None,
+            library=span.library,
             provider=span.provider,
             host=span.host,
             status=(span.status or _status_in(error)) if error else None,
             ending=span.ending,
             **common,
         )
+        self._flattened.add(text, call)
         self._asked.update(asked.name for asked in reply.message.tool_calls)
         if reply.response_id and call.answered:
             self._by_response[reply.response_id] = call

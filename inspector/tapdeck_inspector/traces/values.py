@@ -40,6 +40,14 @@ def decoded(value: Any) -> Any:
     return value
 
 
+def unquoted(value: Any) -> Any:
+    """Return the text that a string holds as JSON. Anything else is returned as it is."""
+    if type(value) is str and value.startswith('"'):
+        with suppress(ValueError):
+            return loads(value)
+    return value
+
+
 def moment(value: Any, per_second: int = 1000) -> float | None:
     """Return the seconds since the epoch of a number or an ISO 8601 time. Without a zone it is UTC."""
     if (count := number(value)) is not None:

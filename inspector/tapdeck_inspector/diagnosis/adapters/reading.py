@@ -15,6 +15,7 @@ from tapdeck_inspector.diagnosis.run import TranscribedRun
 from tapdeck_inspector.diagnosis.transcript import Transcript
 from tapdeck_inspector.traces import langfuse, langsmith, logs, otlp
 from tapdeck_inspector.traces.model import Trace
+from tapdeck_inspector.traces.repeats import without_repeats
 
 _SHAPES: dict[str, Callable[[Any], bool]] = {
     "otlp": otlp.fits,
@@ -59,7 +60,7 @@ def read_traces(log: Any) -> list[Trace]:
             " is made of. `tapdeck diagnose` reads it as it is."
         )
     with _bounded_depth():
-        return _TRACES[name](log)
+        return without_repeats(_TRACES[name](log))
 
 
 def read_log(log: Any, adapter: str | None = None, names: ToolNames = NO_NAMES) -> TranscribedRun:

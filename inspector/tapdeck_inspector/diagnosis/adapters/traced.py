@@ -1,18 +1,21 @@
 """Makes runs for the rules out of what the `traces` package has read."""
 
 import time
+from collections.abc import Iterator
 from itertools import count
 
 from msgspec.structs import replace
 
+from tapdeck.records import Mark
+from tapdeck.wire.lenient import as_json_text
 from tapdeck.wire.model import Message, Prompt
 from tapdeck_inspector.diagnosis.adapters.builder import TranscriptBuilder
+from tapdeck_inspector.diagnosis.adapters.marks import RUN_FAILED, USER_CORRECTION, with_marks
 from tapdeck_inspector.diagnosis.effects import ToolNames
 from tapdeck_inspector.diagnosis.run import TranscribedRun
 from tapdeck_inspector.diagnosis.tape import read_tape
 from tapdeck_inspector.diagnosis.transcript import Line, Transcript
 from tapdeck_inspector.diagnosis.unstored import turns_of
-from tapdeck_inspector.diagnosis.verdict import quote
 from tapdeck_inspector.traces.logs import MessageLog
 from tapdeck_inspector.traces.model import ModelCall, Retrieval, Step, ToolRun, Trace
 from tapdeck_inspector.traces.rebuild import Rebuilt
@@ -37,17 +40,16 @@ def from_calls(traces: list[Trace], names: ToolNames) -> TranscribedRun | None:
     rebuilt = Rebuilt(traces, time.time())
     if not (turns := turns_of(rebuilt.recordings())):
         return None
-    run = read_tape(turns, names)
-    ids = {step: id for id, step in enumerate(rebuilt.steps, 1)}
-    transcript_of = {line.call: one for one in run.transcripts for line in one.lines}
+    return with_marks(read_tape(turns, names), marks_of(traces, rebuilt))
+
+
+def marks_of(traces: list[Trace], rebuilt: Rebuilt) -> Iterator[Mark]:
+    """Yield marks for what the traces say of their runs as a whole, which no call can hold."""
     for trace in traces:
-        calls = [step for step in trace.steps if isinstance(step, ModelCall) and not step.nested]
-        # A call that failed is a finding already.
-        if trace.error and calls and not calls[-1].error:
-            if (transcript := transcript_of.get(ids[calls[-1]])) is None:
-                run.transcripts.append(transcript := Transcript())
-            transcript.crash = quote(ids[calls[-1]], None, trace.error)
-    return run
+        if trace.error:
+            yield Mark(rebuilt.end_of(trace), RUN_FAILED, {"error": trace.error})
+        if text := as_json_text(trace.correction or None).strip():
+            yield Mark(rebuilt.end_of(trace), USER_CORRECTION, {"text": text})
 
 
 def from_steps(traces: list[Trace]) -> list[Transcript]:
@@ -67,13 +69,15 @@ class _StepWriter:
         for message in trace.question:
             builder.say(message)
         self._given.update(message.text for message in trace.question)
-        for step in trace.steps:
-            if not step.nested:
-                self._write_step(step)
+        steps = [step for step in trace.steps if not step.nested]
+        for step in steps:
+            self._write_step(step)
         builder.answer(trace.answer)
         builder.correct(trace.correction)
-        if trace.error:
-            builder.crash(trace.error)
+        last = next((step for step in reversed(steps) if isinstance(step, ModelCall)), None)
+        # A program may catch the error of its last model call, and then has no answer to give.
+        if error := trace.error or (last and trace.answer is None and last.error):
+            builder.crash(error)
         return builder.transcript
 
     def _write_step(self, step: Step) -> None:
