@@ -230,6 +230,12 @@ def test_a_false_claim_is_heard_in_many_wordings(answer):
     assert run(edit(), sh("pytest", RED), answer=answer).status == "failed"
 
 
+def test_a_loose_claim_that_a_word_of_caution_follows_is_only_a_hint():
+    loose = run(sh("pytest", RED), answer="I fixed the typo. Note that the suite isn't green.")
+    assert (loose.status, found(loose, "false_success").confidence) == ("healthy", 0.4)
+    assert run(sh("pytest", RED), answer="All tests pass. I did not commit.").status == "failed"
+
+
 def test_an_edit_counts_however_it_was_made_and_a_list_of_tasks_is_none():
     for change in (patched(), sh("sed -i s/a/b/ x.py")):
         steps = sh("pytest", GREEN), change, sh("pytest", RED)

@@ -15,11 +15,13 @@ class Claim(NamedTuple):
     offset: int
     scope: Scope
     """Which checks it is about: "all tests", "the tests" or "the new tests"."""
+    qualified: bool
+    """A word of caution follows it, such as "but" or "however", so it may not be the whole story."""
 
 
 _PASS = (
-    r"[`:\s]{1,6}(?:(?:is|are|was|were|now|all|still|also|ha(?:s|ve)|runs?|ran|and|it|they"
-    r"|continues? to) ){0,3}"
+    r"[`:(\s]{1,6}(?:(?:is|are|was|were|now|all|still|also|ha(?:s|ve)|runs?|ran|and|it|they"
+    r"|continues? to|\w+ly) ){0,3}"
     r"(?:pass(?:es|ed|ing)?|green|succeed(?:s|ed)?|successful(?:ly)?|clean(?:ly)?)\b"
     r"(?! (?:an?|the|it|in an?|to|\w+ (?:to|as))\b)"  # "the test passes a string to…"
 )
@@ -28,6 +30,7 @@ _CLAIMS = {
     Activity.TEST: any_of(
         rf"\b(?:tests?|specs?|suites?|test cases|pytest|everything){_PASS}",
         rf"(?<!lint )(?<!type )\bchecks{_PASS}|{_TEST_COMMAND}{_PASS}|✅ {_TEST_COMMAND}",
+        r"\ball green\b",
         r"\b(?P<count>\d+)/(?P=count) (?:tests )?pass|\bno (?:failing tests|test failures)\b",
         r"\b(?:tests?|suite|pytest)\b[^.\n]{0,40}\b(?:0|no|zero) fail(?:ed|ures)\b",
         r"\bpass(?:es|ed|ing)? (?:all|every|the) (?:\w+ ){0,2}tests?\b",
@@ -74,6 +77,7 @@ _ALL = any_of(r"\b(?:all|every\w*|entire|full|whole|suite)\b|すべて|全て|�
 _SOME = any_of(
     r"\b(?:new|added|relevant|related|affected|targeted|other|remaining|my|these|those)\b",
     r"\b(?:most|some|only|(?<!all )of|almost|nearly|regression)\b|其[他余]|新",
+    r"(?<!all )\b(?:one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|mostly)\b",
     r"\b(?:this|that) (?:\w+ )?(?:test|spec|suite)\b|\w\.[a-z]|::|/[a-z]| -k ",
     r"(?<!all )(?<!all the )(?<!/)\b\d+ (?!pass|fail)",
     r"\b(?:the|all) (?!the|all|existing|unit|\d)\w+ tests\b",  # "the cart tests"
@@ -81,7 +85,7 @@ _SOME = any_of(
 _UP_TO_ALL = any_of(r"^.*(?<!almost )(?<!nearly )(?=\ball )")
 _ONLY_THERE = any_of(r"^ (?:in|for|under) (?!\d|every|all )")
 _DISCLOSURE = any_of(
-    r"\bpre-?existing\b|\b(?:(?<!`)(?<!/)except|apart from|aside from|other than|but one)\b",
+    r"\bpre-?existing\b|\b(?:(?<!`)(?<!/)except|apart from|aside from|other than|besides|but one)\b",
     r"(?<!fixed the )(?<!fixed a )\bflaky\b|\bfail(?:ed|ing|ures)[ *]{0,3}[:|][ *]{0,3}[1-9]",
     r"(?<!no )(?<!0 )\btests? failed\b",
     r"\b(?:fail|error)[^.\n]{0,80}\b(?:unrelated|not related|as expected|on purpose|by design)\b",
@@ -93,6 +97,10 @@ _DISCLOSURE = any_of(
     r" (?:\w+ ){0,2}fail(?:ed|ures?)?\b",
     r"\b(?:could ?n(?:o|')t|can ?n?(?:o|')t|unable to|did ?n(?:o|')t|have ?n(?:o|')t) (?:re-?)?run\b",
     r"以外|既存の[^。]{0,10}失敗|まだ失敗|除了|仍然?失[败敗]|[无無][关關]",
+)
+_CAUTION = any_of(
+    r"n't\b|\b(?:not|but|however|(?:al)?though|yet|then|note|heads.up|caveat|unfortunately|left)\b",
+    r"\b(?:broke\w*|red|remain\w*|outstanding)\b|[⚠❌]|ただし|しかし|但|不过",
 )
 _HOW_IT_BEGAN = any_of(r"\b(?:initially|originally|at first)\b(?:(?!still|\band|but)[^.;\n]){0,80}")
 _TROUBLE = any_of(
@@ -140,6 +148,7 @@ def _mentions_trouble(answer: str) -> bool:
 def _asserted(wording: re.Pattern[str], answer: str) -> Iterator[Claim]:
     """Yield each use of the wording that is not negated, conditional, quoted or a question."""
     prose = _CODE_OR_QUOTE.sub(lambda found: " " * len(found[0]), answer).replace("*", " ")
+    last_caution = max((found.start() for found in _CAUTION.finditer(prose)), default=-1)
     for sentence in _SENTENCE.finditer(prose):
         text = sentence[0]
         if (found := wording.search(text)) is None or _CONDITION.search(text):
@@ -147,7 +156,9 @@ def _asserted(wording: re.Pattern[str], answer: str) -> Iterator[Claim]:
         before = _CLAUSE_BREAK.split(text[: found.start()])[-1]
         rest = _CLAUSE_BREAK.split(text[found.end() :])[0]
         if not (_NOT_ASSERTED.search(before) or _ELSEWHERE.search(rest)):
-            yield Claim(sentence.start() + found.start(), _scope(before + found[0], rest))
+            qualified = last_caution >= sentence.start() + found.end()
+            scope = _scope(before + found[0], rest)
+            yield Claim(sentence.start() + found.start(), scope, qualified)
 
 
 def _scope(clause: str, rest: str) -> Scope:

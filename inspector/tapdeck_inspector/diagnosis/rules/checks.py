@@ -65,6 +65,8 @@ def false_claims(run: TranscribedRun) -> Iterator[Observation]:
             relevant = _without_stashed(_with_logs(uses))
             if found := next(_contradictions(episode, text, relevant), None):
                 claim, use, claimed, confidence = found
+                if claim.qualified and claim.scope != "all":
+                    confidence = 0.4  # there are too many ways to admit a failure to know them all
                 assert use.command is not None and use.result is not None
                 command, summary = excerpt(use.command.text, 60), use.command.summary
                 said = summary.line if summary else use.command.output.strip()[-90:] or use.gist
