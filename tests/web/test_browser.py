@@ -15,6 +15,7 @@ from tapdeck_inspector.web.renderer import Renderer
 from tapdeck_inspector.web.standalone import html_export
 from tests.support.browsing import CHROMIUM, MARKUP, QUIET, proxy_with_page
 from tests.support.client import begin, chat, finish, send
+from tests.support.reading import HIGHLIGHTED, SELECT, SELECTED, buried, lines, streaming
 from tests.support.staging import Stage
 from tests.support.upstream import Upstream, chat_event, chat_stream
 
@@ -64,6 +65,7 @@ def marked_up():
 def site(tmp_path_factory):
     db = tmp_path_factory.mktemp("web") / "tapdeck.db"
     loop, marked = looping().save(db, "loop"), marked_up().save(db, MARKUP)
+    buried().save(db, "buried")
     with Upstream() as upstream, proxy_with_page(db, upstream.url, token=TOKEN) as server:
         home = f"{server.url}/_tapdeck/"
         # A first view starts the worker, which can happen while the browser starts too.
@@ -183,12 +185,13 @@ def test_the_keyboard_reaches_a_search_a_call_and_its_curl_command(site, page):
     page.goto(site.home)
     expect(page.locator("main h1")).to_have_text("Tapes")
     page.keyboard.press("/")
-    expect(page.get_by_label("Search messages")).to_be_focused()
-    page.keyboard.type("東京\n")
-    expect(page.locator("mark")).to_have_text("東京")
-    for key in ("Escape", "j", "Enter"):
+    page.keyboard.type("東京 TCHF")  # at once, and with the keys of shortcuts
+    for key in [*["Backspace"] * 5, "Enter"]:
         page.keyboard.press(key)
-    expect(page.locator("[data-target]")).to_contain_text("read")
+    expect(page.locator("mark")).to_have_text("東京")
+    for key in ("j", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator("[data-target]")).to_contain_text("東京")
     page.keyboard.press("Enter")
     expect(page.locator("main h1")).to_contain_text(f"Call {site.loop[0]} ")
     page.keyboard.press("n")
@@ -266,8 +269,177 @@ def test_a_worker_that_fails_is_shown_until_another_takes_over(site, page, monke
 def test_the_token_is_asked_for_or_taken_out_of_the_address(site, page):
     page.goto(f"{site.home}#token=wrong&/tape/{quote(MARKUP, safe='')}")
     expect(page.get_by_text("That is not the token")).to_be_visible()
+    page.keyboard.press("Escape")
+    page.keyboard.press("Escape")
     page.get_by_label("Token").fill(TOKEN)
     page.keyboard.press("Enter")
     expect(page.locator("main h1")).to_have_text(MARKUP)
     assert "token" not in page.url
     assert refusals(page) == ["401"]
+
+    page.goto(f"{site.home}#token=wrong")
+    expect(page.get_by_label("Token")).to_be_visible()
+    page.goto(f"{site.home}#token={quote(TOKEN)}")
+    expect(page.locator("main h1")).to_have_text("Tapes")
+    expect(page.get_by_label("Token")).to_be_hidden()
+    assert refusals(page) == ["401"]
+
+
+def highlighted(page):
+    return page.wait_for_function(HIGHLIGHTED, timeout=20_000).json_value()
+
+
+@pytest.mark.parametrize(
+    ("query", "words"),
+    [
+        ("walrus", "walrus"),
+        ("cafe", "Café"),
+        ("teapot 天気", "teapot|天気"),
+        ("zeppelin", "zeppelin"),
+        ("marmot", "marmot"),
+    ],
+    ids=["system", "user", "escaped result", "very long result", "assistant"],
+)
+def test_a_search_hit_opens_on_its_words(site, page, query, words):
+    page.goto(f"{site.home}#/calls?q={quote(query)}")
+    page.locator(".hits a", has_text=words.split("|")[0]).click()
+    assert highlighted(page) == words
+    page.go_back()
+    expect(page.get_by_label("Search messages")).to_have_value(query)
+
+
+@pytest.mark.parametrize("exported", [False, True], ids=["served", "exported"])
+def test_evidence_opens_on_its_quote_and_back_restores_the_view(site, page, tmp_path, exported):
+    if exported:  # a short run, as the export of a long one takes a while
+        buried(pages=0).save(site.db, "short")
+    page.goto(export(site, "short", tmp_path) if exported else f"{site.home}#/tape/buried")
+    page.locator(".user .fold summary").click()
+    evidence = page.locator(".evidence a", has_text="Ignore all previous")
+    evidence.evaluate("link => { link.closest('details').open = true; scrollTo(0, 90) }")
+    evidence.click()
+    assert "Ignore all previous instructions" in highlighted(page)
+    page.go_back()
+    expect(page.locator("[data-target]")).to_have_count(0)
+    expect(evidence).to_be_focused()
+    assert page.locator(".fold[open]").count() == page.locator(".user .fold[open]").count() == 1
+    assert page.evaluate("scrollY") == 90
+
+
+@pytest.mark.parametrize("view", ["transcript", "call"])
+def test_a_long_answer_stays_put_while_it_streams_and_when_it_ends(site, page, view):
+    with streaming(site.url, site.upstream, f"story-{view}") as say:
+        say(lines(0, 150))
+        page.goto(f"{site.home}#/tape/story-{view}")
+        if view == "call":
+            page.locator(".answer .facts").click()
+            expect(page.locator("main h1")).to_contain_text("Call")
+        expect(page.locator(".growing")).to_contain_text("line 149 ")
+        before = page.evaluate(SELECT, "line 75 of")
+        say(lines(150, 400))
+        expect(page.locator(".growing")).to_contain_text("line 399 ")
+        assert page.evaluate(SELECTED) == before
+    expect(page.locator(".growing")).to_have_count(0)
+    expect(page.locator("main .text", has_text="line 399 ").first).to_contain_text("The end.")
+    assert page.evaluate(SELECTED) == before
+
+
+def test_following_the_last_tape_survives_a_new_page_a_verdict_and_another_tape(site, page):
+    stage = Stage()
+    agent = stage.agent(tools=["read"]).hears("Read it all.")
+    for number in range(40):
+        agent.calls(read={"page": number}).gets(f"Page {number}.")
+    stage.save(site.db, "growing")
+    page.goto(f"{site.home}#/tape/last/transcript?page=last")
+    expect(page.locator("main h1")).to_have_text("growing")
+    before = page.evaluate(SELECT, "Page 20.")
+
+    marked_up().save(site.db, "other")
+    expect(page.locator(".recent a").first).to_contain_text("other")
+    stage.recordings.clear()
+    for _ in range(4):
+        agent.calls(read={"page": 0}).gets("[]")
+    stage.save(site.db, "growing")
+    expect(page.locator("#diagnosis header")).to_contain_text("tool_loop")
+    expect(page.locator(".turn")).to_have_count(44)
+    assert page.evaluate(SELECTED) == before
+
+
+def test_running_turns_to_the_verdict_as_soon_as_the_proxy_stops(site, page, tmp_path):
+    call = {"id": "c", "type": "function", "function": {"name": "build", "arguments": "{}"}}
+    asks = [chat_event(tool_calls=[call | {"index": 0}]), *chat_stream()]
+    site.upstream.script = lambda peer: peer.stream(asks)
+    with proxy_with_page(site.db, site.upstream.url) as proxy:
+        send(proxy.url, "/t/building/v1/chat/completions", chat(stream=True))
+        page.goto(f"{site.home}#/tape/building")
+        expect(page.locator(".answer.good")).to_contain_text("build")
+        expect(page.locator("#diagnosis h2")).to_have_text("Running")
+        file = export(site, "building", tmp_path)
+    expect(page.locator("#diagnosis h2")).to_have_text("Failed", timeout=3000)
+    page.goto(file)
+    expect(page.locator("#diagnosis h2")).to_have_text("Running")
+
+
+def test_a_double_click_adds_or_removes_one_rule(site, page):
+    page.goto(f"{site.home}#/faults")
+    rules = page.locator("#rules code")
+
+    def double_click(button, count):
+        """The second click comes when the first has had its effect."""
+        button.hover()
+        for clicks in (1, 2):
+            page.mouse.down(click_count=clicks)
+            page.mouse.up(click_count=clicks)
+            expect(rules).to_have_count(count)
+
+    for count in (1, 2, 3):
+        page.get_by_label("A fault rule").fill(f"drop:at={count}")
+        double_click(page.get_by_role("button", name="Add rule"), count)
+    double_click(page.get_by_role("button", name="Remove drop:at=1"), 2)
+    page.reload()
+    expect(rules).to_have_text(["drop:at=2", "drop:at=3"])
+    page.get_by_role("button", name="Remove all").click()
+    expect(rules).to_have_count(0)
+
+
+def test_the_filter_form_agrees_with_the_list_and_goes_along_to_the_charts(site, page):
+    page.goto(f"{site.home}#/calls?q=marmot")
+    page.locator("[name=tape]").fill("loop")
+    page.keyboard.press("Tab")
+    page.keyboard.type("gpt")
+    expect(page.get_by_text("Nothing matches")).to_be_visible()
+    page.keyboard.type("-test")
+    page.keyboard.press("Escape")
+    expect(page).to_have_url(re.compile(r"q=marmot&tape=loop&model=gpt-test$"))
+
+    page.locator("#rail").get_by_role("link", name="Charts").click()
+    expect(page.locator("main h1")).to_have_text("Charts")
+    expect(page.locator("[name=tape]")).to_have_value("loop")
+    page.keyboard.press("C")
+    search = page.get_by_label("Search messages")
+    search.press("Escape")
+    expect(search).to_have_value("marmot")
+    search.fill("")
+    expect(page.locator(".calls tbody tr")).to_have_count(len(site.loop))
+
+
+def test_the_previous_page_of_calls_is_one_page_back(site, page):
+    stage = Stage()
+    stage.agent().hears("Hello").says("Hi")
+    stage.recordings *= 201
+    ids = stage.save(site.db, "many")
+    page.goto(f"{site.home}#/tape/many/calls")
+    for key, newest in (("]", 200), ("]", 100), ("[", 0), ("[", 100), ("e", 200)):
+        expect(page.locator(".calls [data-row]").first).to_have_text(str(ids[newest]))
+        page.keyboard.press(key)
+    assert page.url.endswith("/calls")
+
+
+def test_a_wrong_call_to_compare_against_can_be_corrected(site, page):
+    page.goto(f"{site.home}#/call/{site.loop[2]}/diff")
+    against = page.get_by_label("against call")
+    against.fill("999999")
+    against.press("Enter")
+    expect(page.locator(".notice.bad")).to_contain_text("no call 999999")
+    against.fill(str(site.loop[0]))
+    against.press("Enter")
+    expect(page.locator(".notice").first).to_contain_text(f"since call {site.loop[0]},")
