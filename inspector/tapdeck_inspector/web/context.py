@@ -1,6 +1,12 @@
-"""The input and the output of every view, and the links between views."""
+"""The input and the output of every view, and the links between views.
 
-from collections.abc import Sequence
+A view is drawn afresh for each update, and by then `last` may be another tape, or the last page a
+new one. So a view can *pin* what it chose: it puts `ctx.pin("last", "demo")` in a `data-pin`
+attribute, and the page's script adds `_last=demo` to the address when it asks for an update. Pins
+are in no link, so they hold only while the reader stays.
+"""
+
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import ceil
 from typing import Any, Generic, TypeVar
@@ -9,7 +15,9 @@ from urllib.parse import quote, urlencode
 from msgspec import Struct
 
 from tapdeck.errors import SettingError
+from tapdeck.records import Call, Tape
 from tapdeck.store import Store
+from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.web.analyses import AnalysisCache
 
 T = TypeVar("T")
@@ -54,6 +62,20 @@ class ViewContext:
     def number(self, name: str) -> int | None:
         return whole_number(self.query[name]) if name in self.query else None
 
+    def pin(self, name: str, value: object) -> str:
+        return urlencode({f"_{name}": value}) if value else ""
+
+    def tape(self, name: str) -> Tape:
+        """Return a tape by its name in the address. `last` stays the one that was pinned."""
+        pinned = name == "last" and self.store.find_tape(self.query.get("_last", ""))
+        return pinned or self.store.tape(name)
+
+    def watched_from(self, calls: Iterable[Call]) -> int | None:
+        """Return the first call that the reader saw in flight. Answers that stream from that one
+        on are neither folded nor laid out afresh when they end."""
+        in_flight = (call.id for call in calls if call.outcome is Outcome.IN_FLIGHT)
+        return self.number("_watched") or min(in_flight, default=None)
+
     def page(self, items: Sequence[T], size: int, default: int | str = 1) -> Page[T]:
         """Return the page that the address asks for. `page=last` follows a growing list."""
         pages, asked = max(1, ceil(len(items) / size)), str(self.query.get("page", default))
@@ -63,7 +85,8 @@ class ViewContext:
 
     def here(self, **changes: Any) -> str:
         """Return a link to this view, with some of its query changed."""
-        return link(*self.path, **{**self.query, **changes, "anchor": ""})
+        query = {name: value for name, value in self.query.items() if not name.startswith("_")}
+        return link(*self.path, **{**query, **changes, "anchor": ""})
 
     def turn_to(self, page: int | str) -> str:
         """Return a link to a page of this view. It names even page 1, as the default may be

@@ -12,14 +12,13 @@ from tapdeck.options import CommandOptions
 from tapdeck.server import sockets
 from tapdeck.server.access import API, Access
 from tapdeck.server.app import control_token, serve
-from tapdeck_inspector.web.assets import STATIC, STYLES
+from tapdeck_inspector.web.assets import STATIC, STYLES, script
 from tapdeck_inspector.web.renderer import Renderer
 
 HOME = "/_tapdeck/"
 
 _ASSETS = {
     "": ("index.html", "text/html"),
-    "app.js": ("app.js", "text/javascript"),
     "icon.svg": ("icon.svg", "image/svg+xml"),
     **{name: (name, "text/css") for name in STYLES},
 }
@@ -74,6 +73,7 @@ def _routes(renderer: Renderer) -> list[web.RouteDef]:
         return web.Response(body=html, content_type="text/plain", charset="utf-8", headers=headers)
 
     return [
+        web.get(f"{HOME}app.js", _script),
         web.get(HOME.rstrip("/"), _go_home),
         *(web.get(HOME + path, _asset(*file)) for path, file in _ASSETS.items()),
         web.get(f"{API}ui/view", view),
@@ -86,6 +86,10 @@ def _asset(name: str, content_type: str) -> Handler:
         return web.Response(body=body, content_type=content_type, charset="utf-8", headers=_HEADERS)
 
     return asset
+
+
+async def _script(request: web.Request) -> web.Response:
+    return web.Response(text=script(), content_type="text/javascript", headers=_HEADERS)
 
 
 async def _go_home(request: web.Request) -> web.Response:

@@ -15,7 +15,7 @@ from collections import deque
 from tapdeck.options import CommandOptions
 from tapdeck.records import Tape
 from tapdeck.store import Filter, Store
-from tapdeck_inspector.web.assets import STATIC, STYLES
+from tapdeck_inspector.web.assets import STATIC, STYLES, script
 from tapdeck_inspector.web.context import link
 from tapdeck_inspector.web.site import Site
 
@@ -104,10 +104,10 @@ def _document(data: object) -> str:
     def asset(name: str) -> str:
         return (STATIC / name).read_text(encoding="utf-8")
 
-    style, script = "".join(map(asset, STYLES)), asset("app.js")
+    style, code = "".join(map(asset, STYLES)), script()
     icon = base64.b64encode(asset("icon.svg").encode()).decode()
     policy = (
-        f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; "
+        f"default-src 'none'; script-src {_digest(code)}; style-src {_digest(style)}; "
         "img-src data:; base-uri 'none'; form-action 'none'"
     )
     packed = json.dumps(data, ensure_ascii=False, separators=(",", ":"))
@@ -118,7 +118,7 @@ def _document(data: object) -> str:
         f'<link rel="icon" href="data:image/svg+xml;base64,{icon}">\n'
         f"<style>{style}</style>\n"
         f'<script type="application/json" id="views">{views}</script>\n'
-        f'<script type="module">{script}</script>'
+        f'<script type="module">{code}</script>'
     )
     return _ASSETS.sub(lambda _: inline, asset("index.html"))
 

@@ -15,7 +15,10 @@ from tapdeck.store.words import unescaped
 from tapdeck.text import escape_controls
 from tapdeck_inspector.terminal import omit_middle
 
-_LINE, _UNFOLDED = 60, 8000
+UNFOLDED = 8000
+"""How much of a text unfolds in place. The whole of it has a view of its own, in pages."""
+CHARACTERS_PER_PAGE = 50_000
+_LINE = 60
 _ONE_LINE = 400
 _CONTEXT, _CHANGED, _ALIGNABLE = 160, 4000, 1500
 _JSON_TOKEN = re.compile(
@@ -43,8 +46,8 @@ def fold(text: str, shown: int) -> Folded:
         return Folded(text, "", 0)
     if len(head) == shown > 0:  # end with a whole word, where there are words
         head = head[: max(head.rfind(" "), head.rfind("\n"), shown - 40)]
-    rest = text[len(head) : _UNFOLDED].removeprefix("\n")
-    return Folded(head, rest, max(0, len(text) - _UNFOLDED))
+    rest = text[len(head) : UNFOLDED].removeprefix("\n")
+    return Folded(head, rest, max(0, len(text) - UNFOLDED))
 
 
 def language(text: str) -> str:
@@ -52,9 +55,11 @@ def language(text: str) -> str:
     return next((name for name, script in _SCRIPTS.items() if re.search(script, sample)), "")
 
 
-def tidy(data: str | bytes) -> str:
+def tidy(data: str | bytes, *, same_layout: bool = False) -> str:
     """Return JSON formatted for reading, on one line if it is short. Other text is unchanged."""
     text = data.decode(errors="replace") if isinstance(data, bytes) else data
+    if same_layout:
+        return unescaped(text)
     try:
         return unescaped(msgspec.json.format(text, indent=2 if len(text) > _ONE_LINE else 0))
     except (ValueError, RecursionError):

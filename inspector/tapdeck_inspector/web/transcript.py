@@ -5,13 +5,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec import Struct
 
 from tapdeck.records import Call
-from tapdeck.wire.model import Message, ToolCall
+from tapdeck.wire.model import Message, Prompt, ToolCall
 from tapdeck_inspector.analysis.agents import Handoff
 from tapdeck_inspector.analysis.background import background_note
 from tapdeck_inspector.analysis.conversations import Conversation, as_shown, by_caller
 from tapdeck_inspector.analysis.run import ThreadedTurn, ToolKey, ToolUse
 
 TURNS_PER_PAGE = 40
+INSTRUCTIONS = 0
+"""The position that stands for a request's instructions. Its messages count from 1."""
 _NEW_SHOWN = 12
 """A request can bring thousands of messages at once. The call's own view pages through them all."""
 
@@ -57,6 +59,11 @@ class TranscriptEntry(Struct, frozen=True):
         return self.turn is self.conversation.turns[0]
 
     @property
+    def shows_instructions(self) -> bool:
+        """Instructions that change in mid-conversation are shown as a link to the difference."""
+        return bool(self.instructions and (self.opens or self.handoff))
+
+    @property
     def agent(self) -> str:
         return self.conversation.agents[self.call.id]
 
@@ -74,22 +81,35 @@ class TranscriptLayout:
         nested, ids = by_caller(conversations), {each.id for each in conversations}
         outermost = (c for c in conversations if not (c.caller and c.caller.conversation in ids))
         self.entries = list(_in_reading_order(outermost, nested))
-        self._calls = {entry.call.id: entry.call for entry in self.entries}
+        self._turns = {entry.call.id: entry.turn for entry in self.entries}
         self._pages: dict[str, int] = {}
         for index, entry in enumerate(self.entries):
             shown = [*entry.new, *(use.result for use in entry.uses if use.result)]
             anchors = [f"c{entry.call.id}", *(placed.anchor for placed in shown)]
+            if entry.shows_instructions:
+                anchors.append(f"m{entry.call.id}-{INSTRUCTIONS}")
             self._pages.update(dict.fromkeys(anchors, index // TURNS_PER_PAGE + 1))
 
     def find(self, call: int | None, position: int | None = None) -> tuple[int, str] | None:
         """Return the page and anchor of a call's answer, or of the message at `position` in it."""
-        sender = self._calls.get(call or 0) if position else None
-        while sender:  # a message is shown once, where it first came
-            if (anchor := f"m{sender.id}-{position}") in self._pages:
-                return self._pages[anchor], anchor
-            sender = self._calls.get(sender.retry_of or sender.parent or 0)
-        page = None if position else self._pages.get(f"c{call}")
-        return (page, f"c{call}") if page else None
+        if position is None:
+            page = self._pages.get(f"c{call}")
+            return (page, f"c{call}") if page else None
+        sender = asked = self._turns.get(call or 0)
+        while asked and sender:  # a message is shown once, where it first came
+            if (anchor := f"m{sender.call.id}-{position}") in self._pages:
+                # If the agent rewrote its history since, the position held another message.
+                shown, wanted = (message_at(turn.prompt, position) for turn in (sender, asked))
+                return (self._pages[anchor], anchor) if shown.text == wanted.text else None
+            sender = self._turns.get(sender.call.retry_of or sender.call.parent or 0)
+        return None
+
+
+def message_at(prompt: Prompt, position: int) -> Message:
+    """Return the message at a position in a request. It is an empty one if there is none."""
+    if position == INSTRUCTIONS:
+        return Message("system", prompt.instructions)
+    return next(iter(prompt.history.after(position - 1)), Message("user"))
 
 
 def _in_reading_order(

@@ -19,12 +19,12 @@ from tapdeck_inspector.summaries import bodies
 from tapdeck_inspector.views.calls import housekeeping_methods
 from tapdeck_inspector.views.forwarded import forwarded_changes
 from tapdeck_inspector.web.context import View, ViewContext, link, whole_number
+from tapdeck_inspector.web.destinations import MESSAGES_PER_PAGE
 from tapdeck_inspector.web.stream_plot import stream_plot
-from tapdeck_inspector.web.texts import tidy
+from tapdeck_inspector.web.texts import CHARACTERS_PER_PAGE, tidy
 from tapdeck_inspector.web.transcript import PositionedMessage
 
-_MESSAGES_PER_PAGE, _EVENTS_PER_PAGE, _CHANGES_PER_PAGE = 40, 200, 40
-_CHARACTERS_PER_PAGE = 50_000
+_EVENTS_PER_PAGE, _CHANGES_PER_PAGE = 200, 40
 _MESSAGE_PART = re.compile(r"(reply|original|\d+)\.(text|reasoning|\d+)")
 
 
@@ -47,14 +47,6 @@ def view(ctx: ViewContext) -> View:
         "has_url": call.server is None or not store.turn(call.id).url.startswith(LOCAL_ORIGINS),
     }
     return View(f"call_{tab}.html", f"Call {call.id} · {tab}", values | _TABS[tab](ctx, call))
-
-
-def link_to_message(call: int, position: int | None) -> str:
-    """Return a link to a message in a call's request, or to its response if `position` is None."""
-    if position is None:
-        return link("call", call)
-    page = str((position - 1) // _MESSAGES_PER_PAGE + 1)
-    return link("call", call, "request", page=page, anchor=f"m{call}-{position}")
 
 
 def _in_transcript(ctx: ViewContext, call: Call) -> str:
@@ -101,7 +93,7 @@ def _request(ctx: ViewContext, call: Call) -> dict[str, Any]:
         "prompt": prompt,
         "forwarded": "forwarded" in stored,
         "changes": forwarded_changes(turn)[:_CHANGES_PER_PAGE],
-        "page": ctx.page(messages, _MESSAGES_PER_PAGE, "last"),
+        "page": ctx.page(messages, MESSAGES_PER_PAGE, "last"),
         "body": stored.get("request"),
     }
 
@@ -137,7 +129,7 @@ def _text(ctx: ViewContext, call: Call) -> dict[str, Any]:
         text = _part(ctx.store, call, part)
     except LookupError:
         raise TapdeckError(f"call {call.id} has no part called {part!r}.") from None
-    return {"part": part, "size": len(text), "page": ctx.page(text, _CHARACTERS_PER_PAGE)}
+    return {"part": part, "size": len(text), "page": ctx.page(text, CHARACTERS_PER_PAGE)}
 
 
 def _part(store: Store, call: Call, part: str) -> str:

@@ -7,19 +7,26 @@ from msgspec.structs import replace
 
 from tapdeck.errors import SettingError, TapdeckError
 from tapdeck.records import Call, Tape, reply_of
+from tapdeck.sources import SOURCES
 from tapdeck.store import Filter, Store, activity
+from tapdeck.store.paging import newer_page
 from tapdeck.store.words import highlighter, unescaped
 from tapdeck.text import excerpt
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.filters import FILTER_FIELDS, KINDS, read_filter
 from tapdeck_inspector.views.calls import housekeeping_methods
 from tapdeck_inspector.web.context import View, ViewContext
+from tapdeck_inspector.web.destinations import hit_link
 
 _PER_PAGE = 100
 _PREVIEW, _TAIL = 140, 60
 
 
 def view(ctx: ViewContext) -> View:
+    if ctx.path[1:] == ("hit",):  # finding a hit's page takes an analysis, so it waits for a click
+        query, role, excerpt = (ctx.query.get(name, "") for name in ("q", "role", "excerpt"))
+        to = hit_link(ctx, ctx.number("call") or 0, query, role, excerpt)
+        return View("redirect.html", "", {"to": to})
     return View("calls.html", "Calls", listing(ctx))
 
 
@@ -31,13 +38,16 @@ def filter_of(ctx: ViewContext, tape: Tape | None) -> Filter:
         raise SettingError(str(error).removeprefix("--")) from None
     if tape is None and filter.tape is None:
         return replace(filter, listed=filter.conversation is None)
-    return replace(filter, tape=(tape or ctx.store.tape(filter.tape or "")).name)
+    return replace(filter, tape=(tape or ctx.tape(filter.tape or "")).name)
 
 
 def form(ctx: ViewContext) -> dict[str, Any]:
     """Return the template values for the filter form."""
     narrowed = any(name in ctx.query for name in (*FILTER_FIELDS, "q"))
-    return {"outcomes": ["failed", *Outcome], "kinds": KINDS, "narrowed": narrowed, "mistake": ""}
+    choices = {"kind": KINDS, "outcome": ["failed", *Outcome], "source": list(SOURCES)}
+    is_last = ctx.query.get("tape") == "last" and ctx.store.find_tape("last")
+    last = ctx.tape("last").name if is_last else ""
+    return {"choices": choices, "narrowed": narrowed, "last_tape": last, "mistake": ""}
 
 
 def listing(ctx: ViewContext, tape: Tape | None = None) -> dict[str, Any]:
@@ -56,9 +66,9 @@ def listing(ctx: ViewContext, tape: Tape | None = None) -> dict[str, Any]:
     except TapdeckError as error:  # shown beside the form, so that the user can correct it
         return values | {"mistake": str(error)}
     folding = "housekeeping" not in ctx.query
-    calls = store.calls(replace(filter, housekeeping=False if folding else None), _PER_PAGE + 1)[
-        ::-1
-    ]
+    listed = replace(filter, housekeeping=False if folding else None)
+    calls = store.calls(listed, _PER_PAGE + 1)[::-1]
+    before = filter.before
     older = calls[_PER_PAGE - 1].id if len(calls) > _PER_PAGE else None
     calls = calls[:_PER_PAGE]
     return values | {
@@ -66,6 +76,7 @@ def listing(ctx: ViewContext, tape: Tape | None = None) -> dict[str, Any]:
         "previews": previews(store, calls),
         "methods": housekeeping_methods(store, calls),
         "older": older,
+        "newer": before and newer_page(store, replace(listed, before=None), before, _PER_PAGE),
         "folded": store.count(replace(filter, housekeeping=True, after=older)) if folding else 0,
     }
 
