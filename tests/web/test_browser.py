@@ -302,7 +302,7 @@ def highlighted(page):
 )
 def test_a_search_hit_opens_on_its_words(site, page, query, words):
     page.goto(f"{site.home}#/calls?q={quote(query)}")
-    page.locator(".hits a", has_text=words.split("|")[0]).click()
+    page.locator(".hits a").click()
     assert highlighted(page) == words
     page.go_back()
     expect(page.get_by_label("Search messages")).to_have_value(query)
@@ -366,7 +366,7 @@ def test_following_the_last_tape_survives_a_new_page_a_verdict_and_another_tape(
 
 def test_running_turns_to_the_verdict_as_soon_as_the_proxy_stops(site, page, tmp_path):
     call = {"id": "c", "type": "function", "function": {"name": "build", "arguments": "{}"}}
-    asks = [chat_event(tool_calls=[call | {"index": 0}]), *chat_stream()]
+    asks = [chat_event(choices=[{"delta": {"tool_calls": [call]}}]), *chat_stream()]
     site.upstream.script = lambda peer: peer.stream(asks)
     with proxy_with_page(site.db, site.upstream.url) as proxy:
         send(proxy.url, "/t/building/v1/chat/completions", chat(stream=True))
@@ -439,7 +439,7 @@ def test_a_wrong_call_to_compare_against_can_be_corrected(site, page):
     against = page.get_by_label("against call")
     against.fill("999999")
     against.press("Enter")
-    expect(page.locator(".notice.bad")).to_contain_text("no call 999999")
+    expect(page.locator("main .notice.bad")).to_contain_text("no call 999999")
     against.fill(str(site.loop[0]))
     against.press("Enter")
     expect(page.locator(".notice").first).to_contain_text(f"since call {site.loop[0]},")

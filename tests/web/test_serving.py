@@ -120,7 +120,7 @@ _STUCK_WORKER = """
 import sys, time
 from tapdeck_inspector.web import worker
 worker.Worker.html = lambda *_: (print("drawing", file=sys.stderr, flush=True), time.sleep(60))
-worker.main("unused.db", "0")
+worker.main("unused.db", "0", "{}")
 """
 _PROXY = """
 import asyncio, pathlib, sys
