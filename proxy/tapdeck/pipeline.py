@@ -78,6 +78,8 @@ class Exchange:
     """The way to the upstream, where that is a socket or a process of this client's own."""
     forwarded: Request | None = None
     """What the source is asked in place of `request`, if a fault changed it."""
+    before_scripted: "Callable[[], Awaitable[Answer | None]] | None" = None
+    """Tells a replay that a rule or a person will answer. It returns that answer if the tape has it."""
     sent: Tap | None = None
     original: Tap | None = None
     injections: list[Injection] = field(default_factory=list)

@@ -204,3 +204,45 @@ def test_a_held_call_leaves_the_tape_only_if_it_is_edited(replaying, at, order, 
         if "left the tape old at call 1" in line
     ]
     assert (len(left), unused(proxy)) == ((1, [4, 5]) if order else (0, [3, 4, 5]))
+
+
+@pytest.fixture
+def scripted(replaying):
+    """Replays, with the same rule, a tape whose first answer came from that rule."""
+    with replaying(faults=REFUND, on_miss="live", tape="new") as proxy:
+        run(proxy, steps=2)
+    return lambda rule: replaying(replay="new", faults=[REFUND, rule])
+
+
+def test_a_scripted_answer_that_the_tape_has_can_still_be_edited(scripted):
+    agent = Agent()
+    with scripted("hold:at=response,call=1") as proxy, ThreadPoolExecutor(1) as pool:
+        first = pool.submit(agent.step, proxy)
+        (held,) = eventually(lambda: send(proxy.url, HELD, b"", method="GET").json())
+        order, json_type = b'{"answer": {"tool": "cancel"}}', {"Content-Type": "application/json"}
+        send(proxy.url, f"{HELD}/{held['id']}", order, json_type)
+        assert [first.result(), agent.step(proxy)] == ["cancel", None]
+    assert "because of the fault hold:at=response" in proxy.misses[0]
+
+
+@pytest.mark.parametrize(("kind", "outcome"), [("drop", "dropped"), ("split", "ok")])
+def test_other_faults_act_on_a_scripted_answer_that_the_tape_has(scripted, kind, outcome):
+    with scripted(kind) as proxy:
+        send(proxy.url, body=Agent().request)
+    [turn] = proxy.calls
+    assert {one.kind for one in turn.call.injections} == {"answer", kind}
+    assert turn.call.outcome == outcome
+
+
+@pytest.mark.parametrize("faults", [[], "answer:text=Hello,call=1"])
+def test_a_provider_is_not_sent_the_id_of_a_replayed_scripted_answer(db, upstream, faults):
+    def ask(proxy, **fields):
+        return send(proxy.url, "/v1/responses", json.dumps({"model": "m", **fields}).encode())
+
+    with Proxy("mock", db=db, tape="old", faults="answer:text=Hello,call=1") as proxy:
+        ask(proxy, input="Hi")
+    with Proxy(upstream.url, db=db, replay="old", on_miss="live", faults=faults) as proxy:
+        ask(proxy, input="Thanks", previous_response_id=ask(proxy, input="Hi").json()["id"])
+    [sent] = [json.loads(request.body) for request in upstream.requests]
+    assert "previous_response_id" not in sent
+    assert [item["content"] for item in sent["input"]] == ["Hi", "Hello", "Thanks"]

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from tapdeck.faults.continuations import Continuations
+from tapdeck.faults.continuations import MADE_UP, Continuations
 from tapdeck.faults.holding import Holds
 from tapdeck.faults.listings import Listings
 from tapdeck.pipeline import Answer, Exchange
@@ -151,6 +151,14 @@ class FaultContext:
                     injection, delay_ms=round(delay_ms, 3), spoils=injection.spoils or abandoned
                 )
 
+    async def scripted_reply(self, message: Message) -> Answer:
+        """Like `synthesize_reply`, for what a rule or a person has the model say.
+
+        A replay may have that answer on its tape. The other faults then act on the recorded one.
+        """
+        ask_tape = self.exchange.before_scripted
+        return (await ask_tape() if ask_tape else None) or self.synthesize_reply(message)
+
     def synthesize_reply(self, message: Message) -> Answer:
         """Return a 200 in which the model says `message`. List its kind in `is_made_up`."""
         return synthesize_answer(self.exchange, self.new_reply(message)) or Answer.of(200, (), b"")
@@ -159,7 +167,7 @@ class FaultContext:
         """Return a reply that says `message`, with ids that the next request can refer to."""
         writer = self.exchange.dialect.writer if self.exchange.dialect else None
         prefix = writer.response_id_prefix if writer else ""
-        response_id = f"{prefix}fault{self.rng.getrandbits(96):024x}"
+        response_id = f"{prefix}{MADE_UP}{self.rng.getrandbits(96):024x}"
         reply = Reply(message, model=self.exchange.prompt.model, response_id=response_id)
         if writer and writer.call_id_prefix is not None:
             calls = tuple(calls_with_ids(reply, writer.call_id_prefix))

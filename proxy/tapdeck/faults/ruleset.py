@@ -106,7 +106,7 @@ class Faults:
 
     async def serve(self, exchange: Exchange, source: Source) -> Answer:
         """Return the source's answer, as changed by the rules that select this call."""
-        self._continuations.inline_missing_turn(exchange)
+        self._continuations.begin(exchange)
         self._listings.watch(exchange)
         written = [value for name, value in exchange.request.headers if name.lower() == HEADER]
         if not (self._rules or written):

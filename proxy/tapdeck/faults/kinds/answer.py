@@ -60,7 +60,7 @@ class ScriptedAnswer(Fault):
             return exchange.refuse(Ending.REFUSED, 400, f"an `answer` rule cannot apply: {reason}")
         if not context.fire("answered in place of the source"):
             return await source(exchange)
-        return context.synthesize_reply(message)
+        return await context.scripted_reply(message)
 
 
 def _read_call(entry: object) -> ToolCall:

@@ -62,7 +62,7 @@ async def _hold_request(context: FaultContext, source: Source) -> Answer:
         # Recorded as the equivalent rule too, so that all take it for the made-up answer that it is.
         at_ms, detail = round(exchange.elapsed_ms, 3), "answered by hand in place of the source"
         exchange.injections.append(Injection(new.rule, ScriptedAnswer.kind, at_ms, detail=detail))
-        return context.synthesize_reply(new.message)
+        return await context.scripted_reply(new.message)
     if waiting.new_request:
         context.spoil("held the request, which was then edited")
         forward(exchange, waiting.new_request)

@@ -144,19 +144,10 @@ class Departures:
         self._threads.answer(id, reply, outcome, time.time())
 
 
-def is_scripted(exchange: Exchange) -> bool:
-    """Return whether a rule or a person answered the call, so that the tape was never asked."""
-    return any(one.kind == "answer" for one in exchange.injections)
-
-
 def is_changed_alike(recording: Recording, exchange: Exchange) -> bool:
     """Return whether the faults that changed this call changed the recorded one in the same way."""
     recorded = {one.rule for one in recording.injections}
     changes = list(filter(changes_what_is_said, exchange.injections))
-    if is_scripted(exchange) and any(
-        one.spoils and one not in changes for one in exchange.injections
-    ):
-        return False  # another fault has broken the answer since
     sent = exchange.forwarded.body if exchange.forwarded else None
     if recording.forwarded != sent and any(one.kind == "hold" for one in changes):
         return False  # the rule does not say what a person wrote

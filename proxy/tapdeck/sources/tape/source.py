@@ -17,7 +17,7 @@ from tapdeck.sources.tape import misses
 from tapdeck.sources.tape.adapting import AnswerAdapter, UnboundDirectory
 from tapdeck.sources.tape.background import BackgroundReplay, answer_fetch
 from tapdeck.sources.tape.choosing import Chooser
-from tapdeck.sources.tape.departures import AddMark, Departures, is_changed_alike, is_scripted
+from tapdeck.sources.tape.departures import AddMark, Departures, is_changed_alike
 from tapdeck.sources.tape.index import IndexedCall, RecordingIndex
 from tapdeck.sources.tape.matching import Ambiguous, Match, Matcher, is_same_callee
 from tapdeck.sources.tape.misses import Miss
@@ -119,21 +119,29 @@ class TapeSource:
         departures = self._departures
         if departures.found or self._index.mode == "order" or any(self._active_rules()):
             departures.follow(exchange)
-        answer = await faults(exchange)
-        cause = departures.cause(exchange)
-        if cause is None or (call := departures.follow(exchange)).departure:
-            return answer
-        if call.entry is None:
-            if not is_scripted(exchange):  # a request was changed, which `__call__` deals with
-                return answer
-            with suppress(Ambiguous, UnboundDirectory, Unservable):
-                if match := self._chooser.as_sent(exchange):
-                    call.entry = match.entry
-                    if is_changed_alike(match.entry.recording(), exchange):
-                        # The tape goes on from this very answer, with the ids that it had then.
-                        return await self.serve(match, exchange)
-        departures.leave(exchange, call.entry, cause)
+        exchange.before_scripted = partial(self._before_scripted, exchange)
+        try:
+            answer = await faults(exchange)
+        finally:
+            exchange.before_scripted = None  # or only the cycle collector would free the call
+        if cause := departures.cause(exchange):
+            call = departures.follow(exchange)
+            if call.entry and not call.departure:  # a person has edited the recorded answer
+                departures.leave(exchange, call.entry, cause)
         return answer
+
+    async def _before_scripted(self, exchange: Exchange) -> Answer | None:
+        """Leave the tape, unless it goes on from this very answer, with the ids that it had then."""
+        departures, entry = self._departures, None
+        if departures.follow(exchange).departure or not (cause := departures.cause(exchange)):
+            return None
+        with suppress(Ambiguous, UnboundDirectory, Unservable):
+            if match := self._chooser.as_sent(exchange):
+                entry = match.entry
+                if is_changed_alike(entry.recording(), exchange):
+                    return await self.serve(match, exchange)
+        departures.leave(exchange, entry, cause)
+        return None
 
     async def __call__(self, exchange: Exchange) -> Answer:
         request = exchange.request
