@@ -18,6 +18,10 @@ from tapdeck_inspector.drill.planning import PlannedCell
 
 _ASSIGNMENT = re.compile(r"(?<![\w-])([\w-]+)=([^\s&]+)")
 
+_LOGIN_FLAGS = ("-u", "--user", "-U", "--proxy-user")
+_LOGIN = re.compile(r"([\w.@+-]*):(?!\d{1,5}\Z|//).+")
+"""curl's `name:password`, but neither Docker's `1000:1000` nor a URL."""
+
 
 class Secrets:
     """Redacts a command and what it prints: the keys in its environment, arguments and calls."""
@@ -51,6 +55,8 @@ class Secrets:
         for flag, word in zip(["", *words], words, strict=False):
             if _takes_a_secret(flag) and not word.startswith("--"):
                 yield PLACEHOLDER
+            elif flag in _LOGIN_FLAGS and (login := _LOGIN.fullmatch(word)):
+                yield f"{login[1]}:{PLACEHOLDER}"
             else:
                 yield self._redactor.url(_ASSIGNMENT.sub(_unless_secret, word))
 
