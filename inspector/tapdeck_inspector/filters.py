@@ -2,11 +2,12 @@
 
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from datetime import UTC, datetime
 from typing import Any, get_args
 
 from tapdeck.errors import SettingError
+from tapdeck.sources import SOURCES
 from tapdeck.store import Filter
 from tapdeck.wire.model import CallKind
 
@@ -27,10 +28,13 @@ def _status(text: str) -> int:
     return int(text.lower().rstrip("x"))
 
 
-def _kind(text: str) -> str:
-    if text.lower() not in KINDS:
-        raise ValueError
-    return text.lower()
+def _one_of(choices: Collection[str]) -> tuple[Callable[[str], str], str]:
+    def read(text: str) -> str:
+        if text.lower() not in choices:
+            raise ValueError
+        return text.lower()
+
+    return read, f"one of {', '.join(choices)}"
 
 
 def _id(text: str) -> int:
@@ -42,7 +46,8 @@ def _id(text: str) -> int:
 _TIME = "a time such as 10m, 2h, 7d or 2026-03-01T09:00"
 FILTER_FIELDS: dict[str, tuple[Callable[[str], Any], str]] = {
     "tape": (str, ""),
-    "kind": (_kind, f"one of {', '.join(KINDS)}"),
+    "kind": _one_of(KINDS),
+    "source": _one_of(SOURCES),
     "model": (str, ""),
     "status": (_status, "a status such as 429, or a class such as 5xx"),
     "outcome": (str.lower, ""),

@@ -203,6 +203,8 @@ class Tape(Struct, frozen=True):
     """How many requests the mock model has answered. Their tokens count only if all are such."""
     real_requests: int = 0
     """How many other requests have ended."""
+    unmetered: int = 0
+    """Model calls that were answered but reported no usage, so the tokens are a lower bound."""
 
     @property
     def requests(self) -> int:

@@ -185,9 +185,14 @@ def _group(
     )
 
 
+def live_or_all(calls: list[Call]) -> list[Call]:
+    """Return the calls that were not replayed, unless there are no others."""
+    return [call for call in calls if not describe(call.source).replayed] or calls
+
+
 def _timed(calls: list[Call]) -> list[Call]:
     """Return the calls with real timing: not replayed and not faulted, unless there are no others."""
-    live = [call for call in calls if not describe(call.source).replayed] or calls
+    live = live_or_all(calls)
     return [call for call in live if not call.faults] or live
 
 

@@ -11,6 +11,7 @@ import click
 from msgspec.structs import replace
 
 from tapdeck.options import OPTIONS, RULE_OPTIONS, CommandOptions, Options, resolve
+from tapdeck.sources import SOURCES
 from tapdeck.store import Filter, Store
 from tapdeck.store.opening import open_tape
 from tapdeck.wire.outcome import Outcome
@@ -104,6 +105,13 @@ _filter_flags = options(
         metavar="KIND",
         help=f"Of this kind: {', '.join(KINDS)}.",
     ),
+    click.option(
+        "--source",
+        "answered_from",  # some commands have an argument called `source`
+        type=click.Choice(list(SOURCES), case_sensitive=False),
+        metavar="SOURCE",
+        help=f"Answered from this source: {', '.join(SOURCES)}.",
+    ),
     click.option("--model", metavar="GLOB", help="To this model."),
     click.option("--status", metavar="CODE", help="With this HTTP status, such as 429 or 5xx."),
     click.option(
@@ -127,7 +135,8 @@ def filter_options(command: Command) -> Command:
 
     @wraps(command)
     def with_filter(**values: Any) -> Any:
-        given = {name: values.pop(name) for name in FILTER_FIELDS}
+        given = {name: values.pop(name) for name in FILTER_FIELDS if name != "source"}
+        given["source"] = values.pop("answered_from")
         return command(filter=read_filter(given), **values)
 
     return _filter_flags(with_filter)

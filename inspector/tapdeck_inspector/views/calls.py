@@ -24,7 +24,7 @@ from tapdeck_inspector.terminal import (
     print_table,
     tokens,
 )
-from tapdeck_inspector.views.totals import cost, mock_share, mock_tag, show_price_advice
+from tapdeck_inspector.views.totals import cost, mock_share, mock_tag, show_price_advice, token_sum
 
 _STYLES = {Outcome.OK: "green", Outcome.IN_FLIGHT: "cyan", Outcome.CLIENT_DROPPED: "yellow"}
 INJECTED = "magenta"
@@ -82,7 +82,7 @@ def tool_call_text(call: ToolCall) -> str:
 def token_counts(counted: Call | Tape) -> str:
     if counted.input_tokens is None and counted.output_tokens is None:
         return UNKNOWN
-    return f"{tokens(counted.input_tokens)}→{tokens(counted.output_tokens)}"
+    return f"{tokens(counted.input_tokens)}→{token_sum(counted, counted.output_tokens)}"
 
 
 def remark(call: Call) -> str:

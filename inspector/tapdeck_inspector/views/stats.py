@@ -17,7 +17,7 @@ from tapdeck_inspector.terminal import (
     tokens,
 )
 from tapdeck_inspector.views.calls import source_label
-from tapdeck_inspector.views.totals import cost, in_words, marked_cost, show_price_advice
+from tapdeck_inspector.views.totals import cost, in_words, marked_cost, show_price_advice, token_sum
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _DETAILED = 6  # groups
@@ -43,7 +43,7 @@ def show_stats(out: Console, groups: Sequence[Group], by: str, *, full: bool = F
     show_price_advice(out, (group.totals for group in groups))
 
 
-def _name(group: Group, by: str) -> str:
+def group_name(group: Group, by: str) -> str:
     mock = by == "model" and group.totals.mock_requests
     return ("mock:" if mock else "") + (group.name or "(no model)")
 
@@ -54,7 +54,7 @@ def _carry_cost(tool: ToolStats) -> str:
 
 def _show_table(out: Console, groups: Sequence[Group], by: str) -> None:
     columns: dict[TableColumn, list[str]] = {
-        TableColumn(by, least=18): [_name(group, by) for group in groups]
+        TableColumn(by, least=18): [group_name(group, by) for group in groups]
     }
     if tools := [group.tool for group in groups if group.tool]:
         columns[TableColumn("uses", "right")] = [f"{tool.uses:,}" for tool in tools]
@@ -75,7 +75,7 @@ def _show_table(out: Console, groups: Sequence[Group], by: str) -> None:
         columns[TableColumn("mock", "right")] = [f"{each.mock_requests:,}" for each in sums]
     columns |= {
         TableColumn("failed", "right", spare=1): [f"{each.failures:,}" for each in sums],
-        TableColumn("in", "right"): [tokens(each.input_tokens) for each in sums],
+        TableColumn("in", "right"): [token_sum(each, each.input_tokens) for each in sums],
         TableColumn("cached", "right", spare=2): [tokens(each.cached_tokens) for each in sums],
     }
     if any(each.cache_write_tokens for each in sums):
@@ -83,7 +83,7 @@ def _show_table(out: Console, groups: Sequence[Group], by: str) -> None:
         columns[TableColumn("written", "right", spare=2)] = written
     columns |= {
         TableColumn("out", "right", spare=2 if tools else 0): [
-            tokens(each.output_tokens) for each in sums
+            token_sum(each, each.output_tokens) for each in sums
         ],
         TableColumn("reasoning", "right", spare=3): [
             tokens(each.reasoning_tokens) for each in sums
@@ -95,7 +95,7 @@ def _show_table(out: Console, groups: Sequence[Group], by: str) -> None:
 
 
 def _show_group(out: Console, group: Group, by: str) -> None:
-    out.print(Text(one_line(_name(group, by)), "bold"), soft_wrap=True)
+    out.print(Text(one_line(group_name(group, by)), "bold"), soft_wrap=True)
     if (tool := group.tool) and tool.runs:
         out.print(f"{plural(tool.runs, 'recorded run')}, {tool.failed_runs:,} failed.")
     if tool and tool.carried_tokens:

@@ -63,8 +63,13 @@ def cache_use(counted: Totals | Call) -> list[str]:
 def usage(totals: Totals) -> str:
     if totals.input_tokens is None and totals.output_tokens is None:
         return UNKNOWN
-    floor = "+" if totals.unmetered else ""
-    return f"{tokens(totals.input_tokens)}→{tokens(totals.output_tokens)}{floor}"
+    return f"{tokens(totals.input_tokens)}→{token_sum(totals, totals.output_tokens)}"
+
+
+def token_sum(counted: Totals | Tape | Call, count: int | None) -> str:
+    """Return one of the token counts of `counted`, with a `+` if some call reported none."""
+    incomplete = not isinstance(counted, Call) and counted.unmetered and count is not None
+    return tokens(count) + ("+" if incomplete else "")
 
 
 def in_words(totals: Totals) -> str:

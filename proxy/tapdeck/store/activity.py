@@ -59,6 +59,12 @@ def tapes_in_flight(store: Store) -> set[str]:
     return {name for (name,) in rows}
 
 
+def owned_tapes(store: Store) -> dict[str, tuple[int, str]]:
+    """For each tape that owns others, return how many it has and when one last changed."""
+    query = "select owner, count(*), max(touched_at) from tapes where owner is not null group by 1"
+    return {owner: (count, at) for owner, count, at in store.connection.execute(query)}
+
+
 def next_call(store: Store, tape: str, after: int) -> int | None:
     query = "select min(id) from calls where tape = ? and id > ?"
     found: int | None = store.connection.execute(query, (tape, after)).fetchone()[0]

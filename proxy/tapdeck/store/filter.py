@@ -35,6 +35,7 @@ _CONDITIONS = {
     "status": "c.status between :status_low and :status_high",
     "outcome": f"(c.outcome = :outcome or :outcome = 'failed' and c.outcome in ({_FAILED}))",
     "faulted": "(c.injections != '[]') = :faulted",
+    "source": "c.source = :source",
     "replayed": f"{source_is(lambda source: source.replayed)} = :replayed",
     "since": "c.started_at >= :since",
     "until": "c.started_at < :until",
@@ -65,6 +66,8 @@ class Filter(Struct, frozen=True, kw_only=True):
     outcome: str | None = None
     """An outcome, or `failed` for every one that is a failure."""
     faulted: bool | None = None
+    source: str | None = None
+    """What answered: a name in `tapdeck.sources.SOURCES`."""
     replayed: bool | None = None
     since: float | None = None
     until: float | None = None

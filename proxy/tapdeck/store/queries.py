@@ -16,6 +16,7 @@ from tapdeck.store import words
 from tapdeck.store.chains import BodyRef, ChainReader
 from tapdeck.store.database import seconds, transaction
 from tapdeck.store.filter import Filter, source_is
+from tapdeck.store.tapes import UNMETERED
 from tapdeck.wire.apis import DIALECTS
 from tapdeck.wire.codecs.packing import unpack
 from tapdeck.wire.http import Ending, Headers, Request, Response
@@ -35,6 +36,7 @@ _TAPE_COMPUTED = {
     # These two read an index that holds only the calls to tools.
     "tool_runs": f"({_TO_TOOLS} and tool is not null)",
     "housekeeping": f"({_TO_TOOLS} and tool is null)",
+    "unmetered": UNMETERED,
     "input_tokens": "iif(real_requests, input_tokens, mock_input_tokens)",
     "output_tokens": "iif(real_requests, output_tokens, mock_output_tokens)",
 }

@@ -263,6 +263,10 @@ alter table call_rows add column cache_write_tokens integer;
 alter table call_rows add column unpriced_parts text not null default '[]';
 alter table call_rows add column replays_mock integer not null default 0;
 
+create index calls_without_usage on call_rows (tape_id, input_tokens, source, replays_mock)
+where input_tokens is null and output_tokens is null and kind in ('model', 'embedding')
+    and status = 200 and outcome != 'in_flight' and not refetch;
+
 alter table tapes add column mock_requests integer not null default 0;
 alter table tapes add column real_requests integer not null default 0;
 alter table tapes add column mock_input_tokens integer;

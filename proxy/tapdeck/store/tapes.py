@@ -27,6 +27,12 @@ def _sum_of(column: str, picked: str) -> str:
 
 _UNPRICED = """(unpriced_parts != '[]'
     or cost_usd is null and kind in ('model', 'embedding') and status is 200)"""
+UNMETERED = f"""(
+    select count(*) from call_rows
+    where tape_id = tapes.id and not (tapes.real_requests and {_MOCK})
+        and input_tokens is null and output_tokens is null and kind in ('model', 'embedding')
+        and status = 200 and outcome != 'in_flight' and not refetch)"""
+"""SQL for `Tape.unmetered`. Its last two lines must match the index `calls_without_usage`."""
 _TAKE_BACK = f"""
 update tapes set
     input_tokens = input_tokens - coalesce(input, 0),
