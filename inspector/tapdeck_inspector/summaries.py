@@ -8,13 +8,16 @@ import msgspec
 
 from tapdeck.records import Call, Recording, Turn
 from tapdeck.sources import describe
-from tapdeck.text import INVISIBLE
+from tapdeck.store.words import unescaped
+from tapdeck.text import INVISIBLE, escape_controls, excerpt
 from tapdeck.wire.model import Prompt
 
 MODEL_KINDS = ("model", "embedding")
 """The kinds of call that have a prompt and a token count."""
 UNKNOWN_HOST = "unknown.invalid"
 """The host of a rebuilt call whose trace names none. No such host can exist."""
+_LONGEST_ESCAPE = 12
+"""How many characters JSON may take for one: an emoji is two escapes."""
 _UNESCAPED_BY_JSON = re.compile(rf"[\x7f{INVISIBLE}]")
 
 
@@ -104,6 +107,16 @@ def bodies(recording: Recording) -> dict[str, bytes]:
         "original": recording.original.body if recording.original else None,
     }
     return {name: body for name, body in found.items() if body is not None}
+
+
+def readable_excerpt(text: str, limit: int, around: int = 0) -> str:
+    """Return an `excerpt` in which JSON's `\\u6771` is 東. An escaped control stays spelled out."""
+    start = max(0, around - limit * _LONGEST_ESCAPE)
+    before, rest = text[start:around], text[around : around + limit * _LONGEST_ESCAPE * 2]
+    if "\\u" not in before + rest:
+        return excerpt(text, limit, around)
+    before, rest = (escape_controls(unescaped(part)) for part in (before, rest))
+    return excerpt(before + rest, limit, len(before))
 
 
 def json_text(value: object, *, indent: int = 2) -> bytes:

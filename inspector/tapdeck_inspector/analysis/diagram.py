@@ -11,6 +11,7 @@ from tapdeck.text import excerpt
 from tapdeck.wire.lenient import dumps
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.timeline import StepKind, TimelineStep
+from tapdeck_inspector.summaries import readable_excerpt
 
 _LABEL = 64  # characters
 _NAME = 32
@@ -177,7 +178,9 @@ class _DiagramBuilder:
         ends: dict[_ToolKey, TimelineStep],
         inner: dict[_ToolKey, list[TimelineStep]],
     ) -> _Round:
-        name = f"{step.name} (mock)" if step.name in self._mocks else f"{step.name}"
+        # An injected error may have stood in for the mock, which was then never asked.
+        mock = step.mock or (step.faults and step.failed and step.name in self._mocks)
+        name = f"{step.name} (mock)" if mock else f"{step.name}"
         model = self.lifeline("model", name)
         rows = [_row(Shape.REQUEST, _request_label(step), agent, model, step)]
         rows += (_row(Shape.FAULT, f"fault: {rule}", model, model, step) for rule in step.faults)
@@ -252,11 +255,11 @@ def _inner_steps(steps: Sequence[TimelineStep], depth: int) -> dict[_ToolKey, li
 def _row(
     shape: Shape, label: str | None, source: int, target: int, step: TimelineStep
 ) -> DiagramRow:
-    return DiagramRow(shape, excerpt(label or "", _LABEL), source, target, step.call)
+    return DiagramRow(shape, readable_excerpt(label or "", _LABEL), source, target, step.call)
 
 
 def _arguments(text: str | None) -> str:
-    return "" if text in (None, "{}") else excerpt(text or "", _LABEL)
+    return "" if text in (None, "{}") else readable_excerpt(text or "", _LABEL)
 
 
 def _run_label(step: TimelineStep) -> str:

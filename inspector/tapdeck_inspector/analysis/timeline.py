@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tapdeck.records import Call, Mark, Turn
-from tapdeck.sources import describe
+from tapdeck.sources import is_mock
 from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.threads import HANDOFF
 from tapdeck_inspector.analysis.background import background_note, join_fetches
@@ -23,7 +23,7 @@ from tapdeck_inspector.analysis.conversations import (
 )
 from tapdeck_inspector.analysis.nesting import outlasts
 from tapdeck_inspector.analysis.run import ThreadedTurn, ToolKey, ToolUse, start_time
-from tapdeck_inspector.analysis.timing import TimeSplit, split_time, to_ms
+from tapdeck_inspector.analysis.timing import TimeSplit, brings_results, split_time, to_ms
 from tapdeck_inspector.analysis.tool_retries import tool_retries
 from tapdeck_inspector.analysis.totals import Totals, total
 from tapdeck_inspector.summaries import call_title, is_folded, is_for_a_tool, is_undated, turn_title
@@ -68,6 +68,7 @@ class TimelineStep(Struct, frozen=True):
     data: dict[str, Any] | None = None
     """The data that came with a mark."""
     duration_ms: float | None = None
+    """For the user's input, how long the agent had waited for it."""
     failed: bool = False
     error: str | None = None
     status: int | None = None
@@ -167,6 +168,24 @@ def numbered(
     return counted
 
 
+def as_nested(steps: Sequence[TimelineStep]) -> list[TimelineStep]:
+    """Order the steps so that each tool call is followed by its own runs and its own agent.
+
+    In order of time, the steps of agents that ran side by side all come after the last tool call.
+    """
+    starts: dict[object, int] = {
+        (step.call, step.position): step.number
+        for step in steps
+        if step.kind is StepKind.TOOL_START
+    }
+
+    def path(step: TimelineStep) -> list[int]:
+        inside = (*step.under, step.caused_by)
+        return [*(starts[tool] for tool in inside if tool in starts), step.number]
+
+    return sorted(steps, key=path)
+
+
 class _StepBuilder:
     """Builds one conversation's steps, with each nested agent's steps inside its tool call."""
 
@@ -181,6 +200,7 @@ class _StepBuilder:
         self._blank = TimelineStep(
             StepKind.MODEL, 0, run=run, conversation=conversation.id, under=under
         )
+        self._turns: dict[int | None, ThreadedTurn] = {t.call.id: t for t in conversation.turns}
         self._transfers = {(h.call, h.position) for h in conversation.handoffs.values()}
         self._results: dict[int | None, list[tuple[int, ToolUse]]] = {}
         for turn in conversation.turns:
@@ -238,9 +258,17 @@ class _StepBuilder:
             yield self._step(StepKind.HANDOFF, at, handoff.call, name=handoff.target)
             yield self._step(StepKind.AGENT_END, at, handoff.call)
         if said := user_input(turn):
-            yield self._step(StepKind.USER, at, id, text="\n".join(map(readable, said)))
+            text = "\n".join(map(readable, said))
+            yield self._step(StepKind.USER, at, id, text=text, duration_ms=self._user_wait(turn))
         if handoff or turn is self._conversation.turns[0]:
             yield self._step(StepKind.AGENT_START, at, id, text=turn.prompt.instructions)
+
+    def _user_wait(self, turn: ThreadedTurn) -> float | None:
+        """Return the gap before the user's words. If a tool's result came too, it is the tool's."""
+        parent = self._turns.get(turn.call.parent)
+        if parent is None or turn.is_branch or brings_results(turn):
+            return None
+        return to_ms(turn.started_at - parent.ended_at)
 
     def _model(self, turn: ThreadedTurn) -> TimelineStep:
         call, reply = turn.call, turn.reply
@@ -332,6 +360,6 @@ def _call_step(step: TimelineStep, call: Call) -> TimelineStep:
         status=call.status,
         outcome=call.outcome,
         faults=call.faults,
-        mock=describe(call.source).synthetic,
+        mock=is_mock(call),
         usage=total([call]),
     )

@@ -41,6 +41,11 @@ def to_ms(seconds: float) -> float:
     return round(max(seconds, 0) * 1000, 3)
 
 
+def brings_results(turn: ThreadedTurn) -> bool:
+    """Return whether the gap before this turn was a wait for tools, and not for the user."""
+    return any(message.role == "tool" for message in turn.new)
+
+
 def split_time(
     found: Sequence[Conversation], loose: Sequence[Call] = (), tool_runs: Sequence[Turn] = ()
 ) -> TimeSplit:
@@ -69,7 +74,7 @@ def split_time(
             first = bisect_right(untied, start, key=lambda span: span[1])
             known = untied[first : bisect_left(untied, (end,))] + busy.get(parent.call.id, [])
             left = max(0, end - start - _length((max(a, start), min(b, end)) for a, b in known))
-            if not any(message.role == "tool" for message in turn.new):
+            if not brings_results(turn):
                 idle += left
             elif parent.tools and all(use.runs for use in parent.tools):
                 agent += left

@@ -39,6 +39,7 @@ from tapdeck_inspector.diagnosis.verdict import (
     Fix,
     Status,
 )
+from tapdeck_inspector.summaries import readable_excerpt
 
 _FAMILIES = (
     *(transport, retries, latency, context, loops),
@@ -177,7 +178,7 @@ def _finding(
         confidence=max(observation.confidence for observation in group),
         layer=layer,
         blame=blame,
-        summary=excerpt(worst.summary, 300),
+        summary=readable_excerpt(worst.summary, 300),
         fatal=any(observation.fatal for observation in group),
         count=len(group),
         evidence=tuple(evidence)[:_EVIDENCE_LIMIT],

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from tapdeck.text import excerpt
+from tapdeck_inspector.summaries import readable_excerpt
 
 Status = Literal["healthy", "degraded", "failed", "running"]
 Layer = Literal["input", "processing", "output", "transport"]
@@ -119,4 +119,4 @@ class Diagnosis(Struct, frozen=True):
 
 def quote(call: int | None, message: int | None, text: str, around: int = 0) -> Evidence:
     """Return evidence that quotes one line of the text, including the offset `around`."""
-    return Evidence(call, message, excerpt(text, QUOTE_LENGTH, around))
+    return Evidence(call, message, readable_excerpt(text, QUOTE_LENGTH, around))

@@ -11,10 +11,12 @@ from rich.text import Text
 
 from tapdeck.records import Mark, Turn
 from tapdeck.sources.tape.notes import read_departure
+from tapdeck.store.words import unescaped
 from tapdeck.text import escape_controls, plural
 from tapdeck.wire.lenient import dumps
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.background import join_fetches
+from tapdeck_inspector.analysis.run import ToolKey
 from tapdeck_inspector.analysis.timeline import StepKind, Timeline, TimelineStep, numbered, timeline
 from tapdeck_inspector.terminal import millis, one_line
 from tapdeck_inspector.views.calls import INJECTED
@@ -82,6 +84,9 @@ class _TimelinePrinter:
         self._out, self._full, self._width = out, full, min(out.width, _WIDEST)
         self._start: float | None = None
         self._run: int | None = None
+        self._inside: tuple[ToolKey, ...] = ()
+        """The tool calls that an indented line would now seem to belong to."""
+        self._tools: dict[object, str | None] = {}
 
     def add(self, steps: Sequence[TimelineStep]) -> None:
         # A long run has thousands of lines, and segments are many times cheaper than `Text`.
@@ -117,6 +122,7 @@ class _TimelinePrinter:
         if step.run and self._run and step.run != self._run:
             yield [(f"{'':14}conversation {step.run}", "bold underline")]
         self._run = step.run or self._run
+        yield from self._whose(step)
         label, style = _KINDS[step.kind]
         if step.kind is StepKind.TOOL_RUN and step.arguments is None:
             label = "tool server"
@@ -129,13 +135,28 @@ class _TimelinePrinter:
         lead = [(place + nest, "dim"), (f"{label:13}", "red" if step.failed else style)]
         for text, style in _details(step):
             for line in self._fit(
-                text, room, _OUTPUT_LINES if step.kind is StepKind.RUN_END else 1
+                unescaped(text), room, _OUTPUT_LINES if step.kind is StepKind.RUN_END else 1
             ):
                 if step.kind is StepKind.MODEL and len(lead) > 1:
                     yield [*lead, *_with_totals(step, line, room)]
                 else:
                     yield [*lead, (line, style)]
                 lead = [(f"{'':{len(place)}}{nest}{'':13}", "dim")]
+
+    def _whose(self, step: TimelineStep) -> Iterator[list[tuple[str, str]]]:
+        """Name the tool call that a step is in, if agents in parallel put it under another."""
+        if step.under != self._inside[: step.depth]:
+            call, position = step.under[-1]
+            tool = one_line(self._tools.get((call, position)) or "", 40)
+            nest = "│ " * min(step.depth, 6)
+            yield [(f"{'':14}{nest}in {tool}, tool {position + 1} of call {call}", "dim")]
+        if step.conversation:
+            self._inside = step.under
+        if step.kind is StepKind.TOOL_START and step.call and step.position is not None:
+            self._tools[step.call, step.position] = step.name
+            self._inside += ((step.call, step.position),)
+        elif step.caused_by:
+            self._inside += (step.caused_by,)
 
     def _fit(self, text: str, room: int, most: int) -> list[str]:
         if not self._full and most == 1:
