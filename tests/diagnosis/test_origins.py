@@ -3,6 +3,8 @@
 from msgspec.structs import replace
 
 from tapdeck.records import Injection
+from tapdeck_inspector.diagnosis import diagnose_turns
+from tapdeck_inspector.diagnosis.unstored import turns_of
 from tests.support.runs import Reel, error, found, says, user, uses
 
 ASK = user("Where is my parcel?")
@@ -27,11 +29,16 @@ def test_a_fault_reproduces_only_what_it_caused():
     reel.add(history, says("In Leeds."))
     assert command(reel, "tool_loop") == "tapdeck run --replay reel -- COMMAND"
     for code in ("rate_limited", "no_backoff"):
-        assert command(reel, code) == "tapdeck run --fault error:status=429,call=1 -- COMMAND"
+        assert (
+            command(reel, code)
+            == "tapdeck run --replay reel --fault error:status=429,call=1 -- COMMAND"
+        )
 
 
-def test_a_providers_failure_is_imitated_with_its_status_and_on_every_retry():
+def test_a_providers_failure_is_replayed_or_else_imitated_on_the_mock():
     reel = Reel()
     for wait in (0.5, 1, 2):
         reel.add([ASK], error(), 502, wait=wait)
-    assert "--fault error:status=502,call=1-3 " in command(reel, "server_error")
+    assert command(reel, "server_error") == "tapdeck run --replay reel -- COMMAND"
+    without_a_tape = found(diagnose_turns(turns_of(reel.recordings)), "server_error").fix.reproduce
+    assert "run --upstream mock --fault error:status=502,call=1-3 " in without_a_tape

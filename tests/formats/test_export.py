@@ -174,7 +174,7 @@ def test_the_curl_command_sends_the_same_bytes_with_the_key_from_the_shell(
         ),
         (recording("https://api.groq.com", headers=JSON, source="import"), "Bearer $GROQ_API_KEY"),
         (recording(source="import"), "Bearer $API_KEY"),
-        (recording("file://"), f"POST http://127.0.0.1:4141{CHAT} "),
+        (recording("file://"), 'POST "${ORIGIN:?set it to '),
     ],
 )
 def test_the_curl_command_names_the_key_that_belongs_to_the_host(call, expected):

@@ -16,6 +16,7 @@ from tapdeck_inspector.diagnosis.engine import apply_rules
 from tapdeck_inspector.diagnosis.settings import RuleSettings
 from tapdeck_inspector.diagnosis.verdict import Diagnosis
 from tapdeck_inspector.judge.findings import with_verdict
+from tapdeck_inspector.reproducing import Reproducer
 
 
 def diagnose(
@@ -77,13 +78,17 @@ class Diagnostician:
 
     def diagnose(self, source: RunSource, adapter: Adapter | None = None) -> Diagnosis:
         db, tape, is_open = self._options.store, None, False
+        is_tape_file = isinstance(source, str | PathLike) and Path(source).suffix.lower() == ".tape"
+        reproducer = Reproducer(("--replay", str(source))) if is_tape_file else None
         # Asked first, so that a proxy which stops just now cannot leave half a run looking whole.
         if isinstance(source, str) and adapter is None:
             with Store.open(db) as store:
                 if not is_file(store, source) and (tape := store.find_tape(source)):
                     source, is_open = tape.name, is_being_recorded(store, tape.name)
+                    reproducer = Reproducer.of(store, tape)
         run = load_run(source, adapter, db, self._settings.names)
         diagnosis = apply_rules(run, self._settings.mute, tape_is_open=is_open)
+        diagnosis = reproducer.fit(diagnosis) if reproducer else diagnosis
         if self._judge is None:
             return diagnosis
         from tapdeck_inspector.judge.judging import judge_run

@@ -1,4 +1,7 @@
-"""Finds the injected fault behind an observation, and a command that reproduces it."""
+"""Finds the injected fault behind an observation, and a command that reproduces it.
+
+The command never reaches a provider: it replays the tape, or asks the mock model if there is none.
+"""
 
 import shlex
 from collections.abc import Iterator
@@ -13,10 +16,14 @@ from tapdeck_inspector.diagnosis.rules.transport import failure_code
 from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun
 from tapdeck_inspector.diagnosis.tool_failures import WHAT_HAPPENED
 
+_AGENT = "COMMAND"
+"""Stands for the agent's command. A tape does not keep its arguments, as they may hold a key."""
 _CAUSED_BY_TAPDECK = (Outcome.REFUSED, Outcome.REPLAY_MISS, Outcome.INTERRUPTED)
 """Outcomes that depend on how tapdeck was run, so that no fault or replay reproduces them."""
 _ANY_STATUS = ("server_error", "rejected_request")
 """Findings that cover several statuses. Reproducing one needs the exact status."""
+_OF_TIMING = ("stream_stalled", "slow_response", "tool_hung")
+"""Findings that a replay shows only if it keeps the recorded timing."""
 _ONLY_ON_THE_WIRE = WHAT_HAPPENED.keys() - {"tool_error"}
 """Findings that no fault on a call to the model can cause."""
 
@@ -55,18 +62,33 @@ def _fired(
 
 
 def reproduction(run: TranscribedRun, chain: Chain) -> str | None:
-    """Return a command with the faults that caused a chain, or an equivalent fault, or a replay."""
+    """Return a replay with the faults that caused a chain. With no tape, imitate its failure."""
     root = chain[0]
     turn = run.by_id.get(root.evidence[0].call)
     if turn is None or turn.call.outcome in _CAUSED_BY_TAPDECK:
         return None
-    rules = [fault.rule for link in chain for fault in _causes(run, link)]
-    rules = list(dict.fromkeys(rules)) or _equivalent_fault(run, root.code, turn)
-    flags = [word for rule in rules for word in ("--fault", rule)]
-    if not flags and turn.call.tape:
-        in_order = ("--match", "order") if describe(turn.call.source).rebuilt else ()
-        flags = ["--replay", turn.call.tape, *in_order]
-    return shlex.join(["tapdeck", "run", *flags, "--", "COMMAND"]) if flags else None
+    rules = list(dict.fromkeys(fault.rule for link in chain for fault in _causes(run, link)))
+    if turn.call.tape:
+        flags = ["--replay", turn.call.tape]
+        if describe(turn.call.source).rebuilt:
+            flags += ("--match", "order")
+        if not rules and root.code in _OF_TIMING:
+            flags += ("--speed", "1")
+    elif rules := rules or _equivalent_fault(run, root.code, turn):
+        flags = ["--upstream", "mock"]
+    else:
+        return None
+    flags += (word for rule in rules for word in ("--fault", rule))
+    return shlex.join(["tapdeck", "run", *flags, "--", _AGENT])
+
+
+def to_fill_in(command: str) -> str:
+    """Return what the user must add before a finding's or a cell's command can run, if anything."""
+    if command.endswith(f" -- {_AGENT}"):
+        return f"Replace {_AGENT} with the command that starts your agent."
+    if " …" in command:
+        return "Replace … with what you gave the drill. It was not stored, as it may hold a key."
+    return ""
 
 
 def _causes(run: TranscribedRun, observation: Observation) -> list[Injection]:
@@ -85,7 +107,7 @@ def _equivalent_fault(run: TranscribedRun, code: str, turn: ThreadedTurn) -> lis
     """Return a rule that makes this call and its failed retries fail as the provider did."""
     layer, entry = CATALOG[code]
     if turn.call.server is not None:
-        return []  # a replay brings a tool's failure back as it was
+        return []  # the mock stands in for no tool
     if layer != "transport" or not entry.faults:
         return []
     rule = entry.faults[0]

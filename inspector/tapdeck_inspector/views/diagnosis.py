@@ -6,6 +6,7 @@ from rich.console import Console
 from rich.text import Text
 
 from tapdeck.text import escape_controls, plural
+from tapdeck_inspector.diagnosis.origins import to_fill_in
 from tapdeck_inspector.diagnosis.verdict import HINT, STRONG, Diagnosis, Evidence, Finding
 from tapdeck_inspector.terminal import dollars, one_line, print_hanging, tokens
 
@@ -94,6 +95,8 @@ def _show_finding(console: Console, finding: Finding, *, root: bool) -> None:
     if root and finding.fix.reproduce:  # never wrapped, so that it can be copied
         command = escape_controls(finding.fix.reproduce).replace("\n", "\\n")
         console.print(Text.assemble((f"{_INDENT}reproduce: ", "green"), command), soft_wrap=True)
+        if missing := to_fill_in(finding.fix.reproduce):
+            print_hanging(console, Text(_INDENT), missing, "dim")
 
 
 def _place(evidence: Evidence) -> str:

@@ -1,0 +1,40 @@
+"""Fits the `reproduce` commands of a diagnosis to the place where its tape is kept.
+
+The rules see only calls, so they write `--replay NAME`. That finds neither a tape file nor a tape
+in another store, and a drill's cell has a better command in the drill's report.
+"""
+
+import shlex
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tapdeck.records import Tape
+from tapdeck.store import Store
+from tapdeck.store.database import default_path
+from tapdeck_inspector.diagnosis.verdict import Diagnosis, Finding
+from tapdeck_inspector.drill.stored import stored_cell
+
+
+class Reproducer(Struct, frozen=True):
+    replay: tuple[str, ...]
+    """The options that find the tape."""
+    command: str | None = None
+    """The command of a drill's cell, which serves for every finding."""
+
+    @classmethod
+    def of(cls, store: Store, tape: Tape, *, name_store: bool = True) -> "Reproducer":
+        cell, elsewhere = stored_cell(store, tape), store.path not in (None, default_path())
+        db = ("--db", str(store.path)) if name_store and elsewhere else ()
+        return cls((*db, "--replay", tape.name), cell.reproduce if cell else None)
+
+    def fit(self, diagnosis: Diagnosis) -> Diagnosis:
+        return replace(diagnosis, findings=tuple(map(self._fit, diagnosis.findings)))
+
+    def _fit(self, finding: Finding) -> Finding:
+        words = shlex.split(finding.fix.reproduce or "")
+        if words[2:3] != ["--replay"]:
+            return finding
+        words[2:4] = self.replay
+        command = self.command or shlex.join(words)
+        return replace(finding, fix=replace(finding.fix, reproduce=command))
