@@ -102,6 +102,7 @@ def test_every_link_leads_to_a_view_and_to_its_anchor(store):
             views[address] = SITE.render(store, address)
             due += links(views[address])
         assert "Cannot show this" not in views[address], address
+        anchor = anchor.partition(":")[0]  # the rest is the words to highlight
         assert not anchor or f'id="{anchor}"' in views[address], (address, anchor)
     assert len(views) > 70
 
@@ -185,7 +186,7 @@ def test_the_plot_puts_the_first_token_the_silence_and_the_cut_where_they_fell(s
         return round(x / 100 * plot.time.top)
 
     flags = [(flag.kind, ms(flag.x)) for flag in plot.flags]
-    assert flags == [("plain", 50), ("token", 500), ("fault", 2550), ("bad", 2600)]
+    assert flags == [("plain", 50), ("token", 500), ("warn", 520), ("fault", 2550), ("bad", 2600)]
     assert [(ms(stall.x), ms(stall.width)) for stall in plot.stalls] == [(520, 2000)]
     assert [dot.kind for dot in plot.dots] == ["other", "text", "text", "text"]
 

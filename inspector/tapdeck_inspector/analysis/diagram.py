@@ -179,7 +179,7 @@ class _DiagramBuilder:
         inner: dict[_ToolKey, list[TimelineStep]],
     ) -> _Round:
         # An injected error may have stood in for the mock, which was then never asked.
-        mock = step.mock or (step.faults and step.failed and step.name in self._mocks)
+        mock = step.mock or (step.failed and step.name in self._mocks)
         name = f"{step.name} (mock)" if mock else f"{step.name}"
         model = self.lifeline("model", name)
         rows = [_row(Shape.REQUEST, _request_label(step), agent, model, step)]

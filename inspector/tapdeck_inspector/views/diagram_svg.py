@@ -6,6 +6,7 @@ which a page's own CSS overrides through the classes.
 
 from html import escape
 from itertools import accumulate
+from typing import NamedTuple
 
 from rich.cells import cell_len, set_cell_size
 
@@ -13,7 +14,7 @@ from tapdeck_inspector.analysis.diagram import ARROWS, Diagram, DiagramRow, Shap
 
 _CELL = 7.3  # the width of a character at the font's size
 _MARGIN = 28
-_HEAD = 60
+_HEAD, _BELOW_BOXES = 60, 47
 _WIDEST_GAP = 330
 _PAPER, _INK, _FAINT, _RULE = "#ffffff", "#1f2933", "#5f6b7a", "#c9d1db"
 _COLOURS = {Shape.REPLY: _FAINT, Shape.FAILURE: "#c62f3b", Shape.HANDOFF: "#7a3fc4"}
@@ -22,72 +23,99 @@ _NOTES = {Shape.NOTE: ("#f4f6f9", _RULE), Shape.FAULT: ("#fff4d6", "#d9a21b")}
 _HEIGHTS = {Shape.AND: 10, Shape.END: 14, Shape.DIVIDER: 40, Shape.LOOP: 28, Shape.PARALLEL: 28}
 
 
+class SplitSvg(NamedTuple):
+    """A diagram as two pictures of one width, so that a page can keep the heads in view."""
+
+    heads: str
+    body: str
+    width: int
+
+
 def svg(diagram: Diagram) -> str:
     canvas = _Canvas(diagram)
-    for row in diagram.rows:
-        canvas.draw(row)
-    return canvas.finish()
+    return canvas.picture(0, canvas.height, [*canvas.heads(), *canvas.body()])
+
+
+def split_svg(diagram: Diagram, room: int) -> SplitSvg:
+    """Draw the lifelines closer together, as far as their boxes allow, to fit `room` pixels."""
+    canvas = _Canvas(diagram, room)
+    heads = canvas.picture(0, _BELOW_BOXES, canvas.heads())
+    return SplitSvg(heads, canvas.picture(_BELOW_BOXES, canvas.height, canvas.body()), canvas.width)
 
 
 class _Canvas:
-    def __init__(self, diagram: Diagram) -> None:
+    def __init__(self, diagram: Diagram, room: int | None = None) -> None:
         self._lifelines = diagram.lifelines
         self._boxes = [max(84, _width(each.name) + 24) for each in diagram.lifelines]
-        self._x = list(accumulate(self._gaps(diagram)))
-        self._width = max(420, self._x[-1] + self._boxes[-1] // 2 + _MARGIN if self._x else 0)
+        self._x = list(accumulate(self._gaps(diagram, room)))
+        self.width = max(420, self._x[-1] + self._boxes[-1] // 2 + _MARGIN if self._x else 0)
         self._y = _HEAD
         self._parts: list[str] = []
         self._frames: list[str] = []
         self._open: list[tuple[DiagramRow, int]] = []
+        for row in diagram.rows:
+            self._draw(row)
 
-    def _gaps(self, diagram: Diagram) -> list[int]:
+    def _gaps(self, diagram: Diagram, room: int | None) -> list[int]:
         """Return the space to the left of each lifeline: enough for the boxes, and most labels."""
         pairs = zip([0, *self._boxes], self._boxes, strict=False)
         gaps = [(left + right) // 2 + _MARGIN for left, right in pairs]
+        least = gaps.copy()
         arrows = (row for row in diagram.rows if row.shape in ARROWS and row.source != row.target)
         for row in sorted(arrows, key=lambda row: abs(row.source - row.target)):
             left, right = sorted((row.source, row.target))
             lacking = _width(row.label) + 24 - sum(gaps[left + 1 : right + 1])
             gaps[right] = max(gaps[right], min(_WIDEST_GAP, gaps[right] + lacking))
-        return gaps
+        if room is None or gaps == least:
+            return gaps
+        spare = room - sum(least) - self._boxes[-1] // 2 - _MARGIN
+        share = min(1, max(0, spare / (sum(gaps) - sum(least))))
+        return [low + int((gap - low) * share) for low, gap in zip(least, gaps, strict=True)]
 
-    def draw(self, row: DiagramRow) -> None:
+    def _draw(self, row: DiagramRow) -> None:
         if row.shape in ARROWS:
             self._group(row, "arrow", self._arrow(row))
         elif row.shape in _NOTES:
             self._group(row, "aside", self._note(row))
         elif row.shape is Shape.DIVIDER:
-            rule = _line(8, self._y + 12, self._width - 8, self._y + 12, _FAINT)
+            rule = _line(8, self._y + 12, self.width - 8, self._y + 12, _FAINT)
             self._group(row, "run", rule + _label(row.label, 12, self._y + 28, _INK))
         elif row.shape is Shape.AND:
             inset = 6 * len(self._open)
-            self._frames.append(_line(inset, self._y + 6, self._width - inset, self._y + 6, _RULE))
+            self._frames.append(_line(inset, self._y + 6, self.width - inset, self._y + 6, _RULE))
         elif row.shape is Shape.END:
             self._frame()
         else:
             self._open.append((row, self._y + 6))
         self._y += _HEIGHTS.get(row.shape, 30)
 
-    def finish(self) -> str:
-        height = self._y + 16
-        heads = []
-        for lifeline, x, box in zip(self._lifelines, self._x, self._boxes, strict=True):
-            heads.append(
-                f'<g class="lifeline {lifeline.role}">{_line(x, 46, x, height - 8, _RULE)}'
-                f"{_box(x - box // 2, 16, box, 30, _FILLS[lifeline.role], _RULE)}"
-                f'<text x="{x}" y="35" text-anchor="middle" font-weight="600" fill="{_INK}">'
-                f"{escape(lifeline.name)}</text></g>"
-            )
+    @property
+    def height(self) -> int:
+        return self._y + 16
+
+    def heads(self) -> list[str]:
+        return [
+            f'<g class="lifeline {lifeline.role}">'
+            f"{_box(x - box // 2, 16, box, 30, _FILLS[lifeline.role], _RULE)}"
+            f'<text x="{x}" y="35" text-anchor="middle" font-weight="600" fill="{_INK}">'
+            f"{escape(lifeline.name)}</text></g>"
+            for lifeline, x, box in zip(self._lifelines, self._x, self._boxes, strict=True)
+        ]
+
+    def body(self) -> list[str]:
+        lines = "".join(_line(x, 46, x, self.height - 8, _RULE) for x in self._x)
+        return [f'<g class="lifeline">{lines}</g>', *self._frames, *self._parts]
+
+    def picture(self, top: int, bottom: int, content: list[str]) -> str:
+        height = bottom - top
         return "\n".join(
             [
-                f'<svg xmlns="http://www.w3.org/2000/svg" class="diagram" width="{self._width}" '
-                f'height="{height}" viewBox="0 0 {self._width} {height}" font-size="12" '
+                f'<svg xmlns="http://www.w3.org/2000/svg" class="diagram" width="{self.width}" '
+                f'height="{height}" viewBox="0 {top} {self.width} {height}" font-size="12" '
                 "font-family=\"ui-monospace, Menlo, Consolas, 'DejaVu Sans Mono', monospace\">",
                 "<title>Sequence diagram</title>",
-                f'<rect class="paper" width="100%" height="100%" fill="{_PAPER}"/>',
-                *heads,
-                *self._frames,
-                *self._parts,
+                f'<rect class="paper" width="100%" height="{bottom}" fill="{_PAPER}"/>',
+                *content,
                 "</svg>\n",
             ]
         )
@@ -110,20 +138,20 @@ class _Canvas:
             head = f'<polygon points="{end},{y} {end + back},{y - 4} {end + back},{y + 4}"'
             head += f' fill="{colour}"/>'
         left = min(start, end) + 12
-        label = _label(_clip(row.label, self._width - left - _MARGIN), left, y - 6, colour)
+        label = _label(_clip(row.label, self.width - left - _MARGIN), left, y - 6, colour)
         return _line(start, y, end, y, colour, dashes) + head + label
 
     def _note(self, row: DiagramRow) -> str:
-        text = _clip(row.label, self._width - 2 * _MARGIN - 16)
+        text = _clip(row.label, self.width - 2 * _MARGIN - 16)
         width = _width(text) + 16
-        left = max(_MARGIN, min(self._x[row.source] - width // 2, self._width - _MARGIN - width))
+        left = max(_MARGIN, min(self._x[row.source] - width // 2, self.width - _MARGIN - width))
         box = _box(left, self._y + 6, width, 22, *_NOTES[row.shape])
         return f'{box}<text x="{left + 8}" y="{self._y + 21}" fill="{_INK}">{escape(text)}</text>'
 
     def _frame(self) -> None:
         inset = 6 * len(self._open)
         row, top = self._open.pop()
-        box = _box(inset, top, self._width - 2 * inset, self._y + 8 - top, "none", _FAINT)
+        box = _box(inset, top, self.width - 2 * inset, self._y + 8 - top, "none", _FAINT)
         label = _label(f"{row.shape}: {row.label}", inset + 8, top + 15, _FAINT)
         self._frames.append(f'<g class="frame {row.shape}">{box}{label}</g>')
 

@@ -20,6 +20,7 @@ from tapdeck_inspector.diagnosis.cells import DrillCell, drill_cell
 from tapdeck_inspector.diagnosis.settings import RuleSettings
 from tapdeck_inspector.judge.findings import Verdict, with_verdict
 from tapdeck_inspector.judge.keeping import kept_verdict
+from tapdeck_inspector.reproducing import Reproducer
 from tapdeck_inspector.web.transcript import TranscriptLayout
 
 WINDOW = 3000
@@ -36,6 +37,7 @@ class AboutTape(Struct, frozen=True):
     cell: DrillCell | None
     is_open: bool
     verdict: Verdict | None
+    reproducer: Reproducer
 
 
 class TapeAnalysis:
@@ -52,6 +54,7 @@ class TapeAnalysis:
         self._about = about
         self.partial = len(turns) > WINDOW
         self._all, self._marks, self._conversation = turns[-WINDOW:], marks, conversation
+        self._of_conversation: dict[int, Diagnosis] = {}
 
     @cached_property
     def conversations(self) -> list[Conversation]:
@@ -62,7 +65,10 @@ class TapeAnalysis:
     def turns(self) -> list[Turn]:
         if self._conversation is None:
             return self._all
-        ids = {conversation.id for conversation in self.conversations}
+        return self._turns_of(self.conversations)
+
+    def _turns_of(self, found: list[Conversation]) -> list[Turn]:
+        ids = {conversation.id for conversation in found}
         own = {turn.call.id for turn in self._all if turn.call.conversation in ids}
         return [turn for turn in self._all if turn.call.id in own or turn.call.caused_by in own]
 
@@ -72,11 +78,26 @@ class TapeAnalysis:
 
     @cached_property
     def diagnosis(self) -> Diagnosis | None:
-        if not self.turns:
-            return None
+        return self._diagnose(self.turns) if self.turns else None
+
+    def diagnosis_of(self, conversation: int) -> Diagnosis:
+        """Return the diagnosis that one conversation's own transcript shows."""
+        if conversation not in self._of_conversation:
+            turns = self._turns_of(family(self.conversations, conversation))
+            whole = self.diagnosis if len(turns) == len(self.turns) else None
+            self._of_conversation[conversation] = whole or self._diagnose(turns)
+        return self._of_conversation[conversation]
+
+    def _diagnose(self, turns: list[Turn]) -> Diagnosis:
         about, names, mute = self._about, self._about.settings.names, self._about.settings.mute
-        found = diagnose_turns(self.turns, names, about.cell, mute, tape_is_open=about.is_open)
-        return with_verdict(found, about.verdict, mute) if about.verdict else found
+        found = diagnose_turns(
+            turns, names, about.cell, mute, tape_is_open=about.is_open, marks=self._marks
+        )
+        found = about.reproducer.fit(found)
+        # A judge saw the whole tape, so its verdict is not about any part of it.
+        if about.verdict and len(turns) == len(self._all):
+            return with_verdict(found, about.verdict, mute)
+        return found
 
     @cached_property
     def transcript(self) -> TranscriptLayout:
@@ -101,16 +122,12 @@ class _CachedAnalysis(Struct, frozen=True):
 
 
 class AnalysisCache:
-    def __init__(self, options: CommandOptions | None = None) -> None:
-        self._options = options or CommandOptions()
+    def __init__(self, options: CommandOptions | None = None, *, exported: bool = False) -> None:
+        self._options, self._exported = options or CommandOptions(), exported
         self._kept: LRUCache[tuple[str, int | None], _CachedAnalysis] = LRUCache(_KEPT)
 
     def of(self, store: Store, tape: Tape, conversation: int | None = None) -> TapeAnalysis:
-        # A stream's progress is left out of the state, or each chunk would redo every analysis.
-        activity = tape_state(store, tape.name)
-        drill = tape.owner and store.find_tape(tape.owner)  # which comes to hold a cell's verdict
-        is_open, judged = is_being_recorded(store, tape.name), store.tapes(1, owner=tape.name)
-        origin, state = (tape.created_at, activity.prunes), (tape, activity, drill, is_open, judged)
+        origin, state = _origin_and_state(store, tape)
         kept = self._kept.get((tape.name, conversation))
         if kept is None or (kept.origin, kept.state) != (origin, state):
             if kept and (kept.origin != origin or kept.additions >= _MOST_ADDITIONS):
@@ -120,9 +137,7 @@ class AnalysisCache:
             else:
                 filter = Filter(tape=tape.name, conversation=conversation)
                 turns = _turns(store, filter, kept.turns if kept else [])
-            verdict = kept_verdict(store, tape) if conversation is None else None
-            settings = RuleSettings.of(self._options)
-            about = AboutTape(settings, drill_cell(store, tape), is_open, verdict)
+            about = self._about(store, tape, whole=conversation is None or tape.calls <= WINDOW)
             analysis = TapeAnalysis(turns, store.marks(tape.name), conversation, about)
             if conversation is not None and not analysis.conversations:
                 raise TapdeckError(f"the tape {tape.name!r} has no conversation {conversation}.")
@@ -131,6 +146,38 @@ class AnalysisCache:
             )
             self._kept[tape.name, conversation] = kept
         return kept.analysis
+
+    def is_diagnosed(self, store: Store, tape: Tape) -> bool:
+        """Return whether the diagnosis of the tape as it is now has been worked out already."""
+        kept = self._kept.get((tape.name, None))
+        if kept is None or "diagnosis" not in vars(kept.analysis):
+            return False
+        return (kept.origin, kept.state) == _origin_and_state(store, tape)
+
+    def diagnosis(self, store: Store, tape: Tape) -> Diagnosis | None:
+        """Diagnose a tape for a list, without pushing out the analyses that are being read."""
+        if (tape.name, None) in self._kept:
+            return self.of(store, tape).diagnosis
+        turns = _turns(store, Filter(tape=tape.name), [])
+        about = self._about(store, tape, whole=True)
+        return TapeAnalysis(turns, store.marks(tape.name), None, about).diagnosis
+
+    def _about(self, store: Store, tape: Tape, *, whole: bool) -> AboutTape:
+        return AboutTape(
+            RuleSettings.of(self._options),
+            drill_cell(store, tape),
+            is_being_recorded(store, tape.name),
+            kept_verdict(store, tape) if whole else None,
+            Reproducer.of(store, tape, name_store=not self._exported),
+        )
+
+
+def _origin_and_state(store: Store, tape: Tape) -> tuple[object, object]:
+    # A stream's progress is left out of the state, or each chunk would redo every analysis.
+    activity = tape_state(store, tape.name)
+    drill = tape.owner and store.find_tape(tape.owner)  # which comes to hold a cell's verdict
+    is_open, judged = is_being_recorded(store, tape.name), store.tapes(1, owner=tape.name)
+    return (tape.created_at, activity.prunes), (tape, activity, drill, is_open, judged)
 
 
 def _turns(store: Store, filter: Filter, known: list[Turn]) -> list[Turn]:

@@ -11,6 +11,7 @@ from tapdeck_inspector.web.analyses import AnalysisCache
 from tapdeck_inspector.web.context import View, ViewContext
 from tapdeck_inspector.web.markup import environment
 from tapdeck_inspector.web.pages import call, calls, charts, faults, tape, tapes
+from tapdeck_inspector.web.verdicts import VerdictCache, Verdicts
 
 _SECTIONS: dict[str, Callable[[ViewContext], View]] = {
     "": tapes.view,
@@ -32,8 +33,14 @@ class Site:
         exported: bool = False,
     ) -> None:
         self._proxied, self._exported = proxied, exported
-        self._analyses = AnalysisCache(options)
+        self._analyses = AnalysisCache(options, exported=exported)
+        self._verdicts = VerdictCache()
         self._templates = environment()
+
+    @property
+    def progress(self) -> int:
+        """A number that grows when a view may have more to show, though the store is the same."""
+        return self._verdicts.progress
 
     def render(self, store: Store, address: str) -> str:
         path, _, query = address.partition("?")
@@ -52,7 +59,8 @@ class Site:
                 view = _problem(str(error))
             recent = store.tapes(_RECENT_TAPES)[::-1]
             recording = activity.tapes_in_flight(store)
-            return self._draw(view, ctx=ctx, recent=recent, recording=recording)
+            verdicts = Verdicts(store, self._analyses, self._verdicts, address)
+            return self._draw(view, ctx=ctx, recent=recent, recording=recording, verdicts=verdicts)
 
     def problem(self, message: str) -> str:
         """Return an error view that needs no store."""

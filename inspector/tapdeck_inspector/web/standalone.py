@@ -45,7 +45,7 @@ def html_export(store: Store, tape: Tape, options: CommandOptions | None = None)
     for home in homes:
         views.crawl(f"{home}/calls", rf"{re.escape(home)}/calls\?")
     for call in calls:
-        views.crawl(f"/call/{call.id}", f"/call/{call.id}/")
+        views.crawl(f"/call/{call.id}", f"/call/{call.id}[/?]")
     spans = views.spans | {"/": views.spans[homes[0]]}
     return _document({"pieces": views.pieces, "views": spans, "absent": views.absent()})
 

@@ -20,6 +20,7 @@ from tapdeck_inspector.web.axes import Axis, amount, axis, polyline, time_axis
 _MOST_DOTS = 400
 _MAX_SILENCES, _MOST_FAULTS = 3, 6
 _STALL_MS, _UNUSUAL_MS = 1000, 250
+_SLACK_MS = 5
 _KINDS = ("tool_call", "tool_args", "text", "reasoning", "finish")
 
 
@@ -75,16 +76,18 @@ def stream_plot(
         for number, (at, size) in _thinned(sent)
         if number
     ]
+    silences = _silences([at for at, _ in sent], ended) if call.stream else []
+    markers = sorted([*_markers(call, response, ended), *_stall_markers(call, silences)])
     return StreamPlot(
         across,
         up,
         _steps(sent, ended, across, up),
         _steps(meant, 0, across, up) if original and meant != sent else "",
         dots,
-        [PlotMarker(across.at(at), *rest) for at, *rest in sorted(_markers(call, response, ended))],
+        [PlotMarker(across.at(at), *rest) for at, *rest in markers],
         [
             Silence(across.at(start), across.at(end - start), f"silent for {millis(end - start)}")
-            for start, end in (_silences([at for at, _ in sent], ended) if call.stream else ())
+            for start, end in silences
         ],
     )
 
@@ -127,6 +130,16 @@ def _silences(times: list[float], ended: float) -> list[tuple[float, float]]:
     least = min(_STALL_MS, max(_UNUSUAL_MS, usual * 10))
     long = [gap for n, gap in enumerate(gaps) if gap[1] - gap[0] >= (least if n else _STALL_MS)]
     return sorted(long, key=lambda gap: gap[0] - gap[1])[:_MAX_SILENCES]
+
+
+def _stall_markers(
+    call: Call, silences: Sequence[tuple[float, float]]
+) -> Iterator[tuple[float, str, str]]:
+    """Mark where each silence in mid-answer began. One that a fault made has the fault's marker."""
+    for start, end in silences:
+        injected = any(start - _SLACK_MS <= fault.at_ms < end for fault in call.injections)
+        if call.ttft_ms is not None and end > call.ttft_ms + _SLACK_MS and not injected:
+            yield start, "warn", f"stall at {millis(start)}"
 
 
 def _markers(

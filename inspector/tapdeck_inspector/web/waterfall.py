@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec import Struct
 
 from tapdeck.records import Call
-from tapdeck_inspector.analysis.timeline import StepKind, TimelineStep
+from tapdeck_inspector.analysis.timeline import StepKind, TimelineStep, as_nested
 from tapdeck_inspector.analysis.timing import TimeSplit
 from tapdeck_inspector.web.axes import Axis, time_axis
 
@@ -34,43 +34,46 @@ class Share(Struct, frozen=True):
 
 
 def bars(steps: Sequence[TimelineStep], calls: Mapping[int, Call]) -> list[Bar]:
-    return sorted(_bars(steps, calls), key=lambda bar: bar.start)
+    return list(_bars(as_nested(steps), calls))
 
 
 def _bars(steps: Sequence[TimelineStep], calls: Mapping[int, Call]) -> Iterator[Bar]:
     results = {(step.call, step.position): step for step in steps if step.kind is StepKind.TOOL_END}
     with_runs = {step.caused_by for step in steps}
-    answered: dict[int | None, float] = {}
     for step in steps:
-        call, name, text, depth = calls.get(step.call or 0), step.name or "", step.text, step.depth
-        if wait := step.wait_ms:
+        call, name, depth = calls.get(step.call or 0), step.name or "", step.depth
+        text, took = step.text or "", step.duration_ms
+        if (wait := step.wait_ms) and not step.undated:
             yield Bar("retry", "wait to retry", "", step.at - wait / 1000, wait, depth, call)
         if step.kind is StepKind.TOOL_RUN:
             said = step.error or step.arguments or ""
-            yield Bar("tool", name, said, step.at, step.duration_ms, depth, call, step.failed, True)
+            yield Bar("tool", name, said, step.at, took, depth, call, step.failed, True)
         elif step.kind is StepKind.MODEL:
-            said = step.error or ", ".join(f"→ {tool}" for tool in step.tools) or text or ""
+            said = step.error or ", ".join(f"→ {tool}" for tool in step.tools) or text
             if step.side:
                 said = f"side call: {step.side}"
-            yield Bar(
-                "model", name, said, step.at, step.duration_ms, depth, call, step.failed, True
-            )
-            answered[step.conversation] = step.at + (step.duration_ms or 0) / 1000
+            yield Bar("model", name, said, step.at, took, depth, call, step.failed, True)
         elif step.kind is StepKind.TOOL_START and (step.call, step.position) not in with_runs:
             end = results.get((step.call, step.position))
             took, failed = (end.duration_ms, end.failed) if end else (None, False)
-            yield Bar("tool", name, text or "", step.at, took, depth, call, failed)
-        elif step.kind is StepKind.USER and answered.get(step.conversation, step.at) < step.at:
-            since = answered[step.conversation]
-            yield Bar("idle", "user", text or "", since, (step.at - since) * 1000, depth, call)
+            yield Bar("tool", name, text, step.at, took, depth, call, failed)
+        elif step.kind is StepKind.USER and took:
+            yield Bar("idle", "user", text, step.at - took / 1000, took, depth, call)
         elif step.kind in (StepKind.MARK, StepKind.HANDOFF):
             yield Bar("mark", step.kind, name, step.at, None, depth, call)
 
 
-def scale(shown: Sequence[Bar]) -> Axis:
-    """Return the time axis of one page, which starts at the page's first bar."""
-    ends = ((bar.start - shown[0].start) * 1000 + (bar.duration_ms or 0) for bar in shown)
-    return time_axis(max(ends, default=0))
+def scale(every: Sequence[Bar]) -> tuple[float, Axis]:
+    """Return when the first bar starts, and a time axis from then on for all the pages."""
+    start = min((bar.start for bar in every), default=0)
+    ends = ((bar.start - start) * 1000 + (bar.duration_ms or 0) for bar in every)
+    return start, time_axis(max(ends, default=0))
+
+
+def longest(every: Sequence[Bar]) -> int | None:
+    """Return the index of the bar that took longest. A wait for the user is no step."""
+    timed = (index for index, bar in enumerate(every) if bar.duration_ms and bar.kind != "idle")
+    return max(timed, key=lambda index: every[index].duration_ms or 0, default=None)
 
 
 def shares(time: TimeSplit) -> list[Share]:

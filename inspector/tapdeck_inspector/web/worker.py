@@ -56,7 +56,7 @@ class Worker:
         # A proxy that stops writes nothing, and yet its runs are no longer running.
         still_open = [is_being_recorded(store, tape.name) for tape in store.tapes(_WATCHED_TAPES)]
         # Views show elapsed times, so they also go stale as the clock moves.
-        key = state, still_open, time.time() // (1 if state.in_flight else 10)
+        key = state, still_open, self._site.progress, time.time() // (1 if state.in_flight else 10)
         cached_key, html = self._cache.get(address, (None, b""))
         if cached_key != key:
             html = self._site.render(store, address).encode()

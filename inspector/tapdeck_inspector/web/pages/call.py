@@ -5,14 +5,15 @@ from collections.abc import Callable
 from os.path import commonprefix
 from typing import Any
 
-from tapdeck.errors import TapdeckError
+from tapdeck.errors import SettingError, TapdeckError
 from tapdeck.records import Call, reply_of
+from tapdeck.sources import describe
 from tapdeck.store import Filter, Store, activity
 from tapdeck.text import excerpt
 from tapdeck.wire.lenient import dumps
 from tapdeck.wire.model import Message
 from tapdeck_inspector.analysis.diff import diff_calls
-from tapdeck_inspector.curl import curl_command
+from tapdeck_inspector.curl import curl_command, missing_address
 from tapdeck_inspector.events import timed_events
 from tapdeck_inspector.outgoing import IMPORTED, LOCAL_ORIGINS
 from tapdeck_inspector.summaries import bodies
@@ -39,6 +40,7 @@ def view(ctx: ViewContext) -> View:
     values = {
         "call": call,
         "tab": tab,
+        "rebuilt": describe(call.source).rebuilt,
         "previous": earlier[0].id if earlier else None,
         "next": activity.next_call(store, call.tape, call.id),
         "in_transcript": _in_transcript(ctx, next(iter(causes), call)),
@@ -99,15 +101,28 @@ def _request(ctx: ViewContext, call: Call) -> dict[str, Any]:
 
 
 def _diff(ctx: ViewContext, call: Call) -> dict[str, Any]:
-    against = ctx.number("against") or call.retry_of or call.parent
+    try:
+        against = _against(ctx) or call.retry_of or call.parent
+    except TapdeckError as error:  # shown beside the field, so that the user can correct it
+        return {"diff": None, "mistake": str(error)}
     if against is None:
-        return {"diff": None}
+        return {"diff": None, "mistake": ""}
     # Turns that are read together share their common history, which makes comparing it free.
-    ids = ctx.store.call(against).id, call.id
+    ids = against, call.id
     turns = {turn.call.id: turn for turn in ctx.store.turns(Filter(ids=ids))}
     old, new = (ctx.store.recording(id).request for id in ids)
     diff = diff_calls(turns[against], turns[call.id], (old, new))
-    return {"diff": diff, "page": ctx.page(diff.changes, _CHANGES_PER_PAGE)}
+    return {"diff": diff, "mistake": "", "page": ctx.page(diff.changes, _CHANGES_PER_PAGE)}
+
+
+def _against(ctx: ViewContext) -> int | None:
+    if (typed := ctx.query.get("against")) is None:
+        return None
+    try:
+        id = whole_number(typed.removeprefix("#"))
+    except SettingError:
+        raise SettingError(f"{excerpt(typed, 40)!r} is not the number of a call.") from None
+    return ctx.store.call(id).id
 
 
 def _headers(ctx: ViewContext, call: Call) -> dict[str, Any]:
@@ -120,7 +135,9 @@ def _raw(ctx: ViewContext, call: Call) -> dict[str, Any]:
 
 def _curl(ctx: ViewContext, call: Call) -> dict[str, Any]:
     imported = IMPORTED in ctx.store.tape(call.tape).about
-    return {"command": curl_command(ctx.store.recording(call.id), imported=imported)}
+    recording = ctx.store.recording(call.id)
+    command = curl_command(recording, imported=imported)
+    return {"command": command, "missing": missing_address(recording)}
 
 
 def _text(ctx: ViewContext, call: Call) -> dict[str, Any]:

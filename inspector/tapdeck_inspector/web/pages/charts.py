@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from tapdeck.errors import TapdeckError
 from tapdeck.records import Call, Tape
-from tapdeck.sources import SOURCES
-from tapdeck_inspector.analysis.stats import Group, stats, tool_stats
+from tapdeck_inspector.analysis.stats import Group, live_or_all, stats, tool_stats
 from tapdeck_inspector.analysis.totals import real_or_all, total
 from tapdeck_inspector.summaries import is_for_a_tool
 from tapdeck_inspector.terminal import millis, tokens
+from tapdeck_inspector.views.stats import group_name
 from tapdeck_inspector.web.axes import Axis, amount, axis, duration, polyline
 from tapdeck_inspector.web.context import View, ViewContext
 from tapdeck_inspector.web.pages.calls import filter_of, form
@@ -68,13 +68,15 @@ def figures(ctx: ViewContext, tape: Tape | None = None) -> dict[str, Any]:
     calls = [call for call in calls if not is_for_a_tool(call)]
     charted = real_or_all(calls)
     metered = [call for call in charted if not call.refetch]
+    timed = live_or_all(charted)
     return form(ctx) | {
         "calls": calls,
         "partial": partial,
         "totals": total(calls),
         "groups": groups,
         "tools": tools,
-        "latency": _columns(charted, _latency, duration, millis),
+        "latency": _columns(timed, _latency, duration, millis),
+        "untimed": len(charted) - len(timed),
         "usage": _columns(metered, _usage, amount, tokens),
         "cost": _cost(metered),
         "context": _context(groups),
@@ -147,7 +149,5 @@ def _context(groups: Sequence[Group]) -> LineChart | None:
     lines = []
     for group in drawn:
         points = [((n - 1) / (last - 1) * 100, up.at(size)) for n, size in group.context_by_turn]
-        offline = (source.name for source in SOURCES.values() if source.offline)
-        prefix = "".join(f"{name}:" for name in offline if name in group.sources)
-        lines.append((prefix + (group.name or "no model"), points, polyline(points)))
+        lines.append((group_name(group, "model"), points, polyline(points)))
     return LineChart(up, lines, ("turn 1", f"turn {last:,}"))

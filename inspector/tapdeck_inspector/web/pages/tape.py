@@ -6,6 +6,7 @@ from typing import Any
 
 from tapdeck.errors import TapdeckError
 from tapdeck.records import Tape
+from tapdeck_inspector.drill.stored import stored_cell
 from tapdeck_inspector.web.analyses import WINDOW
 from tapdeck_inspector.web.context import View, ViewContext
 from tapdeck_inspector.web.pages import (
@@ -30,6 +31,7 @@ def view(ctx: ViewContext) -> View:
         "ctx": ctx,
         "tape": tape,
         "tab": tab,
+        "cell": stored_cell(ctx.store, tape),
         "conversation": ctx.number("conversation"),
     }
     values |= {"window": WINDOW, "analysis": None, **_TABS[tab](ctx, tape)}
