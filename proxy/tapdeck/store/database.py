@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 
 from tapdeck import descriptors
@@ -91,7 +92,8 @@ def connect(path: Path | None, *, write: bool = False) -> Connection:
             + "Use a newer build of Python, such as one from `uv python install`."
         )
     if path is None:
-        return _upgrade(_set_layout(_connect(":memory:")))
+        _empty_store().backup(connection := _connect(":memory:"))
+        return connection
     try:
         location, exists = Location(path), path.exists()
         if not exists and not write:
@@ -109,6 +111,12 @@ def connect(path: Path | None, *, write: bool = False) -> Connection:
         raise unusable(path, error) from error
     connection.path = path.absolute()
     return connection
+
+
+@cache
+def _empty_store() -> Connection:
+    """Return a store to copy, since running the migrations takes ten times as long."""
+    return _upgrade(_set_layout(_connect(":memory:")))
 
 
 def unusable(path: Path | str, error: Exception | str) -> TapdeckError:
