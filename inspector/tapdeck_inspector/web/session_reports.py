@@ -58,9 +58,11 @@ def routes(sessions: Callable[[], Sessions], options: CommandOptions) -> list[we
 
         def read(store: Store, calls: Filter) -> object:
             from tapdeck_inspector.diagnosis import diagnose_turns
+            from tapdeck_inspector.reproducing import Reproducer
 
             turns, rules = store.turns(calls), _rule_settings(options)
-            return diagnose_turns(turns, rules.names, mute=rules.mute, tape_is_open=is_open)
+            found = diagnose_turns(turns, rules.names, mute=rules.mute, tape_is_open=is_open)
+            return Reproducer.of(store, store.tape(turns[0].call.tape)).fit(found)
 
         return await report(request, read)
 
