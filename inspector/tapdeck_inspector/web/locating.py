@@ -10,7 +10,7 @@ import re
 import unicodedata
 from bisect import bisect_left
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from msgspec import Struct
 
@@ -23,6 +23,7 @@ _NOT_A_LETTER = re.compile(r"[\W_]")
 _CUT_ESCAPE = re.compile(r"(?:\\ud[89ab]\w\w)?(?:\\(?:u[0-9a-f]{0,3})?)?\Z", re.IGNORECASE)
 _LABEL = re.compile(r".*? → |(?:calls )?[\w.-]+\(")
 """What a rule puts before the words that it quotes: `read → ` or `read(`."""
+_STRIDE = 4096
 _ENOUGH_LETTERS, _ENOUGH_SHARE = 24, 0.6
 """A quote is found if this many of its letters come in a row, or this share of them."""
 
@@ -99,10 +100,21 @@ def _traced(text: str, start: int, end: int, gap: str) -> tuple[int, int]:
         cut = _CUT_ESCAPE.search(text, max(at - 11, 0), at)
         return cut.start() if cut else at
 
+    def length(first: int, last: int) -> int:
+        return len(_reduced(text[first : outside_escapes(last)], gap))
+
     def needed_for(count: int) -> int:
         """Return the length of the shortest start of the text that gives so many characters."""
-        return bisect_left(
-            range(len(text)), count, key=lambda at: len(_reduced(text[: outside_escapes(at)], gap))
-        )
+        first = 0
+        while (last := first + _STRIDE) < len(text) and (passed := length(first, last)) < count:
+            first, count = outside_escapes(last), count - passed
+        return first + bisect_left(range(first, last), count, key=partial(length, first))
 
-    return outside_escapes(needed_for(start + 1) - 1), needed_for(end)
+    stop = needed_for(end)
+    while stop < len(text) and _is_accent(text[stop]):
+        stop += 1
+    return outside_escapes(needed_for(start + 1) - 1), stop
+
+
+def _is_accent(character: str) -> bool:
+    return unicodedata.category(unicodedata.normalize("NFKD", character)[0]).startswith("M")
