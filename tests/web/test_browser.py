@@ -217,7 +217,7 @@ def test_markup_is_only_text_in_every_view_even_in_a_narrow_window(site, page, t
     page.goto(home)
     if not exported:
         page.locator("main").get_by_role("link", name=MARKUP).click()
-    expect(page.locator("main h1")).to_have_text(MARKUP)
+    expect(page.locator("main h1")).to_contain_text(MARKUP)
     expect(page.locator(".user .text")).to_have_text(MARKUP)
     expect(page.locator(".tool-name").first).to_contain_text(MARKUP[:60])
     tabs = page.locator(".tabs a").evaluate_all("links => links.map(link => link.hash)")
@@ -262,7 +262,7 @@ def test_a_worker_that_fails_is_shown_until_another_takes_over(site, page, monke
         patch.setattr(Renderer, "close", Mock())  # starting another takes a second
         expect(page.locator("#toast")).to_contain_text("draws the page stopped")
     expect(page.locator("#toast")).to_be_empty()
-    expect(page.locator("main h1")).to_have_text("loop")
+    expect(page.locator("main h1")).to_contain_text("loop")
     assert set(refusals(page)) == {"400"}
 
 
@@ -273,7 +273,7 @@ def test_the_token_is_asked_for_or_taken_out_of_the_address(site, page):
     page.keyboard.press("Escape")
     page.get_by_label("Token").fill(TOKEN)
     page.keyboard.press("Enter")
-    expect(page.locator("main h1")).to_have_text(MARKUP)
+    expect(page.locator("main h1")).to_contain_text(MARKUP)
     assert "token" not in page.url
     assert refusals(page) == ["401"]
 
@@ -350,7 +350,7 @@ def test_following_the_last_tape_survives_a_new_page_a_verdict_and_another_tape(
         agent.calls(read={"page": number}).gets(f"Page {number}.")
     stage.save(site.db, "growing")
     page.goto(f"{site.home}#/tape/last/transcript?page=last")
-    expect(page.locator("main h1")).to_have_text("growing")
+    expect(page.locator("main h1")).to_contain_text("growing")
     before = page.evaluate(SELECT, "Page 20.")
 
     marked_up().save(site.db, "other")

@@ -21,8 +21,8 @@ from tapdeck_inspector.web.texts import tidy
 _ACCENTS = re.compile("[\u0300-\u036f]+")
 _NOT_A_LETTER = re.compile(r"[\W_]")
 _CUT_ESCAPE = re.compile(r"(?:\\ud[89ab]\w\w)?(?:\\(?:u[0-9a-f]{0,3})?)?\Z", re.IGNORECASE)
-_LABEL = re.compile(r".*? → |(?:calls )?[\w.-]+\(")
-"""What a rule puts before the words that it quotes: `read → ` or `read(`."""
+_LABEL = re.compile(r".*? → |(?:calls )?[\w.-]+(?:\(| (?=\{))")
+"""What a rule puts before the words that it quotes: `read → `, `read(` or `read `."""
 _STRIDE = 4096
 _ENOUGH_LETTERS, _ENOUGH_SHARE = 24, 0.6
 """A quote is found if this many of its letters come in a row, or this share of them."""
