@@ -59,7 +59,7 @@ def evidence_link(ctx: ViewContext, analysis: TapeAnalysis, evidence: Evidence) 
     if turn := next((turn for turn in analysis.turns if turn.call.id == call), None):
         # Evidence about a call as a whole may quote its instructions.
         instructions = " ".join(turn.prompt.instructions.split())
-        is_theirs = not (position or turn.call.error) and evidence.quote.strip("…") in instructions
+        is_theirs = not position and evidence.quote.strip("…") in instructions
         for at in (None, INSTRUCTIONS) if is_theirs else (position,):
             if spot := find_quote(_message(turn, at), evidence.quote):
                 return message_link(ctx, analysis, call, at, [spot])

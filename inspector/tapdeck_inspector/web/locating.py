@@ -21,7 +21,7 @@ from tapdeck_inspector.web.texts import tidy
 _ACCENTS = re.compile("[\u0300-\u036f]+")
 _NOT_A_LETTER = re.compile(r"[\W_]")
 _CUT_ESCAPE = re.compile(r"(?:\\ud[89ab]\w\w)?(?:\\(?:u[0-9a-f]{0,3})?)?\Z", re.IGNORECASE)
-_LABEL = re.compile(r".*? → |(?:calls )?[\w.-]+(?:\(| (?=\{))")
+_LABEL = re.compile(r".*? → |(?:\w+ )?[\w.-]+(?:\(| (?=\{))")
 """What a rule puts before the words that it quotes: `read → `, `read(` or `read `."""
 _STRIDE = 4096
 _ENOUGH_LETTERS, _ENOUGH_SHARE = 24, 0.6
