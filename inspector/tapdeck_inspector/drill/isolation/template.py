@@ -32,7 +32,8 @@ def project_root(working: Path) -> Path:
     for folder in (working, *working.parents):
         if home.is_relative_to(folder):
             break
-        if os.path.lexists(folder / ".git"):
+        git = folder / ".git"  # a worktree has a file here, and git ignores a folder with no HEAD
+        if os.path.isfile(git) or os.path.lexists(git / "HEAD"):  # noqa: PTH113 (it never raises)
             return folder
     return working
 
