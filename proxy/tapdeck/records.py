@@ -166,6 +166,10 @@ class Turn(Struct, frozen=True):
     """What a request to a tool asked. The result is then the text of the reply's message."""
 
 
+REPLAY_NOTE = "tapdeck.replay_note"
+"""The name of the marks in which a replay keeps what it let pass. They stay in the store."""
+
+
 class Mark(Struct, frozen=True):
     """A piece of its own state that an agent added to the timeline."""
 

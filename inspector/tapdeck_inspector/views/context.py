@@ -1,4 +1,7 @@
-"""The context in a terminal: one call's window, what the run carried, and the waste."""
+"""The context in a terminal: one call's window, what the run carried, and the waste.
+
+The web page words its picture with the public functions here.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -41,30 +44,34 @@ def show_context(out: Console, report: ContextReport, *, full: bool = False) -> 
         _show_largest(out, report, most)
         _show_waste(out, report, most)
     out.print()
-    for note in _notes(report):
+    for note in notes(report):
         print_hanging(out, Text(), note, "dim")
 
 
 def _show_window(out: Console, window: CallWindow, parts: Sequence[Part], most: int | None) -> None:
-    used = f"{'about ' if window.estimated else ''}{window.tokens:,}"
-    if window.limit:
-        used += f" of {window.limit:,} tokens ({_percent(window.tokens, window.limit)})"
-    else:
-        used += " tokens"
-    model = f", {'mock:' if window.mock else ''}{window.model}" if window.model else ""
-    print_hanging(out, Text(), f"The window at call {window.call}{model}: {used}", "bold")
-    groups = _grouped(((parts[share.part], share.tokens) for share in window.shares), most)
+    print_hanging(out, Text(), window_title(window), "bold")
+    groups = grouped(((parts[share.part], share.tokens) for share in window.shares), most)
     columns = [TableColumn("", least=24), TableColumn("tokens", "right"), _SHARE]
     rows: list[list[str | Text]] = []
     for label, members in groups:
         size = sum(size for _, size in members)
         bar = Text("█" * ceil(size / max(window.tokens, 1) * _BAR), "cyan")
-        rows.append([label, tokens(size), _percent(size, window.tokens), bar])
+        rows.append([label, tokens(size), percent(size, window.tokens), bar])
     print_table(out, [*columns, TableColumn("", spare=1)], rows)
-    print_hanging(out, Text(), _outlook(window))
+    print_hanging(out, Text(), outlook(window))
 
 
-def _outlook(window: CallWindow) -> str:
+def window_title(window: CallWindow) -> str:
+    used = f"{'about ' if window.estimated else ''}{window.tokens:,}"
+    if window.limit:
+        used += f" of {window.limit:,} tokens ({percent(window.tokens, window.limit)})"
+    else:
+        used += " tokens"
+    model = f", {'mock:' if window.mock else ''}{window.model}" if window.model else ""
+    return f"The window at call {window.call}{model}: {used}"
+
+
+def outlook(window: CallWindow) -> str:
     if window.limit and window.tokens >= window.limit:
         return "The window is full."
     if window.growth is None:
@@ -77,17 +84,21 @@ def _outlook(window: CallWindow) -> str:
     return f"{pace}, which leaves room for {plural(window.turns_left, 'more turn')}."
 
 
-def _show_run(out: Console, report: ContextReport, most: int | None) -> None:
+def run_title(report: ContextReport) -> str:
     total = sum(part.all_tokens for part in report.parts)
     about = "about " if report.unmetered else ""
-    cost = "cost unknown" if report.cost_usd is None else _cost(report, [report.cost_usd])
-    heading = f"Carried over {plural(report.calls, 'call')}: {about}{total:,} input tokens, {cost}"
+    cost = "cost unknown" if report.cost_usd is None else cost_of(report, [report.cost_usd])
+    return f"Carried over {plural(report.calls, 'call')}: {about}{total:,} input tokens, {cost}"
+
+
+def _show_run(out: Console, report: ContextReport, most: int | None) -> None:
+    total = sum(part.all_tokens for part in report.parts)
     out.print()
-    print_hanging(out, Text(), heading, "bold")
+    print_hanging(out, Text(), run_title(report), "bold")
     rows = []
-    for label, members in _grouped(((part, part.all_tokens) for part in report.parts), most):
+    for label, members in grouped(((part, part.all_tokens) for part in report.parts), most):
         size, costs = sum(size for _, size in members), [part.cost_usd for part, _ in members]
-        rows.append([label, tokens(size), _percent(size, total), _cost(report, costs)])
+        rows.append([label, tokens(size), percent(size, total), cost_of(report, costs)])
     columns = [TableColumn("", least=24), TableColumn("carried", "right"), _SHARE]
     print_table(out, [*columns, TableColumn("cost", "right")], rows)
 
@@ -103,11 +114,11 @@ def _show_largest(out: Console, report: ContextReport, most: int | None) -> None
     rows = [
         [
             str(part.first_call),
-            " ".join(filter(None, [_KINDS[part.kind], part.name])),
+            part_title(part),
             ("" if part.measured else "~") + tokens(part.tokens),
             f"×{part.calls:,}",
             tokens(part.all_tokens),
-            _cost(report, [part.cost_usd]),
+            cost_of(report, [part.cost_usd]),
             part.excerpt,
         ]
         for part in parts[:most]
@@ -117,23 +128,27 @@ def _show_largest(out: Console, report: ContextReport, most: int | None) -> None
     _say_rest(out, len(parts), most)
 
 
+def part_title(part: Part) -> str:
+    return " ".join(filter(None, [_KINDS[part.kind], part.name]))
+
+
 def _show_waste(out: Console, report: ContextReport, most: int | None) -> None:
     if not report.waste:
         out.print(Text("\nNo waste was found.", "green"))
         return
     out.print(Text("\nWaste, by what its fix would save", "bold"))
     shown = report.waste[:most]
-    savings = [_saving(report, waste) for waste in shown]
+    savings = [saving(report, waste) for waste in shown]
     width = max(map(len, savings))
-    for waste, saving in zip(shown, savings, strict=True):
+    for waste, saved in zip(shown, savings, strict=True):
         where = "" if waste.kind == "unused_tools" else f" {_calls(waste.calls, most)}"
-        print_hanging(out, Text(f"{saving:>{width}}  ", "yellow"), waste.summary + where)
+        print_hanging(out, Text(f"{saved:>{width}}  ", "yellow"), waste.summary + where)
         print_hanging(out, Text(" " * (width + 2) + "Fix: ", "dim"), waste.fix)
     _say_rest(out, len(report.waste), most)
 
 
-def _saving(report: ContextReport, waste: Waste) -> str:
-    return _cost(report, [waste.cost_usd]) if waste.cost_usd else f"{tokens(waste.tokens)} tokens"
+def saving(report: ContextReport, waste: Waste) -> str:
+    return cost_of(report, [waste.cost_usd]) if waste.cost_usd else f"{tokens(waste.tokens)} tokens"
 
 
 def _calls(ids: Sequence[int], most: int | None) -> str:
@@ -147,7 +162,7 @@ def _say_rest(out: Console, count: int, most: int | None) -> None:
         out.print(Text(f"… and {count - most:,} more (--full)", "dim"))
 
 
-def _notes(report: ContextReport) -> Iterator[str]:
+def notes(report: ContextReport) -> Iterator[str]:
     if report.input_tokens:
         yield (
             "Each call's total is as reported, and its split is estimated. A size comes from the "
@@ -172,14 +187,14 @@ def _notes(report: ContextReport) -> Iterator[str]:
         yield f"The cost of {plural(report.replayed, 'replayed call')} is that of the recording."
 
 
-def _grouped(
+def grouped(
     sized: Iterable[tuple[Part, int]], most: int | None
 ) -> list[tuple[str, list[tuple[Part, int]]]]:
     """Return the groups with their labels, largest first. Past `most`, they are joined into one."""
     groups: defaultdict[str, list[tuple[Part, int]]] = defaultdict(list)
     for part, size in sized:
         if size:
-            groups[_group(part)].append((part, size))
+            groups[group_of(part)].append((part, size))
     ranked = []
     for label, members in sorted(groups.items(), key=lambda g: -sum(size for _, size in g[1])):
         kind = members[0][0].kind
@@ -191,7 +206,7 @@ def _grouped(
     return ranked
 
 
-def _group(part: Part) -> str:
+def group_of(part: Part) -> str:
     if part.kind == "tool_schema":
         return f"tool schemas of {part.server}" if part.server else "tool schemas"
     if part.kind == "tool_result":
@@ -199,10 +214,10 @@ def _group(part: Part) -> str:
     return f"{part.kind} messages" if part.kind in ("user", "assistant") else part.kind
 
 
-def _cost(report: ContextReport, costs: Iterable[float | None]) -> str:
+def cost_of(report: ContextReport, costs: Iterable[float | None]) -> str:
     return marked_cost(sum_costs(costs), incomplete=report.unpriced > 0)
 
 
-def _percent(part: int, whole: int) -> str:
+def percent(part: int, whole: int) -> str:
     share = part / max(whole, 1)
     return "<1%" if 0 < share < 0.005 else f"{share:.0%}"

@@ -32,7 +32,9 @@ def show_call_diff(out: Console, diff: CallDiff, *, full: bool = False) -> None:
     show_changes(out, diff.changes, full)
     if change := diff.cache_break:
         where = f", from character {change.offset + 1:,}" if _inside(change) else ""
-        out.print(Text(f"\nThe prompt cache is spoiled by: {_title(change)}{where}.", "yellow"))
+        out.print(
+            Text(f"\nThe prompt cache is spoiled by: {change_title(change)}{where}.", "yellow")
+        )
     else:
         out.print(Text("\nNothing here spoils the prompt cache.", "green"))
     if diff.cached_tokens is not None:
@@ -42,19 +44,11 @@ def show_call_diff(out: Console, diff: CallDiff, *, full: bool = False) -> None:
 def show_tape_diff(
     out: Console, diff: TapeDiff, names: tuple[str, str], *, full: bool = False
 ) -> None:
-    same = plural(diff.same_calls, "call")
-    if diff.reason is None:
-        out.print(Text(f"The runs are the same, over {same}.", "bold green"))
-    else:
-        when = f"after {same}" if diff.same_calls else "at once"
-        out.print(Text(f"The runs part {when}: {_REASONS[diff.reason]}.", "bold"))
+    out.print(Text(parting(diff), "bold" if diff.reason else "bold green"))
     for name, side in zip(names, (diff.a, diff.b), strict=True):
         for departure in side.departures[:_MOST_CALLS]:
             out.print(Text(one_line(f"{name} {departure}.", 1000), "yellow"), soft_wrap=True)
-    flags = [f"--ignore {shlex.quote(field)}" for field in diff.ignore]
-    flags += (f"--mask {shlex.quote(mask)}" for mask in diff.mask)
-    if flags:
-        note = f"Not compared, by the tapes' own settings: {one_line(' '.join(flags), 2000)}"
+    if note := not_compared(diff):
         out.print(Text(note, "yellow"), soft_wrap=True)
     # A call that only carries an earlier difference along has nothing of its own to show.
     news = [pair for pair in diff.calls if pair.changes]
@@ -68,6 +62,23 @@ def show_tape_diff(
         out.print(Text(note, "dim"))
     for sign, name, side in (("-", names[0], diff.a), ("+", names[1], diff.b)):
         _show_side(out, sign, name, side)
+
+
+def parting(diff: TapeDiff) -> str:
+    """Say in a sentence whether the runs differ, and from where."""
+    same = plural(diff.same_calls, "call")
+    if diff.reason is None:
+        return f"The runs are the same, over {same}."
+    when = f"after {same}" if diff.same_calls else "at once"
+    return f"The runs part {when}: {_REASONS[diff.reason]}."
+
+
+def not_compared(diff: TapeDiff) -> str | None:
+    flags = [f"--ignore {shlex.quote(field)}" for field in diff.ignore]
+    flags += (f"--mask {shlex.quote(mask)}" for mask in diff.mask)
+    if not flags:
+        return None
+    return f"Not compared, by the tapes' own settings: {one_line(' '.join(flags), 2000)}"
 
 
 def _pair_title(pair: CallDifference, names: tuple[str, str]) -> str:
@@ -92,7 +103,7 @@ def show_changes(
 ) -> None:
     gap = "\n" if spaced else ""
     for change in changes if full else changes[:_MOST]:
-        out.print(Text(gap + _title(change), "cyan"), soft_wrap=True)
+        out.print(Text(gap + change_title(change), "cyan"), soft_wrap=True)
         start = 0 if full or change.offset < 2 * _LEAD_IN else change.offset - _LEAD_IN
         longest = max(len(change.before or ""), len(change.after or ""))
         if change.part in ("attachment", "cache_marks") and longest < out.width - 4:
@@ -119,7 +130,7 @@ def _inside(change: Change) -> bool:
     return change.change == "changed" and change.part in ("instructions", "message")
 
 
-def _title(change: Change) -> str:
+def change_title(change: Change) -> str:
     if change.part == "message":
         return f"message {change.index} ({change.name}) {change.change}"
     if change.part == "attachment":

@@ -1,12 +1,16 @@
 """The analyses of a tape or of one conversation, each done once and kept until the tape changes."""
 
+from collections.abc import Callable, Hashable
 from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar, cast
 
 from cachetools import LRUCache
 from msgspec import Struct
 
 from tapdeck.errors import TapdeckError
 from tapdeck.options import CommandOptions
+from tapdeck.prices import Prices
 from tapdeck.records import Call, Mark, Tape, Turn
 from tapdeck.store import Filter, Store
 from tapdeck.store.activity import tape_state
@@ -22,6 +26,8 @@ from tapdeck_inspector.judge.findings import Verdict, with_verdict
 from tapdeck_inspector.judge.keeping import kept_verdict
 from tapdeck_inspector.reproducing import Reproducer
 from tapdeck_inspector.web.transcript import TranscriptLayout
+
+T = TypeVar("T")
 
 WINDOW = 3000
 """How many calls are analysed together. Of a longer tape or conversation, these are the latest."""
@@ -55,6 +61,13 @@ class TapeAnalysis:
         self.partial = len(turns) > WINDOW
         self._all, self._marks, self._conversation = turns[-WINDOW:], marks, conversation
         self._of_conversation: dict[int, Diagnosis] = {}
+        self._results: dict[Hashable, Any] = {}
+
+    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Return what a view works out from this tape, and keep it until the tape changes."""
+        if key not in self._results:
+            self._results[key] = compute()
+        return cast(T, self._results[key])
 
     @cached_property
     def conversations(self) -> list[Conversation]:
@@ -125,6 +138,11 @@ class AnalysisCache:
     def __init__(self, options: CommandOptions | None = None, *, exported: bool = False) -> None:
         self._options, self._exported = options or CommandOptions(), exported
         self._kept: LRUCache[tuple[str, int | None], _CachedAnalysis] = LRUCache(_KEPT)
+
+    @cached_property
+    def prices(self) -> Prices:
+        file = self._options.prices
+        return Prices.load(Path(file)) if file else Prices()
 
     def of(self, store: Store, tape: Tape, conversation: int | None = None) -> TapeAnalysis:
         origin, state = _origin_and_state(store, tape)

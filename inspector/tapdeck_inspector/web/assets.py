@@ -3,7 +3,7 @@
 from pathlib import Path
 
 STATIC = Path(__file__).with_name("static")
-STYLES = ("frame.css", "content.css", "plots.css")
+STYLES = ("frame.css", "content.css", "plots.css", "views.css")
 SCRIPTS = (
     "dom.js",
     "server.js",

@@ -1,6 +1,7 @@
 """Sets up Jinja. Whatever a template prints has its HTML and control characters escaped."""
 
 import json
+import shlex
 import time
 from functools import cache
 
@@ -14,7 +15,7 @@ from tapdeck.wire.lenient import dumps
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.diagnosis.origins import to_fill_in
 from tapdeck_inspector.summaries import call_title, is_undated, known_status, readable_excerpt
-from tapdeck_inspector.terminal import clock, millis, tokens
+from tapdeck_inspector.terminal import clock, dollars, millis, tokens
 from tapdeck_inspector.views.calls import source_label, time_text
 from tapdeck_inspector.views.totals import cost, mock_tag, token_sum
 from tapdeck_inspector.web.context import link
@@ -51,6 +52,7 @@ def environment() -> Environment:
     templates.filters.update(count="{:,}".format, percent="{:.3f}%".format, exact=json.dumps)
     templates.globals.update(link=link, compared=compared, version=__version__, today=time.strftime)
     templates.globals.update(time_zone=time_zone)
+    templates.filters.update(dollars=dollars, shell_word=shlex.quote)
     return templates
 
 

@@ -26,7 +26,8 @@ class Renderer:
         worker = f"{__package__}.worker"
         self._command = [sys.executable, "-P", "-m", worker, str(db.absolute()), str(int(proxied))]
         for_rules = {one.name: getattr(options, one.name, None) for one in RULE_OPTIONS}
-        self._command.append(json.dumps(for_rules))
+        prices = {"prices": str(options.prices)} if options and options.prices else {}
+        self._command.append(json.dumps(for_rules | prices))
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._stop: Callable[[], object] = lambda: None

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from tapdeck.errors import TapdeckError
-from tapdeck.records import Call, Injection, Mark, Recording, Tape, Turn, reply_of
+from tapdeck.records import REPLAY_NOTE, Call, Injection, Mark, Recording, Tape, Turn, reply_of
 from tapdeck.sources import describe
 from tapdeck.store import words
 from tapdeck.store.chains import BodyRef, ChainReader
@@ -166,11 +166,13 @@ class Queries:
         headers = _read_headers(headers)
         return Response(status, reason, headers, body, headers_us, timing, bool(opaque))
 
-    def marks(self, tape: str) -> list[Mark]:
+    def marks(self, tape: str, *, replay_notes: bool = False) -> list[Mark]:
+        """Return a tape's marks, or else those that hold a replay's notes."""
         rows = self.connection.execute(
             "select at, name, data from marks "
-            "where tape_id = (select id from tapes where name = ?) order by id",
-            (tape,),
+            "where tape_id = (select id from tapes where name = ?) and (name = ?) = ? "
+            "order by id",
+            (tape, REPLAY_NOTE, replay_notes),
         )
         return [Mark(seconds(at), name, msgspec.json.decode(data)) for at, name, data in rows]
 

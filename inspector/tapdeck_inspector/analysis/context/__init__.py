@@ -23,6 +23,7 @@ from math import ceil
 
 from tapdeck.errors import TapdeckError
 from tapdeck.prices import Prices, context_window
+from tapdeck.records import Call
 from tapdeck.sources import describe, is_mock
 from tapdeck.sources.synthetic import is_made_up
 from tapdeck.text import excerpt
@@ -88,6 +89,11 @@ class RunContext:
         """The most carried first."""
         self._indexes = {piece: index for index, piece in enumerate(self._parts)}
 
+    @property
+    def calls(self) -> Sequence[Call]:
+        """The calls that have a window, in order. The mock's count only if there are no others."""
+        return real_or_all([window.call for window in self._windows.by_id.values()])
+
     def report(self, call: int | None = None, limit: int | None = None) -> ContextReport:
         """`call` and `limit` are passed on to `window`."""
         calls = [window.call for window in self._counted]
@@ -146,10 +152,9 @@ class RunContext:
         )
 
     def _latest(self) -> Window | None:
-        calls = real_or_all([window.call for window in self._windows.by_id.values()])
         carried: Counter[int | None] = Counter()
         latest: dict[int | None, Window] = {}
-        for call in calls:
+        for call in self.calls:
             window = latest[call.conversation] = self._windows.by_id[call.id]
             carried[call.conversation] += _tokens(window)
         return latest[max(carried, key=carried.__getitem__)] if latest else None

@@ -12,9 +12,13 @@ from tapdeck_inspector.web.context import View, ViewContext
 from tapdeck_inspector.web.pages import (
     calls,
     charts,
+    compare,
+    context,
     conversations,
     diagram,
     drill,
+    replay,
+    tools,
     transcript,
     waterfall,
 )
@@ -45,5 +49,9 @@ _TABS: dict[str, Callable[[ViewContext, Tape], dict[str, Any]]] = {
     "diagram": diagram.values,
     "calls": calls.listing,
     "charts": charts.figures,
+    "tools": tools.values,
+    "context": context.values,
+    "replay": replay.values,
+    "compare": compare.values,
     "drill": drill.matrix,
 }

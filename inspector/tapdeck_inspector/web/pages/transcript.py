@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from tapdeck.records import Tape, reply_of
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.diagnosis.verdict import HINT
-from tapdeck_inspector.views.diagnosis import judge_sentences
 from tapdeck_inspector.web.context import Page, ViewContext
 from tapdeck_inspector.web.destinations import evidence_link
 from tapdeck_inspector.web.transcript import TURNS_PER_PAGE, TranscriptEntry
@@ -36,7 +35,6 @@ def values(ctx: ViewContext, tape: Tape) -> dict[str, Any]:
         "watched": ctx.watched_from(entry.call for entry in page.items),
         "evidence_link": partial(evidence_link, ctx, analysis),
         "hint": HINT,
-        "judge_sentences": judge_sentences,
     }
 
 

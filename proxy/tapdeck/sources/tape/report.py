@@ -1,13 +1,19 @@
-"""What a replay let pass, for its summary: each binding, drifting result and learned mask."""
+"""What a replay let pass, for its summary: each binding, drifting result and learned mask.
+
+The first of each kind are also kept with the new tape, as `ReplayNote`s, for the web page.
+"""
 
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from tapdeck.pipeline import Exchange
+from tapdeck.sources.tape.departures import AddMark
 from tapdeck.sources.tape.index import IndexedCall, RecordedTape
 from tapdeck.sources.tape.matching import Match, Matcher
 from tapdeck.sources.tape.misses import Mismatch, describe_change
 from tapdeck.sources.tape.notes import Departure, MatchSettings
+from tapdeck.sources.tape.replay_notes import NoteKeeper, NoteKind, ReplayNote
 from tapdeck.text import excerpt, plural
 from tapdeck.wire.sameness.aligning import real_differences
 from tapdeck.wire.sameness.bindings import Binding
@@ -18,10 +24,19 @@ _SHOWN = 200
 
 
 class ReplayReport:
-    def __init__(self, matcher: Matcher, departures: Sequence[Departure]) -> None:
+    def __init__(
+        self, matcher: Matcher, departures: Sequence[Departure], add_mark: AddMark | None = None
+    ) -> None:
         self._matcher, self._departures = matcher, departures
+        index = matcher.index
+        tapes = [
+            ReplayNote("file" if tape.file else "tape", _flags(index.settings), tape=tape.name)
+            for tape in index.tapes
+        ]
+        self._keeper = NoteKeeper(tapes, add_mark, index.normalizer.redact)
         self._redacted, self._served = 0, False
         self._measured: list[Binding] = []
+        self._bound: set[Binding] = set()
         self._changes: dict[tuple[str, str], tuple[IndexedCall, Mismatch]] = {}
         """What `--learn` has met, each difference once."""
         self._drift: dict[tuple[str, str], tuple[IndexedCall, Mismatch]] = {}
@@ -30,16 +45,38 @@ class ReplayReport:
         self._served = True
         self._redacted += match.through_redaction
         self._measured += match.bindings.measured
+        if match.through_redaction:
+            self._note("redacted", match.entry)
+        for _, before, after in filter(_is_shown, match.bindings.measured):
+            self._note("measured", match.entry, "", before, after)
+        if self._keeper.has_room("bound"):
+            for binding in match.bindings.news():
+                if binding not in self._bound:
+                    self._bound.add(binding)
+                    self._note("bound", match.entry, *binding)
         for old, new in match.drift:
             pair = Located(old, ()), Located(new, ())
             for difference, part in real_differences(match.bindings.child(), [pair]):
                 change = describe_change(difference, part, match.bindings)
-                self._drift.setdefault((change.recorded, change.asked), (match.entry, change))
+                if (key := (change.recorded, change.asked)) not in self._drift:
+                    self._drift[key] = match.entry, change
+                    self._note("drift", match.entry, change.field, *key)
+
+    def keep(self, exchange: Exchange) -> None:
+        """Put what has been added or learned since the last time on this call's tape."""
+        self._keeper.write(exchange)
+
+    def _note(
+        self, kind: NoteKind, entry: IndexedCall, what: str = "", old: str = "", new: str = ""
+    ) -> None:
+        self._keeper.add(ReplayNote(kind, what, old, new, entry.tape.name, entry.call))
 
     def learn(self, entry: IndexedCall, changes: list[Mismatch]) -> list[Mismatch]:
         """Note a request's differences, and return those that no earlier request had."""
         new = [one for one in changes if (one.recorded, one.asked) not in self._changes]
         self._changes.update(((one.recorded, one.asked), (entry, one)) for one in new)
+        for one in new:
+            self._note("learned", entry, _lesson(one), one.recorded, one.asked)
         return new
 
     def learned(self) -> dict[RecordedTape, MatchSettings]:
@@ -69,7 +106,7 @@ class ReplayReport:
             yield "bound " + ", ".join(
                 plural(count, f"more {kind}") for kind, count in rest.items()
             )
-        if measured := [one for one in self._measured if one.old.strip("=")]:
+        if measured := list(filter(_is_shown, self._measured)):
             pairs = excerpt(", ".join(f"{old} → {new}" for _, old, new in measured), 2 * _SHOWN)
             yield f"{plural(len(measured), 'measurement')} in tool results differed: {pairs}"
         if count := self._redacted:
@@ -85,14 +122,22 @@ class ReplayReport:
             yield f"drift: a tool's result differs from that in call {entry.call}"
             yield from change.lines()
         for entry, change in self._changes.values():
-            flags = shlex.join(
-                dict.fromkeys(f"--{cure.option}={cure.value}" for cure in change.cures or ())
-            )
-            verdict = f"learned {flags}" if flags else "not learned, as it is a real change"
-            yield f"call {entry.call} differs in {excerpt(change.field, _SHOWN)}: {verdict}"
+            yield f"call {entry.call} differs in {_lesson(change)}"
             yield from change.lines()
         for tape in self.learned():
             yield f"saved what was learned on {tape.file or tape.name}"
+
+
+def _is_shown(measured: Binding) -> bool:
+    """A rule of `=` signs, whose length follows the figure in it, is not worth showing."""
+    return bool(measured.old.strip("="))
+
+
+def _lesson(change: Mismatch) -> str:
+    cures = (f"--{cure.option}={cure.value}" for cure in change.cures or ())
+    flags = shlex.join(dict.fromkeys(cures))
+    verdict = f"learned {flags}" if flags else "not learned, as it is a real change"
+    return f"{excerpt(change.field, _SHOWN)}: {verdict}"
 
 
 def _flags(settings: MatchSettings) -> str:

@@ -67,7 +67,7 @@ class TapeSource:
         """`active_rules` gives the fault rules that are set. `has_fired` says if one has done harm.
 
         `on_miss` answers what the tape does not have, so that only the live tools reach `live`.
-        `mark` notes on the new tape where the run left the old one.
+        `mark` notes on the new tape where the run left the old one, and what it let pass.
         """
         self._on_miss = on_miss
         self._active_rules, self._has_fired = active_rules, has_fired
@@ -86,7 +86,7 @@ class TapeSource:
         fork_at = replay.fork_at
         self._wanted = [e for e in replay.index.entries if fork_at is None or e.number <= fork_at]
         self.misses: list[Miss] = []
-        self.report = ReplayReport(self.matcher, self._departures.marked)
+        self.report = ReplayReport(self.matcher, self._departures.marked, mark)
 
     @property
     def played(self) -> int:
@@ -114,6 +114,7 @@ class TapeSource:
 
     async def watch(self, exchange: Exchange, faults: Source) -> Answer:
         """The stage in front of the faults. It sees the answers that they edit or make up."""
+        self.report.keep(exchange)
         if exchange.kind != "model":
             return await faults(exchange)
         departures = self._departures
@@ -308,6 +309,7 @@ class TapeSource:
             self._note(
                 misses.explain(title, entry, real, used=False, faulted=self._faulted(exchange))
             )
+        self.report.keep(exchange)
         return match
 
     def _faulted(self, exchange: Exchange) -> bool:
@@ -324,6 +326,7 @@ class TapeSource:
         translated = None
         if entry.rebuilt or self._index.mode == "order":
             translated = translate(entry, recording, exchange)
+        self.report.keep(exchange)
         exchange.source = REPLAY.name
         exchange.replays_mock = is_mock(recording)
         exchange.recorded_cost_usd = (
