@@ -30,7 +30,7 @@ from tapdeck_inspector.child import on_signal, prepare_process
 from tapdeck_inspector.views.calls import tape_summary
 from tapdeck_inspector.views.routes import unrecorded_route_lines
 from tapdeck_inspector.views.totals import price_advice
-from tapdeck_inspector.web import session_reports
+from tapdeck_inspector.web import held_forms, session_reports
 from tapdeck_inspector.web.serving import routes
 
 T = TypeVar("T")
@@ -87,7 +87,7 @@ def build_server(settings: Settings) -> Server:
     reports = session_reports.routes(lambda: server.sessions, options)
     server: Server = Server(
         settings,
-        [*routes(settings.db, options), *reports],
+        [*routes(settings.db, options), *held_forms.routes(lambda: server.faults.held), *reports],
         operations=session_reports.operations,
         session_limits=SessionLimits(folder, options.session_timeout),
     )

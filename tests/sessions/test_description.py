@@ -16,7 +16,7 @@ def operations(api):
 
 def test_it_describes_exactly_the_routes_that_are_served(api):
     served = {(one.method, re.sub(r"{id:.*}", "{id}", one.path)) for one in api.server.routes}
-    private = {("GET", f"{API}ui/view")}  # the web page's own
+    private = {route for route in served if route[1].startswith(f"{API}ui/")}  # the web page's own
     assert {route for route in served if route[1].startswith(API)} - private == set(operations(api))
 
 

@@ -13,6 +13,7 @@ SCRIPTS = (
     "controls.js",
     "filters.js",
     "faults.js",
+    "held.js",
     "start.js",
 )
 """These share one scope, in this order. An export can inline a module, but not its imports."""

@@ -10,7 +10,7 @@ from tapdeck.store.database import transaction
 from tapdeck_inspector.web.analyses import AnalysisCache
 from tapdeck_inspector.web.context import View, ViewContext
 from tapdeck_inspector.web.markup import environment
-from tapdeck_inspector.web.pages import call, calls, charts, faults, tape, tapes
+from tapdeck_inspector.web.pages import call, calls, charts, faults, held, tape, tapes
 from tapdeck_inspector.web.verdicts import VerdictCache, Verdicts
 
 _SECTIONS: dict[str, Callable[[ViewContext], View]] = {
@@ -18,6 +18,7 @@ _SECTIONS: dict[str, Callable[[ViewContext], View]] = {
     "calls": calls.view,
     "charts": charts.view,
     "faults": faults.view,
+    "held": held.view,
     "tape": tape.view,
     "call": call.view,
 }

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from math import ceil
 from typing import Any
 
@@ -13,7 +14,7 @@ from tapdeck_inspector.analysis.run import Run
 from tapdeck_inspector.views import context as wording
 from tapdeck_inspector.web.axes import Axis, amount, axis
 from tapdeck_inspector.web.context import ViewContext
-from tapdeck_inspector.web.pages.tools import transcript_linker
+from tapdeck_inspector.web.destinations import message_link
 
 _COLOURS = 7
 """How many groups of parts are told apart. The others are drawn as one."""
@@ -74,7 +75,7 @@ def values(ctx: ViewContext, tape: Tape) -> dict[str, Any]:
         "largest": [each for each in enumerate(report.parts) if each[1].calls][:_PARTS_LISTED],
         "page": ctx.page(report.waste, _WASTE_PER_PAGE),
         "wording": wording,
-        "in_transcript": transcript_linker(ctx, tape, analysis),
+        "in_transcript": partial(message_link, ctx, analysis),
     }
 
 

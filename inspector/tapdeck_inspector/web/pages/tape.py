@@ -26,7 +26,7 @@ from tapdeck_inspector.web.pages import (
 
 def view(ctx: ViewContext) -> View:
     _, name, tab, *_ = *ctx.path, "", ""
-    tape = ctx.store.tape(name)
+    tape = ctx.tape(name)
     tab = tab or ("drill" if "drill" in tape.about else "transcript")
     if tab not in _TABS:
         raise TapdeckError(f"a tape has no view called {tab!r}.")

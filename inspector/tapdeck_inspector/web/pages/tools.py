@@ -1,14 +1,13 @@
 """A tape's tools with their figures, and each call of one with its arguments and its result."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from tapdeck.records import Tape
 from tapdeck_inspector.analysis.run import Run, ToolUse
 from tapdeck_inspector.analysis.stats import Group, tool_stats
-from tapdeck_inspector.web.analyses import TapeAnalysis
-from tapdeck_inspector.web.context import ViewContext, link
-from tapdeck_inspector.web.pages.call import link_to_message
+from tapdeck_inspector.web.context import ViewContext
+from tapdeck_inspector.web.destinations import message_link
 
 _USES_PER_PAGE = 50
 
@@ -37,19 +36,5 @@ def values(ctx: ViewContext, tape: Tape) -> dict[str, Any]:
         "picked": len(uses),
         "page": ctx.page(uses, _USES_PER_PAGE),
         "untied": untied,
-        "in_transcript": transcript_linker(ctx, tape, analysis),
+        "in_transcript": partial(message_link, ctx, analysis),
     }
-
-
-def transcript_linker(ctx: ViewContext, tape: Tape, analysis: TapeAnalysis) -> Callable[..., str]:
-    """Return a function that links to a call's answer, or to a message of its request."""
-
-    def in_transcript(call: int, position: int | None = None) -> str:
-        if not (place := analysis.transcript.find(call, position)):
-            return link_to_message(call, position)
-        scope = ctx.number("conversation")
-        return link(
-            "tape", tape.name, "transcript", conversation=scope, page=place[0], anchor=place[1]
-        )
-
-    return in_transcript
