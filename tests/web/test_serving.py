@@ -46,7 +46,7 @@ def url(tmp_path_factory):
 def test_the_shell_and_its_assets_hold_no_data_and_carry_a_strict_policy(url):
     shell = get(url, "/_tapdeck/")
     assets = re.findall(r'(?:href|src)="(.*?)"', shell.body.decode())
-    assert len(assets) == 5
+    assert len(assets) == 6
     for got in (shell, *(get(url, f"/_tapdeck/{name}") for name in assets)):
         assert got.status == 200
         assert b"secret-plan" not in got.body
