@@ -24,7 +24,7 @@ def values(ctx: ViewContext, tape: Tape) -> dict[str, Any]:
         diff = _diff(ctx, other, tape) if other else None
     except TapdeckError as error:
         mistake = str(error)
-    offered = [*filter(None, [other]), *replayed, *ctx.store.tapes(_CHOICES)[::-1]]
+    offered = [*replayed, *ctx.store.tapes(_CHOICES)[::-1], *filter(None, [other])]
     # A call that only carries an earlier difference along has nothing of its own to show.
     news = [pair for pair in diff.calls if pair.changes] if diff else []
     return {
