@@ -1,8 +1,10 @@
 """The context, tools, replay and compare tabs and the judge's verdict, each against its command."""
 
+import asyncio
 import html
 import json
 import re
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
@@ -15,6 +17,7 @@ from tapdeck.store import Store
 from tapdeck.store.tapes import Label
 from tapdeck_inspector.terminal import tokens
 from tapdeck_inspector.web.pages import compare, context
+from tapdeck_inspector.web.renderer import Renderer
 from tapdeck_inspector.web.site import Site
 from tests.support.browsing import MARKUP, in_background
 from tests.support.cli import Cli
@@ -86,6 +89,18 @@ def test_the_context_has_the_words_and_figures_of_the_command(runs):
     for waste in report["waste"]:
         assert waste["summary"] in words(page)
         assert waste["fix"] in words(page)
+
+
+def test_the_context_is_priced_by_the_file_that_the_command_would_use(tmp_path):
+    stage, db, prices = Stage(), tmp_path / "tapdeck.db", tmp_path / "prices.toml"
+    stage.agent(model="home-made").hears("Hi").says("Hello", cost_usd=None)
+    stage.save(db, "own")
+    prices.write_text("[home-made]\ninput = 2000\noutput = 1\n")
+    heading = "Carried over 1 call: 100 input tokens, $0.2000"
+    assert heading in cli("context", "own", "--db", db, "--prices", prices).stdout
+    renderer = Renderer(db, CommandOptions(prices=prices), proxied=False)
+    with closing(renderer):
+        assert heading in asyncio.run(renderer.render("/tape/own/context", ""))[1].decode()
 
 
 def test_each_bar_is_as_high_as_its_call_s_input_and_chooses_that_call(runs):
@@ -200,6 +215,15 @@ def test_another_run_can_be_chosen_and_a_wrong_one_leaves_the_choice(db, monkeyp
     assert '<option value="twin"' in wrong
     monkeypatch.setattr(compare, "WINDOW", 4)
     assert "up to 4 calls" in view(db, "/tape/shop/compare?with=twin")
+
+
+def test_long_runs_are_compared_only_on_request_and_once_they_have_ended(runs, monkeypatch):
+    monkeypatch.setattr(compare, "_QUICK", 9)
+    page = view(runs.db, "/tape/again/compare")
+    assert "The runs part" not in page
+    assert "The runs part" in view(runs.db, links(page)[-1])
+    monkeypatch.setattr(compare, "is_being_recorded", lambda store, name: name == "again")
+    assert "once both have ended" in view(runs.db, links(page)[-1])
 
 
 def test_a_comparison_follows_the_other_tape_as_it_grows(db):

@@ -5,6 +5,7 @@ from typing import Any
 from tapdeck.errors import TapdeckError
 from tapdeck.records import Tape
 from tapdeck.store.activity import tape_state
+from tapdeck.store.recovery import is_being_recorded
 from tapdeck_inspector.analysis.divergence import TapeDiff, diff_tapes
 from tapdeck_inspector.views import diff as wording
 from tapdeck_inspector.views.totals import in_words
@@ -12,6 +13,9 @@ from tapdeck_inspector.web.analyses import WINDOW
 from tapdeck_inspector.web.context import ViewContext
 from tapdeck_inspector.web.pages.replay import replayed_tapes
 
+_QUICK = 500
+"""Comparing reads every body, and other views wait meanwhile. So two tapes with more calls than this
+between them are compared only on request, and not while they grow."""
 _CHOICES = 200
 _CALLS_PER_PAGE = 20
 
@@ -21,7 +25,8 @@ def values(ctx: ViewContext, tape: Tape) -> dict[str, Any]:
     other, diff, mistake = next(iter(replayed), None), None, None
     try:
         other = ctx.store.tape(ctx.query["with"]) if "with" in ctx.query else other
-        diff = _diff(ctx, other, tape) if other else None
+        if other and ("with" in ctx.query or other.calls + tape.calls <= _QUICK):
+            diff = _diff(ctx, other, tape)
     except TapdeckError as error:
         mistake = str(error)
     offered = [*replayed, *ctx.store.tapes(_CHOICES)[::-1], *filter(None, [other])]
@@ -45,5 +50,11 @@ def _diff(ctx: ViewContext, other: Tape, tape: Tape) -> TapeDiff:
             f"The page compares tapes of up to {WINDOW:,} calls. `tapdeck diff A B` has no limit."
         )
     store = ctx.store
+    growing = any(is_being_recorded(store, each.name) for each in (other, tape))
+    if growing and other.calls + tape.calls > _QUICK:
+        raise TapdeckError(
+            "These runs are long, so the page compares them once both have ended. "
+            "`tapdeck diff A B` compares what there is now."
+        )
     key = "compare", other.name, other.created_at, other.calls, tape_state(store, other.name)
     return ctx.analyses.of(store, tape).once(key, lambda: diff_tapes((store, other), (store, tape)))
