@@ -7,7 +7,7 @@ tapdeck's time zone. Any other date may move only by as many days as today's did
 import re
 from collections.abc import Iterator, Mapping
 from datetime import UTC, date, datetime, timedelta
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 DAY = 86_400
@@ -77,18 +77,28 @@ _FORMS = (
     rf"(?P<weekday>{'|'.join(_WEEKDAYS)}|{_CJK_WEEKDAY})",
     rf"(?<![.,$-]){_YEAR}(?![.,-]\d)",
 )
-_PARSERS = [re.compile(form + r"[)）]?", re.ASCII) for form in _FORMS]
 _FIRST = "|".join(
     {name[:3] for word in _MONTHS + _WEEKDAYS for name in (word, word.upper(), word.lower())}
 )
 _FIRST_CJK = _JAPANESE_DAYS + "令午上下星周週礼禮"
-DATE = re.compile(
-    # The look-ahead spares trying every form at every word.
-    rf"(?<![A-Za-z\d])(?<!\d:)(?=\d|{_FIRST}|the \d|[{_FIRST_CJK}])(?:"
-    + re.sub(r"\(\?P<\w+>", "(?:", "|".join(_FORMS))
-    + r")(?![A-Za-z\d])",
-    re.ASCII,
-)
+
+
+# Compiling these takes a tenth of a second, which a command that meets no date should not pay.
+@cache
+def date_pattern() -> re.Pattern[str]:
+    """Return the pattern that finds a date or a time in any of its forms."""
+    return re.compile(
+        # The look-ahead spares trying every form at every word.
+        rf"(?<![A-Za-z\d])(?<!\d:)(?=\d|{_FIRST}|the \d|[{_FIRST_CJK}])(?:"
+        + re.sub(r"\(\?P<\w+>", "(?:", "|".join(_FORMS))
+        + r")(?![A-Za-z\d])",
+        re.ASCII,
+    )
+
+
+@cache
+def _parser(form: str) -> re.Pattern[str]:
+    return re.compile(form + r"[)）]?", re.ASCII)
 
 
 class Clock(NamedTuple):
@@ -240,7 +250,8 @@ def _like(old: str, names: tuple[str, ...], index: int) -> str:
 @lru_cache(maxsize=4096)
 def _match(text: str) -> re.Match[str] | None:
     # A weekday of one character is known by the bracket after it, which is not part of the text.
-    matches = (parser.fullmatch(text) or parser.fullmatch(text + ")") for parser in _PARSERS)
+    parsers = map(_parser, _FORMS)
+    matches = (parser.fullmatch(text) or parser.fullmatch(text + ")") for parser in parsers)
     return next(filter(None, matches), None)
 
 

@@ -104,7 +104,7 @@ class Rewriter:
     def _dates(self, text: str) -> Iterator[Span]:
         """A tool's arguments are JSON text, in which a line break or `年` may be an escape."""
         bindings, plain = self._bindings, without_json_escapes(text)
-        for found in dates.DATE.finditer(plain.text):
+        for found in dates.date_pattern().finditer(plain.text):
             new = dates.respell(found[0], bindings.dates.days, bindings.situation.then.at)
             is_range = not _YEAR.search(found[0]) and _RANGE_END.match(plain.text, found.end())
             if new != found[0] and not is_range:

@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from tapdeck.wire.redaction import PLACEHOLDER
 from tapdeck.wire.sameness import directories
-from tapdeck.wire.sameness.dates import DATE
+from tapdeck.wire.sameness.dates import date_pattern
 from tapdeck.wire.sameness.ids import LONG_WORD, TEMPORARY_NAME, UUID
 from tapdeck.wire.sameness.measurements import MEASURED, MEASURED_WORDS, TEST_TIME, TEST_WORDS
 
@@ -160,7 +160,8 @@ class Scanner:
         some = blank(ValueKind.UUID, UUID, some, some.count("-") >= 4)
         some = blank(ValueKind.MEASURED, MEASURED, some, _has(some.lower(), MEASURED_WORDS))
         some = blank(ValueKind.PORT, _PORT, some)
-        some = blank(ValueKind.DATE, DATE, some, _has_date_marks(some))
+        if _has_date_marks(some):
+            some = blank(ValueKind.DATE, date_pattern(), some)
         for number, line in zip(numbers, some.split("\n"), strict=False):
             lines[number] = line
         return Scanned(blank(ValueKind.WORD, LONG_WORD, "\n".join(lines)), values)
