@@ -14,7 +14,7 @@ from tapdeck.sources.outbound import TRUST_VARIABLES
 from tests.support.cli import Cli
 from tests.support.upstream import Upstream
 
-pytest_plugins = ["pytester", "tests.support.speed"]
+pytest_plugins = ["pytester", "tests.support.speed", "tests.support.workers"]
 
 settings.register_profile(
     "seeded",

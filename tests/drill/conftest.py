@@ -34,6 +34,12 @@ def drill(cli):
 
 
 @pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """`--isolate` copies the repository above a folder, and looks no higher than the home folder."""
+    monkeypatch.setenv("HOME", str(tmp_path.parent))
+
+
+@pytest.fixture(autouse=True)
 def switch_interval():
     """`drill` tunes the process that it runs in, which here is pytest's."""
     before = sys.getswitchinterval()

@@ -42,7 +42,7 @@ def python():
         with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
             try:
                 assert server.stdout.readline() == b"ready\n"
-                yield [sys.executable, "-IS", forking.__file__, address]
+                yield forking.client(address)
             finally:
                 server.kill()
 

@@ -34,7 +34,7 @@ HOSTS = hosts.Hosts(["mine"], ["http://127.0.0.1:11434"], own_port=4141)
 class Intercepting:
     """`tapdeck serve --intercept`, and a client that is set up as its banner says."""
 
-    def __init__(self, cli, folder, trusted, *args, **env):
+    def __init__(self, cli, folder, trusted, *args, fresh=False, **env):
         self.cli, self.db = cli, folder / "intercept.db"
         env |= {"TAPDECK_CA_DIR": str(folder / "ca"), "SSL_CERT_FILE": trusted}
         options = (
@@ -45,7 +45,7 @@ class Intercepting:
             "--db",
             self.db,
         )
-        self.process = cli.serve(*options, *args, env=env)
+        self.process = cli.serve(*options, *args, env=env, fresh=fresh)
         self.env = {}
         while "NODE_USE_ENV_PROXY" not in self.env:
             self.env.update(re.findall(r"export (\w+)=(.*)", self.process.stdout.readline()))
@@ -74,7 +74,7 @@ class Intercepting:
 @pytest.fixture(scope="module")
 def intercepting(tmp_path_factory, authority):
     with Cli() as cli:
-        yield Intercepting(cli, tmp_path_factory.mktemp("intercept"), authority.path)
+        yield Intercepting(cli, tmp_path_factory.mktemp("intercept"), authority.path, fresh=True)
 
 
 def test_a_stream_passes_at_once_and_is_recorded(intercepting, tls_upstream):

@@ -58,7 +58,7 @@ def test_kill_9_under_load_loses_no_finished_call_and_spares_a_live_proxy(
     time.sleep(1.1 + random.Random(seed).random() / 2)  # the random moment
     killed_at = time.monotonic()
     victim.kill()
-    victim.wait()
+    victim.communicate()
     for worker in workers:
         worker.join()
     with Store.open(db) as store:

@@ -25,6 +25,11 @@ def eventually(look, seconds=20):
     return found
 
 
+def _command(env, options, fresh):
+    ordinary = options.keys() <= {"cwd", "input"}
+    return preloaded.command(env) if ordinary and not fresh else TAPDECK
+
+
 class Cli(ExitStack):
     def __call__(self, *args, status=0, env=None):
         """The result, with `.stdout`, `.stderr` and `.stdout_bytes`, once its status is checked."""
@@ -41,12 +46,9 @@ class Cli(ExitStack):
         Where it can be, that is a fork with tapdeck already imported. `fresh` asks for a new
         interpreter, for a test of what happens on import or of what a process inherits.
         """
-        env, command = {**os.environ, **(env or {})}, TAPDECK
-        ordinary = status >= 0 and options.keys() <= {"cwd", "input"}
-        if ordinary and not fresh and preloaded.can_run(env):
-            command = preloaded.command(options.get("cwd") or ".")
+        env = {**os.environ, **(env or {})}
         done = subprocess.run(
-            [*command, *map(str, args)],
+            [*_command(env, options, fresh or status < 0), *map(str, args)],
             env=env,
             capture_output=True,
             encoding="utf-8",
@@ -57,12 +59,13 @@ class Cli(ExitStack):
         assert "Traceback" not in done.stderr or status, done.stderr
         return done
 
-    def start(self, *args, env=None, **options):
-        """A process that is killed when the test ends."""
+    def start(self, *args, env=None, fresh=False, **options):
+        """A process that is killed when the test ends. It is a fork or `fresh`, as for `process`."""
+        env = {**os.environ, **(env or {})}
         process = self.enter_context(
             subprocess.Popen(
-                [*TAPDECK, *map(str, args)],
-                env={**os.environ, **(env or {})},
+                [*_command(env, options, fresh), *map(str, args)],
+                env=env,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 encoding="utf-8",

@@ -1,26 +1,61 @@
-"""Runs a script that imports openai without paying a second for the import each time.
+"""Has a command run in a fork of a server that has already done the command's imports.
 
-`python forking.py SOCKET` imports the SDK and listens. `python -S forking.py SOCKET SCRIPT...` is a
-command that has the script run in a fork of that server, with its own streams and environment.
+`python -IS forking.py SOCKET ARGUMENT...` is the client, which stands for the command. It hands its
+streams, folder and environment to the server, passes on the signals that ask a program to end, and
+exits with the fork's status.
+
+`python forking.py SOCKET` is a server for scripts that import openai. `preloaded.py` and
+`workers.py` have the other servers.
 """
 
 import marshal
 import os
+import signal
 import socket
 import sys
+
+
+def client(address):
+    """The command to which the arguments for the server are added."""
+    return [sys.executable, "-IS", __file__, address]
 
 
 def ask(path, argv):
     with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM) as server:
         server.connect(path)
         socket.send_fds(server, [b"!"], [0, 1, 2])
-        server.sendall(marshal.dumps((argv, dict(os.environ))))
-        return server.recv(1)[0]
+        server.sendall(marshal.dumps((argv, os.getcwd(), dict(os.environ))))  # noqa: PTH109
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, lambda number, _: server.send(bytes([number])))
+        try:
+            return server.recv(1)[0]
+        except (IndexError, ConnectionError):  # the fork ended without a word
+            return 1
+
+
+def fork_for_each_client(path):
+    """Listen for ever. In each fork, return the connection of its client."""
+    import gc
+    from contextlib import suppress
+
+    def reap(*_):  # rather than ignore the signal, which hides the forks' CPU time from `time`
+        with suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+
+    gc.freeze()
+    signal.signal(signal.SIGCHLD, reap)
+    with socket.create_server(path, family=socket.AF_UNIX) as listener:
+        print("ready", flush=True)
+        while True:
+            connection = listener.accept()[0]
+            if not os.fork():
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                return connection
+            connection.close()
 
 
 def serve(path):
-    import gc
-    import signal
     import ssl
     import threading
 
@@ -32,26 +67,21 @@ def serve(path):
     openai.OpenAI(api_key="x", base_url="http://127.0.0.1").chat.completions  # noqa: B018
     delta = {"tool_calls": [{"index": 0, "function": {}}]}
     ChatCompletionChunk.construct(choices=[{"delta": delta}])
-    gc.freeze()
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    with socket.create_server(path, family=socket.AF_UNIX) as listener:
-        print("ready", flush=True)
-        while True:
-            with listener.accept()[0] as client:
-                if not os.fork():
-                    argv = become(client)
-                    # The drill kills only the client, and the script must go with it.
-                    threading.Thread(target=lambda: (client.recv(1), os._exit(1))).start()
-                    client.send(bytes([_run(argv)]))
-                    os._exit(0)
+    client = fork_for_each_client(path)
+    argv = become(client)
+    # The drill ends only the client, and the script must go with it.
+    threading.Thread(target=lambda: (client.recv(1), os._exit(1))).start()
+    client.send(bytes([_run(argv)]))
+    os._exit(0)
 
 
 def become(client):
-    """Take over the client's streams and environment, and return its arguments."""
+    """Take over the client's streams, folder and environment, and return its arguments."""
     for number, descriptor in enumerate(socket.recv_fds(client, 1, 3)[1]):
         os.dup2(descriptor, number)
         os.close(descriptor)
-    argv, variables = marshal.load(client.makefile("rb"))
+    argv, folder, variables = marshal.load(client.makefile("rb"))
+    os.chdir(folder)
     os.environ.clear()
     os.environ.update(variables)
     return argv

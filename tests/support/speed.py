@@ -2,12 +2,16 @@
 
 import gc
 import os
+import tempfile
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 import trustme
 
+from tapdeck.server.intercept import front_process
 from tapdeck.store import database
+from tests.support import preloaded
 
 
 @pytest.hookimpl(wrapper=True, optionalhook=True)
@@ -46,6 +50,21 @@ def one_root_certificate(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SSL_CERT_FILE", str(path))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def forked_front_end():
+    """Start the front end of `--intercept` without importing mitmproxy, which takes a second."""
+    with pytest.MonkeyPatch.context() as patch:
+        if preloaded.can_run(os.environ):
+            patch.setattr(front_process, "sys", preloaded.ForkedPython())
+        yield
+
+
+@pytest.fixture
+def tmp_path(tmp_path_factory):
+    """pytest's own lists all the earlier tests' folders, to find the next number."""
+    return Path(tempfile.mkdtemp(prefix="test", dir=tmp_path_factory.getbasetemp()))
 
 
 @pytest.fixture(scope="session")

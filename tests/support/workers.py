@@ -1,0 +1,85 @@
+"""A pytest plugin that imports the tests once, and makes each xdist worker a fork of that process.
+
+xdist starts a new interpreter for each worker, and each would import pytest, tapdeck, the SDKs and
+every test file again. Here the controller imports them, and forks before it has any thread. xdist
+is given the client of `forking.py` as the worker's Python, which hands its streams to the fork.
+The worker then collects as usual, and finds the modules in `sys.modules`.
+"""
+
+import atexit
+import gc
+import os
+import shlex
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+import traceback
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+from hypothesis import strategies
+
+from tests.support import forking
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(config, specs):
+    if sys.platform != "linux" or not all(spec.popen and not spec.python for spec in specs):
+        return
+    gc.disable()
+    _import_tests(config)
+    strategies.text().validate()  # goes through all of Unicode, unless .hypothesis has the result
+    gc.freeze()
+    gc.enable()
+    folder = tempfile.mkdtemp()  # a `TemporaryDirectory` would go when the first fork exits
+    config.add_cleanup(partial(shutil.rmtree, folder))
+    sys.stdout.flush()
+    for spec in specs:
+        address = f"{folder}/{spec.id}"
+        with socket.create_server(address, family=socket.AF_UNIX) as listener:
+            if not (pid := os.fork()):
+                _work(listener)
+        config.add_cleanup(partial(_end, pid))
+        spec.python = shlex.join(forking.client(address))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_newgateway(gateway):
+    if forking.__file__ in (gateway.spec.python or ""):
+        gateway.spec.python = (
+            None  # the fork is used up, so a worker that crashes gets a new Python
+        )
+
+
+def _import_tests(config):
+    for argument in config.args:
+        path = Path(argument.partition("::")[0]).absolute()
+        for file in sorted(path.rglob("test_*.py")) if path.is_dir() else [path]:
+            # A worker tries a file that fails again, and reports it in the usual way.
+            with suppress(Exception, pytest.skip.Exception):
+                import_module(".".join(file.relative_to(config.rootpath).with_suffix("").parts))
+
+
+def _work(listener):
+    """Do as `python -c CODE` would for the first client, and never return to the controller."""
+    try:
+        client = listener.accept()[0]
+        *_, code = forking.become(client)
+        sys.stdin, sys.stdout, sys.stderr = sys.__stdin__, sys.__stdout__, sys.__stderr__
+        exec(code, {"__name__": "__main__"})
+        atexit._run_exitfuncs()
+        client.send(b"\0")
+    except Exception:  # noqa: BLE001  (as the interpreter would)
+        traceback.print_exc()
+    finally:
+        os._exit(0)
+
+
+def _end(pid):
+    os.kill(pid, signal.SIGKILL)
+    os.waitpid(pid, 0)
