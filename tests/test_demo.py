@@ -13,7 +13,7 @@ def test_the_tour_records_breaks_replays_and_drills_beside_earlier_tapes(
         "ANTHROPIC_BASE_URL": "no URL",
         "TAPDECK_DB": "unused",
     }
-    shown = cli.process("demo", "--db", db, env=settings, cwd=tmp_path, fresh=True).stdout
+    shown = cli.process("demo", "--db", db, env=settings, cwd=tmp_path).stdout
 
     assert not upstream.requests
     tapes = {tape["name"]: (tape["calls"], tape["failures"]) for tape in cli.json("tapes")}

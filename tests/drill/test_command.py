@@ -1,6 +1,7 @@
 """`tapdeck drill` with small scripted agents: its care, its refusals and what it writes."""
 
 import json
+import os
 import runpy
 import shlex
 import signal
@@ -17,7 +18,8 @@ from tapdeck.store import Store
 from tapdeck.wire.redaction import PLACEHOLDER
 from tapdeck_inspector.drill.commands import Secrets
 from tapdeck_inspector.drill.pytest_file import check_place
-from tests.support.cli import TAPDECK, eventually
+from tests.support import preloaded
+from tests.support.cli import eventually
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="it uses process groups")
 
@@ -80,7 +82,7 @@ def test_reproduce_brings_the_damage_about_again(cli, drill, agent):
     command = agent("print(ask(input() + os.urandom(2).hex())[1])")
     options = "--input=question.txt", "--mask=(?<=Hello)[0-9a-f]{4}", "--fault=truncate"
     (cell,) = drill(*options, *command, status=1)["cells"]
-    line = cell["reproduce"].replace("tapdeck", shlex.join(TAPDECK), 1)
+    line = cell["reproduce"].replace("tapdeck", shlex.join(preloaded.command(os.environ)), 1)
     assert subprocess.check_output(line, shell=True, text=True) == "This\n"
 
 

@@ -119,7 +119,7 @@ def test_a_client_that_does_not_read_holds_the_upstream_back(proxy, upstream):
         peer.sock.settimeout(0.3)
         try:
             for sent[0] in range(200):
-                peer.chunk(b"x" * 2**20)
+                peer.chunk(b" " * 2**20)
         finally:
             blocked.set()
 

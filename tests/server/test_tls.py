@@ -48,7 +48,7 @@ def test_the_tail_of_a_large_event_survives_an_immediate_close(tls_upstream, tru
 def test_nothing_is_lost_when_the_upstream_closes_while_a_slow_client_holds_it_back(
     tls_upstream, trusted, size
 ):
-    tls_upstream.script = lambda peer: (peer.stream([b"x" * size]), peer.cut())
+    tls_upstream.script = lambda peer: (peer.stream([b" " * size]), peer.cut())
     with Proxy(tls_upstream.url) as proxy:
         connection = begin(proxy.url, "/file")
         time.sleep(0.2)  # the slowness

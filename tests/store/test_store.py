@@ -81,14 +81,16 @@ def test_a_recording_comes_back_whole(store):
 @pytest.mark.parametrize("system", [lambda n: "fixed", lambda n: f"the time is {n}"])
 def test_ten_times_the_turns_take_about_ten_times_the_room(system):
     def room(turns):
-        rng, history = random.Random(1), []
+        rng, history, calls = random.Random(1), [], []
         with Store.in_memory() as store:
             empty = store.connection.execute("pragma page_count").fetchone()[0]
             for n in range(turns):
                 history.append({"role": "user", "content": rng.randbytes(1000).hex()})
                 messages = [{"role": "system", "content": system(n)}, *history]
-                store.add("t", [recorded(json.dumps({"messages": messages}).encode())])
+                calls.append(recorded(json.dumps({"messages": messages}).encode()))
                 history.append({"role": "assistant", "content": "Hello."})
+            for start in range(0, turns, turns // 8):  # each `add` reads the whole tape again
+                store.add("t", calls[start : start + turns // 8])
             return store.connection.execute("pragma page_count").fetchone()[0] - empty
 
     assert room(80) < 14 * room(8)

@@ -3,7 +3,7 @@
 `command` gives the client of `forking.py`, which hands its streams and environment to this server.
 The server forks a supervisor, and that forks tapdeck, which exits as any Python program does. The
 supervisor passes on the client's signals, reports the status to it, and kills tapdeck if the client
-is killed first. The front end of `--intercept` is started in the same way.
+is killed first. The front end of `--intercept` and the demo's commands are started in the same way.
 """
 
 import atexit
@@ -12,6 +12,7 @@ import os
 import re
 import runpy
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -23,7 +24,6 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 
-from tapdeck.server.intercept import front_process
 from tests.support import forking
 
 _PRELOADED = (
@@ -31,7 +31,9 @@ _PRELOADED = (
     "tapdeck_inspector.cli.drill",
     "tapdeck_inspector.session",
     "tapdeck_inspector.cli.serve",
-    "tapdeck.tools.stdio",
+    "tapdeck_inspector.cli.query",
+    "tapdeck_inspector.cli.understand",
+    "tapdeck_inspector.diagnosing",
     "sqlite_utils",
     "psutil",
 )
@@ -39,7 +41,7 @@ _READ_AT_START = re.compile(r"PYTHON.*|LC_.*|LANG|TZ")
 """The variables that a running interpreter no longer reads."""
 
 
-def start_variables(environ):
+def _start_variables(environ):
     return {name: value for name, value in environ.items() if _READ_AT_START.fullmatch(name)}
 
 
@@ -48,35 +50,40 @@ _SERVER_ENVIRON = dict(os.environ)
 
 def can_run(environ):
     """Whether a fork would behave in this environment as a new interpreter does."""
-    same = start_variables(environ) == start_variables(_SERVER_ENVIRON)
+    same = _start_variables(environ) == _start_variables(_SERVER_ENVIRON)
     return same and sys.platform == "linux"
 
 
 def command(environ):
     """The command that stands for `tapdeck` in this environment."""
-    python = forking.client(_server_address()) if can_run(environ) else [sys.executable]
+    python = forking.client(server_address()) if can_run(environ) else [sys.executable]
     return [*python, "-m", "tapdeck_inspector"]
 
 
 class ForkedPython:
-    """Stands for `sys` in a module that only starts `sys.executable -P -m MODULE`."""
+    """Stands for `sys` in a module that only reads `sys.executable`. Only `-P -m MODULE` forks."""
 
     def __init__(self, address=None):
         self._address = address
 
     @property
     def executable(self):
-        return f"{self._address or _server_address()}-python"
+        return str(Path(self._address or server_address()).with_name("python"))
 
 
 @cache
-def _server_address():
-    """Start the server, which lasts as long as this process."""
+def server_address():
+    """Start the server, which lasts as long as this process. Its xdist workers share it."""
     stack = ExitStack()
     atexit.register(stack.close)
-    address = f"{stack.enter_context(tempfile.TemporaryDirectory())}/socket"
+    folder = tempfile.mkdtemp()  # a `TemporaryDirectory` would be removed by a fork too
+    stack.callback(shutil.rmtree, folder)
+    address = f"{folder}/socket"
     script = Path(ForkedPython(address).executable)
-    script.write_text(f'#!/bin/sh\nexec {shlex.join(forking.client(address))} "$@"\n')
+    script.write_text(
+        f'#!/bin/sh\n[ "$1 $2" = "-P -m" ] && exec {shlex.join(forking.client(address))} "$@"\n'
+        f'exec {shlex.quote(sys.executable)} "$@"\n'
+    )
     script.chmod(0o700)
     server = subprocess.Popen(
         [sys.executable, "-m", __name__, address],
@@ -127,7 +134,8 @@ def _supervise(client, pid):
 
 if __name__ == "__main__":
     _preload()
-    front_process.sys = ForkedPython(sys.argv[1])
+    for name in ("tapdeck.server.intercept.front_process", "tapdeck_inspector.demo.tour"):
+        import_module(name).sys = ForkedPython(sys.argv[1])
     with forking.fork_for_each_client(sys.argv[1]) as client:
         words = forking.become(client)
         if pid := os.fork():

@@ -1,7 +1,7 @@
 """A pytest plugin that imports the tests once, and makes each xdist worker a fork of that process.
 
 xdist starts a new interpreter for each worker, and each would import pytest, tapdeck, the SDKs and
-every test file again. Here the controller imports them, and forks before it has any thread. xdist
+every test file again. Here the controller imports them, and forks while it has no other thread. xdist
 is given the client of `forking.py` as the worker's Python, which hands its streams to the fork.
 The worker then collects as usual, and finds the modules in `sys.modules`.
 """
@@ -16,15 +16,18 @@ import socket
 import sys
 import tempfile
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
 
 import pytest
-from hypothesis import strategies
+from hypothesis import given, settings, strategies
 
-from tests.support import forking
+from tapdeck import prices
+from tapdeck.wire.sameness.dates import date_pattern
+from tests.support import forking, preloaded
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -32,11 +35,15 @@ def pytest_xdist_setupnodes(config, specs):
     if sys.platform != "linux" or not all(spec.popen and not spec.python for spec in specs):
         return
     gc.disable()
-    _import_tests(config)
-    strategies.text().validate()  # goes through all of Unicode, unless .hypothesis has the result
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(preloaded.server_address)
+        _import_tests(config)
+        _warm_up_hypothesis()
+        prices.preload()
+        date_pattern()
     gc.freeze()
     gc.enable()
-    folder = tempfile.mkdtemp()  # a `TemporaryDirectory` would go when the first fork exits
+    folder = tempfile.mkdtemp()
     config.add_cleanup(partial(shutil.rmtree, folder))
     sys.stdout.flush()
     for spec in specs:
@@ -65,9 +72,16 @@ def _import_tests(config):
                 import_module(".".join(file.relative_to(config.rootpath).with_suffix("").parts))
 
 
+@settings(max_examples=5)
+@given(strategies.text())
+def _warm_up_hypothesis(_text):
+    """On its first run, hypothesis goes through all of Unicode and the constants in the source."""
+
+
 def _work(listener):
     """Do as `python -c CODE` would for the first client, and never return to the controller."""
     try:
+        atexit._clear()  # those are the controller's
         client = listener.accept()[0]
         *_, code = forking.become(client)
         sys.stdin, sys.stdout, sys.stderr = sys.__stdin__, sys.__stdout__, sys.__stderr__

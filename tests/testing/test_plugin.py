@@ -6,6 +6,7 @@ from textwrap import dedent
 
 import pytest
 
+from tapdeck import prices
 from tapdeck.store.writer import Writer
 
 SUITE = """
@@ -26,6 +27,12 @@ def test_greets(name):
     assert ask(os.environ.get("WORD", "Hi") + name) == "Hello."
 """
 PLUGIN = ("-p", "tapdeck.testing.plugin")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def price_table():
+    """pytester forgets what each of its runs imports, and this would take most of each."""
+    prices.preload()
 
 
 @pytest.fixture
@@ -51,7 +58,7 @@ def test_a_marked_test_records_on_request_and_otherwise_only_replays(suite, upst
     assert tapes[-1].read_bytes() == before
 
     tapes[0].unlink()
-    spread = suite.runpytest_subprocess(*PLUGIN, "-pxdist.plugin", "-n2", "--tapdeck-mode=failed")
+    spread = suite.runpytest(*PLUGIN, "-pxdist.plugin", "-n2", "--tapdeck-mode=failed")
     spread.assert_outcomes(passed=3)
     spread.stdout.fnmatch_lines(["*= tapes: 1 written =*"])
     monkeypatch.setenv("WORD", "Yo")

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import preloaded
 from tests.support.cli import TAPDECK
 
 SERVER = [sys.executable, "-S", str(Path(__file__).with_name("scripted_server.py"))]
@@ -59,13 +58,11 @@ class Shop(ExitStack):
         self._ledger = folder / "ledger"
         self.server = [*SERVER, str(self._ledger)]
 
-    def start(self, *arguments, command=None, env=None, fresh=False):
-        kept = {"PATH": os.environ["PATH"], **preloaded.start_variables(os.environ), **(env or {})}
-        if not command:
-            tapdeck = TAPDECK if fresh else preloaded.command(kept)
-            command = [*tapdeck, "mcp", "--name", "shop", "--", *self.server, *arguments]
+    def start(self, *arguments, command=None, env=None):
+        command = command or [*TAPDECK, "mcp", "--name", "shop", "--", *self.server, *arguments]
+        kept = {k: v for k, v in os.environ.items() if k == "PATH" or k.startswith("PYTHON")}
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        process = self.enter_context(subprocess.Popen(command, env=kept, **pipes))
+        process = self.enter_context(subprocess.Popen(command, env=kept | (env or {}), **pipes))
         self.callback(process.kill)
         return StdioClient(process)
 

@@ -182,7 +182,7 @@ def test_a_server_is_named_after_its_package_and_never_a_secret(command, glob, n
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux ends a child with its parent")
 def test_killing_the_wrapper_kills_the_server(shop):
     with Proxy("mock"):
-        client = shop.start(fresh=True)
+        client = shop.start()
         client.ask("tools/call", name="sleep")
         client.process.kill()
         assert client.close()[0] == -signal.SIGKILL  # a live server would hold stderr open
