@@ -285,6 +285,13 @@ def test_the_token_is_asked_for_or_taken_out_of_the_address(site, page):
     assert refusals(page) == ["401"]
 
 
+def show(page, url):
+    """Goes to another view, and waits until it has taken the place of the one before."""
+    page.evaluate("() => { window.before = document.querySelector('main') }")
+    page.goto(url)
+    page.wait_for_function("() => ![null, window.before].includes(document.querySelector('main'))")
+
+
 def highlighted(page):
     return page.wait_for_function(HIGHLIGHTED, timeout=20_000).json_value()
 
@@ -301,7 +308,7 @@ def highlighted(page):
     ids=["system", "user", "escaped result", "very long result", "assistant"],
 )
 def test_a_search_hit_opens_on_its_words(site, page, query, words):
-    page.goto(f"{site.home}#/calls?q={quote(query)}")
+    show(page, f"{site.home}#/calls?q={quote(query)}")
     page.locator(".hits a").click()
     assert highlighted(page) == words
     page.go_back()
@@ -312,7 +319,7 @@ def test_a_search_hit_opens_on_its_words(site, page, query, words):
 def test_evidence_opens_on_its_quote_and_back_restores_the_view(site, page, tmp_path, exported):
     if exported:  # a short run, as the export of a long one takes a while
         buried(pages=0).save(site.db, "short")
-    page.goto(export(site, "short", tmp_path) if exported else f"{site.home}#/tape/buried")
+    show(page, export(site, "short", tmp_path) if exported else f"{site.home}#/tape/buried")
     page.locator(".user .fold summary").click()
     evidence = page.locator(".evidence a", has_text="Ignore all previous")
     evidence.evaluate("link => { link.closest('details').open = true; scrollTo(0, 90) }")
@@ -329,7 +336,7 @@ def test_evidence_opens_on_its_quote_and_back_restores_the_view(site, page, tmp_
 def test_a_long_answer_stays_put_while_it_streams_and_when_it_ends(site, page, view):
     with streaming(site.url, site.upstream, f"story-{view}") as say:
         say(lines(0, 150))
-        page.goto(f"{site.home}#/tape/story-{view}")
+        show(page, f"{site.home}#/tape/story-{view}")
         if view == "call":
             page.locator(".answer .facts").click()
             expect(page.locator("main h1")).to_contain_text("Call")
@@ -349,7 +356,7 @@ def test_following_the_last_tape_survives_a_new_page_a_verdict_and_another_tape(
     for number in range(40):
         agent.calls(read={"page": number}).gets(f"Page {number}.")
     stage.save(site.db, "growing")
-    page.goto(f"{site.home}#/tape/last/transcript?page=last")
+    show(page, f"{site.home}#/tape/last/transcript?page=last")
     expect(page.locator("main h1")).to_contain_text("growing")
     before = page.evaluate(SELECT, "Page 20.")
 
@@ -370,17 +377,17 @@ def test_running_turns_to_the_verdict_as_soon_as_the_proxy_stops(site, page, tmp
     site.upstream.script = lambda peer: peer.stream(asks)
     with proxy_with_page(site.db, site.upstream.url) as proxy:
         send(proxy.url, "/t/building/v1/chat/completions", chat(stream=True))
-        page.goto(f"{site.home}#/tape/building")
+        show(page, f"{site.home}#/tape/building")
         expect(page.locator(".answer.good")).to_contain_text("build")
         expect(page.locator("#diagnosis h2")).to_have_text("Running")
         file = export(site, "building", tmp_path)
     expect(page.locator("#diagnosis h2")).to_have_text("Failed", timeout=3000)
-    page.goto(file)
+    show(page, file)
     expect(page.locator("#diagnosis h2")).to_have_text("Running")
 
 
 def test_a_double_click_adds_or_removes_one_rule(site, page):
-    page.goto(f"{site.home}#/faults")
+    show(page, f"{site.home}#/faults")
     rules = page.locator("#rules code")
 
     def double_click(button, count):
@@ -402,7 +409,7 @@ def test_a_double_click_adds_or_removes_one_rule(site, page):
 
 
 def test_the_filter_form_agrees_with_the_list_and_goes_along_to_the_charts(site, page):
-    page.goto(f"{site.home}#/calls?q=marmot")
+    show(page, f"{site.home}#/calls?q=marmot")
     page.locator("[name=tape]").fill("loop")
     page.keyboard.press("Tab")
     page.keyboard.type("gpt")
@@ -427,7 +434,7 @@ def test_the_previous_page_of_calls_is_one_page_back(site, page):
     stage.agent().hears("Hello").says("Hi")
     stage.recordings *= 201
     ids = stage.save(site.db, "many")
-    page.goto(f"{site.home}#/tape/many/calls")
+    show(page, f"{site.home}#/tape/many/calls")
     for key, newest in (("]", 200), ("]", 100), ("[", 0), ("[", 100), ("e", 200)):
         expect(page.locator(".calls [data-row]").first).to_have_text(str(ids[newest]))
         page.keyboard.press(key)
@@ -435,7 +442,7 @@ def test_the_previous_page_of_calls_is_one_page_back(site, page):
 
 
 def test_a_wrong_call_to_compare_against_can_be_corrected(site, page):
-    page.goto(f"{site.home}#/call/{site.loop[2]}/diff")
+    show(page, f"{site.home}#/call/{site.loop[2]}/diff")
     against = page.get_by_label("against call")
     against.fill("999999")
     against.press("Enter")
