@@ -102,13 +102,15 @@ def evidence(page: Page, url: str, where: str) -> None:
     page.find(".user .fold summary").click()
     link = page.find(".evidence a", quote)
     page.run("(link) => { link.closest('details').open = true; link.scrollIntoView() }", link)
-    page.run("() => scrollTo(0, 30)")
+    page.until("() => scrollY > 0")
+    page.run("(link) => link.addEventListener('click', () => (window.left = scrollY))", link)
     link.click()
     same(f"evidence opens on its quote, {where}", quote in page.until(HIGHLIGHTED), True)
     page.driver.back()
     page.gone("[data-target]")
-    top, folds = page.run("() => [scrollY, document.querySelectorAll('.user .fold[open]').length]")
-    same(f"Back restores the fold and the scroll, {where}", [round(top), folds], [30, 1])
+    moved = page.run("() => Math.round(Math.abs(scrollY - window.left))")
+    folds = page.run("() => document.querySelectorAll('.user .fold[open]').length")
+    same(f"Back restores the scroll and the fold, {where}", (moved, folds), (0, 1))
 
 
 def stream(page: Page, url: str, upstream: Upstream) -> None:
