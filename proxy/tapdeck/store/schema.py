@@ -263,10 +263,6 @@ alter table call_rows add column cache_write_tokens integer;
 alter table call_rows add column unpriced_parts text not null default '[]';
 alter table call_rows add column replays_mock integer not null default 0;
 
-create index calls_without_usage on call_rows (tape_id, input_tokens, source, replays_mock)
-where input_tokens is null and output_tokens is null and kind in ('model', 'embedding')
-    and status = 200 and outcome != 'in_flight' and not refetch;
-
 alter table tapes add column mock_requests integer not null default 0;
 alter table tapes add column real_requests integer not null default 0;
 alter table tapes add column mock_input_tokens integer;
@@ -296,13 +292,19 @@ select c.id, t.name as tape, conversation, parent, retry_of, started_at, method,
 from call_rows c join tapes t on t.id = c.tape_id
 """
 
-_OPEN_TAPES = "alter table tapes add column last_recorder text"
+_OPEN_TAPES_AND_USAGE = """
+alter table tapes add column last_recorder text;
+
+create index calls_without_usage on call_rows (tape_id, input_tokens, source, replays_mock)
+where input_tokens is null and output_tokens is null and kind in ('model', 'embedding')
+    and status = 200 and outcome != 'in_flight' and not refetch
+"""
 
 _MIGRATIONS = {
     "m001_initial": _INITIAL,
     "m002_kinds_forwards_and_pairs": _KINDS_FORWARDS_AND_PAIRS,
     "m003_tools_and_costs": _TOOLS_AND_COSTS,
-    "m004_open_tapes": _OPEN_TAPES,
+    "m004_open_tapes_and_usage": _OPEN_TAPES_AND_USAGE,
 }
 
 

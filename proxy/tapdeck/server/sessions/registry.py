@@ -172,8 +172,8 @@ class Sessions:
             timer.cancel()
         try:
             unfinished = await session.stop()
-            judge = partial(session.judge, self._limits.folder, unfinished, passed=passed)
-            return await self._workers.with_store(judge)
+            conclude = partial(session.conclude, self._limits.folder, unfinished, passed=passed)
+            return await self._workers.with_store(conclude)
         finally:
             self._proxy.writer.close_tape(session.tape)
             del self._open[session.id]

@@ -94,7 +94,9 @@ class Session(Scope):
         await self.stack.aclose()
         return unfinished + self.late_calls
 
-    def judge(self, folder: TapeFolder, unfinished: int, store: Store, *, passed: bool) -> Verdict:
+    def conclude(
+        self, folder: TapeFolder, unfinished: int, store: Store, *, passed: bool
+    ) -> Verdict:
         """Return the verdict of a stopped session, and save what is to be saved. This blocks."""
         found = self._problems(unfinished)
         problems = [one for one in found if one.fails]
