@@ -15,6 +15,7 @@ from tapdeck.server.settings import Settings
 from tapdeck.store import Store
 from tapdeck.store.tapes import Label
 from tapdeck_inspector.session import session
+from tests.support import preloaded
 from tests.support.cli import eventually
 from tests.support.client import begin, chat, send
 from tests.support.recordings import recorded
@@ -144,7 +145,7 @@ def test_run_passes_on_signals(cli, sent):
     code = (
         "import signal; signal.signal(2, signal.SIG_DFL); print('up', flush=True); signal.pause()"
     )
-    process = cli.start("run", "--upstream", "mock", *python(code), start_new_session=True)
+    process = cli.start("run", "--upstream", "mock", *python(code))
     assert process.stdout.readline() == "up\n"
     process.send_signal(sent)
     assert process.wait(20) == 128 + sent
@@ -197,7 +198,7 @@ urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/models")
 
 @pytest.mark.parametrize("debug", [[], ["--debug"]])
 def test_a_run_whose_writer_died_fails_and_only_debug_shows_the_message(debug):
-    tapdeck = [sys.executable, "-c", WITH_A_BROKEN_WRITER, "run", "--upstream=mock", *debug]
+    tapdeck = [*preloaded.python(), "-c", WITH_A_BROKEN_WRITER, "run", "--upstream=mock", *debug]
     done = subprocess.run(
         [*tapdeck, sys.executable, "-c", ONE_CALL], capture_output=True, text=True
     )

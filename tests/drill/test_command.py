@@ -82,7 +82,7 @@ def test_reproduce_brings_the_damage_about_again(cli, drill, agent):
     command = agent("print(ask(input() + os.urandom(2).hex())[1])")
     options = "--input=question.txt", "--mask=(?<=Hello)[0-9a-f]{4}", "--fault=truncate"
     (cell,) = drill(*options, *command, status=1)["cells"]
-    line = cell["reproduce"].replace("tapdeck", shlex.join(preloaded.command(os.environ)), 1)
+    line = cell["reproduce"].replace("tapdeck", shlex.join(preloaded.command()), 1)
     assert subprocess.check_output(line, shell=True, text=True) == "This\n"
 
 
@@ -299,4 +299,6 @@ def test_a_cell_written_for_pytest_fails_until_the_agent_is_mended(drill, agent)
     with pytest.raises(AssertionError, match='"verdict": "silent"'):
         module["test_the_agent_copes"](*case.values, Path("before").resolve())
     agent("print(ask()[1] or ask()[1])")
+    if preloaded.can_run(os.environ):
+        module["test_the_agent_copes"].__globals__["sys"] = preloaded.ForkedPython()
     module["test_the_agent_copes"](*case.values, Path("after").resolve())

@@ -44,6 +44,7 @@ PATTERN = re.compile(r"PAT-[\w/+]+-\d\d\b")
 # A secret's random part is made of these letters, which nothing else here is. So even a few of them
 # in a row, in one fragment of a stream, are a leak.
 LETTERS = "QZJXqzjx"
+LETTERS_AS_ONE = bytes(chr(byte) in LETTERS for byte in range(256))
 LEAK = re.compile(f"[{LETTERS}]{{5}}".encode())
 KINDS = ["own", "shape", "pattern", "field", "parameter", "password", "xml", "repr", "header"]
 LEADS = ["", " ", "is ", "キーは", "“", "\r", "\n", "🔑", "<key>", '"', "\t", "\\ ", "\x1b[32m"]
@@ -159,8 +160,8 @@ def everything_kept(folder, path):
 
 def assert_no_leak(data):
     # Compressed bytes and base64 have such runs by chance, so only a long one counts in them.
-    leak = re.search(f"[{LETTERS}]{{12}}".encode(), data)
-    assert not leak, data[max(leak.start() - 200, 0) : leak.end() + 50]
+    leak = data.translate(LETTERS_AS_ONE).find(b"\1" * 12)
+    assert leak < 0, data[max(leak - 200, 0) : leak + 60]
 
 
 def stored_bodies(path):

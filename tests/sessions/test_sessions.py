@@ -282,7 +282,7 @@ def test_the_manuals_recipe_prints_what_it_says(api):
 def test_serve_with_json_prints_one_line_and_nothing_else(tmp_path):
     command = ["serve", "--json", "--port", "0", "--upstream", "mock", "--tapes", tmp_path]
     with subprocess.Popen(
-        [*preloaded.command(os.environ), *command, "--on-miss", "live"],
+        [*preloaded.command(), *command, "--on-miss", "live"],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
     ) as process:

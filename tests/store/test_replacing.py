@@ -12,6 +12,7 @@ import pytest
 from tapdeck.store import Filter, Store, location
 from tapdeck.store.following import Follower
 from tapdeck.store.jobs import Job
+from tests.support import preloaded
 from tests.support.cli import eventually
 from tests.support.client import begin, chat, send
 from tests.support.recordings import conversation, recorded
@@ -105,7 +106,7 @@ def test_a_store_that_is_moved_in_can_be_used_before_its_writer_notices(db, othe
 def killed(db, pytestconfig):
     """Leaves five calls in the store's log, and none in the store's own file."""
     subprocess.run(
-        [sys.executable, "-c", DIE_AFTER_WRITING, db], check=True, cwd=pytestconfig.rootpath
+        [*preloaded.python(), "-c", DIE_AFTER_WRITING, db], check=True, cwd=pytestconfig.rootpath
     )
 
 

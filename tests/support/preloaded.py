@@ -54,14 +54,18 @@ def can_run(environ):
     return same and sys.platform == "linux"
 
 
-def command(environ):
+def python(environ=os.environ):
+    """The command that stands for Python in this environment. It takes `-m` or `-c`."""
+    return forking.client(server_address()) if can_run(environ) else [sys.executable]
+
+
+def command(environ=os.environ):
     """The command that stands for `tapdeck` in this environment."""
-    python = forking.client(server_address()) if can_run(environ) else [sys.executable]
-    return [*python, "-m", "tapdeck_inspector"]
+    return [*python(environ), "-m", "tapdeck_inspector"]
 
 
 class ForkedPython:
-    """Stands for `sys` in a module that only reads `sys.executable`. Only `-P -m MODULE` forks."""
+    """Stands for `sys` in a module that only reads `sys.executable`. Only `[-P] -m` forks."""
 
     def __init__(self, address=None):
         self._address = address
@@ -81,7 +85,7 @@ def server_address():
     address = f"{folder}/socket"
     script = Path(ForkedPython(address).executable)
     script.write_text(
-        f'#!/bin/sh\n[ "$1 $2" = "-P -m" ] && exec {shlex.join(forking.client(address))} "$@"\n'
+        f'#!/bin/sh\ncase $1 in -P | -m) exec {shlex.join(forking.client(address))} "$@"; esac\n'
         f'exec {shlex.quote(sys.executable)} "$@"\n'
     )
     script.chmod(0o700)
@@ -140,6 +144,11 @@ if __name__ == "__main__":
         words = forking.become(client)
         if pid := os.fork():
             _supervise(client, pid)
-    module, *sys.argv[1:] = words[words.index("-m") + 1 :]
-    sys.path[:1] = [] if words[0] == "-P" else [str(Path.cwd())]
-    runpy.run_module(module, run_name="__main__", alter_sys=True)
+    sys.path[0] = str(Path.cwd())
+    if words[0] == "-P":
+        del words[0], sys.path[0]
+    option, program, *sys.argv[1:] = words
+    if option == "-c":
+        exec(program, {"__name__": "__main__"})
+    else:
+        runpy.run_module(program, run_name="__main__", alter_sys=True)
