@@ -42,6 +42,7 @@ def pytest_xdist_setupnodes(config, specs):
         prices.preload()
         date_pattern()
     gc.freeze()
+    gc.set_threshold(20_000)  # the controller keeps every test's report
     gc.enable()
     folder = tempfile.mkdtemp()
     config.add_cleanup(partial(shutil.rmtree, folder))
