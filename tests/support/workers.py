@@ -84,7 +84,11 @@ def _work(listener):
     try:
         atexit._clear()  # those are the controller's
         client = listener.accept()[0]
+        cleaned = dict(os.environ)
         *_, code = forking.become(client)
+        # The client also has COLUMNS, which readline sets unseen after conftest.py has removed it.
+        os.environ.clear()
+        os.environ.update(cleaned)
         sys.stdin, sys.stdout, sys.stderr = sys.__stdin__, sys.__stdout__, sys.__stderr__
         exec(code, {"__name__": "__main__"})
         atexit._run_exitfuncs()
