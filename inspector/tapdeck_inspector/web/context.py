@@ -7,7 +7,7 @@ are in no link, so they hold only while the reader stays.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import ceil
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote, urlencode
@@ -58,6 +58,8 @@ class ViewContext:
     """True if a running proxy serves the page."""
     exported: bool
     """True if the view is for an HTML export, which has no filters or search."""
+    asked_for: set[str] = field(default_factory=set)
+    """The names that the view has given to `tape`."""
 
     def number(self, name: str) -> int | None:
         return whole_number(self.query[name]) if name in self.query else None
@@ -67,8 +69,20 @@ class ViewContext:
 
     def tape(self, name: str) -> Tape:
         """Return a tape by its name in the address. `last` stays the one that was pinned."""
+        self.asked_for.add(name)
         pinned = name == "last" and self.store.find_tape(self.query.get("_last", ""))
         return pinned or self.store.tape(name)
+
+    def newer_tape(self) -> Tape | None:
+        """Return the tape to offer, if this view is of `last` and another has since been the last.
+
+        The offer is pinned too, so that it does not come and go while two tapes are recording.
+        """
+        if "last" not in self.asked_for or not (last := self.store.find_tape("last")):
+            return None
+        if last.name != self.tape("last").name:
+            return last
+        return self.store.find_tape(self.query.get("_newer", ""))
 
     def watched_from(self, calls: Iterable[Call]) -> int | None:
         """Return the first call that the reader saw in flight. Answers that stream from that one

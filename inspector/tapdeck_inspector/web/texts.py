@@ -66,9 +66,16 @@ def tidy(data: str | bytes, *, same_layout: bool = False) -> str:
         return text
 
 
-def coloured(text: str) -> Markup:
-    """Return JSON, or any slice of it, with a CSS class on each key, string and literal."""
-    return _wrapped(_split(text, _JSON_TOKEN), '<span class="{}">{}</span>')
+def coloured(text: str, before: str = "") -> Markup:
+    """Return JSON, or any slice of it, with a CSS class on each key, string and literal.
+
+    `before` is the JSON that leads up to the slice, which may begin inside a string.
+    """
+    parts, to_skip = [], len(before)
+    for kind, part in _split(before + text, _JSON_TOKEN):
+        parts.append((kind, part[to_skip:]))
+        to_skip = max(to_skip - len(part), 0)
+    return _wrapped(parts, '<span class="{}">{}</span>')
 
 
 def marked(text: str, pattern: re.Pattern[str]) -> Markup:

@@ -6,6 +6,7 @@ The index keeps no copy of what it was given, and deleting needs the same words 
 
 import re
 import unicodedata
+from functools import lru_cache
 
 from tapdeck.errors import SettingError
 from tapdeck.text import excerpt as cut_to_line
@@ -19,6 +20,7 @@ _UNSPACED = (
 _ESCAPES = re.compile(r"(?:\\u(?!00[0-7])[0-9a-fA-F]{4})+")
 _ESCAPED_SPACE = re.compile(r"\\[nrt]")
 _TERM = re.compile(r'"([^"]*)"|(\S+)')
+_LATIN = "[0-9a-zÀ-ÖØ-öø-ɏ]"
 _LEAD, _EXCERPT = 30, 150
 
 
@@ -72,5 +74,28 @@ def excerpt(text: str, query: str) -> str:
     return ("…" if start else "") + cut_to_line(text[start:], _EXCERPT)
 
 
+@lru_cache(16)  # it is asked for with every hit
 def highlighter(query: str) -> re.Pattern[str]:
-    return re.compile("|".join(re.escape(term.rstrip("*")) for term in terms(query)), re.IGNORECASE)
+    """Return a pattern for what the index matches: `cafe` finds `Café`, but not `cafeteria`."""
+    return re.compile("|".join(map(_term_pattern, terms(query))), re.IGNORECASE)
+
+
+def _term_pattern(term: str) -> str:
+    words = re.findall(r"[^\W_]+", indexed(term))
+    loosely = r"[\W_]*".join("".join(map(_with_any_accent, word)) for word in words)
+    # Word edges are looked for only beside Latin letters, as some scripts do not mark them.
+    start = f"(?<!{_LATIN})" if _base(words[0][0]).isascii() else ""
+    end = f"(?!{_LATIN})" if _base(words[-1][-1]).isascii() and not term.endswith("*") else ""
+    return f"{start}(?:{re.escape(term.rstrip('*'))}|{loosely}){end}"
+
+
+def _base(letter: str) -> str:
+    return unicodedata.normalize("NFD", letter)[0].lower()
+
+
+@lru_cache(256)
+def _with_any_accent(letter: str) -> str:
+    if not (base := _base(letter)).isascii():
+        return letter
+    accented = map(chr, (*range(0xC0, 0x250), *range(0x1E00, 0x1F00)))
+    return f"[{base}{''.join(each for each in accented if _base(each) == base)}]"

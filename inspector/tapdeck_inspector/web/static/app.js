@@ -12,8 +12,8 @@ const isLoading = () => document.body.classList.contains("loading");
 /** What the view has chosen for itself, such as which tape `last` is, and is to choose again in an update. */
 const currentPins = () => $$("[data-pin]").map((each) => each.dataset.pin).filter(Boolean);
 
-/** Shows the view in the address. `inPlace` keeps the elements that the present view shares with it. */
-function go({ inPlace = false } = {}) {
+/** Shows the view in the address, with any `pins`. `inPlace` keeps the elements that the present view shares with it. */
+function go({ inPlace = false, pins = [] } = {}) {
   takeToken();
   if (shown.entry && !isLoading()) places.set(shown.entry, { ...currentPlace(), pins: currentPins() });
   // Each entry of the history gets a name, so that going back can return to the same place.
@@ -21,7 +21,7 @@ function go({ inPlace = false } = {}) {
   following.abort();
   following = new AbortController();
   const [address, anchor] = location.hash.slice(1).split("#");
-  follow({ address: address || "/", anchor, inPlace, entry: history.state }, following.signal);
+  follow({ address: address || "/", anchor, inPlace, pins, entry: history.state }, following.signal);
 }
 
 /** Opens an address as a new entry of the history, even if only its anchor is new, or nothing is. */
@@ -53,9 +53,9 @@ async function follow(wanted, signal) {
   }
 }
 
-async function arrive({ address, anchor, inPlace, entry }, signal) {
+async function arrive({ address, anchor, inPlace, pins, entry }, signal) {
   const place = places.get(entry);
-  const { version, content } = await load(address, { pins: place?.pins, signal });
+  const { version, content } = await load(address, { pins: place?.pins ?? pins, signal });
   signal.throwIfAborted();
   const onward = $("[data-redirect]", content);
   if (onward) {

@@ -31,6 +31,7 @@ const clicks = {
     load(link.hash.slice(1))
       .then(({ content }) => copy($("[data-copy]", content)))
       .catch(() => (location.hash = link.hash)),
+  "[data-repin]": (button) => visit(location.hash, { pins: [button.dataset.repin] }),
   ".evidence a": (link) => visit(link.hash),
 };
 
@@ -62,8 +63,11 @@ const keys = {
   },
   "/"() {
     // The field has to take the very next key, so there is no time to fetch a view that has one.
-    if ($("main .search input") && !isLoading()) $("main .search input").focus();
-    else if (!exported) $("#search").showModal();
+    const field = !isLoading() && $("main .search input");
+    if (field) {
+      field.focus();
+      field.select();
+    } else if (!exported) $("#search").showModal();
   },
 };
 for (let tab = 1; tab <= 9; tab++) keys[tab] = press(`.tabs a:nth-child(${tab})`);

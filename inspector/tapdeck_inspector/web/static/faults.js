@@ -17,5 +17,8 @@ clicks["[data-remove]"] = (button) => changeRules(button.dataset.remove, { metho
 clicks["[data-rule]"] = (button) => Object.assign($("#add-rule input"), { value: button.dataset.rule }).focus();
 
 submits["#add-rule"] = async (form) => {
+  if (form.sending) return; // Enter was pressed twice
+  form.sending = true;
   if (await changeRules("", { method: "POST", body: JSON.stringify({ rule: form.rule.value }) })) form.reset();
+  form.sending = false;
 };
