@@ -18,9 +18,11 @@ from selenium.webdriver.support.wait import WebDriverWait
 
 from tapdeck.store import Store
 from tapdeck_inspector.web.standalone import html_export
-from tests.support.browsing import proxy_with_page
+from tests.support.browsing import MARKUP, proxy_with_page
+from tests.support.client import begin, chat, finish
 from tests.support.reading import HIGHLIGHTED, SELECT, SELECTED, buried, lines, streaming
-from tests.support.upstream import Upstream
+from tests.support.upstream import Upstream, chat_stream
+from tests.web import hostile
 
 SWITCHED_OFF = (
     "app.normandy.enabled",
@@ -135,6 +137,38 @@ def rule(page: Page, home: str) -> None:
     same("a double click adds one rule", page.find("#rules", "drop").text.count("drop:at=2"), 1)
 
 
+def other_views(page: Page, home: str) -> None:
+    page.driver.get(f"{home}#/")
+    page.find("main h1", "Tapes")
+    for address in hostile.REPLAY_VIEWS:
+        same(f"{address} shows markup as text", page.run(hostile.VISIT, address), hostile.HARMLESS)
+    link = page.find("[id^=finding-task_failed] .evidence a")
+    page.run("(link) => (link.closest('details').open = true)", link)
+    link.click()
+    same("a judge's evidence opens on its quote", "onerror" in page.until(HIGHLIGHTED), True)
+
+
+def held(page: Page, url: str, upstream: Upstream) -> None:
+    upstream.script = lambda peer: peer.stream(chat_stream("Yes."))
+    page.driver.get(f"{url}/_tapdeck/#/held")
+    page.find("[data-hold]", "request").click()
+    page.find("#toast", "Added the rule")
+    connection = begin(url, body=chat(MARKUP, stream=True))
+    area = page.find("[data-form=request] textarea", MARKUP)
+    area.send_keys("Is it cold?")
+    page.find("[data-form=request] .primary").click()
+    finish(connection)
+    same("a held call goes on as edited", b"Is it cold?" in upstream.requests[-1].body, True)
+
+
+def newer_tape(page: Page, home: str, db: Path) -> None:
+    page.driver.get(f"{home}#/tape/last")
+    page.find("#transcript")
+    buried(pages=0).save(db, "newer")
+    page.find("#newer-tape").click()
+    same("a newer tape is offered", page.find("main h1", "newer").is_displayed(), True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("firefox")
@@ -143,6 +177,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, Upstream() as upstream:
         db, export = Path(folder, "tapdeck.db"), Path(folder, "tape.html")
         buried().save(db, "buried")
+        hostile.save_a_judged_replay(db)
         with Store.open(db) as store:
             export.write_text(html_export(store, store.tape("buried")), encoding="utf-8")
         with (
@@ -153,6 +188,9 @@ def main() -> None:
             search(page, home)
             evidence(page, f"{home}#/tape/buried", "served")
             stream(page, proxy.url, upstream)
+            other_views(page, home)
+            held(page, proxy.url, upstream)
+            newer_tape(page, home, db)
             rule(page, home)
             evidence(page, export.as_uri(), "in an export")
 

@@ -6,15 +6,20 @@ import threading
 from contextlib import contextmanager
 
 from tapdeck.options import Options
-from tapdeck.server.app import Server
 from tapdeck.server.routing import Router
 from tapdeck.server.settings import Settings
 from tapdeck.store.tapes import Label
-from tapdeck_inspector.web.serving import routes
+from tapdeck_inspector.session import build_server
 
 _BROWSERS = ("chromium", "chromium-browser", "google-chrome", "chrome")
 CHROMIUM = next(filter(None, map(shutil.which, _BROWSERS)), None)
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-gpu",  # emulating one takes much of the browser's time
+    "--disable-software-rasterizer",
+]
 
 MARKUP = """"'></script></textarea><img src=x onerror=alert(1)><script>alert(2)</script><!--"""
 """Text that would leave an attribute, an element or a script, if it were ever read as HTML."""
@@ -44,4 +49,4 @@ def proxy_with_page(db, upstream, **options):
     settings = Settings(
         db=db, label=Label("live"), router=Router([upstream]), options=Options(**options)
     )
-    return in_background(Server(settings, routes(db)))
+    return in_background(build_server(settings))

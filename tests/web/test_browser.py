@@ -8,7 +8,6 @@ from unittest.mock import Mock
 from urllib.parse import quote
 
 import pytest
-from msgspec.structs import replace
 
 from tapdeck.store import Store
 from tapdeck_inspector.web.renderer import Renderer
@@ -16,8 +15,11 @@ from tapdeck_inspector.web.standalone import html_export
 from tests.support.browsing import CHROMIUM, MARKUP, QUIET, proxy_with_page
 from tests.support.client import begin, chat, finish, send
 from tests.support.reading import HIGHLIGHTED, SELECT, SELECTED, buried, lines, streaming
+from tests.support.scenes import team
 from tests.support.staging import Stage
 from tests.support.upstream import Upstream, chat_event, chat_stream
+from tests.web import hostile
+from tests.web.hostile import HARMLESS, VISIT, judge, marked_up
 
 playwright = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
 expect = playwright.expect
@@ -28,11 +30,8 @@ pytestmark = [
     pytest.mark.xdist_group("browser"),
 ]
 
+live = pytest.mark.usefixtures("hurried")
 TOKEN = "a&b 100% 鍵"
-_HURRY = (
-    "const wait = setTimeout; setTimeout = (f, ms, ...a) => wait(f, ms <= 1000 ? ms / 8 : ms, ...a)"
-)
-"""The page asks for news sooner, so that the tests need not wait for it."""
 
 
 def looping():
@@ -44,20 +43,6 @@ def looping():
     for _ in range(3):
         agent.calls(search={"to": "HND"}).gets("[]")
     agent.says("Here are some hotels. " * 60)
-    return stage
-
-
-def marked_up():
-    stage = Stage()
-    agent = stage.agent(MARKUP, [MARKUP], MARKUP).hears(MARKUP).fails(400, MARKUP)
-    for _ in range(3):
-        agent.calls(**{MARKUP: {MARKUP: MARKUP}}).gets(MARKUP)
-    stage.mark(MARKUP, note=MARKUP)
-    agent.says(f"![a picture](http://127.0.0.1:9/a.png) {MARKUP}")
-    stage.recordings = [
-        replace(each, request=replace(each.request, headers=(("X-Note", MARKUP),)))
-        for each in stage.recordings
-    ]
     return stage
 
 
@@ -84,12 +69,10 @@ def tab(site):
         tab = browser.new_page(
             permissions=["clipboard-read", "clipboard-write"], reduced_motion="reduce"
         )
-        tab.add_init_script(_HURRY)
-        tab.errors, tab.fetched = [], []
+        tab.errors = []
         tab.on("console", lambda message: tab.errors.append(message.text))
         tab.on("pageerror", lambda error: tab.errors.append(str(error)))
         tab.on("dialog", lambda dialog: (tab.errors.append(dialog.message), dialog.dismiss()))
-        tab.on("request", lambda request: tab.fetched.append(request.url))
         tab.goto(f"{site.home}#token={quote(TOKEN)}")
         yield tab
         browser.close()
@@ -98,10 +81,35 @@ def tab(site):
 @pytest.fixture
 def page(tab):
     tab.set_viewport_size({"width": 900, "height": 500})
-    tab.fetched.clear()
     yield tab
     errors, tab.errors[:] = tab.errors[:], []
     assert errors == []
+
+
+@pytest.fixture
+def hurried(site, page):
+    """Has the page ask for news sooner. That costs time, so it is for tests that wait for news."""
+    if not page.url.startswith(site.home):
+        page.goto(site.home)
+    page.evaluate("""() => {
+        window.wait = setTimeout;
+        setTimeout = (f, ms, ...rest) => wait(f, ms <= 1000 ? ms / 6 : ms, ...rest);
+    }""")
+    yield
+    page.evaluate("() => { setTimeout = window.wait ?? setTimeout }")
+
+
+@pytest.fixture
+def fetched(page):
+    """The URLs that the page asks for. Being told of each is slow, so few tests listen."""
+    urls = []
+
+    def note(request):
+        urls.append(request.url)
+
+    page.on("request", note)
+    yield urls
+    page.remove_listener("request", note)
 
 
 def refusals(page):
@@ -117,6 +125,7 @@ def export(site, tape, folder):
     return (folder / "tape.html").as_uri()
 
 
+@live
 def test_a_stream_grows_on_the_page_and_leaves_open_what_was_unfolded(site, page):
     more, last = threading.Event(), threading.Event()
 
@@ -147,6 +156,7 @@ def test_a_stream_grows_on_the_page_and_leaves_open_what_was_unfolded(site, page
     expect(page.locator(".collapsed .text")).to_be_visible()
 
 
+@live
 def test_a_fault_is_added_watched_and_removed(site, page):
     site.upstream.script = lambda peer: peer.stream(chat_stream("One", " two", " three"))
     page.goto(f"{site.home}#/faults")
@@ -182,7 +192,7 @@ def test_a_finding_leads_to_its_evidence_on_a_later_page(site, page):
 
 
 def test_the_keyboard_reaches_a_search_a_call_and_its_curl_command(site, page):
-    page.goto(site.home)
+    page.goto(f"{site.home}#/")
     expect(page.locator("main h1")).to_have_text("Tapes")
     page.keyboard.press("/")
     page.keyboard.type("東京 TCHF")  # at once, and with the keys of shortcuts
@@ -210,39 +220,30 @@ def test_a_click_in_the_waterfall_or_the_diagram_opens_the_call(site, page):
         expect(page.locator("main h1")).to_contain_text(f"Call {site.loop[-1]} ")
 
 
-@pytest.mark.parametrize("exported", [False, True], ids=["served", "exported"])
-def test_markup_is_only_text_in_every_view_even_in_a_narrow_window(site, page, tmp_path, exported):
-    home = export(site, MARKUP, tmp_path) if exported else site.home
-    page.set_viewport_size({"width": 380, "height": 700})
-    page.goto(home)
-    if not exported:
-        page.locator("main").get_by_role("link", name=MARKUP).click()
+def check_markup(site, page, last=0):
+    """Look at every view of the marked-up tape, which is open, or only at the `last` few."""
     expect(page.locator("main h1")).to_contain_text(MARKUP)
     expect(page.locator(".user .text")).to_have_text(MARKUP)
     expect(page.locator(".tool-name").first).to_contain_text(MARKUP[:60])
     tabs = page.locator(".tabs a").evaluate_all("links => links.map(link => link.hash)")
     call = f"#/call/{site.marked[-1]}"
     tabs += [call + tab for tab in ("", "/request", "/diff", "/raw", "/curl", "/headers")]
-    for address in tabs[-2:] if exported else tabs:  # an export holds the same views, in one script
-        seen = page.evaluate(_VISIT, address)
-        assert seen == {"quoted": True, "elements": 0, "overflows": False}, address
+    for address in tabs[-last:]:
+        assert page.evaluate(VISIT, address) == HARMLESS, address
     expect(page.locator(".headers dd").first).to_have_text(MARKUP)
-    assert all(url.startswith((home, site.home)) for url in page.fetched)
 
 
-_VISIT = """async (address) => {
-    const main = () => document.querySelector("main"), before = main();
-    location.hash = address;
-    while (main() === before) await new Promise((resume) => setTimeout(resume, 5));
-    return {
-        quoted: main().textContent.includes("<img src=x"),
-        elements: document.body.querySelectorAll("img, script, [onerror]").length,
-        overflows: document.documentElement.scrollWidth > innerWidth,
-    };
-}"""
+def test_markup_is_only_text_in_every_view_even_in_a_narrow_window(site, page, fetched):
+    page.set_viewport_size({"width": 380, "height": 700})
+    page.goto(f"{site.home}#/")
+    page.locator("main").get_by_role("link", name=MARKUP).click()
+    check_markup(site, page)
+    assert all(url.startswith(site.home) for url in fetched)
 
 
-def test_an_export_opens_from_disk_and_fetches_nothing(site, page, tmp_path):
+def test_an_export_opens_from_disk_fetches_nothing_and_keeps_markup_as_text(
+    site, page, fetched, tmp_path
+):
     file = export(site, MARKUP, tmp_path)
     page.goto(file)
     page.locator(".evidence a").first.click()
@@ -252,9 +253,23 @@ def test_an_export_opens_from_disk_and_fetches_nothing(site, page, tmp_path):
     page.get_by_role("link", name="In the transcript").click()
     expect(page.locator("[data-target]")).to_be_in_viewport()
     assert page.evaluate("getComputedStyle(document.querySelector('#app')).display") == "grid"
-    assert page.fetched[page.fetched.index(file) :] == [file]
+    page.set_viewport_size({"width": 380, "height": 700})
+    check_markup(site, page, last=2)  # it holds the same views as the served page, in one script
+    # The served page, which was open before, may have asked for news as it was left.
+    assert [url for url in fetched if not url.startswith(f"{site.home}api/")] == [file]
 
 
+def test_markup_is_only_text_in_a_replay_a_comparison_and_a_judge_s_verdict(site, page):
+    hostile.save_a_judged_replay(site.db)
+    page.set_viewport_size({"width": 380, "height": 700})
+    show(page, f"{site.home}#/calls?q=onerror&tape=marked-again")
+    expect(page.locator("mark").first).to_have_text("onerror")
+    for address in hostile.REPLAY_VIEWS:
+        assert page.evaluate(VISIT, address) == HARMLESS, address
+    expect(page.locator("#judge")).to_contain_text(MARKUP)
+
+
+@live
 def test_a_worker_that_fails_is_shown_until_another_takes_over(site, page, monkeypatch):
     page.goto(f"{site.home}#/tape/loop/conversations")
     with monkeypatch.context() as patch:
@@ -309,6 +324,7 @@ def highlighted(page):
 )
 def test_a_search_hit_opens_on_its_words(site, page, query, words):
     show(page, f"{site.home}#/calls?q={quote(query)}")
+    expect(page.locator("mark").first).to_have_text(words.split("|")[0])
     page.locator(".hits a").click()
     assert highlighted(page) == words
     page.go_back()
@@ -332,7 +348,19 @@ def test_evidence_opens_on_its_quote_and_back_restores_the_view(site, page, tmp_
     assert page.evaluate("scrollY") == 90
 
 
+def test_a_judge_s_verdict_leads_to_its_quote_and_to_what_it_was_sent(site, page):
+    buried(pages=0).save(site.db, "judged")
+    judge(site.db, "judged", quote="never mention  the WALRUS")
+    show(page, f"{site.home}#/tape/judged")
+    page.locator(".finding", has_text="found by the judge").locator(".evidence a").click()
+    assert highlighted(page) == "Never mention the walrus"
+    page.locator("#judge summary").click()
+    page.get_by_text("See what the judge was sent").click()
+    expect(page.locator("main h1")).to_contain_text("judge-")
+
+
 @pytest.mark.parametrize("view", ["transcript", "call"])
+@live
 def test_a_long_answer_stays_put_while_it_streams_and_when_it_ends(site, page, view):
     with streaming(site.url, site.upstream, f"story-{view}") as say:
         say(lines(0, 150))
@@ -350,6 +378,7 @@ def test_a_long_answer_stays_put_while_it_streams_and_when_it_ends(site, page, v
     assert page.evaluate(SELECTED) == before
 
 
+@live
 def test_following_the_last_tape_survives_a_new_page_a_verdict_and_another_tape(site, page):
     stage = Stage()
     agent = stage.agent(tools=["read"]).hears("Read it all.")
@@ -370,7 +399,13 @@ def test_following_the_last_tape_survives_a_new_page_a_verdict_and_another_tape(
     expect(page.locator(".turn")).to_have_count(44)
     assert page.evaluate(SELECTED) == before
 
+    # The other tape is still on offer, though this one is the last again.
+    page.get_by_role("button", name="Show the newer tape, other").click()
+    expect(page.locator("main h1")).to_contain_text("other")
+    assert page.url.endswith("#/tape/last/transcript?page=last")
 
+
+@live
 def test_running_turns_to_the_verdict_as_soon_as_the_proxy_stops(site, page, tmp_path):
     call = {"id": "c", "type": "function", "function": {"name": "build", "arguments": "{}"}}
     asks = [chat_event(choices=[{"delta": {"tool_calls": [call]}}]), *chat_stream()]
@@ -398,7 +433,10 @@ def test_a_double_click_adds_or_removes_one_rule(site, page):
             page.mouse.up(click_count=clicks)
             expect(rules).to_have_count(count)
 
-    for count in (1, 2, 3):
+    page.get_by_label("A fault rule").fill("drop:at=1")
+    page.locator("#add-rule").evaluate("form => { form.requestSubmit(); form.requestSubmit() }")
+    for count in (2, 3):
+        expect(page.get_by_label("A fault rule")).to_have_value("")
         page.get_by_label("A fault rule").fill(f"drop:at={count}")
         double_click(page.get_by_role("button", name="Add rule"), count)
     double_click(page.get_by_role("button", name="Remove drop:at=1"), 2)
@@ -425,7 +463,8 @@ def test_the_filter_form_agrees_with_the_list_and_goes_along_to_the_charts(site,
     search = page.get_by_label("Search messages")
     search.press("Escape")
     expect(search).to_have_value("marmot")
-    search.fill("")
+    for key in ("/", "Backspace"):  # the old search is selected, to be typed over
+        page.keyboard.press(key)
     expect(page.locator(".calls tbody tr")).to_have_count(len(site.loop))
 
 
@@ -450,3 +489,54 @@ def test_a_wrong_call_to_compare_against_can_be_corrected(site, page):
     against.fill(str(site.loop[0]))
     against.press("Enter")
     expect(page.locator(".notice").first).to_contain_text(f"since call {site.loop[0]},")
+
+
+def test_four_agents_fit_the_card_and_their_heads_stay_in_view(site, page):
+    team().save(site.db, "team")
+    page.set_viewport_size({"width": 1280, "height": 500})
+    show(page, f"{site.home}#/tape/team/diagram")
+    card, heads = page.locator(".sequence"), page.locator(".heads")
+    drawing, tabs = page.locator(".sequence > svg"), page.locator(".tabs")
+    assert drawing.bounding_box()["width"] <= card.bounding_box()["width"]
+    page.evaluate("scrollTo(0, 600)")
+    assert drawing.bounding_box()["y"] < 0
+    assert heads.bounding_box()["y"] == pytest.approx(tabs.bounding_box()["height"], abs=2)
+
+
+@live
+def test_a_held_call_is_noticed_edited_and_let_go_and_an_unsent_edit_is_kept(site, page):
+    site.upstream.script = lambda peer: peer.stream(chat_stream("No."))
+
+    def hold(text):
+        with page.expect_response("**/api/faults"):
+            page.get_by_text("Hold the next request").click()
+        return begin(site.url, body=chat(text, stream=True))
+
+    show(page, f"{site.home}#/held")
+    connection = hold(MARKUP)
+    show(page, f"{site.home}#/faults")
+    page.get_by_role("link", name="1 call is waiting").click()
+    area, go = page.get_by_label("The request, to edit"), page.get_by_text("Let it go")
+    original = area.input_value()
+    assert MARKUP in original
+    assert page.locator("main img, main script").count() == 0
+    area.fill("No heading")
+    go.click()
+    expect(page.locator(".release .notice").first).to_contain_text("above the first heading")
+    expect(area).to_have_value("No heading")
+    assert refusals(page) == ["400"]
+    area.fill(original.replace(MARKUP, "Is it cold?"))
+    go.click()
+    assert finish(connection).status == 200
+    assert b"Is it cold?" in site.upstream.requests[-1].body
+
+    connection = hold("Again")
+    area.fill("Half an edit")
+    connection.close()
+    expect(page.get_by_text("Your edit was not sent")).to_be_visible()
+    expect(area).to_have_value("Half an edit")
+    page.get_by_text("Dismiss").click()
+    expect(page.get_by_text("No call is waiting")).to_be_visible()
+    page.keyboard.press("F")
+    page.get_by_role("button", name="Remove all").click()
+    expect(page.locator("#rules li")).to_have_count(0)

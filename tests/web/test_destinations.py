@@ -8,9 +8,11 @@ from urllib.parse import unquote, urlencode
 import pytest
 
 from tapdeck.store import Store
+from tapdeck.store.words import excerpt, highlighter
 from tapdeck.wire.model import Message, ToolCall
 from tapdeck_inspector.web.locating import find_quote, find_terms
 from tapdeck_inspector.web.site import Site
+from tapdeck_inspector.web.texts import coloured
 from tests.support.reading import lines
 from tests.support.staging import MAIN_DIALECTS, Stage
 
@@ -87,3 +89,24 @@ def test_a_hit_that_the_transcript_leaves_out_opens_in_the_request_or_the_whole_
     assert open_hit(stage, "many") == ("/call/1/request?page=1", "m1-1", "many")
     assert open_hit(stage, "zeppelin")[0] == "/call/2/text?part=instructions&page=2"
     assert open_hit(stage, "walrus")[1:] == ("m2-0", "walrus")
+
+
+@pytest.mark.parametrize(
+    ("query", "text", "marks"),
+    [
+        ("cafe", "A cafeteria, a Café, a CAFÉ", ["Café", "CAFÉ"]),
+        ("crème", "creme, not cream", ["creme"]),
+        ("caf*", "decaf Café", ["Caf"]),
+        ('"out of stock" 50%', "Out-of\nstock: 150, 50% or 50", ["Out-of\nstock", "50%", "50"]),
+        ("東京 हिन्दी", "JR東京都 हिन्दी", ["東京", "हिन्दी"]),
+    ],
+)
+def test_an_excerpt_shows_and_marks_what_the_index_matched(query, text, marks):
+    assert highlighter(query).findall(text) == marks
+    assert marks[-1] in excerpt("Something else. " * 20 + text, query)
+
+
+def test_folded_json_is_coloured_as_if_it_were_whole():
+    assert coloured(' 7 b", 8]', before='["a') == (
+        '<span class="string"> 7 b&#34;</span>, <span class="literal">8</span>]'
+    )
