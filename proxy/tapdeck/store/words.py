@@ -82,6 +82,8 @@ def highlighter(query: str) -> re.Pattern[str]:
 
 def _term_pattern(term: str) -> str:
     words = re.findall(r"[^\W_]+", indexed(term))
+    if not words:
+        return re.escape(term)
     loosely = r"[\W_]*".join("".join(map(_with_any_accent, word)) for word in words)
     # Word edges are looked for only beside Latin letters, as some scripts do not mark them.
     start = f"(?<!{_LATIN})" if _base(words[0][0]).isascii() else ""
