@@ -6,13 +6,14 @@ model call, and each `ai.toolCall` is one run of a tool.
 
 from typing import Any
 
+from tapdeck.wire.apis import EMBEDDINGS
 from tapdeck.wire.lenient import Object, as_object, as_text
 from tapdeck_inspector.traces.values import decoded, pick, unquoted
 
 _OPERATIONS = {
     "doGenerate": "chat",
     "doStream": "chat",
-    "doEmbed": "embeddings",
+    "doEmbed": EMBEDDINGS.operation,
     "toolCall": "execute_tool",
 }
 _NAMES = {

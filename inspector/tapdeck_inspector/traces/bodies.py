@@ -9,10 +9,10 @@ from itertools import groupby
 
 from msgspec import Struct
 
-from tapdeck.wire.apis import OPENAI_CHAT, Dialect, stop_for
+from tapdeck.wire.apis import ANTHROPIC_MESSAGES, OPENAI_CHAT, OPENAI_RESPONSES, Dialect, stop_for
 from tapdeck.wire.lenient import Object
 from tapdeck.wire.model import Message, Prompt, Reply, Stop, Tool, Usage
-from tapdeck_inspector.traces.messages import ANTHROPIC, RESPONSES, attachment
+from tapdeck_inspector.traces.messages import attachment
 
 _NEAREST = {Stop.REFUSAL: Stop.FILTER, Stop.FILTER: Stop.REFUSAL}
 
@@ -145,15 +145,15 @@ def _anthropic_response(reply: Reply) -> Object:
         "role": "assistant",
         "model": reply.model,
         "content": _anthropic_blocks(reply.message) + refusal,
-        "stop_reason": "refusal" if refusal else _finish_reason(reply, ANTHROPIC),
+        "stop_reason": "refusal" if refusal else _finish_reason(reply, ANTHROPIC_MESSAGES),
         "usage": _known(counts) or None,
     }
     return _known(fields)
 
 
 def _responses_body(reply: Reply) -> Object:
-    assert RESPONSES.writer
-    body = RESPONSES.writer.body(reply)
+    assert OPENAI_RESPONSES.writer
+    body = OPENAI_RESPONSES.writer.body(reply)
     for item in body["output"]:
         del item["id"]
     return body
@@ -188,7 +188,7 @@ CHAT_WRITER = BodyWriter(
     _chat_response,
 )
 ANTHROPIC_WRITER = BodyWriter(
-    ANTHROPIC,
+    ANTHROPIC_MESSAGES,
     "/v1/messages",
     _anthropic_items,
     lambda tool: _declaration(tool, "input_schema"),
@@ -196,7 +196,7 @@ ANTHROPIC_WRITER = BodyWriter(
     _anthropic_response,
 )
 RESPONSES_WRITER = BodyWriter(
-    RESPONSES,
+    OPENAI_RESPONSES,
     "/v1/responses",
     _responses_items,
     lambda tool: {"type": "function", **_declaration(tool)},

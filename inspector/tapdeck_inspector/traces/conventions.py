@@ -13,6 +13,7 @@ One span can follow several at once, so each fact is looked for under all of its
 from collections.abc import Sequence
 from typing import Any
 
+from tapdeck.wire.apis import EMBEDDINGS
 from tapdeck.wire.http import Ending
 from tapdeck.wire.lenient import Object, as_json_text, as_object, as_objects, as_text
 from tapdeck_inspector.traces.ai_sdk import with_standard_names
@@ -39,7 +40,7 @@ _KINDS: dict[str, SpanKind] = {
     **dict.fromkeys(("execute_tool", "tool"), "tool"),
     **dict.fromkeys(("retriever", "retrieval"), "retriever"),
     **dict.fromkeys(("invoke_agent", "create_agent", "invoke_workflow", "agent"), "other"),
-    **dict.fromkeys(("embeddings", "embedding"), "embedding"),
+    **dict.fromkeys((EMBEDDINGS.operation, "embedding"), "embedding"),
     **dict.fromkeys(("rerank", "reranker", "chain"), "other"),
 }
 _INPUT = ("langfuse.observation.input", "input.value", "traceloop.entity.input")

@@ -9,15 +9,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tapdeck.wire.apis import DIALECTS, OPENAI_CHAT
+from tapdeck.wire.apis import (
+    ANTHROPIC_MESSAGES,
+    BEDROCK_CONVERSE,
+    GEMINI,
+    OPENAI_CHAT,
+    OPENAI_RESPONSES,
+)
 from tapdeck.wire.lenient import Object, as_json_text, as_object, as_objects, as_text
 from tapdeck.wire.model import Message, Tool
 from tapdeck_inspector.traces.values import decoded, pick, word
-
-ANTHROPIC = DIALECTS["anthropic-messages"]
-BEDROCK = DIALECTS["bedrock-converse"]
-GEMINI = DIALECTS["gemini"]
-RESPONSES = DIALECTS["openai-responses"]
 
 ROLES = {
     **{role: role for role in ("system", "developer", "user", "assistant", "tool", "function")},
@@ -79,7 +80,7 @@ def read_message(item: Any) -> tuple[Message, ...]:
     """Read one item of a history. It gives several messages if it holds several tools' results."""
     fields = {"role": item[0], "content": item[1]} if is_pair(item) else fields_of(item)
     if _is_responses_item(fields):
-        return RESPONSES.read_item(fields)
+        return OPENAI_RESPONSES.read_item(fields)
     if not (written := role_in(fields)):
         return (Message("user", as_json_text(item)),)
     role = ROLES.get(written, "user")
@@ -91,12 +92,12 @@ def read_message(item: Any) -> tuple[Message, ...]:
     # Results in blocks come from the user, whatever role the framework gave them.
     speaker = "user" if role == "tool" else role
     if any(len(block) == 1 and block.keys() <= _BEDROCK_BLOCKS for block in untyped):
-        return BEDROCK.read_item({"role": speaker, "content": blocks})
+        return BEDROCK_CONVERSE.read_item({"role": speaker, "content": blocks})
     if blocks:
         content = [_as_anthropic(part) if type(part) is dict else part for part in content]
         blocks = as_objects(content)
     if results := [block for block in blocks if block.get("type") == "tool_result"]:
-        read = ANTHROPIC.read_item({"role": speaker, "content": content})
+        read = ANTHROPIC_MESSAGES.read_item({"role": speaker, "content": content})
         names = iter(as_text(block.get("name")) for block in results)
         return tuple(replace(m, tool_name=next(names)) if m.role == "tool" else m for m in read)
     return (_read_plain({**fields, "role": role, "content": content}, blocks),)
@@ -113,7 +114,7 @@ def _read_plain(fields: Object, blocks: list[Object]) -> Message:
         failed = word(fields.get("status")) == "error" or fields.get("is_error") is True
         return replace(message, is_error=failed)
     if message.role == "assistant" and blocks:
-        (own,) = ANTHROPIC.read_item(fields)
+        (own,) = ANTHROPIC_MESSAGES.read_item(fields)
         return replace(
             message,
             tool_calls=message.tool_calls or own.tool_calls,
@@ -208,7 +209,10 @@ def read_tools(entries: Any) -> tuple[tuple[Tool, ...], list[Object]]:
             description, strict = as_text(inner.get("description")), inner.get("strict") is True
             tools.append(Tool(name, description, schema or None, strict=strict))
         elif kind:
-            prompts = (one.read_request("", {"tools": [entry]}) for one in (RESPONSES, ANTHROPIC))
+            prompts = (
+                one.read_request("", {"tools": [entry]})
+                for one in (OPENAI_RESPONSES, ANTHROPIC_MESSAGES)
+            )
             built_in = [tool for prompt in prompts for tool in prompt.tools]
             tools += built_in
             if not built_in:

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tapdeck.wire.apis import OPENAI_CHAT, Dialect, read_reply, stop_for
+from tapdeck.wire.apis import ANTHROPIC_MESSAGES, BEDROCK_CONVERSE, GEMINI, OPENAI_RESPONSES, OPENAI_CHAT, Dialect, read_reply, stop_for
 from tapdeck.wire.history import History
 from tapdeck.wire.lenient import (
     Object,
@@ -21,7 +21,8 @@ from tapdeck.wire.lenient import (
 )
 from tapdeck.wire.model import Message, Prompt, Reply, Usage
 from tapdeck_inspector.traces import messages
-from tapdeck_inspector.traces.messages import ANTHROPIC, BEDROCK, GEMINI, RESPONSES
+from tapdeck_inspector.traces.messages import (
+)
 from tapdeck_inspector.traces.values import decoded, number, pick, word
 
 _NUMBERS = (
@@ -163,12 +164,12 @@ def _dialect_of(body: Object) -> Dialect | None:
     if any("message" in choice for choice in as_objects(body.get("choices"))):
         return OPENAI_CHAT
     if body.get("type") == "message" and "stop_reason" in body:
-        return ANTHROPIC
+        return ANTHROPIC_MESSAGES
     if body.get("object") == "response" and "output" in body:
-        return RESPONSES
+        return OPENAI_RESPONSES
     if any("content" in one for one in as_objects(body.get("candidates"))):
         return GEMINI
-    return BEDROCK if "message" in as_object(body.get("output")) else None
+    return BEDROCK_CONVERSE if "message" in as_object(body.get("output")) else None
 
 
 def _said_in(fields: Object) -> Object | None:

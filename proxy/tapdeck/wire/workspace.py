@@ -15,7 +15,7 @@ import re
 from enum import Enum, auto
 from typing import NamedTuple
 
-from tapdeck.wire.apis.parts import freeform_input
+from tapdeck.wire.apis import freeform_input
 from tapdeck.wire.lenient import as_object
 from tapdeck.wire.model import ToolCall
 

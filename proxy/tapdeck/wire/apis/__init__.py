@@ -9,16 +9,22 @@ Reading never raises, whatever the bytes: what cannot be read is left empty or m
 
 from msgspec.structs import replace
 
+from tapdeck.wire.apis.anthropic_messages import ANTHROPIC_MESSAGES
+from tapdeck.wire.apis.bedrock_converse import BEDROCK_CONVERSE
 from tapdeck.wire.apis.bedrock_converse import errors as aws_errors
 from tapdeck.wire.apis.billing import as_dollars
 from tapdeck.wire.apis.detection import detect, dialect_of
 from tapdeck.wire.apis.dialect import Dialect, TurnProtocol
 from tapdeck.wire.apis.editor import CallSite, Editor, Halves, ResultSite, Slot
+from tapdeck.wire.apis.embeddings import EMBEDDINGS
 from tapdeck.wire.apis.errors import ErrorKind, QuotaReport, gateway_page, retry_headers
 from tapdeck.wire.apis.failures import PHRASES, failure_in, failure_in_frame, read_failure
 from tapdeck.wire.apis.fetches import Fetch, events_after, is_plain_fetch, read_fetch
+from tapdeck.wire.apis.gemini import GEMINI
 from tapdeck.wire.apis.openai_chat import OPENAI_CHAT
+from tapdeck.wire.apis.openai_responses import OPENAI_RESPONSES
 from tapdeck.wire.apis.other_endpoints import counted_dialect, error_dialect, runs_a_model
+from tapdeck.wire.apis.parts import freeform_input
 from tapdeck.wire.apis.reader import Carries, Reader
 from tapdeck.wire.apis.registry import DIALECTS
 from tapdeck.wire.apis.streams import CONTENT_TYPES, encode
@@ -30,9 +36,14 @@ from tapdeck.wire.lenient import load_object
 from tapdeck.wire.model import Prompt, Reply, Stop
 
 __all__ = [
+    "ANTHROPIC_MESSAGES",
+    "BEDROCK_CONVERSE",
     "DELTA_FIELDS",
     "DIALECTS",
+    "EMBEDDINGS",
+    "GEMINI",
     "OPENAI_CHAT",
+    "OPENAI_RESPONSES",
     "PHRASES",
     "CallSite",
     "Carries",
@@ -56,6 +67,7 @@ __all__ = [
     "error_dialect",
     "events_after",
     "failure_in",
+    "freeform_input",
     "has_usage",
     "is_plain_fetch",
     "or_default",
