@@ -75,7 +75,8 @@ class _Run:
         self._by_id: dict[int | None, Turn] = {turn.call.id: turn for turn in self.turns}
 
     def recordings(self, turns: Sequence[Turn]) -> Iterator[Recording]:
-        return (self._store.recording(turn.call.id) for turn in turns)
+        """Read them in one pass, so that the history which they share is read only once."""
+        return self._store.recordings(Filter(ids=tuple(turn.call.id for turn in turns)))
 
     def first_attempt(self, call: int | None) -> int | None:
         while call in self._by_id and (earlier := self._by_id[call].call.retry_of):
@@ -123,8 +124,7 @@ def diff_tapes(one: tuple[Store, Tape], other: tuple[Store, Tape]) -> TapeDiff:
 class _Alignment:
     def __init__(self, a: _Run, b: _Run) -> None:
         self._a, self._b = a, b
-        first = next(b.recordings(b.turns), None)
-        began_at = first.started_at if first else 0
+        began_at = min((first.started_at for first in b.recordings(b.turns[:1])), default=0)
         self._comparison = Comparison(a.recordings(a.turns), a.tape.about, b.tape.about, began_at)
         self.settings = self._comparison.index.settings
         self._partners: dict[int | None, int | None] = {None: None}

@@ -124,7 +124,8 @@ class Comparison:
         self._later_spans.append(span)
         # If one run needed more attempts, what follows still builds on the one that succeeded.
         retried = not answer.failed and (match is None or self._answer(match.entry).failed)
-        if retried and (success := self._find(request, later, self._successes_of)):
+        successes = self._successes_of if match else self._successes_not_tried
+        if retried and (success := self._find(request, later, successes)):
             self._follow(success, answer)
         return pair
 
@@ -206,6 +207,11 @@ class Comparison:
 
     def _successes_of(self, entries: Sequence[IndexedCall]) -> Iterator[IndexedCall]:
         return (entry for entry in entries if not self._answer(entry).failed)
+
+    def _successes_not_tried(self, entries: Sequence[IndexedCall]) -> Iterator[IndexedCall]:
+        """Like `_successes_of`, after `_unpaired_of` has failed. To fail again would be slow."""
+        tried = len(entries) == 1 and entries[0].number - 1 in self.unpaired
+        return self._successes_of(() if tried else entries)
 
     def _pair(
         self, match: Match, request: Request, answer: _Answer, fields: list[misses.Mismatch] | None
