@@ -16,13 +16,13 @@ from tapdeck.text import escape_controls
 from tapdeck.wire import providers
 from tapdeck.wire.http import header
 from tapdeck_inspector.outgoing import (
+    UNKNOWN_HOST,
     default_provider,
     key_prefix,
     outgoing,
     plain_url,
     with_parameter,
 )
-from tapdeck_inspector.summaries import UNKNOWN_HOST
 
 _LONGEST_ARGUMENT = 100_000
 """Linux limits one argument to 128 kB, so a longer body is piped in from the shell's `printf`."""

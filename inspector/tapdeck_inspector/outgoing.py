@@ -21,7 +21,8 @@ IMPORTED = "imported"
 """The key in `Tape.about` that marks an imported tape, whose URLs must not be trusted with a key."""
 LOCAL_ORIGINS = (STDIO_ORIGIN, FUNCTION_ORIGIN)
 """How the URL of a call begins if it reached its tool without HTTP."""
-PROXY = "http://127.0.0.1:4141"
+UNKNOWN_HOST = "unknown.invalid"
+"""Stands for the host of a call that has none, or whose trace names none. It cannot exist."""
 _WEB_URL = re.compile(
     r"(?:http|ws)(s?)://(?:[^/?#]*@)?((?:[\w.-]+|\[[\da-f:.]+\])(?::\d{1,5})?)([/?][^#]*|)(?:#.*)?",
     re.IGNORECASE | re.ASCII | re.DOTALL,
@@ -61,8 +62,8 @@ def plain_url(url: str) -> str | None:
 
 
 def web_url(request: Request) -> str:
-    """Return the URL to which another tool can send the request: for the mock, the proxy's."""
-    return plain_url(request.url) or PROXY + _path(request.target)
+    """Return the request's URL for another tool. If it had none, its host is one that cannot exist."""
+    return plain_url(request.url) or f"http://{UNKNOWN_HOST}{_path(request.target)}"
 
 
 def upstream_headers(request: Request) -> Headers:

@@ -14,8 +14,6 @@ from tapdeck.wire.model import Prompt
 
 MODEL_KINDS = ("model", "embedding")
 """The kinds of call that have a prompt and a token count."""
-UNKNOWN_HOST = "unknown.invalid"
-"""The host of a rebuilt call whose trace names none. No such host can exist."""
 _LONGEST_ESCAPE = 12
 """How many characters JSON may take for one: an emoji is two escapes."""
 _UNESCAPED_BY_JSON = re.compile(rf"[\x7f{INVISIBLE}]")

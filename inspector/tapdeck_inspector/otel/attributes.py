@@ -14,8 +14,8 @@ from tapdeck.wire.model import Message, Stop
 from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.tools import STDIO_ORIGIN, ToolRequest
 from tapdeck_inspector.analysis.run import ToolUse
-from tapdeck_inspector.outgoing import plain_url
-from tapdeck_inspector.summaries import UNKNOWN_HOST, asks_a_model, known_status
+from tapdeck_inspector.outgoing import UNKNOWN_HOST, plain_url
+from tapdeck_inspector.summaries import asks_a_model, known_status
 
 Attributes = dict[str, Any]
 """An attribute whose value is None is unknown, and is left out of the span."""

@@ -25,7 +25,7 @@ from tapdeck.wire.lenient import Object, dumps
 from tapdeck.wire.model import Message, ToolCall
 from tapdeck.wire.threads import has_messages
 from tapdeck.wire.tools import FUNCTION_ORIGIN
-from tapdeck_inspector.summaries import UNKNOWN_HOST
+from tapdeck_inspector.outgoing import UNKNOWN_HOST
 from tapdeck_inspector.traces.bodies import (
     ANTHROPIC_WRITER,
     CHAT_WRITER,
