@@ -27,11 +27,11 @@ def test_a_fault_reproduces_only_what_it_caused():
         reel.add(history, work[0], wait=0.01)
         history = history + work
     reel.add(history, says("In Leeds."))
-    assert command(reel, "tool_loop") == "tapdeck run --replay reel -- COMMAND"
+    assert command(reel, "tool_loop") == "tapdeck run --replay reel --on-miss error -- COMMAND"
     for code in ("rate_limited", "no_backoff"):
         assert (
             command(reel, code)
-            == "tapdeck run --replay reel --fault error:status=429,call=1 -- COMMAND"
+            == "tapdeck run --replay reel --on-miss error --fault error:status=429,call=1 -- COMMAND"
         )
 
 
@@ -39,6 +39,6 @@ def test_a_providers_failure_is_replayed_or_else_imitated_on_the_mock():
     reel = Reel()
     for wait in (0.5, 1, 2):
         reel.add([ASK], error(), 502, wait=wait)
-    assert command(reel, "server_error") == "tapdeck run --replay reel -- COMMAND"
+    assert command(reel, "server_error") == "tapdeck run --replay reel --on-miss error -- COMMAND"
     without_a_tape = found(diagnose_turns(turns_of(reel.recordings)), "server_error").fix.reproduce
     assert "run --upstream mock --fault error:status=502,call=1-3 " in without_a_tape

@@ -109,7 +109,7 @@ def test_a_recovered_failure_is_not_made_the_cause_of_a_later_one():
 def test_the_fix_names_a_fault_that_does_the_same():
     reel = Reel().add([user("Hi")], says("Hello")).add(ASK, events(HALF))
     command = found(reel.diagnose(), "stream_truncated").fix.reproduce
-    assert command == "tapdeck run --replay reel -- COMMAND"
+    assert command == "tapdeck run --replay reel --on-miss error -- COMMAND"
 
 
 def retrying(status, *waits, headers=()):

@@ -86,7 +86,9 @@ def test_a_drill_shows_its_worst_cells_and_a_cell_its_grade_proof_and_command(st
 def test_a_findings_command_finds_its_tape_and_says_what_it_lacks(store, cli, tmp_path):
     elsewhere, file = tmp_path / "other store.db", tmp_path / "copy.tape"
     stuck_in_a_loop().save(elsewhere, "far")
-    command = f"tapdeck run --db {shlex.quote(str(elsewhere))} --replay far -- COMMAND"
+    command = (
+        f"tapdeck run --db {shlex.quote(str(elsewhere))} --replay far --on-miss error -- COMMAND"
+    )
     printed = cli("diagnose", "far", "--db", elsewhere).output
     with Store.open(elsewhere) as other:
         for said in (printed, html.unescape(Site().render(other, "/tape/far"))):

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from tapdeck.records import Injection
 from tapdeck.sources import describe
+from tapdeck.sources.tape.misses import NEVER_LIVE
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.run import ThreadedTurn
 from tapdeck_inspector.diagnosis.catalog import CATALOG
@@ -69,7 +70,7 @@ def reproduction(run: TranscribedRun, chain: Chain) -> str | None:
         return None
     rules = list(dict.fromkeys(fault.rule for link in chain for fault in _causes(run, link)))
     if turn.call.tape:
-        flags = ["--replay", turn.call.tape]
+        flags = ["--replay", turn.call.tape, *NEVER_LIVE]
         if describe(turn.call.source).rebuilt:
             flags += ("--match", "order")
         if not rules and root.code in _OF_TIMING:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
+from tapdeck.sources.tape.misses import NEVER_LIVE
 from tapdeck.wire.http import Request
 from tapdeck.wire.redaction import (
     PLACEHOLDER,
@@ -115,7 +116,7 @@ class ReproduceOptions(Struct, frozen=True):
         """
         plain = plain and not self._state_options
         if plain:
-            words = ["run", *self.store, "--fault", planned.rule.text]
+            words = ["run", *self.store, *NEVER_LIVE, "--fault", planned.rule.text]
             words += (*self._seed(planned.rule.text), *self.options)
         else:
             words = ["drill", *self.store, *self.drill_options(planned.fault.text, planned.call)]
@@ -125,4 +126,9 @@ class ReproduceOptions(Struct, frozen=True):
         return shlex.join(["tapdeck", *words, "--", *self.command]) + piped
 
     def _seed(self, rule: str) -> tuple[str, ...]:
-        return ("--seed", str(self.seed)) if re.search(r"[:,](?:p|jitter)=", rule) else ()
+        return ("--seed", str(self.seed)) if is_random(rule) else ()
+
+
+def is_random(rule: str) -> bool:
+    """Return whether a fault rule acts the same way again only under the same `--seed`."""
+    return re.search(r"[:,](?:p|jitter)=", rule) is not None

@@ -48,6 +48,9 @@ def resolve(
     overridden = {one.option for one in given if one.overrides}
     from_environment = _from_environment(one for one in wanted if one not in overridden)
     merged: dict[str, list[Assignment]] = {}
+    if any(one.option.name == "on_miss" and one.value == "error" for one in given):
+        # Whoever asks for that wants no call to go live, and a file's `fork-at` would send some.
+        from_file = [one for one in from_file if one.option.name != "fork_at"]
     for one in (*from_file, *from_environment, *given):
         earlier = [] if one.overrides else merged.get(one.option.name, [])
         merged[one.option.name] = [*earlier, one]

@@ -70,6 +70,8 @@ class Settings(Struct, frozen=True, kw_only=True):
         notes: dict[str, Any] = {name: clean(text) for name, text in about.items()}
         if rules:
             notes["faults"] = [clean(str(rule)) for rule in rules]
+        if options.intercepting:
+            notes["intercept"] = [clean(host) for host in options.intercept_host]
         matching, here = (
             MatchSettings(options.match, options.ignore, options.mask),
             current_surroundings(),

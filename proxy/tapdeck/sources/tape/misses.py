@@ -1,6 +1,7 @@
 """Explains a request that is not on the tape: what is nearest, how it differs, and what to do."""
 
 import os.path
+import re
 import shlex
 from collections.abc import Container, Sequence
 from typing import Any
@@ -25,6 +26,8 @@ _MOST_FLAGS = 4
 """A request that needs more is better served by `--learn`."""
 
 GO_LIVE = "--on-miss live"
+NEVER_LIVE = ("--on-miss", "error")
+"""For a command that tapdeck suggests. It is the default, but a config file may say otherwise."""
 REALLY_CHANGED = (
     f"The request has really changed. Record the tape again, or go upstream for it: {GO_LIVE}"
 )
@@ -111,6 +114,13 @@ def describe_change(difference: Difference, part: Part | None, bindings: Binding
     cures, role = cures_for(difference, part, bindings), part.role if part else "route"
     excerpts = excerpt(old, _SHOWN, parting), excerpt(new, _SHOWN, parting)
     return Mismatch(difference.field, *excerpts, role, None if cures is None else tuple(cures))
+
+
+def recording_named(message: str, tape: str) -> int | None:
+    """Return the call of this tape with which the message of a miss compares its request."""
+    pattern = rf"(?:nearest recording,|the same as) call (\d{{1,18}}) of {re.escape(tape)}, "
+    found = re.search(pattern, message.partition("\n")[0])
+    return int(found[1]) if found else None
 
 
 def explain(
