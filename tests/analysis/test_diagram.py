@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from tapdeck.records import Injection
-from tapdeck_inspector.analysis.diagram import diagram
+from tapdeck_inspector.analysis.diagram import Shape, diagram
 from tapdeck_inspector.analysis.timeline import timeline
 from tapdeck_inspector.views.diagram_mermaid import mermaid
 from tapdeck_inspector.views.diagram_svg import svg
@@ -148,6 +148,14 @@ def test_an_injected_error_is_on_the_lifeline_of_the_mock_model_that_it_stood_in
     stage = Stage()
     stage.agent().hears("go").fails(429).says("ok", source="mock")
     assert [each.name for each in drawn(stage).lifelines][2:] == ["gpt-test (mock)"]
+
+
+def test_a_real_model_s_failure_is_not_put_on_the_mock_that_answered_under_its_name():
+    stage = Stage()
+    stage.agent().hears("go").says("ok", source="mock").hears("on").fails(500).says("ok")
+    picture = drawn(stage)
+    [failure] = (row for row in picture.rows if row.shape is Shape.FAILURE)
+    assert picture.lifelines[failure.source].name == "gpt-test"
 
 
 def test_a_text_diagram_keeps_to_every_width_that_has_room_for_its_lifelines():

@@ -48,6 +48,8 @@ def test_the_wait_for_a_tool_is_not_the_users_too():
     agent.hears("Thanks.").says("Welcome.")
     assert [bar.duration_ms for bar in bars(stage) if bar.kind == "idle"] == [7000]
     assert timeline(stage.turns()).time.idle_ms == 7000
+    steps = timeline(stage.turns()).steps
+    assert {step.duration_ms for step in steps if step.kind == "user"} == {None}
 
 
 def test_agents_that_run_side_by_side_each_come_under_their_own_tool(db, cli):

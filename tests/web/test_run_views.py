@@ -154,6 +154,7 @@ def test_a_replay_shows_what_its_summary_said_with_links_to_both_calls(runs):
     assert f"recorded {recorded} now {asked}" in words(page)
     assert links(page.split('id="drift"')[1])[:2] == ["/call/7", "/call/2"]
     assert "Goodbye" in page.split('id="misses"')[1]
+    assert links(page.split('id="misses"')[1])[:2] == ["/call/10", "/call/5/request"]
 
 
 def test_a_replay_s_notes_are_redacted_and_are_in_no_timeline_or_tape_file(runs, tmp_path):

@@ -86,7 +86,10 @@ def diagram(steps: Sequence[TimelineStep], *, fold: bool = True) -> Diagram:
         runs.setdefault(run, []).append(step)
     several = len(runs.keys() - {None}) > 1
     first_agent = next((step.agent for step in steps if step.agent and not step.side), "agent")
-    builder = _DiagramBuilder(fold, {step.name for step in steps if step.mock}, first_agent)
+    asked = [step for step in steps if step.kind is StepKind.MODEL]
+    real = {step.name for step in asked if not (step.mock or step.failed)}
+    only_mocked = {step.name for step in asked if step.mock} - real
+    builder = _DiagramBuilder(fold, only_mocked, first_agent)
     rows: list[DiagramRow] = []
     for run, own in runs.items():
         if several and run is not None:

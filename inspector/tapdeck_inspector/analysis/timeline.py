@@ -68,6 +68,7 @@ class TimelineStep(Struct, frozen=True):
     data: dict[str, Any] | None = None
     """The data that came with a mark."""
     duration_ms: float | None = None
+    idle_ms: float | None = None
     """For the user's input, how long the agent had waited for it."""
     failed: bool = False
     error: str | None = None
@@ -148,7 +149,9 @@ def timeline(
     )
     undated = {turn.call.id for turn in turns if is_undated(turn.call)}
     steps = [
-        replace(step, undated=True, duration_ms=None) if step.call in undated else step
+        replace(step, undated=True, duration_ms=None, idle_ms=None)
+        if step.call in undated
+        else step
         for step in steps
     ]
     steps = numbered(sorted(steps, key=lambda step: step.at))
@@ -259,7 +262,7 @@ class _StepBuilder:
             yield self._step(StepKind.AGENT_END, at, handoff.call)
         if said := user_input(turn):
             text = "\n".join(map(readable, said))
-            yield self._step(StepKind.USER, at, id, text=text, duration_ms=self._user_wait(turn))
+            yield self._step(StepKind.USER, at, id, text=text, idle_ms=self._user_wait(turn))
         if handoff or turn is self._conversation.turns[0]:
             yield self._step(StepKind.AGENT_START, at, id, text=turn.prompt.instructions)
 

@@ -215,7 +215,7 @@ def group_of(part: Part) -> str:
 
 
 def cost_of(report: ContextReport, costs: Iterable[float | None]) -> str:
-    return marked_cost(sum_costs(costs), incomplete=report.unpriced > 0)
+    return marked_cost(sum_costs(costs), incomplete=report.unpriced > 0 and not report.mock)
 
 
 def percent(part: int, whole: int) -> str:

@@ -57,8 +57,8 @@ def _bars(steps: Sequence[TimelineStep], calls: Mapping[int, Call]) -> Iterator[
             end = results.get((step.call, step.position))
             took, failed = (end.duration_ms, end.failed) if end else (None, False)
             yield Bar("tool", name, text, step.at, took, depth, call, failed)
-        elif step.kind is StepKind.USER and took:
-            yield Bar("idle", "user", text, step.at - took / 1000, took, depth, call)
+        elif step.kind is StepKind.USER and (idle := step.idle_ms):
+            yield Bar("idle", "user", text, step.at - idle / 1000, idle, depth, call)
         elif step.kind in (StepKind.MARK, StepKind.HANDOFF):
             yield Bar("mark", step.kind, name, step.at, None, depth, call)
 

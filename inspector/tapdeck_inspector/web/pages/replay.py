@@ -10,6 +10,7 @@ from msgspec import Struct
 from tapdeck.records import Call, Tape
 from tapdeck.sources import describe
 from tapdeck.sources.synthetic import is_made_up
+from tapdeck.sources.tape.misses import recording_named
 from tapdeck.sources.tape.notes import Departure, read_departure
 from tapdeck.sources.tape.replay_notes import NOTES_KEPT, ReplayNote, read_replay_notes
 from tapdeck.store import Filter, Store
@@ -48,6 +49,10 @@ def values(ctx: ViewContext, tape: Tape) -> dict[str, Any]:
     asked = [c for c in calls if not c.housekeeping and c.outcome is not Outcome.REPLAY_MISS]
     ended = [call for call in asked if call.outcome is not Outcome.IN_FLIGHT]
     replayed = sum(describe(c.source).replayed and not is_made_up(c.injections) for c in ended)
+    page = ctx.page(misses, _MISSES_PER_PAGE)
+    named = (
+        (c.id, name, recording_named(c.error or "", name)) for c in page.items for name in stored
+    )
     return {
         "sources": sources,
         "notes": notes,
@@ -56,7 +61,8 @@ def values(ctx: ViewContext, tape: Tape) -> dict[str, Any]:
         "replayed": replayed,
         "elsewhere": len(ended) - replayed,
         "missed": len(misses),
-        "page": ctx.page(misses, _MISSES_PER_PAGE),
+        "page": page,
+        "nearest": {miss: old for miss, name, old in named if (name, old) in recordings},
     }
 
 

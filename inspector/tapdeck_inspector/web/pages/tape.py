@@ -6,7 +6,7 @@ from typing import Any
 
 from tapdeck.errors import TapdeckError
 from tapdeck.records import Tape
-from tapdeck_inspector.drill.stored import stored_cell
+from tapdeck_inspector.drill.stored import drill_folder, stored_cell
 from tapdeck_inspector.web.analyses import WINDOW
 from tapdeck_inspector.web.context import View, ViewContext
 from tapdeck_inspector.web.pages import (
@@ -36,6 +36,7 @@ def view(ctx: ViewContext) -> View:
         "tape": tape,
         "tab": tab,
         "cell": stored_cell(ctx.store, tape),
+        "drill_folder": None if ctx.exported else drill_folder(ctx.store, tape),
         "conversation": ctx.number("conversation"),
     }
     values |= {"window": WINDOW, "analysis": None, **_TABS[tab](ctx, tape)}
