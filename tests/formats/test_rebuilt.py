@@ -465,7 +465,7 @@ def test_an_imported_log_is_marked_and_shows_no_made_up_figure(cli, save):
     assert "200" not in row and ":" not in row.replace("rebuilt:", "")
     assert "200" not in cli("show", 1).stdout
     assert cli.json("conversations")[0]["duration_ms"] is None
-    assert "--replay log --match order" in cli("diagnose", "log").stdout
+    assert "--replay log --on-miss error --match order" in cli("diagnose", "log").stdout
 
 
 @pytest.mark.parametrize(("name", "flags"), [("a.tape", []), ("a.otlp", ["--otlp-content"])])

@@ -8,7 +8,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tapdeck.wire.apis import ANTHROPIC_MESSAGES, BEDROCK_CONVERSE, GEMINI, OPENAI_RESPONSES, OPENAI_CHAT, Dialect, read_reply, stop_for
+from tapdeck.wire.apis import (
+    ANTHROPIC_MESSAGES,
+    BEDROCK_CONVERSE,
+    GEMINI,
+    OPENAI_CHAT,
+    OPENAI_RESPONSES,
+    Dialect,
+    read_reply,
+    stop_for,
+)
 from tapdeck.wire.history import History
 from tapdeck.wire.lenient import (
     Object,
@@ -21,8 +30,6 @@ from tapdeck.wire.lenient import (
 )
 from tapdeck.wire.model import Message, Prompt, Reply, Usage
 from tapdeck_inspector.traces import messages
-from tapdeck_inspector.traces.messages import (
-)
 from tapdeck_inspector.traces.values import decoded, number, pick, word
 
 _NUMBERS = (
