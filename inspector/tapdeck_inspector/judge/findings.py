@@ -24,7 +24,7 @@ _BLAMES: tuple[Blame, ...] = ("model", "agent", "tool", "user")
 _NO_FIX = "Read the quoted step, and make the agent's instructions cover such a case."
 
 
-class Verdict(Struct, frozen=True):
+class JudgeVerdict(Struct, frozen=True):
     """What came of judging one run."""
 
     judgement: Judgement
@@ -70,7 +70,9 @@ def _finding(answer: JudgeAnswer, passages: Sequence[Passage]) -> Finding | None
     )
 
 
-def with_verdict(diagnosis: Diagnosis, verdict: Verdict, mute: Collection[str] = ()) -> Diagnosis:
+def with_verdict(
+    diagnosis: Diagnosis, verdict: JudgeVerdict, mute: Collection[str] = ()
+) -> Diagnosis:
     """Add the judge's verdict. Every finding of the rules stays, and the status can only get worse.
 
     If the rules had failed the run, their chain stays and the judge's finding ends it. If only the

@@ -18,7 +18,7 @@ from tapdeck_inspector.diagnosis.verdict import HINT, Diagnosis, Judgement
 from tapdeck_inspector.judge import keeping
 from tapdeck_inspector.judge.answers import JudgeAnswer, read_answer
 from tapdeck_inspector.judge.asking import Judge, WindowTooSmall
-from tapdeck_inspector.judge.findings import Verdict, gravest
+from tapdeck_inspector.judge.findings import JudgeVerdict, gravest
 from tapdeck_inspector.judge.passages import passages, without_cut_secrets
 from tapdeck_inspector.judge.prompts import (
     INSTRUCTIONS,
@@ -40,7 +40,7 @@ def judge_run(
     expect: str,
     mute: Collection[str],
     db: Path,
-) -> Verdict:
+) -> JudgeVerdict:
     """Return the verdict on a run, given what the rules found. It is `of` a stored tape or a file.
 
     It says on stderr what it will send and where, unless all the answers are kept already.
@@ -72,7 +72,7 @@ def judge_run(
             cost_usd=None if spent.unpriced else spent.cost_usd if hearing.calls else 0.0,
             warning=hearing.warning,
         )
-        verdict = Verdict(judgement, finding, answer.cause)
+        verdict = JudgeVerdict(judgement, finding, answer.cause)
         if isinstance(of, Tape):
             keeping.keep_verdict(store, label, verdict, of)
     return verdict

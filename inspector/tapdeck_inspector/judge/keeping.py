@@ -11,7 +11,7 @@ from tapdeck.store import Store
 from tapdeck.store.tapes import Label
 from tapdeck.wire.lenient import Object, as_object, as_text
 from tapdeck_inspector.judge.answers import JudgeAnswer
-from tapdeck_inspector.judge.findings import Verdict
+from tapdeck_inspector.judge.findings import JudgeVerdict
 
 _KEY = "judge"
 
@@ -35,15 +35,15 @@ def keep_window(store: Store, label: Label, window: int) -> None:
     _note(store, label, {"window": window})
 
 
-def keep_verdict(store: Store, label: Label, verdict: Verdict, judged: Tape) -> None:
+def keep_verdict(store: Store, label: Label, verdict: JudgeVerdict, judged: Tape) -> None:
     _note(store, label, {"verdict": _as_text(verdict), "of": _extent(judged)})
 
 
-def kept_verdict(store: Store, tape: Tape) -> Verdict | None:
+def kept_verdict(store: Store, tape: Tape) -> JudgeVerdict | None:
     """Return the latest verdict on a tape. One that has changed since has none."""
     for notes in map(_notes, reversed(store.tapes(owner=tape.name))):
         if notes.get("of") == _extent(tape):
-            return msgspec.json.decode(notes["verdict"], type=Verdict)
+            return msgspec.json.decode(notes["verdict"], type=JudgeVerdict)
     return None
 
 

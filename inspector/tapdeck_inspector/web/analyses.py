@@ -22,7 +22,7 @@ from tapdeck_inspector.analysis.timeline import Timeline, timeline
 from tapdeck_inspector.diagnosis import Diagnosis, diagnose_turns
 from tapdeck_inspector.diagnosis.cells import DrillCell, drill_cell
 from tapdeck_inspector.diagnosis.settings import RuleSettings
-from tapdeck_inspector.judge.findings import Verdict, with_verdict
+from tapdeck_inspector.judge.findings import JudgeVerdict, with_verdict
 from tapdeck_inspector.judge.keeping import kept_verdict
 from tapdeck_inspector.reproducing import Reproducer
 from tapdeck_inspector.web.transcript import TranscriptLayout
@@ -42,7 +42,7 @@ class AboutTape(Struct, frozen=True):
     settings: RuleSettings
     cell: DrillCell | None
     is_open: bool
-    verdict: Verdict | None
+    verdict: JudgeVerdict | None
     reproducer: Reproducer
 
 
