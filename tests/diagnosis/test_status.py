@@ -67,3 +67,11 @@ def test_many_runs_are_grouped_by_cause_and_one_bad_file_hides_none(store, cli, 
     assert printed.startswith("failed: server_error  2 runs\n")
     assert printed.endswith("3 runs: 2 failed, 1 healthy\n")
     cli("diagnose", "good", "bad", "--check", status=1)
+
+
+def test_a_log_is_diagnosed_without_opening_the_store(tmp_path):
+    (broken := tmp_path / "broken.db").write_text("This is no store. " * 50)
+    (log := tmp_path / "a.json").write_text(
+        json.dumps([user("Hi"), {"role": "assistant", "content": "Hello"}])
+    )
+    assert diagnose(str(log), db=broken).status == "healthy"

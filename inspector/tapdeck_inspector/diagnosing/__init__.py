@@ -10,7 +10,7 @@ from tapdeck.records import Tape, Turn
 from tapdeck.store import Filter, Store
 from tapdeck.store.opening import is_file
 from tapdeck.store.recovery import is_being_recorded
-from tapdeck_inspector.diagnosing.loading import RunSource, load_run
+from tapdeck_inspector.diagnosing.loading import RunSource, load_run, names_a_tape
 from tapdeck_inspector.diagnosis.adapters import Adapter
 from tapdeck_inspector.diagnosis.engine import apply_rules
 from tapdeck_inspector.diagnosis.settings import RuleSettings
@@ -81,7 +81,7 @@ class Diagnostician:
         is_tape_file = isinstance(source, str | PathLike) and Path(source).suffix.lower() == ".tape"
         reproducer = Reproducer(("--replay", str(source))) if is_tape_file else None
         # Asked first, so that a proxy which stops just now cannot leave half a run looking whole.
-        if isinstance(source, str) and adapter is None:
+        if isinstance(source, str) and adapter is None and names_a_tape(source, db):
             with Store.open(db) as store:
                 if not is_file(store, source) and (tape := store.find_tape(source)):
                     source, is_open = tape.name, is_being_recorded(store, tape.name)

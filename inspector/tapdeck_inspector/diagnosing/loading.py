@@ -29,7 +29,7 @@ def load_run(
     """Read a tape's name, any file that `import` reads, a log, or a proxy's calls."""
     if isinstance(source, str | PathLike):
         name = source if isinstance(source, str) else Path(source)
-        if adapter is None and _names_a_tape(name, db):
+        if adapter is None and names_a_tape(name, db):
             with open_tape(db, name) as (store, tape):
                 turns = store.turns(Filter(tape=tape.name))
                 run = read_tape(turns, names, drill_cell(store, tape))
@@ -58,7 +58,7 @@ def _captured_calls(path: Path) -> list[Turn]:
     raise TapdeckError(f"{path} has no HTTP calls in it, so there is nothing to diagnose.")
 
 
-def _names_a_tape(name: str | Path, db: Path) -> bool:
+def names_a_tape(name: str | Path, db: Path) -> bool:
     """Return whether the name is that of a tape or a tape file, and not of a log."""
     suffix = Path(name).suffix.lower()
     if suffix in (".tape", *_LOG_SUFFIXES):
