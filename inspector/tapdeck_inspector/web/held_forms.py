@@ -16,7 +16,7 @@ from tapdeck.errors import SettingError
 from tapdeck.faults import readable
 from tapdeck.faults.holding import Holds, Waiting
 from tapdeck.faults.releasing import Release, release
-from tapdeck.server.access import API, problem
+from tapdeck.server.access import API, as_json, problem
 from tapdeck.sources.synthetic import asks_for_a_reply
 from tapdeck.text import excerpt
 from tapdeck.wire.codecs.encoding import BODY_LIMIT
@@ -63,7 +63,7 @@ def routes(holds: Callable[[], Holds]) -> list[web.RouteDef]:
         waiting = holds().get(int(request.match_info["id"]))
         if waiting is None or waiting.exchange.started_at != edit.began:
             return problem(404, _GONE)
-        return web.json_response(body=msgspec.json.encode(release(waiting, _order(waiting, edit))))
+        return as_json(release(waiting, _order(waiting, edit)))
 
     return [web.get(_PATH, show), web.post(_PATH, let_go)]
 

@@ -1,11 +1,10 @@
 """The control API for calls that wait at a breakpoint."""
 
-import msgspec
 from aiohttp import web
 
 from tapdeck.faults.holding import Holds
 from tapdeck.faults.releasing import read_release, release
-from tapdeck.server.access import API, problem
+from tapdeck.server.access import API, as_json, problem
 from tapdeck.wire.codecs.encoding import BODY_LIMIT
 
 _PATH = f"{API}held"
@@ -13,7 +12,7 @@ _PATH = f"{API}held"
 
 def routes(held: Holds) -> list[web.RouteDef]:
     async def list_held(request: web.Request) -> web.Response:
-        return web.json_response(body=msgspec.json.encode(held.list()))
+        return as_json(held.list())
 
     async def let_go(request: web.Request) -> web.Response:
         try:
@@ -26,6 +25,6 @@ def routes(held: Holds) -> list[web.RouteDef]:
             return problem(
                 404, f"No call with the id {held_id} is waiting. Its client may have left."
             )
-        return web.json_response(body=msgspec.json.encode(release(waiting, read_release(data))))
+        return as_json(release(waiting, read_release(data)))
 
     return [web.get(_PATH, list_held), web.post(_PATH + "/{id:[0-9]{1,18}}", let_go)]
