@@ -5,7 +5,7 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from tapdeck.records import Injection, Turn
+from tapdeck.records import Call, Injection, Turn
 from tapdeck.wire.model import Stop
 from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.threads.causes import same_tool
@@ -201,13 +201,16 @@ def injected(turn: ThreadedTurn, *kinds: str) -> Injection | None:
     return next((fault for fault in turn.call.injections if fault.kind in kinds), None)
 
 
+def held_ms(call: Call) -> float:
+    """Return the time spent at breakpoints, which is a person's and not the provider's."""
+    return sum(fault.delay_ms for fault in call.injections if fault.kind == "hold")
+
+
 def silence_ms(turn: ThreadedTurn) -> float:
     call = turn.call
     if call.chunks:
         return call.longest_gap_ms or 0
-    # Time at a breakpoint is a person's, and not the provider's.
-    held_ms = sum(fault.delay_ms for fault in call.injections if fault.kind == "hold")
-    return (call.duration_ms or 0) - held_ms
+    return (call.duration_ms or 0) - held_ms(call)
 
 
 def stalled(turn: ThreadedTurn) -> bool:
