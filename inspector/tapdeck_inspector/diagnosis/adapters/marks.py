@@ -24,6 +24,8 @@ _ROUNDING = 1.5e-6
 def with_marks(run: TranscribedRun, marks: Iterable[Mark]) -> TranscribedRun:
     """Add the error that ended each traced run, and the user's correction, to its transcript."""
     turns = [turn for turn in run.turns if describe(turn.call.source).rebuilt]
+    if not turns:
+        return run
     turns.sort(key=lambda turn: turn.ended_at)
     transcript_of = {line.call: one for one in run.transcripts for line in one.lines}
     for mark in marks:
