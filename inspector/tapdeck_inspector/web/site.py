@@ -22,7 +22,7 @@ _SECTIONS: dict[str, Callable[[ViewContext], View]] = {
     "tape": tape.view,
     "call": call.view,
 }
-_RECENT_TAPES = 14
+RECENT_TAPES = 14
 
 
 class Site:
@@ -58,7 +58,7 @@ class Site:
                 view = _SECTIONS.get(ctx.path[0], _not_found)(ctx)
             except TapdeckError as error:
                 view = _problem(str(error))
-            recent = store.tapes(_RECENT_TAPES)[::-1]
+            recent = store.tapes(RECENT_TAPES)[::-1]
             recording = activity.tapes_in_flight(store)
             verdicts = Verdicts(store, self._analyses, self._verdicts, address)
             return self._draw(view, ctx=ctx, recent=recent, recording=recording, verdicts=verdicts)

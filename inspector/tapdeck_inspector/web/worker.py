@@ -24,13 +24,12 @@ from tapdeck.errors import TapdeckError
 from tapdeck.options import CommandOptions
 from tapdeck.store import Store, activity
 from tapdeck.store.recovery import is_being_recorded
-from tapdeck_inspector.web.site import Site
+from tapdeck_inspector.web.site import RECENT_TAPES, Site
 
 log = logging.getLogger(__name__)
 
 _CACHED_VIEWS = 8
 _IDLE_SECONDS = 300
-_WATCHED_TAPES = 14
 
 
 class Worker:
@@ -54,7 +53,7 @@ class Worker:
     def _view(self, store: Store, address: str) -> bytes:
         state = activity.store_state(store)
         # A proxy that stops writes nothing, and yet its runs are no longer running.
-        still_open = [is_being_recorded(store, tape.name) for tape in store.tapes(_WATCHED_TAPES)]
+        still_open = [is_being_recorded(store, tape.name) for tape in store.tapes(RECENT_TAPES)]
         # Views show elapsed times, so they also go stale as the clock moves.
         key = state, still_open, self._site.progress, time.time() // (1 if state.in_flight else 10)
         cached_key, html = self._cache.get(address, (None, b""))
