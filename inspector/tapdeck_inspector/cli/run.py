@@ -91,9 +91,8 @@ def run(command: tuple[str, ...], options: CommandOptions) -> None:
         diagnostician = None
     try:
         failed = _failed(server, options, diagnostician)
-    except (
-        TapdeckError
-    ) as error:  # a judge that gives no verdict must not hide the command's status
+    except TapdeckError as error:
+        # A judge that gives no verdict must not hide the command's status.
         click.ClickException(escape_controls(str(error))).show()
         failed = True
     sys.exit(status or int(failed))
