@@ -28,9 +28,9 @@ REPLY = Reply(
 GREETING = Reply(Message("assistant", "Hi"), usage=Usage(9, 5), model="m")
 
 
-def variants(value, rng):
-    """The value with each of its parts in turn swapped for a few of the wrong shape."""
-    yield from rng.sample(ODD, 3)
+def variants(value, rng=None):
+    """The value with each part in turn swapped for every wrong shape, or for a few by `rng`."""
+    yield from rng.sample(ODD, 3) if rng else ODD
     if isinstance(value, dict):
         for key, inner in value.items():
             yield from (value | {key: other} for other in variants(inner, rng))
@@ -74,7 +74,7 @@ def test_a_response_of_the_wrong_shape_is_read_as_far_as_it_can_be(name):
         if type(body) is not list:  # which is read as a stream
             assert reply.malformed != (type(body) is dict), body
     for key in sound.keys() - {"type"}:  # which tells a whole message from an event
-        for wrong in variants(sound[key], rng):
+        for wrong in variants(sound[key]):
             reply = check_reply(dialect, 200, json.dumps(sound | {key: wrong}).encode())
             assert has(sound[key], "Hi") or reply.message.text == "Hi", (key, wrong)
             keeps_model = has(sound, "m") and key != "model" and not has(sound[key], "m")

@@ -76,6 +76,7 @@ class CohereReader(Reader):
 
     def read(self, value: Object) -> None:
         if type(value.get("message")) is str:  # the body of an error, though the status was 200
+            self._identify(None, value.get("model"))
             self._fail(value)
             return
         self._identify(value.get("id"), value.get("model"))
