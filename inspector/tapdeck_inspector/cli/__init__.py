@@ -2,6 +2,7 @@
 
 import gc
 import io
+import os
 import sqlite3
 import sys
 from importlib import import_module
@@ -15,9 +16,10 @@ from tapdeck.errors import SettingError, TapdeckError
 
 SECTIONS = {
     "Record": {
-        **{name: name for name in ("serve", "run", "mcp", "demo")},
+        **{name: name for name in ("serve", "run", "mcp", "demo", "doctor")},
         "ca": "serve",
         "config": "config",
+        "completion": "completion",
     },
     "Query": dict.fromkeys(("tapes", "calls", "show", "chunks", "tail", "search", "sql"), "query"),
     "Understand": {
@@ -39,6 +41,11 @@ class _WrongUsage(click.ClickException):
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        if "_TAPDECK_COMPLETE" in os.environ:  # a shell is asking, as the user has pressed Tab
+            _import_command(f"{__name__}.completion")
+        return super().main(*args, **kwargs)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 

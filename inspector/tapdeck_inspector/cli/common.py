@@ -17,6 +17,7 @@ from tapdeck.store.opening import open_tape
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.cli.proxy_options import Command as Command
 from tapdeck_inspector.cli.proxy_options import flag, from_flags, print_warnings
+from tapdeck_inspector.cli.value_types import STORED_TAPE, TAPE
 from tapdeck_inspector.filters import FILTER_FIELDS, KINDS, read_filter
 from tapdeck_inspector.summaries import json_text
 
@@ -98,7 +99,6 @@ def options(*decorators: Callable[[Command], Command]) -> Callable[[Command], Co
 
 
 _filter_flags = options(
-    click.option("--tape", metavar="TAPE", help="On this tape: a name, `last` or a tape file."),
     click.option(
         "--kind",
         type=click.Choice(KINDS, case_sensitive=False),
@@ -130,7 +130,7 @@ _filter_flags = options(
 )
 
 
-def filter_options(command: Command) -> Command:
+def filter_options(command: Command, *, tape_files: bool = True) -> Command:
     """Add the options that pick calls. The command gets them as one argument, `filter`."""
 
     @wraps(command)
@@ -139,7 +139,19 @@ def filter_options(command: Command) -> Command:
         given["source"] = values.pop("answered_from")
         return command(filter=read_filter(given), **values)
 
-    return _filter_flags(with_filter)
+    kinds = "a name, `last` or a tape file" if tape_files else "a name or `last`"
+    tape = click.option(
+        "--tape",
+        type=TAPE if tape_files else STORED_TAPE,
+        metavar="TAPE",
+        help=f"Only calls on this tape: {kinds}.",
+    )
+    return options(tape, _filter_flags)(with_filter)
+
+
+def stored_filter_options(command: Command) -> Command:
+    """Like `filter_options`, for a command that cannot work on a tape file."""
+    return filter_options(command, tape_files=False)
 
 
 @contextmanager

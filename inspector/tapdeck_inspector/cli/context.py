@@ -10,12 +10,13 @@ from tapdeck.store.opening import open_tape
 from tapdeck_inspector.analysis.context import RunContext
 from tapdeck_inspector.analysis.run import Run
 from tapdeck_inspector.cli.common import CALL_ID, db_and_prices_options, emit_json, json_option
+from tapdeck_inspector.cli.value_types import TAPE
 from tapdeck_inspector.terminal import console
 from tapdeck_inspector.views.context import show_context
 
 
 @click.command("context")
-@click.argument("tape", required=False)
+@click.argument("tape", type=TAPE, required=False)
 @click.option(
     "--call",
     type=CALL_ID,

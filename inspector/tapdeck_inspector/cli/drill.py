@@ -17,6 +17,7 @@ from tapdeck.store import Store, default_path
 from tapdeck.text import escape_controls
 from tapdeck_inspector.cli.common import emit_json, json_option
 from tapdeck_inspector.cli.proxy_options import proxy_options
+from tapdeck_inspector.cli.value_types import PATH
 from tapdeck_inspector.drill.report import VERDICTS, FailOn
 from tapdeck_inspector.terminal import console
 
@@ -51,7 +52,7 @@ def _chosen_calls(text: str) -> "CallSelection":
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
+@click.argument("command", type=PATH, nargs=-1, required=True, metavar="-- COMMAND...")
 @json_option
 @proxy_options(
     "drill",

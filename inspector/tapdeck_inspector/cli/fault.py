@@ -7,6 +7,7 @@ import click
 
 from tapdeck_inspector.cli.common import db_option, emit_json, json_option
 from tapdeck_inspector.cli.control_client import ControlClient, control_options
+from tapdeck_inspector.cli.value_types import FAULT_RULE
 
 if TYPE_CHECKING:
     from tapdeck.faults import RuleStatus
@@ -19,7 +20,7 @@ def fault() -> None:
 
 
 @fault.command()
-@click.argument("rule")
+@click.argument("rule", type=FAULT_RULE)
 @control_options
 def add(api: ControlClient, rule: str, as_json: bool) -> None:
     """Put RULE in force, such as drop:at=text,times=1 or lost_answer:tool=refund."""

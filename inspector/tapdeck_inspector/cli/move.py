@@ -30,6 +30,7 @@ from tapdeck_inspector.cli.common import (
     open_calls,
 )
 from tapdeck_inspector.cli.proxy_options import otlp_flags
+from tapdeck_inspector.cli.value_types import TAPE
 from tapdeck_inspector.formats.base import Selection
 from tapdeck_inspector.outgoing import IMPORTED
 from tapdeck_inspector.terminal import console
@@ -41,7 +42,7 @@ _MIN_CALLS_FOR_PROGRESS_BAR = 100
 
 
 @click.command()
-@click.argument("source", metavar="[TAPE]", required=False)
+@click.argument("source", type=TAPE, metavar="[TAPE]", required=False)
 @click.option(
     "-o",
     "--output",

@@ -7,15 +7,23 @@ from typing import Any
 import click
 
 from tapdeck.errors import SettingError
-from tapdeck.options import OPTIONS, Assignment, CommandOptions, Option, Resolved, resolve
+from tapdeck.options import OPTIONS, Assignment, CommandOptions, Option, Resolved, resolve, values
 from tapdeck.options.declaration import Reader, blaming
 from tapdeck.options.upstream import address
-from tapdeck.options.values import FILE, FOLDER, SWITCH
 from tapdeck.text import escape_controls
+from tapdeck_inspector.cli import value_types
 
 Command = Callable[..., Any]
 PROXY_GROUPS = ("relay", "tools", "faults", "matching", "playback", "guards", "otlp")
 """The groups that `serve` and `run` share."""
+_COMPLETED = {
+    values.TAPE: value_types.TAPE,
+    values.TAPE_NAME: value_types.TAPE_TO_RECORD,
+    values.RULE: value_types.FAULT_RULE,
+    values.RULE_FILE: value_types.FAULT_FILE,
+    values.UPSTREAM: value_types.UPSTREAM,
+    **dict.fromkeys((values.FILE, values.FILE_OR_STDIN, values.FOLDER), value_types.PATH),
+}
 
 
 def flag(
@@ -23,12 +31,12 @@ def flag(
 ) -> Callable[[Command], Command]:
     """Return the option's flag. It passes on what was typed, unchecked, and applies no default."""
     names = filter(None, (option.short, f"--{option.key}", option.name))
-    if option.type is SWITCH:
+    if option.type is values.SWITCH:
         return click.option(*names, is_flag=True, help=option.help, **more)
     if option.type.choices:
         more["type"] = click.Choice(option.type.choices, case_sensitive=False)
-    elif option.type in (FILE, FOLDER):
-        more["type"] = click.Path(readable=False)  # so that shells complete it
+    else:
+        more["type"] = _COMPLETED.get(option.type)
     help = f"{option.help} Repeatable." if option.repeats else option.help
     if shown := default or _default_help(option):
         help += f"  [default: {shown}]"
@@ -81,8 +89,8 @@ def proxy_options(
 
     def decorate(command: Command) -> Command:
         @wraps(command)
-        def with_options(**values: Any) -> Any:
-            given = from_flags({option.name: values.pop(option.name) for option in wanted})
+        def with_options(**params: Any) -> Any:
+            given = from_flags({option.name: params.pop(option.name) for option in wanted})
             resolved = resolve(given, wanted, reader)
             print_warnings(resolved)
             for name, check in checks.items():
@@ -102,7 +110,7 @@ def proxy_options(
                     f"--offline refuses to send traces to {collector} ({origin}). Leave one of the "
                     "two out. You can send the tape later, with `tapdeck export --otlp`."
                 )
-            return command(options=options, **values)
+            return command(options=options, **params)
 
         decorated: Command = with_options
         for option in reversed(wanted):

@@ -10,12 +10,12 @@ from tapdeck.errors import SettingError
 from tapdeck.store import Filter, Store
 from tapdeck.store import prune as pruning
 from tapdeck.text import plural
-from tapdeck_inspector.cli.common import db_option, emit_json, filter_options, json_option
+from tapdeck_inspector.cli.common import db_option, emit_json, json_option, stored_filter_options
 from tapdeck_inspector.filters import read_filter
 
 
 @click.command()
-@filter_options
+@stored_filter_options
 @click.option("--older-than", metavar="AGE", help="The same as --until: 30d, 12h.")
 @click.option("--all", "everything", is_flag=True, help="Every call.")
 @click.option("--dry-run", is_flag=True, help="Only count the calls.")

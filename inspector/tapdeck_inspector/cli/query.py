@@ -23,6 +23,7 @@ from tapdeck_inspector.cli.common import (
     json_option,
     limit_option,
     open_calls,
+    stored_filter_options,
 )
 from tapdeck_inspector.events import timed_events
 from tapdeck_inspector.summaries import bodies, full_call, json_text, whole_call
@@ -198,7 +199,7 @@ def chunks(which: str, original: bool, file: Path | None, as_json: bool, db: Pat
 
 
 @click.command()
-@filter_options
+@stored_filter_options
 @limit_option(10, "calls first", zero="none")
 @_housekeeping_option
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")

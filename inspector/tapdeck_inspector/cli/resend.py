@@ -21,6 +21,7 @@ from tapdeck.text import escape_controls, plural
 from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.redaction import PLACEHOLDER
 from tapdeck_inspector.cli.common import db_option, emit_json, json_option
+from tapdeck_inspector.cli.value_types import TAPE, TAPE_TO_RECORD, UPSTREAM
 from tapdeck_inspector.outgoing import IMPORTED
 from tapdeck_inspector.summaries import asks_a_model, full_call
 from tapdeck_inspector.terminal import console
@@ -31,9 +32,11 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("source", metavar="ID|TAPE")
+@click.argument("source", type=TAPE, metavar="ID|TAPE")
 @click.option("--model", metavar="NAME", help="Ask this model.")
-@click.option("--upstream", metavar="URL", help="Send to this base URL, or to `mock`.")
+@click.option(
+    "--upstream", type=UPSTREAM, metavar="URL", help="Send to this base URL, or to `mock`."
+)
 @click.option(
     "--set",
     "settings",
@@ -42,7 +45,9 @@ if TYPE_CHECKING:
     help="Change a field of the body; no VALUE removes it. Repeatable.",
 )
 @click.option("--key-env", metavar="NAME", help="Take the key from this variable.")
-@click.option("--tape", metavar="NAME", help="Record on this tape.  [default: a new one]")
+@click.option(
+    "--tape", type=TAPE_TO_RECORD, metavar="NAME", help="Record on this tape.  [default: a new one]"
+)
 @json_option
 @db_option
 def resend(

@@ -14,6 +14,7 @@ from tapdeck.records import Call
 from tapdeck.store import Filter, Store
 from tapdeck.text import escape_controls
 from tapdeck_inspector.cli.proxy_options import PROXY_GROUPS, proxy_options
+from tapdeck_inspector.cli.value_types import PATH
 from tapdeck_inspector.terminal import console
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ _NO_CALLS = {
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
+@click.argument("command", type=PATH, nargs=-1, required=True, metavar="-- COMMAND...")
 @proxy_options(*PROXY_GROUPS, "run", "effects", "findings", "judge")
 def run(command: tuple[str, ...], options: CommandOptions) -> None:
     """Run a command with its model calls going through the proxy.

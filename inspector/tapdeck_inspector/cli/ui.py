@@ -9,10 +9,11 @@ import click
 from tapdeck.store import Store
 from tapdeck.store.opening import open_tape
 from tapdeck_inspector.cli.common import configured_rules, db_option
+from tapdeck_inspector.cli.value_types import TAPE
 
 
 @click.command()
-@click.argument("tape", required=False)
+@click.argument("tape", type=TAPE, required=False)
 @click.option("--host", default="127.0.0.1", show_default=True, help="Listen on this address.")
 @click.option(
     "--port",

@@ -31,6 +31,7 @@ from tapdeck_inspector.cli.common import (
     limit_option,
     open_calls,
 )
+from tapdeck_inspector.cli.value_types import PATH, TAPE
 from tapdeck_inspector.terminal import console
 from tapdeck_inspector.views.conversations import show_conversations
 from tapdeck_inspector.views.diagram_mermaid import mermaid
@@ -45,7 +46,7 @@ _FILE_WIDTH = 100
 _LOOK_BACK = 200  # calls
 _PAGE = 1000
 
-_tape_argument = click.argument("tape", required=False)
+_tape_argument = click.argument("tape", type=TAPE, required=False)
 _conversation_option = click.option(
     "--conversation",
     type=CALL_ID,
@@ -208,9 +209,9 @@ def diagram_command(
 
 
 @click.command("diff")
-@click.argument("a")
-@click.argument("b")
-@click.option("--tape", metavar="FILE", help="Look for the two calls in this tape file.")
+@click.argument("a", type=TAPE)
+@click.argument("b", type=TAPE)
+@click.option("--tape", type=PATH, metavar="FILE", help="Look for the two calls in this tape file.")
 @click.option("--check", is_flag=True, help="Exit with 1 if they differ.")
 @_full_option
 @json_option

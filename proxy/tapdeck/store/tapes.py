@@ -5,13 +5,16 @@ import sqlite3
 import string
 import time
 from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
 from tapdeck.errors import SettingError
-from tapdeck.store.database import timestamp
+from tapdeck.store.database import timestamp, unusable
 from tapdeck.store.filter import source_is
+from tapdeck.store.location import Location
 from tapdeck.wire.codecs.packing import as_json
 
 _NAME_LIMIT = 200
@@ -100,6 +103,29 @@ def fresh_name() -> str:
     """Return a name such as `1225-1430-kqzp`. The letters tell apart two proxies of one minute."""
     letters = random.SystemRandom().choices(string.ascii_lowercase, k=4)
     return time.strftime("%m%d-%H%M-") + "".join(letters)
+
+
+def latest_names(path: Path, start: str, limit: int) -> list[str]:
+    """Return the names that start so, newest first, without those of the tapes that drills made.
+
+    This is for shell completion. Unlike `Store.open`, it makes no file, upgrades nothing and waits
+    for no lock. The query works on every version of the store.
+    """
+    query = (
+        "select cast(name as text) from tapes where owner is null and substr(name, 1, ?) = ? "
+        "order by touched_at desc limit ?"
+    )
+    try:
+        location = Location(path)
+        if not location.file.is_file():
+            return []
+        # Unless it is told that the file is immutable, SQLite creates a log that is missing.
+        in_use = location.log.exists() and location.index.exists() and not location.stale_logs()
+        uri = f"{location.file.as_uri()}?{'mode=ro' if in_use else 'immutable=1'}"
+        with closing(sqlite3.connect(uri, timeout=0, uri=True)) as connection:
+            return [name for (name,) in connection.execute(query, (len(start), start, limit))]
+    except (OSError, UnicodeError, sqlite3.Error) as error:
+        raise unusable(path, error) from error
 
 
 def touch(connection: sqlite3.Connection, label: Label, created_at: float) -> int:
