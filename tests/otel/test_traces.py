@@ -443,6 +443,6 @@ def test_without_an_extra_the_error_says_how_to_install_it(db):
     otlp, mitm, har = subprocess.check_output(
         [sys.executable, "-c", WITHOUT_EXTRAS], text=True
     ).splitlines()
-    assert otlp.endswith('pip install ".[otel]"')
-    assert mitm.endswith('pip install ".[mitm]"')
+    assert otlp.endswith("[otel]'") and "pip install" in otlp
+    assert mitm.endswith("[mitm]'") and "pip install" in mitm
     assert har.strip() == "0"

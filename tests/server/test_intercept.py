@@ -292,7 +292,7 @@ def test_run_intercepts_a_fixed_url_and_replays_it(cli, authority, tls_upstream,
 
 def test_without_the_extra_the_error_says_how_to_install_it(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "mitmproxy", None)
-    assert '".[mitm]"' in cli("ca", status=1).stderr
+    assert "[mitm" in cli("ca", status=1).stderr
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterator
 from pathlib import Path
 
-from tapdeck.errors import TapdeckError
+from tapdeck.extras import MissingExtra
 from tapdeck.files import read_bytes
 from tapdeck.limits import check_count, marks_in
 from tapdeck.records import Recording
@@ -23,10 +23,8 @@ from tapdeck_inspector.outgoing import upstream_headers, web_url
 try:
     from mitmproxy import connection, exceptions, flow, http
     from mitmproxy.io import FlowReader, FlowWriter
-except ImportError as error:
-    raise TapdeckError(
-        'flow files need mitmproxy. In tapdeck\'s source folder, run: pip install ".[mitm]"'
-    ) from error
+except ModuleNotFoundError as error:
+    raise MissingExtra(["mitm"]) from error
 
 _PARSE_ERRORS = (AssertionError, AttributeError, LookupError, RecursionError, TypeError)
 """The errors that mitmproxy raises on a damaged flow, besides its own `FlowReadException`."""

@@ -1,6 +1,6 @@
 """Calls as OpenTelemetry traces. Importing this package needs the `otel` extra."""
 
-from tapdeck.errors import TapdeckError
+from tapdeck.extras import MissingExtra
 
 try:
     from tapdeck_inspector.otel.collector import Collector
@@ -9,9 +9,6 @@ try:
 except ModuleNotFoundError as error:
     if not (error.name or "").startswith(("opentelemetry", "google", "requests")):
         raise
-    raise TapdeckError(
-        "traces need OpenTelemetry's packages. In tapdeck's source folder, run: "
-        'pip install ".[otel]"'
-    ) from error
+    raise MissingExtra(["otel"]) from error
 
 __all__ = ["Collector", "LiveExporter", "spans_of"]

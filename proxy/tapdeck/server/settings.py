@@ -11,8 +11,9 @@ from typing import Any, Self
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from tapdeck.extras import require
 from tapdeck.faults import Rule, load_rules, parse_rule
-from tapdeck.options import Options
+from tapdeck.options import CommandOptions, Options
 from tapdeck.prices import Prices
 from tapdeck.server.declared_tools import DeclaredTools, with_tools_of
 from tapdeck.server.routing import Router
@@ -27,6 +28,13 @@ from tapdeck.wire.sameness import Normalizer
 
 def _fresh_seed() -> int:
     return random.SystemRandom().randrange(1_000_000)
+
+
+def _needed_extras(options: Options) -> Iterable[str]:
+    if options.intercepting:
+        yield "mitm"
+    if isinstance(options, CommandOptions) and options.otlp:
+        yield "otel"
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -63,6 +71,7 @@ class Settings(Struct, frozen=True, kw_only=True):
         noted on the tape. `beside_agent` says that the agent runs in this process's directories.
         `first_rules` go in front of the options' own.
         """
+        require(*_needed_extras(options))  # first, as the command may be started again after this
         redact = compile_patterns(options.redact)
         rules = [*first_rules, *(rule for file in options.fault_files for rule in load_rules(file))]
         rules += map(parse_rule, options.faults)

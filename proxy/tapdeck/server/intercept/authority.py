@@ -1,7 +1,6 @@
 """The user's own certificate authority, and bundles that trust it beside the ordinary roots."""
 
 import hashlib
-import importlib.util
 import os
 import ssl
 from pathlib import Path
@@ -10,6 +9,7 @@ import platformdirs
 from filelock import FileLock
 
 from tapdeck.errors import TapdeckError
+from tapdeck.extras import require
 from tapdeck.files import read_bytes, replacing
 
 
@@ -20,11 +20,7 @@ def folder() -> Path:
 
 def certificate() -> Path:
     """Return the path of the CA's certificate. The CA is made on first use, and never installed."""
-    if importlib.util.find_spec("mitmproxy") is None:
-        raise TapdeckError(
-            "--intercept needs mitmproxy, which is in the extra `mitm`. In tapdeck's checkout: "
-            'pip install ".[mitm]"'
-        )
+    require("mitm")
     path = folder() / "mitmproxy-ca-cert.pem"
     try:
         folder().mkdir(mode=0o700, parents=True, exist_ok=True)
