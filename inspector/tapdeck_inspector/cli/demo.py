@@ -9,13 +9,15 @@ from tapdeck_inspector.terminal import console
 
 
 @click.command()
-@click.option("--ui", is_flag=True, help="Afterwards, show the demo's tapes in the web page.")
+@click.option("--ui", is_flag=True, help="Afterwards, open the tour's tapes in the browser.")
 @db_option
 @click.pass_context
 def demo(ctx: click.Context, ui: bool, db: Path) -> None:
-    """Take a tour, with no key and no network.
+    """Take a short tour, which needs no key and no network.
 
-    A small agent is recorded, broken, diagnosed, replayed and drilled. Its tapes stay in the store.
+    The tour records a small built-in agent, injects a fault, diagnoses the failure, replays the
+    recording, and grades the agent in a drill. You can paste and run every command that it prints.
+    Its recordings stay in the store, where `tapdeck tapes` lists them.
     """
     from tapdeck_inspector.demo.tour import tour
 

@@ -1,9 +1,16 @@
-"""The steps of the tour. Each command that it prints is really run, and its output is unedited."""
+"""The steps of the tour.
+
+Each command is really run, away from the user's files and settings. It is printed as the user would
+have to type it, which `spelling.py` works out. Its output is shown as it is, except that a
+`reproduce` command in it is spelled out in the same way.
+"""
 
 import os
+import re
 import shlex
 import subprocess
 import sys
+import textwrap
 import time
 from itertools import count
 from pathlib import Path
@@ -15,13 +22,17 @@ from rich.text import Text
 from tapdeck.errors import TapdeckError
 from tapdeck.store import Store, default_path
 from tapdeck.text import escape_controls
+from tapdeck_inspector.demo import spelling
+from tapdeck_inspector.demo.spelling import AGENT as AGENT
 
-AGENT = Path(__file__).with_name("shop_agent.py")
+_TUTORIAL = Path(__file__).parents[3] / "docs" / "tutorial.md"
+"""Where the tutorial is if tapdeck runs from a checkout."""
 _PAUSE = 0.6
 """Seconds to pause before each step in a terminal, so that the reader can keep up."""
 _LINE_WIDTH = 80
 _NOT_INHERITED = ("_BASE_URL", "_API_BASE", "_ENDPOINT", "OLLAMA_HOST", "TAPDECK_PRICES")
 """Variables whose names end like this configure the user's own agents, so the demo drops them."""
+_REPRODUCE = re.compile(r"tapdeck run (?P<options>.*) -- .*(?:\n.*Replace COMMAND.*)?")
 
 
 class TourStop(Struct, frozen=True):
@@ -34,17 +45,19 @@ class TourStop(Struct, frozen=True):
 STOPS = (
     TourStop(
         "Record",
-        "A shop-support agent talks through the proxy to the built-in mock model.",
+        "`run` starts a small shop-support agent, and records its model calls on a tape, which is "
+        "a named recording. Here a built-in mock model answers them.",
         {"run --upstream mock --tape {demo}-shop -- {agent}": 0},
     ),
     TourStop(
         "Look",
-        "Every byte is on the tape. Here are its calls, and what the agent did.",
+        "`calls` lists the requests on the tape. `timeline` shows what the agent did.",
         {"calls --tape {demo}-shop": 0, "timeline {demo}-shop": 0},
     ),
     TourStop(
         "Break",
-        "The agent runs again, but the connection is cut in the middle of an answer.",
+        "This time tapdeck injects a fault: it cuts the connection during the third answer. The "
+        "agent crashes, and `diagnose` explains why.",
         {
             "run --upstream mock --tape {demo}-drop --fault drop:call=3 -- {agent}": 1,
             "diagnose {demo}-drop": 0,
@@ -52,12 +65,14 @@ STOPS = (
     ),
     TourStop(
         "Replay",
-        "The first run is repeated. The tape answers, so no model is called.",
+        "The agent runs again and gets its answers from the first tape. No model is called, so a "
+        "test can do this for free.",
         {"run --replay {demo}-shop --tape {demo}-replay -- {agent}": 0},
     ),
     TourStop(
-        "Tools",
-        "A tool goes on the tape too. The bank pays once, and not in the replay.",
+        "Record a tool",
+        "The agent's refund tool is marked with @tapdeck.tool, so it is recorded too. It prints a "
+        "`bank:` line when it really runs, which it does not in the replay.",
         {
             "run --upstream mock --tape {demo}-pay -- {agent} refund": 0,
             "run --replay {demo}-pay --tape {demo}-again -- {agent} refund": 0,
@@ -65,49 +80,69 @@ STOPS = (
     ),
     TourStop(
         "Drill",
-        "What else would break it? Each fault is tried against the tape, and graded.",
+        "`drill` replays the tape once for each fault and call (a cell of the table), and grades "
+        "the agent. `silent` is the worst grade here: the agent used a damaged answer and exited "
+        "as if all were well.",
         {
-            "drill --replay {demo}-shop --tape {demo}-drill --calls 2-3 "
+            "drill --replay {demo}-shop --calls 2-3 "
             "--fault error:status=500 --fault drop --fault truncate -- {agent}": 1
         },
     ),
 )
-_NEXT = {
-    "run -- YOUR_AGENT": "record your own agent, in any language",
-    "drill -- YOUR_AGENT": "try every failure on it",
-    "ui{db}": "see these tapes in the browser",
-}
 
 
 def tour(console: Console, db: Path) -> str:
     """Run the tour, and return the name of the first tape that it records."""
-    demo, python = _unused_prefix(db), Path(sys.executable)
-    variables = {
-        name: value for name, value in os.environ.items() if not name.endswith(_NOT_INHERITED)
-    }
-    variables["TAPDECK_DB"] = str(db.absolute())
-    variables["TAPDECK_CONFIG"] = os.devnull  # the user's own config file must not apply
-    variables["PATH"] = os.pathsep.join([str(python.parent), *os.get_exec_path()])
-    variables["COLUMNS"] = str(console.width if console.is_terminal else _LINE_WIDTH)
+    demo, variables = _unused_prefix(db), _variables(console)
+    tapdeck, agent = spelling.tapdeck_command(), spelling.agent_command()
+    config, store = spelling.config_flag(), spelling.store_flag(db)
+
+    def spell_out(found: re.Match[str]) -> str:
+        words = [tapdeck, "run", *config, found["options"], "--", agent]
+        return escape_controls(" ".join(words))
+
     console.print(Text("A tour of tapdeck. It needs no key and no network.", "bold"))
+    console.print("You can paste any command that it shows, and run it from this folder.")
     for number, stop in enumerate(STOPS, 1):
         time.sleep(_PAUSE if console.is_terminal else 0)
         _heading(console, f"{number}. {stop.title}")
-        console.print(stop.caption)
+        _say(console, stop.caption)
         for template, status in stop.commands.items():
-            line = template.format(demo=demo, agent=shlex.join([python.name, AGENT.name]))
-            console.print()
-            console.print(Text(_as_typed(line), "bold cyan"), soft_wrap=True)
-            _run(shlex.split(line), variables, status)
+            own, dashes, agent_arguments = template.partition(" -- {agent}")
+            name, *options = own.format(demo=demo).split()
+            words = [name, *config, *store, *options]
+            typed = f"-- {agent}{agent_arguments}" if dashes else ""
+            _show_command(console, tapdeck, words, typed)
+            if dashes:
+                words += ["--", sys.executable, str(AGENT), *agent_arguments.split()]
+            report = _run(words, variables, status)
+            print(_REPRODUCE.sub(spell_out, report), end="", file=console.file, flush=True)
     _heading(console, "Next")
-    elsewhere = f" --db {shlex.quote(str(db))}" if db != default_path() else ""
-    for command, purpose in _NEXT.items():
-        typed = escape_controls(f"tapdeck {command.format(db=elsewhere)}")
-        console.print(Text.assemble((f"{typed:27}", "cyan"), f"  # {purpose}"), soft_wrap=True)
-    console.print(
-        Text(escape_controls(f"\nThe commands ran in {AGENT.parent}"), "dim"), soft_wrap=True
+    console.print("To look at these tapes in your browser:")
+    _show_command(console, tapdeck, ["ui", *config, *store], "")
+    console.print()
+    console.print("To record, test and drill an agent of your own, follow the tutorial:")
+    in_checkout = _TUTORIAL.exists()
+    place = (
+        spelling.short_path(_TUTORIAL)
+        if in_checkout
+        else "docs/tutorial.md in tapdeck's repository"
     )
+    console.print(escape_controls(place), soft_wrap=True)
     return f"{demo}-shop"
+
+
+def _variables(console: Console) -> dict[str, str]:
+    variables = {
+        name: value for name, value in os.environ.items() if not name.endswith(_NOT_INHERITED)
+    }
+    if variables.get("TAPDECK_DB"):
+        variables["TAPDECK_DB"] = str(default_path().absolute())
+    variables["TAPDECK_CONFIG"] = os.devnull  # the user's own config file must not apply
+    variables["COLUMNS"] = str(console.width if console.is_terminal else _LINE_WIDTH)
+    if console.is_terminal:
+        variables["FORCE_COLOR"] = "1"  # for the reports that come through a pipe
+    return variables
 
 
 def _unused_prefix(db: Path) -> str:
@@ -123,25 +158,43 @@ def _heading(console: Console, title: str) -> None:
     console.print(Text.assemble(("── ", "dim"), (title, "bold"), (f" {rule}", "dim")))
 
 
-def _as_typed(line: str) -> str:
-    """Return the command as a user would type it, wrapped with backslashes between options."""
-    command, *options = line.split(" --")
-    lines = [f"$ tapdeck {command}"]
-    for option in options:
-        if len(f"{lines[-1]} --{option} \\") > _LINE_WIDTH:
+def _say(console: Console, text: str) -> None:
+    for line in textwrap.wrap(text, min(console.width, _LINE_WIDTH)):
+        console.print(line)
+
+
+def _show_command(console: Console, tapdeck: str, words: list[str], last: str) -> None:
+    """Print the command after a prompt, wrapped with backslashes between options."""
+    name, *rest = words
+    pieces = [f"$ {tapdeck} {name}"]
+    for word in map(shlex.quote, rest):
+        if word.startswith("--"):
+            pieces.append(word)
+        else:
+            pieces[-1] += f" {word}"
+    lines = pieces[:1]
+    for piece in filter(None, (*pieces[1:], last)):
+        if len(f"{lines[-1]} {piece} \\") > _LINE_WIDTH:
             lines[-1] += " \\"
             lines.append("   ")
-        lines[-1] += f" --{option}"
-    return "\n".join(lines)
+        lines[-1] += f" {piece}"
+    console.print()
+    console.print(Text("\n".join(map(escape_controls, lines)), "bold cyan"), soft_wrap=True)
 
 
-def _run(arguments: list[str], variables: dict[str, str], expected: int) -> None:
-    status = subprocess.call(
+def _run(arguments: list[str], variables: dict[str, str], expected: int) -> str:
+    """Run a command. If it prints a report with a `reproduce` command, return that unprinted."""
+    done = subprocess.run(
         [sys.executable, "-P", "-m", "tapdeck_inspector", *arguments],
         cwd=AGENT.parent,
         env=variables,
         stdin=subprocess.DEVNULL,
-        stderr=subprocess.STDOUT,
+        stdout=subprocess.PIPE if arguments[0] in ("diagnose", "drill") else None,
+        stderr=1,  # this process's standard output
+        text=True,
     )
-    if status != expected:
-        raise TapdeckError(f"the demo stopped, as `tapdeck {arguments[0]}` exited with {status}")
+    if done.returncode != expected:
+        raise TapdeckError(
+            f"the demo stopped, because `tapdeck {arguments[0]}` exited with {done.returncode}"
+        )
+    return done.stdout or ""
