@@ -1,7 +1,10 @@
 """Record, break and replay an agent's model traffic and tool calls.
 
-The names below are the whole public interface; the modules under this package may change.
-They are imported on first use, because pytest loads this package into every suite.
+`Proxy` starts a proxy for the length of a `with` block, and its `calls` are `Turn` objects.
+`@tool` records a Python function's calls, and `mark` adds a note to the timeline.
+
+The names in `__all__` are the whole public interface, and the modules inside this package may
+change. Each name is imported on first use, because pytest loads this package into every suite.
 """
 
 from importlib import import_module

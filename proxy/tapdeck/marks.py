@@ -19,10 +19,13 @@ _TIMEOUT = 0.5
 
 
 def mark(name: str, /, **data: Any) -> None:
-    """Add a step to the timeline. It does nothing when no proxy is there, and never raises.
+    """Add a note of your own to the timeline of the tape that is being recorded.
 
-    The proxy is the one that `TAPDECK_URL` names, as under `tapdeck run`, or else a loopback
-    address in `OPENAI_BASE_URL` or its like. A value that JSON cannot hold is sent as text.
+        tapdeck.mark("retrieval", scores=[0.91, 0.40])
+
+    The note goes to the proxy at `TAPDECK_URL`, which `tapdeck run` sets. Without that variable, it
+    goes to a loopback address in `OPENAI_BASE_URL` or another SDK's base URL variable. With neither,
+    this does nothing. It never raises. A value that JSON cannot hold is sent as text.
     """
     try:
         if proxy := _find_proxy():

@@ -46,16 +46,19 @@ def _with_signature_of(
 
 
 class Proxy:
-    """A proxy on a free loopback port. Use it in `with` or `async with`.
+    """A proxy on a free loopback port, for the length of one `with` or `async with` block.
 
-        with Proxy("mock", faults="drop:times=1", max_calls=20) as proxy:
-            client = openai.OpenAI(base_url=proxy.base_url)
+        with Proxy(upstream="mock", faults="error:status=503,times=1") as proxy:
+            client = openai.OpenAI(base_url=proxy.base_url, api_key="x")
+            client.responses.create(model="gpt-4o", input="Hello!")
+        assert [turn.call.status for turn in proxy.calls] == [503, 200]
 
-    It has a thread of its own, so a blocking client works in either. The arguments are the options
-    of `tapdeck serve`, and go on top of the config file. One that can be repeated there takes a
-    string or several. `faults` are rules, as `--fault` takes, and `fault_files` is `--faults`.
-    Without `db`, calls are recorded in a temporary store, and `replay` looks a name up in the
-    default one.
+    It runs in a thread of its own, so a blocking client works in both kinds of block.
+
+    The arguments are the options of `tapdeck serve`, and are applied on top of the config file. An
+    option that can be repeated takes a string or a list. `faults` is `--fault`, `fault_files` is
+    `--faults`, and `tools` is `--tool`. Without `db`, calls are recorded in a temporary store, and
+    `replay` looks for a tape's name in your usual store. An invalid option raises `TapdeckError`.
     """
 
     @_with_signature_of(Options)
@@ -107,7 +110,7 @@ class Proxy:
 
     @property
     def url(self) -> str:
-        """The proxy's root. The Anthropic SDK takes `url + "/anthropic"`, Gemini's `"/gemini"`."""
+        """The proxy's root URL. Add `/anthropic` or `/gemini` to get a base URL for those SDKs."""
         return self._started.url
 
     @property
@@ -117,12 +120,15 @@ class Proxy:
 
     @property
     def env(self) -> dict[str, str]:
-        """The environment variables that point SDKs at this proxy."""
+        """The environment variables that point SDKs at this proxy. Give them to a subprocess."""
         return self._started.variables
 
     @property
     def calls(self) -> list[Turn]:
-        """The calls on this proxy's tape so far, oldest first, each with its prompt and reply."""
+        """The calls on this proxy's tape so far, oldest first, each with its prompt and reply.
+
+        You can still read them after the `with` block has ended.
+        """
         with self._store() as store:
             if self._started.writer.crash:
                 raise TapdeckError(f"the calls are not known: {self._started.recording_problem}")
@@ -130,25 +136,31 @@ class Proxy:
 
     @property
     def misses(self) -> list[str]:
-        """For each request that the replayed tape could not answer, how it differs."""
+        """A message for each request that a replay could not answer, saying how it differs."""
         replay = self._started.replay
         return [str(miss) for miss in replay.misses] if replay else []
 
     def add_fault(self, rule: str) -> int:
-        """Start applying a rule such as `"drop:at=text,times=1"`, and return its id."""
+        """Add a fault rule such as `"drop:at=text,times=1"`, and return its id.
+
+        An invalid rule raises `TapdeckError`.
+        """
         parsed = parse_rule(rule)
         return self._on_loop(lambda: self._started.faults.add(parsed))
 
     def remove_fault(self, id: int) -> None:
+        """Remove the rule for which `add_fault` returned this id, or raise `TapdeckError`."""
         self._on_loop(lambda: self._started.faults.remove(id))
 
     def clear_faults(self) -> None:
+        """Remove every fault rule, including those that the proxy was started with."""
         self._on_loop(self._started.faults.clear)
 
     def export(self, path: str | PathLike[str]) -> None:
-        """Write the calls so far as a tape file. It refuses if any could not be recorded.
+        """Write the calls so far as a tape file, which `replay` can read.
 
-        A file that already holds the same run is left as it is.
+        A file that already holds the same run is left as it is. This raises `TapdeckError` if any
+        call could not be recorded, or if the file cannot be written.
         """
         with self._store() as store:
             export_tape(self._started, store, Path(path), {})

@@ -1,1 +1,1 @@
-"""Help for testing agents: a mock model, and the pytest plugin."""
+"""The pytest plugin, which provides the `tapdeck` marker and the `tapdeck` fixture."""

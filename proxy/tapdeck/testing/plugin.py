@@ -30,8 +30,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--tapdeck-mode",
         choices=("missing", "failed"),
         type=str.lower,
-        help="Record only some of those tests, and replay the rest. missing: those that have no "
-        "tape. failed: also those whose replay fails, which are then run a second time.",
+        help="Record only some marked tests, and replay the rest. `missing` records the tests that "
+        "have no tape. `failed` also records the tests whose replay fails, by running them again.",
     )
     group.addoption(
         "--tapdeck-offline",
@@ -72,9 +72,10 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> Generator[None, N
 def tapdeck(
     request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch
 ) -> Iterator["FixtureProxy"]:
-    """A running `tapdeck.Proxy`, to which the SDKs' base-URL variables point for this test.
+    """A running `tapdeck.Proxy`. `OPENAI_BASE_URL` and other SDKs' variables point at it.
 
-    With the `tapdeck` marker it replays the test's tape. Without one, the mock model answers.
+    If the test has the `tapdeck` marker, the proxy replays or records the test's tape file.
+    Otherwise the mock model answers. Create your client inside the test, so that it sees the proxy.
     """
     from tapdeck.errors import TapdeckError
     from tapdeck.testing.attempt import Attempt
