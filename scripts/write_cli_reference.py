@@ -14,8 +14,13 @@ PAGE = Path(__file__).parents[1] / "docs" / "cli.md"
 RANGE = re.compile(r"\[[\d<=]*x[<>]=\d+\]|; [\d<=]*x[<>]=\d+")
 HEADING = """# Commands
 
-This page is generated from the commands' help, by `scripts/write_cli_reference.py`. The exit status
-is 0, 1 for a failure or a check that did not hold, or 2 for wrong usage.
+This page lists every command and its options, as `tapdeck COMMAND --help` does. The
+[glossary](glossary.md) defines the terms. An option that is "repeatable" can be given several times.
+
+A command exits with 0 on success, with 1 if it or a check that you asked for failed, and with 2 if it
+was used wrongly. `run` passes on the status of the command that it ran.
+
+`scripts/write_cli_reference.py` generates this page, so change the commands' help and not this file.
 """
 
 
@@ -38,7 +43,10 @@ def section(context: click.Context, earlier: dict[str, dict[str, str]]) -> Itera
     command, name = context.command, context.command_path.removeprefix("tapdeck ")
     usage = " ".join([context.command_path, *command.collect_usage_pieces(context)])
     yield f"## {name}\n\n```\n{usage}\n```\n"
-    yield inspect.cleandoc(command.help or "") + "\n"
+    for paragraph in inspect.cleandoc(command.help or "").split("\n\n"):
+        if paragraph.startswith("\b"):  # click's mark for lines to keep as they are: the examples
+            paragraph = f"```sh{textwrap.dedent(paragraph[1:])}\n```"
+        yield paragraph + "\n"
     own = options(context)
     alike = {
         other: [f for f in own if theirs.get(f) == own[f]] for other, theirs in earlier.items()
@@ -48,12 +56,12 @@ def section(context: click.Context, earlier: dict[str, dict[str, str]]) -> Itera
     shared = alike[model] if len(alike.get(model, ())) >= 4 else []
     if rows := [(f"`{flag}`", text) for flag, text in own.items() if flag not in shared]:
         cells = (" | ".join(cell.replace("|", "\\|") for cell in row) for row in rows)
-        yield "| Option | |\n|---|---|\n" + "".join(f"| {row} |\n" for row in cells)
+        yield "| Option | What it does |\n|---|---|\n" + "".join(f"| {row} |\n" for row in cells)
     if shared:
         flags = ", ".join(f"`{re.search(r'--[a-z-]+', flag)[0]}`" for flag in shared)
         yield (
             textwrap.fill(
-                f"As in [{model}](#{model.replace(' ', '-')}): {flags}.",
+                f"It also takes these options of [{model}](#{model.replace(' ', '-')}): {flags}.",
                 100,
                 break_on_hyphens=False,
             )

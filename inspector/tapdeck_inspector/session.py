@@ -99,8 +99,8 @@ def _warn_if_tape_exists(settings: Settings) -> None:
         tape = store.find_tape(settings.label.name)
     if tape is not None and tape.calls:
         log.warning(
-            "adding to a tape of %s, which a replay would serve first. To start afresh: "
-            "tapdeck prune --tape %s",
+            "adding to a tape that already has %s. A replay would serve those before the new ones. "
+            "To empty the tape first: tapdeck prune --tape %s",
             plural(tape.calls, "call"),
             shlex.quote(tape.name),
         )
@@ -113,7 +113,9 @@ def summary_lines(server: Server) -> list[str]:
         tapes = list(filter(None, map(store.find_tape, list(server.writer.tapes)[:_LISTED])))
         for tape in tapes:
             earlier = seconds(tape.created_at) < server.started_at
-            lines.append(("with earlier runs, " if earlier else "") + tape_summary(tape))
+            lines.append(
+                ("counting earlier runs on this tape, " if earlier else "") + tape_summary(tape)
+            )
         lines += _missing_usage_lines(store, server) or [
             f"the cost is incomplete. {price_advice(tape.name)}" for tape in tapes if tape.unpriced
         ]

@@ -177,7 +177,7 @@ def test_run_prints_the_timeline_and_the_diagnosis_and_check_sets_the_status(cli
         store.add("old", [recorded()])
     options = ("--upstream", "mock", "--fault", "error:status=401", "--timeline", "--check")
     done = cli.process("run", "--tape", "old", *options, *python(AGENT, "Where is it?"), status=1)
-    assert "adding to a tape of 1 call" in done.stderr
+    assert "adding to a tape that already has 1 call" in done.stderr
     assert done.stdout == "sorry\n"
     assert "Where is it?" in done.stderr
     assert "injected" in done.stderr.partition("failed")[2]

@@ -41,7 +41,7 @@ def test_the_file_is_found_in_a_folder_above(cli, project, name, text):
         ('redact = "\\d+"', "single quotes"),
         ('redact = ["a", "("]', "line 1: redact: the pattern '(' is not a regular expression"),
         ("ignore = 3", "line 1: ignore: it takes text"),
-        ('faults = "drop:at=text"', "A rule goes in `fault`"),
+        ('faults = "drop:at=text"', "Give a rule to `fault`"),
         ("[drill]\njobs = 2", "line 1: there is no section [drill]"),
         ("max-calls = 1\nmax_calls = 2", "line 2: max-calls is set twice"),
     ],

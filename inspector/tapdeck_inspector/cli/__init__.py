@@ -15,25 +15,28 @@ from tapdeck import __version__
 from tapdeck.errors import SettingError, TapdeckError
 
 SECTIONS = {
-    "Record": {
-        **{name: name for name in ("serve", "run", "mcp", "demo", "doctor")},
-        "ca": "serve",
-        "config": "config",
-        "completion": "completion",
-    },
-    "Query": dict.fromkeys(("tapes", "calls", "show", "chunks", "tail", "search", "sql"), "query"),
-    "Understand": {
+    "Record and replay": {name: name for name in ("demo", "run", "serve", "mcp")},
+    "Look at calls": dict.fromkeys(
+        ("tapes", "calls", "show", "chunks", "tail", "search", "sql"), "query"
+    ),
+    "Understand a run": {
         **dict.fromkeys(("conversations", "timeline", "diagram", "diff", "stats"), "understand"),
         "context": "context",
         "prices": "prices",
         "diagnose": "diagnose",
         "ui": "ui",
     },
-    "Break": {"fault": "fault", "held": "held", "drill": "drill"},
-    "Move": {"export": "move", "import": "move", "resend": "resend", "prune": "prune"},
+    "Inject faults": {"fault": "fault", "held": "held", "drill": "drill"},
+    "Manage tapes": {"export": "move", "import": "move", "resend": "resend", "prune": "prune"},
+    "Set up": {**{name: name for name in ("doctor", "config", "completion")}, "ca": "serve"},
 }
 """The module of each command, under the heading that `--help` gives it."""
 _MODULES = {name: module for section in SECTIONS.values() for name, module in section.items()}
+_NOT_COMMANDS = {
+    "record": "To record an agent: tapdeck run -- python agent.py",
+    "replay": "To replay a tape: tapdeck run --replay TAPE -- python agent.py",
+}
+"""Advice for the words that a new user is likely to try."""
 
 
 class _WrongUsage(click.ClickException):
@@ -56,6 +59,18 @@ class _Commands(click.Group):
         return next(
             one for one in members if isinstance(one, click.Command) and one.name == cmd_name
         )
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if (name := args[0]) not in _MODULES and not (
+            ctx.resilient_parsing or name.startswith("-")
+        ):
+            from difflib import get_close_matches
+
+            near = "".join(f"Did you mean {one}?" for one in get_close_matches(name, _MODULES, 1))
+            ctx.fail(f"No such command {name!r}. {_NOT_COMMANDS.get(name, near)}".strip())
+        return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, names in SECTIONS.items():
@@ -97,12 +112,23 @@ def _failure(message: str, *, misuse: bool = False) -> click.ClickException:
     return (_WrongUsage if misuse else click.ClickException)(escape_controls(message))
 
 
-@click.group("tapdeck", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    "tapdeck",
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(__version__, message="tapdeck %(version)s")
 def main() -> None:
     """Record, break, replay and diagnose the traffic between an AI agent and its model.
 
-    Start with `tapdeck demo`, which needs no key and no network.
+    tapdeck is a local proxy. It records an agent's calls on a tape, which you can read, replay and
+    break with injected faults. `tapdeck COMMAND --help` explains each command.
+
+    \b
+      tapdeck demo                                  # take a tour, with no key
+      tapdeck run -- python agent.py                # record a run
+      tapdeck timeline                              # see what the agent did
+      tapdeck run --replay last -- python agent.py  # run it again from the tape
     """
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

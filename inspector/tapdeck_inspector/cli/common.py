@@ -1,6 +1,7 @@
 """The options and the small steps that many commands share."""
 
 import re
+import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
@@ -10,6 +11,7 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
+from tapdeck.errors import SettingError
 from tapdeck.options import OPTIONS, RULE_OPTIONS, CommandOptions, Options, resolve
 from tapdeck.sources import SOURCES
 from tapdeck.store import Filter, Store
@@ -27,13 +29,17 @@ class _CallId(click.ParamType):  # type: ignore[type-arg]  # not generic in clic
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
         if not re.fullmatch(r"#?[1-9][0-9]{,17}", str(value).strip()):
-            self.fail(f"{value!r} is not the number of a call", param, ctx)
+            self.fail(
+                f"{value!r} is not the number of a call. `tapdeck calls` lists them.", param, ctx
+            )
         return int(str(value).strip().removeprefix("#"))
 
 
 CALL_ID = _CallId()
+TAPE_AS_OPTION = {"allow_extra_args": True}
+"""For a command with filters and no arguments, so that `filter_options` can explain a stray one."""
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
 def db_option(command: Command) -> Command:
@@ -83,7 +89,7 @@ def limit_option(default: int, what: str, zero: str = "all") -> Callable[[Comman
         callback=lambda ctx, parameter, limit: min(limit, 2**31),
         default=default,
         metavar="N",
-        help=f"Show the latest N {what}; 0 is {zero}.  [default: {default}]",
+        help=f"Show the latest N {what}. 0 shows {zero}.  [default: {default}]",
     )
 
 
@@ -103,30 +109,55 @@ _filter_flags = options(
         "--kind",
         type=click.Choice(KINDS, case_sensitive=False),
         metavar="KIND",
-        help=f"Of this kind: {', '.join(KINDS)}.",
+        help=f"Only calls of this kind: {', '.join(KINDS)}.",
     ),
     click.option(
         "--source",
         "answered_from",  # some commands have an argument called `source`
         type=click.Choice(list(SOURCES), case_sensitive=False),
         metavar="SOURCE",
-        help=f"Answered from this source: {', '.join(SOURCES)}.",
+        help=f"Only calls whose answer came from this source: {', '.join(SOURCES)}.",
     ),
-    click.option("--model", metavar="GLOB", help="To this model."),
-    click.option("--status", metavar="CODE", help="With this HTTP status, such as 429 or 5xx."),
+    click.option(
+        "--model",
+        metavar="GLOB",
+        help="Only calls to a model whose name matches this pattern, such as 'gpt-4*'.",
+    ),
+    click.option(
+        "--status", metavar="CODE", help="Only calls with this HTTP status, such as 429 or 5xx."
+    ),
     click.option(
         "--outcome",
         type=click.Choice([*map(str, Outcome), "failed"], case_sensitive=False),
         metavar="OUTCOME",
-        help="With this outcome; `failed` is any but ok and in_flight.",
+        help=f"Only calls that ended in this way: {', '.join(Outcome)}. `failed` stands for all of "
+        "them except ok and in_flight.",
     ),
     click.option(
-        "--since", metavar="TIME", help="From this time: 10m, 2h, 7d or 2026-03-01T09:00."
+        "--since",
+        metavar="TIME",
+        help="Only calls since this time. Give an age, such as 10m, 2h or 7d, or a local time, "
+        "such as 2026-03-01T09:00.",
     ),
-    click.option("--until", metavar="TIME", help="Before this time."),
-    click.option("--tool", metavar="GLOB", help="That ask for this tool, or run it."),
-    click.option("--conversation", metavar="ID", help="In this conversation."),
-    click.option("--faulted", is_flag=True, default=None, help="Into which a fault was injected."),
+    click.option(
+        "--until",
+        metavar="TIME",
+        help="Only calls before this time, such as 7d (ago) or 2026-03-01T09:00.",
+    ),
+    click.option(
+        "--tool",
+        metavar="GLOB",
+        help="Only calls that ask for or run a tool whose name matches this pattern, such as "
+        "'refund*'.",
+    ),
+    click.option(
+        "--conversation",
+        metavar="ID",
+        help="Only calls in the conversation with this id. `tapdeck conversations` lists the ids.",
+    ),
+    click.option(
+        "--faulted", is_flag=True, default=None, help="Only calls into which a fault was injected."
+    ),
 )
 
 
@@ -135,6 +166,11 @@ def filter_options(command: Command, *, tape_files: bool = True) -> Command:
 
     @wraps(command)
     def with_filter(**values: Any) -> Any:
+        if (ctx := click.get_current_context()).args:
+            raise SettingError(
+                f"{ctx.info_name} takes no arguments. If you meant a tape: "
+                f"tapdeck {ctx.info_name} --tape {shlex.quote(ctx.args[0])}"
+            )
         given = {name: values.pop(name) for name in FILTER_FIELDS if name != "source"}
         given["source"] = values.pop("answered_from")
         return command(filter=read_filter(given), **values)

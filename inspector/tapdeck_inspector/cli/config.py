@@ -28,10 +28,15 @@ class _Row(Struct, frozen=True):
 @flag(OPTIONS["db"])
 @flag(OPTIONS["config"])
 def config(as_json: bool, **typed: str | None) -> None:
-    """Show each setting, and where it came from.
+    """Show each setting, and where its value came from.
 
-    Settings come from tapdeck.toml, or [tool.tapdeck] in pyproject.toml, in this folder or the
-    nearest one above. Its keys are the long options. Variables win over it, and flags over both.
+    Settings are read from the nearest tapdeck.toml, or [tool.tapdeck] in pyproject.toml, in this
+    folder or one above it. The keys are the long options of `run`, `serve` and `drill`, as in
+    `max-cost = 0.50`. Environment variables override the file, and flags override both.
+
+    \b
+      tapdeck config
+      tapdeck config --config ci.toml
     """
     resolved = resolve(from_flags(typed), OPTIONS.values())
     rows = [_row(option, resolved) for option in OPTIONS.values() if option.name != "config"]
@@ -49,9 +54,12 @@ def config(as_json: bool, **typed: str | None) -> None:
     if file is None:
         heading = "No config file was found here or in any folder above."
     elif file.trusted:
-        heading = f"{file.path} was named, so it may set any key."
+        heading = f"Read {file.path}. You named this file, so it may set any key."
     else:
-        heading = f"{file.path} was found, so it may set only the safe keys."
+        heading = (
+            f"Read {file.path}.\ntapdeck found this file by itself, so it skips risky keys such as "
+            "upstream. To allow them, use --config."
+        )
     click.echo(f"{escape_controls(heading)}\n")
     _print_rows(rows, str(file.path) if file else None)
     print_warnings(resolved)

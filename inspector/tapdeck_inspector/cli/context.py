@@ -21,15 +21,17 @@ from tapdeck_inspector.views.context import show_context
     "--call",
     type=CALL_ID,
     metavar="ID",
-    help="Show the window at this call.  [default: the latest of the largest conversation]",
+    help="Show the context window at the call with this id.  [default: the last call of the "
+    "largest conversation]",
 )
 @click.option(
     "--window",
     type=click.IntRange(1, 2**40),
     metavar="TOKENS",
-    help="The size of the model's window.  [default: from the price table]",
+    help="The size of the model's context window, such as 128000.  [default: looked up by the "
+    "model's name]",
 )
-@click.option("--full", is_flag=True, help="Cut nothing short.")
+@click.option("--full", is_flag=True, help="List every part, and not only the largest.")
 @json_option
 @db_and_prices_options
 def context_command(
@@ -41,9 +43,15 @@ def context_command(
     prices: Prices,
     db: Path,
 ) -> None:
-    """Show what fills the context window, its cost, and the waste.
+    """Show what fills the context window, and what it costs.
 
-    TAPE is a name, a tape file or `last`, which is the default.
+    It splits the input tokens among instructions, tool schemas, messages and tool results, and
+    points out waste such as tools that are never called. TAPE is a tape's name, a tape file or
+    `last`. The default is `last`, the latest tape.
+
+    \b
+      tapdeck context
+      tapdeck context refund --window 128000
     """
     if tape is None and call is not None:
         with Store.open(db) as store:

@@ -90,19 +90,20 @@ def control_options(command: Command) -> Command:
             envvar="TAPDECK_URL",
             default=_DEFAULT_URL,
             metavar="URL",
-            help=f"The proxy.  [default: $TAPDECK_URL, or {_DEFAULT_URL}]",
+            help=f"The URL of the running proxy.  [default: $TAPDECK_URL, or {_DEFAULT_URL}]",
         ),
         click.option(
             "--port",
             type=click.IntRange(1, 65535),
             metavar="N",
-            help="In place of --url: the proxy's port on this machine.",
+            help="The port of a proxy on this machine. Short for --url http://127.0.0.1:N.",
         ),
         click.option(
             "--token",
             envvar="TAPDECK_TOKEN",
             metavar="TOKEN",
-            help="For a proxy that listens beyond loopback.  [default: $TAPDECK_TOKEN]",
+            help="The proxy's token, if it printed one or was started with --token.  [default: "
+            "$TAPDECK_TOKEN]",
         ),
         json_option,
         db_option,

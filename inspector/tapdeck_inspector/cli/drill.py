@@ -15,6 +15,7 @@ from tapdeck.files import FILE_LIMIT, read_bytes, replacing
 from tapdeck.options import OPTIONS, CommandOptions
 from tapdeck.store import Store, default_path
 from tapdeck.text import escape_controls
+from tapdeck_inspector.cli.agent_command import AgentCommand
 from tapdeck_inspector.cli.common import emit_json, json_option
 from tapdeck_inspector.cli.proxy_options import proxy_options
 from tapdeck_inspector.cli.value_types import PATH
@@ -51,7 +52,10 @@ def _chosen_calls(text: str) -> "CallSelection":
     return CallSelection.parse(text)
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+@click.command(
+    cls=AgentCommand,
+    usual=("replay", "upstream", "faults", "calls", "isolate", "verify", "patience", "fail_on"),
+)
 @click.argument("command", type=PATH, nargs=-1, required=True, metavar="-- COMMAND...")
 @json_option
 @proxy_options(
@@ -62,16 +66,33 @@ def _chosen_calls(text: str) -> "CallSelection":
     "tools",
     "effects",
     reader="drill",
+    helps={
+        "replay": "Take the clean run from this tape, so that the model is never called. Give a "
+        "tape's name, `last` or a tape file.",
+        "tape": "Give the drill's tape this name, which must be new.",
+        "faults": "Try this fault in place of the default faults, such as error:status=500,times=3. "
+        "`tapdeck fault kinds` lists the kinds.",
+        "fault_files": "Try each fault in this TOML file, or in a preset such as flaky-network, in "
+        "place of the default faults.",
+    },
     checks={"fail_on": _verdicts, "calls": _chosen_calls},
 )
 def drill(command: tuple[str, ...], options: CommandOptions, as_json: bool) -> None:
-    """Try every failure on an agent, offline, and grade it.
+    """Try each kind of failure on an agent, and grade how it copes.
 
-    One clean run is recorded, or taken from --replay. The command is then run against that tape
-    once for each fault and call, and has recovered, failed, hung or, worst of all, been silent or
-    repeated a tool that changes things. Recorded tools are answered from the tape, and get faults
-    too. Other tools really run each time: --isolate keeps them to a copy of the working directory.
-    --fault and --faults replace the default faults.
+    tapdeck records one clean run of COMMAND. It then runs COMMAND against that tape once for each
+    fault and call, without calling the model again. Each of those runs is a cell of the report.
+
+    \b
+      tapdeck drill -- python agent.py
+      tapdeck drill --replay refund --fault truncate -- python agent.py
+
+    Each cell gets a verdict. The main ones are `recovered`, `failed` (the agent exited with an
+    error), `hung`, `silent` (it carried on as if nothing had gone wrong) and `repeated` (it ran a
+    tool twice that changes things).
+
+    Tools that tapdeck records (see --tool and --mcp) are answered from the tape, and get faults
+    too. All other tools really run in every cell. If they change files, add --isolate.
     """
     from tapdeck.server.environment import agent_upstreams
     from tapdeck.server.settings import Settings
@@ -160,11 +181,11 @@ def drill(command: tuple[str, ...], options: CommandOptions, as_json: bool) -> N
 def _cells_share(options: CommandOptions) -> str | None:
     """Say why cells cannot run side by side, if the options show that they cannot."""
     if options.port or options.intercept_port:
-        return "cells that run at once cannot share a port: leave out --jobs or the port"
+        return "cells that run at the same time cannot share a port: leave out --jobs or the port"
     if (options.reset or options.verify) and not options.isolate:
         return (
-            "cells that run at once would reset and verify one another's files: add --isolate, or "
-            "leave out --jobs"
+            "cells that run at the same time would reset and verify one another's files: add "
+            "--isolate, or leave out --jobs"
         )
     return None
 
@@ -182,7 +203,10 @@ def _pace(options: CommandOptions) -> "Pace":
 
 def _opening_lines(options: CommandOptions, pace: "Pace") -> Iterator[str]:
     live = " or that --live-tools names" if options.live_tools else ""
-    yield f"tools that are not recorded{live} really run in every cell, {pace}"
+    yield (
+        f"the command runs once for each fault and call, {pace}. "
+        f"Tools that are not recorded{live} really run every time."
+    )
     if options.reset and pace.open > 1:
         yield "if --reset clears something outside the copy, such as a database, add --jobs 1"
 

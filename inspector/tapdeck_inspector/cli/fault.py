@@ -16,14 +16,29 @@ if TYPE_CHECKING:
 
 @click.group()
 def fault() -> None:
-    """Add, watch and remove fault rules on a running proxy."""
+    """Add, list and remove fault rules on a running proxy.
+
+    A rule says which failure to inject, and into which calls. These commands talk to `tapdeck
+    serve`. To inject a fault into one run, use `tapdeck run --fault RULE` instead.
+
+    \b
+      tapdeck fault kinds
+      tapdeck fault add error:status=429,times=1
+    """
 
 
 @fault.command()
 @click.argument("rule", type=FAULT_RULE)
 @control_options
 def add(api: ControlClient, rule: str, as_json: bool) -> None:
-    """Put RULE in force, such as drop:at=text,times=1 or lost_answer:tool=refund."""
+    """Add a fault rule to a running proxy.
+
+    RULE is KIND or KIND:key=value,key=value. `tapdeck fault kinds` lists the kinds and their keys.
+
+    \b
+      tapdeck fault add drop:at=text,times=1     # cut off the next stream
+      tapdeck fault add lost_answer:tool=refund  # lose a tool's answers
+    """
     from tapdeck.faults import RuleStatus, parse_rule
 
     added = api.call("POST", RuleStatus, "faults", body={"rule": str(parse_rule(rule))})
@@ -33,7 +48,14 @@ def add(api: ControlClient, rule: str, as_json: bool) -> None:
 @fault.command("list")
 @control_options
 def list_rules(api: ControlClient, as_json: bool) -> None:
-    """Show the rules, and how often each matched and fired."""
+    """List a running proxy's fault rules.
+
+    For each rule it shows its id, how many calls it matched, and how often it fired, that is,
+    injected its fault.
+
+    \b
+      tapdeck fault list
+    """
     from tapdeck.faults import RuleStatus
 
     rules = api.call("GET", list[RuleStatus], "faults")
@@ -47,7 +69,14 @@ def list_rules(api: ControlClient, as_json: bool) -> None:
 @click.argument("rule_id", metavar="ID", type=click.IntRange(1, 10**17))
 @control_options
 def remove(api: ControlClient, rule_id: int, as_json: bool) -> None:
-    """Remove a rule. Calls that it is holding up carry on."""
+    """Remove one fault rule from a running proxy.
+
+    ID is the rule's id from `tapdeck fault list`. Any calls that the rule is delaying or holding
+    carry on.
+
+    \b
+      tapdeck fault remove 1
+    """
     from tapdeck.faults import RuleStatus
 
     removed = api.call("DELETE", RuleStatus, f"faults/{rule_id}")
@@ -57,7 +86,13 @@ def remove(api: ControlClient, rule_id: int, as_json: bool) -> None:
 @fault.command()
 @control_options
 def clear(api: ControlClient, as_json: bool) -> None:
-    """Remove every rule."""
+    """Remove every fault rule from a running proxy.
+
+    Any calls that the rules are delaying or holding carry on.
+
+    \b
+      tapdeck fault clear
+    """
     from tapdeck.faults import RuleStatus
     from tapdeck.text import plural
 
@@ -69,7 +104,13 @@ def clear(api: ControlClient, as_json: bool) -> None:
 @json_option
 @db_option
 def kinds(as_json: bool, db: object) -> None:
-    """Describe every kind of fault and its keys. Needs no proxy."""
+    """Describe every kind of fault and its keys.
+
+    It also lists the presets that --faults takes. No proxy needs to be running.
+
+    \b
+      tapdeck fault kinds
+    """
     from tapdeck.faults import reference
     from tapdeck.faults.files import PRESETS
 
@@ -77,7 +118,7 @@ def kinds(as_json: bool, db: object) -> None:
         emit_json(reference.kinds())
         return
     click.echo("A rule is KIND[:key=value,...]. Durations are 250ms, 2s, 5m or plain seconds.")
-    click.echo("A POSITION is start, text, tool_args, end, or a number of events.")
+    click.echo("A POSITION is a place in a stream: start, text, tool_args, end, or an event count.")
     click.echo("A rule acts on calls to the model. With on=tool or tool=NAME, it acts on tools.")
     for kind in reference.kinds():
         click.secho(f"\n{kind.kind}", bold=True)

@@ -29,18 +29,35 @@ _NONE_WAITING = "No calls are waiting. To stop the next one: tapdeck fault add h
 
 @click.command()
 @click.argument("held_id", metavar="[ID]", type=click.IntRange(1, 10**17), required=False)
-@click.option("--go", is_flag=True, help="Let it go as it is.")
-@click.option("--edit", is_flag=True, help="Edit its messages, or its held answer, in $EDITOR.")
-@click.option("--edit-json", is_flag=True, help="Edit the JSON of its request in $EDITOR.")
-@click.option("--answer", is_flag=True, help="Write the model's answer in $EDITOR.")
-@click.option("--text", metavar="TEXT", help="Answer with this text.")
-@click.option("--tool", metavar="NAME", help="Answer with a call of this tool.")
-@click.option("--arguments", metavar="JSON", help="The arguments for --tool.")
+@click.option("--go", is_flag=True, help="Release the call unchanged.")
+@click.option(
+    "--edit",
+    is_flag=True,
+    help="Edit the call's messages in $EDITOR, and release it. If the call is held at its "
+    "response, edit the answer.",
+)
+@click.option(
+    "--edit-json",
+    is_flag=True,
+    help="Edit the request's JSON body in $EDITOR, and release the call.",
+)
+@click.option(
+    "--answer", is_flag=True, help="Write the answer yourself in $EDITOR, in place of the model's."
+)
+@click.option(
+    "--text", metavar="TEXT", help="Answer the call with this text, in place of the model's answer."
+)
+@click.option(
+    "--tool", metavar="NAME", help="Answer the call by asking the agent to run this tool."
+)
+@click.option(
+    "--arguments", metavar="JSON", help='The arguments for --tool, such as \'{"order": "B-2"}\'.'
+)
 @click.option(
     "--draft",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     metavar="FILE",
-    help="Open this file, kept from an edit that failed, in place of a new one.",
+    help="Continue an edit that could not be used. Give the file that its error message named.",
 )
 @control_options
 def held(
@@ -50,10 +67,18 @@ def held(
     as_json: bool,
     **actions: str | bool | None,
 ) -> None:
-    """List the calls that a hold rule has stopped, or let one go.
+    """List, edit or release the calls that wait at a breakpoint.
 
-    With an ID alone, show that call. The ID can be left out when only one call is waiting. If an
-    edit cannot be used, the call keeps waiting and the file is kept.
+    The fault `hold` is a breakpoint: `tapdeck fault add hold:times=1` makes the next call wait in
+    the running proxy until you release it.
+
+    \b
+      tapdeck held           # list the waiting calls
+      tapdeck held 1         # show one of them
+      tapdeck held 1 --edit  # edit its messages, and release it
+
+    You can leave ID out when only one call is waiting. If an edit cannot be used, the call keeps
+    waiting and your file is kept.
     """
     from tapdeck.faults.holding import HeldCall
 
@@ -64,7 +89,7 @@ def held(
     if len(flags) > 1:
         raise SettingError("Choose one of --go, --edit, --edit-json and an answer.")
     if draft and (keys or flags in ([], ["go"])):
-        raise SettingError("--draft goes with --edit, --edit-json or --answer.")
+        raise SettingError("--draft needs one of --edit, --edit-json and --answer.")
     calls = api.call("GET", list[HeldCall], "held")
     if not flags:
         if as_json:
@@ -82,7 +107,9 @@ def held(
     if as_json:
         emit_json(released)
     else:
-        click.echo(f"Let call {call.id} go, {'changed' if released.changed else 'as it was'}.")
+        click.echo(
+            f"Released call {call.id} {'with your changes' if released.changed else 'unchanged'}."
+        )
 
 
 def _choose(calls: "list[HeldCall]", held_id: int | None) -> "HeldCall":
@@ -188,5 +215,5 @@ def _print_call(api: ControlClient, call: "HeldCall") -> None:
     title = f"{call.method} {call.path} on tape {call.tape}, held at its {call.at} by {call.rule}"
     click.echo(escape_controls(title) + "\n")
     click.echo(write_sections(sections))
-    click.echo("To let it go, add --go, --edit or --answer to:")
+    click.echo("To release it, run this with --go, --edit or --answer:")
     click.echo(f"  tapdeck held {call.id} --url {api.url}")

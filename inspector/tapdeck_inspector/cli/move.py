@@ -54,10 +54,15 @@ _MIN_CALLS_FOR_PROGRESS_BAR = 100
     "--format",
     "format_name",
     type=click.Choice(list(formats.WRITABLE), case_sensitive=False),
-    help="[default: by the file's extension, or else tape]",
+    help="Write this format.  [default: chosen by the extension of -o FILE, or else tape]",
 )
 @click.option(
-    "--call", "ids", type=CALL_ID, multiple=True, metavar="ID", help="Only this call. Repeatable."
+    "--call",
+    "ids",
+    type=CALL_ID,
+    multiple=True,
+    metavar="ID",
+    help="Only the call with this id. Repeatable.",
 )
 @filter_options
 @otlp_flags
@@ -72,10 +77,18 @@ def export(
     otlp_content: bool,
     db: Path,
 ) -> None:
-    """Write calls as a tape file, or for another tool.
+    """Save calls as a tape file, or in another tool's format.
 
-    With no TAPE, it exports what the filters pick from all tapes, or the last tape if there are no
-    filters. For --format curl, a call's id can stand in the place of TAPE.
+    A tape file is text that you can commit and replay. TAPE is a tape's name, a tape file or
+    `last`.
+
+    \b
+      tapdeck export refund -o refund.tape
+      tapdeck export last -o run.html
+      tapdeck export 2 --format curl
+
+    Without TAPE, it exports the latest tape, or, if you give filters, the matching calls of all
+    tapes. With --format curl, you can give a call's id in place of TAPE.
     """
     output = None if output == Path("-") else output
     format_name = format_name or ("otlp" if otlp else None)
@@ -154,15 +167,21 @@ def _send_traces(selection: Selection, url: str | None) -> bool:
 
 @click.command("import")
 @click.argument("file", type=click.Path(path_type=Path))
-@click.option("--tape", metavar="NAME", help="Name the new tape.  [default: as in the file]")
+@click.option(
+    "--tape", metavar="NAME", help="Give the new tape this name.  [default: taken from the file]"
+)
 @click.option(
     "--format",
     "format_name",
     type=click.Choice(list(formats.READABLE), case_sensitive=False),
-    help="[default: by the file's extension, or else its content]",
+    help="Read the file as this format.  [default: recognised by its extension or its content]",
 )
 @click.option(
-    "--redact", metavar="REGEX", multiple=True, help="Leave out text that matches. Repeatable."
+    "--redact",
+    metavar="REGEX",
+    multiple=True,
+    help="Replace text that matches this regular expression before it is stored, such as '\\d{16}'. "
+    "API keys are always replaced. Repeatable.",
 )
 @json_option
 @db_and_prices_options
@@ -175,11 +194,17 @@ def import_(
     prices: Prices,
     db: Path,
 ) -> None:
-    """Read a tape file, a capture of HTTP, a trace or a log of messages.
+    """Read a tape file, HTTP capture, trace or log into a new tape.
 
-    Captures are HAR, mitmproxy flows and VCR cassettes. Traces are OTLP JSON and the exports of
-    Langfuse and LangSmith. The calls are redacted and put on a new tape. If any entry is damaged,
-    nothing is imported.
+    FILE can be a tape file, a HAR file, mitmproxy flows, a VCR cassette, an OTLP JSON trace, an
+    export from Langfuse or LangSmith, or a log of messages.
+
+    \b
+      tapdeck import refund.tape --tape refund-copy
+      tapdeck import capture.har
+
+    Credentials are removed before the calls are stored. If any entry is damaged, nothing is
+    imported.
     """
     from tapdeck.store.database import transaction
 
@@ -204,12 +229,15 @@ def import_(
         click.echo(escape_controls(f"Imported {tape_summary(made)}"))
     if format.rebuilt:
         replay = f"tapdeck run --replay {shlex.quote(name)} --match order -- COMMAND"
-        note = f"The calls are rebuilt from what the file says. To replay them: {replay}"
+        note = (
+            "The file does not hold the original requests, so tapdeck rebuilt them from its "
+            f"messages. To replay them: {replay}"
+        )
         click.echo(escape_controls(note), err=True)
     if made.unpriced:
         click.echo(escape_controls(f"The cost is incomplete. {price_advice(name)}"), err=True)
     if capture.skipped:
-        click.echo(f"Left out {capture.skipped:,} of its entries: not plain HTTP calls.", err=True)
+        click.echo(f"Left out {capture.skipped:,} entries that are not plain HTTP calls.", err=True)
     for count, kind in ((capture.embeddings, "embedding"), (capture.searches, "retriever")):
         if count:
             spans = plural(count, f"{kind} span")

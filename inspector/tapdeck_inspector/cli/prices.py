@@ -9,6 +9,7 @@ from tapdeck.errors import SettingError
 from tapdeck.prices import Prices
 from tapdeck.store import Filter, repricing
 from tapdeck_inspector.cli.common import (
+    TAPE_AS_OPTION,
     db_and_prices_options,
     emit_json,
     filter_options,
@@ -18,16 +19,30 @@ from tapdeck_inspector.cli.common import (
 from tapdeck_inspector.views.prices import repricing_lines
 
 
-@click.command("prices")
+@click.command("prices", context_settings=TAPE_AS_OPTION)
 @filter_options
-@click.option("--apply", is_flag=True, help="Store the new costs. Without it, nothing changes.")
-@click.option("--all", "everything", is_flag=True, help="Work out known costs again too.")
+@click.option(
+    "--apply",
+    is_flag=True,
+    help="Save the recalculated costs in the store. Without it, they are only shown.",
+)
+@click.option(
+    "--all", "everything", is_flag=True, help="Also recalculate the calls that already have a cost."
+)
 @json_option
 @db_and_prices_options
 def prices_command(
     filter: Filter, apply: bool, everything: bool, as_json: bool, prices: Prices, db: Path
 ) -> None:
-    """List missing prices, and apply new ones to stored calls."""
+    """List missing prices, and apply your own to stored calls.
+
+    For each model whose price tapdeck does not know, it prints TOML for you to fill in and save.
+    Give that file to --prices.
+
+    \b
+      tapdeck prices
+      tapdeck prices --prices prices.toml --apply
+    """
     with open_calls(db, filter) as (store, filter):
         plan = repricing.plan(store, filter, prices, everything=everything)
         if apply and plan.changes and store.path is None:

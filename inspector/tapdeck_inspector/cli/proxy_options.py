@@ -27,17 +27,19 @@ _COMPLETED = {
 
 
 def flag(
-    option: Option[Any, Any], default: object = None, **more: Any
+    option: Option[Any, Any], default: object = None, help: str = "", **more: Any
 ) -> Callable[[Command], Command]:
     """Return the option's flag. It passes on what was typed, unchecked, and applies no default."""
     names = filter(None, (option.short, f"--{option.key}", option.name))
+    help = help or option.help
     if option.type is values.SWITCH:
-        return click.option(*names, is_flag=True, help=option.help, **more)
+        return click.option(*names, is_flag=True, help=help, **more)
     if option.type.choices:
         more["type"] = click.Choice(option.type.choices, case_sensitive=False)
     else:
         more["type"] = _COMPLETED.get(option.type)
-    help = f"{option.help} Repeatable." if option.repeats else option.help
+    if option.repeats:
+        help += " Repeatable."
     if shown := default or _default_help(option):
         help += f"  [default: {shown}]"
     return click.option(
@@ -74,12 +76,14 @@ def proxy_options(
     also: Sequence[str] = (),
     reader: Reader = "command",
     defaults: Mapping[str, object] = {},
+    helps: Mapping[str, str] = {},
     checks: Mapping[str, Callable[[Any], object]] = {},
 ) -> Callable[[Command], Command]:
     """Give a command the flags of these groups, of `also`, and `--debug`, `--db` and `--config`.
 
     It gets them as one argument, `options`, merged with the config file and the environment.
-    `defaults` replace the declared ones. `checks` are for values that only this package can judge.
+    `defaults` and `helps` replace the declared ones. `checks` are for values that only this package
+    can judge.
     """
     wanted = [
         *_in_groups(groups),
@@ -114,7 +118,9 @@ def proxy_options(
 
         decorated: Command = with_options
         for option in reversed(wanted):
-            decorated = flag(option, defaults.get(option.name))(decorated)
+            decorated = flag(option, defaults.get(option.name), helps.get(option.name, ""))(
+                decorated
+            )
         return decorated
 
     return decorate

@@ -10,15 +10,28 @@ from tapdeck.errors import SettingError
 from tapdeck.store import Filter, Store
 from tapdeck.store import prune as pruning
 from tapdeck.text import plural
-from tapdeck_inspector.cli.common import db_option, emit_json, json_option, stored_filter_options
+from tapdeck_inspector.cli.common import (
+    TAPE_AS_OPTION,
+    db_option,
+    emit_json,
+    json_option,
+    stored_filter_options,
+)
 from tapdeck_inspector.filters import read_filter
 
 
-@click.command()
+@click.command(context_settings=TAPE_AS_OPTION)
 @stored_filter_options
-@click.option("--older-than", metavar="AGE", help="The same as --until: 30d, 12h.")
-@click.option("--all", "everything", is_flag=True, help="Every call.")
-@click.option("--dry-run", is_flag=True, help="Only count the calls.")
+@click.option("--older-than", metavar="AGE", help="Only calls older than this, such as 30d or 12h.")
+@click.option(
+    "--all",
+    "everything",
+    is_flag=True,
+    help="Delete every call. Needed only if you give no filter.",
+)
+@click.option(
+    "--dry-run", is_flag=True, help="Say how many calls would be deleted, and delete nothing."
+)
 @click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
 @json_option
 @db_option
@@ -31,7 +44,15 @@ def prune(
     as_json: bool,
     db: Path,
 ) -> None:
-    """Delete calls, and any stored content that only they use."""
+    """Delete recorded calls from the store.
+
+    The filters choose the calls. Their messages are deleted too, unless a remaining call shares
+    them. In a terminal, it asks before it deletes anything.
+
+    \b
+      tapdeck prune --older-than 30d --dry-run
+      tapdeck prune --tape refund
+    """
     if older_than:
         filter = replace(filter, until=read_filter({"until": older_than}).until)
     if filter == Filter() and not everything:

@@ -1,5 +1,6 @@
 """The commands that list, show and search recorded calls."""
 
+import shlex
 import sys
 import time
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from tapdeck.store.opening import open_tape, tape_to_follow
 from tapdeck.text import escape_controls, plural
 from tapdeck_inspector.cli.common import (
     CALL_ID,
+    TAPE_AS_OPTION,
     db_option,
     emit_json,
     filter_options,
@@ -46,12 +48,12 @@ _file_option = click.option(
     "--tape",
     "file",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Look in this tape file, and not in the store.",
+    help="Read this tape file in place of the store.",
 )
 _housekeeping_option = click.option(
     "--housekeeping",
     is_flag=True,
-    help="Show MCP's handshakes, listings and pings too. The JSON always has them.",
+    help="Also show MCP's handshakes, tool listings and pings. --json always includes them.",
 )
 
 
@@ -75,7 +77,14 @@ def _call_id(store: Store, text: str) -> int:
     if text == "last":
         # A session ends with housekeeping, which is not what `last` is meant to find.
         latest = store.calls(Filter(listed=True, housekeeping=False), 1)
-        return next((call.id for call in latest or store.calls(Filter(listed=True), 1)), 1)
+        for call in latest or store.calls(Filter(listed=True), 1):
+            return call.id
+        raise TapdeckError("there is no call yet. Record one: tapdeck run -- YOUR_COMMAND")
+    if not text.isdecimal() and store.find_tape(text):
+        raise SettingError(
+            f"{text!r} is a tape, and this command takes a call's id. "
+            f"To list the tape's calls: tapdeck calls --tape {shlex.quote(text)}"
+        )
     return int(CALL_ID(text))
 
 
@@ -84,12 +93,21 @@ def _report_no_results(store: Store, db: Path, what: str) -> None:
 
 
 @click.command()
-@click.option("--all", "everything", is_flag=True, help="Include the tapes that drills made.")
+@click.option(
+    "--all", "everything", is_flag=True, help="Also list the tape of each cell of a drill."
+)
 @limit_option(30, "tapes")
 @json_option
 @db_option
 def tapes(everything: bool, limit: int, as_json: bool, db: Path) -> None:
-    """List the tapes, with their totals."""
+    """List the tapes, with their calls, tokens and cost.
+
+    A tape is a named recording. Each `tapdeck run` or `tapdeck serve` makes one.
+
+    \b
+      tapdeck tapes
+      tapdeck tapes --limit 0 --json
+    """
     with Store.open(db) as store:
         found = store.tapes(limit, all=everything)
         if as_json:
@@ -97,20 +115,29 @@ def tapes(everything: bool, limit: int, as_json: bool, db: Path) -> None:
         elif found:
             show_tapes(console(), found)
         else:
-            _report_no_results(store, db, "tapes but those that drills made; --all lists them")
+            _report_no_results(store, db, "tapes, except those of drill cells. --all lists them")
 
 
-@click.command()
+@click.command(context_settings=TAPE_AS_OPTION)
 @filter_options
 @limit_option(50, "calls")
-@click.option("--full", is_flag=True, help="Add each answer's text and tool calls to the JSON.")
+@click.option(
+    "--full", is_flag=True, help="Print JSON that includes each answer's text and tool calls."
+)
 @_housekeeping_option
 @json_option
 @db_option
 def calls(
     filter: Filter, limit: int, full: bool, housekeeping: bool, as_json: bool, db: Path
 ) -> None:
-    """List calls, oldest first."""
+    """List recorded calls, oldest first.
+
+    A call is one request and its response. Give its id to `tapdeck show` to read it.
+
+    \b
+      tapdeck calls --tape last
+      tapdeck calls --outcome failed --since 2h
+    """
     with open_calls(db, filter) as (store, filter):
         if full:
             emit_json([full_call(turn) for turn in store.turns(filter, limit)])
@@ -138,13 +165,16 @@ def _list_calls(store: Store, db: Path, filter: Filter, limit: int, housekeeping
 
 @click.command()
 @click.argument("which", metavar="ID")
-@click.option("--headers", is_flag=True, help="Show the headers too.")
+@click.option(
+    "--headers", is_flag=True, help="Also show the HTTP headers of the request and the response."
+)
 @click.option("--full", is_flag=True, help="Show long messages and histories in full.")
 @click.option(
     "--raw",
     type=click.Choice(["request", "response", "original", "forwarded"]),
-    help="Print this body's exact bytes, decompressed. `original` is the response before faults, "
-    "and `forwarded` is the request after them.",
+    help="Print only this body, exactly as it was sent but decompressed. `original` is the "
+    "response before a fault changed it, and `forwarded` is the request after a fault changed "
+    "it.",
 )
 @_file_option
 @json_option
@@ -158,9 +188,13 @@ def show(
     as_json: bool,
     db: Path,
 ) -> None:
-    """Show one call as a transcript.
+    """Show one call's messages and its answer.
 
-    ID is a call's number, or `last`.
+    ID is a call's id from `tapdeck calls`, or `last` for the latest call.
+
+    \b
+      tapdeck show last
+      tapdeck show 2 --raw request > request.json
     """
     with _open_store(db, file) as store:
         id = _call_id(store, which)
@@ -182,12 +216,21 @@ def show(
 
 @click.command()
 @click.argument("which", metavar="ID")
-@click.option("--original", is_flag=True, help="Show what the source sent, before faults.")
+@click.option(
+    "--original", is_flag=True, help="Show the response as it was before a fault changed it."
+)
 @_file_option
 @json_option
 @db_option
 def chunks(which: str, original: bool, file: Path | None, as_json: bool, db: Path) -> None:
-    """Show a response's events, with their times and gaps."""
+    """Show each event of a streamed response, with its timing.
+
+    Use it to see where a stream stalled or broke off. ID is a call's id from `tapdeck calls`, or
+    `last` for the latest call.
+
+    \b
+      tapdeck chunks last
+    """
     with _open_store(db, file) as store:
         call = store.call(id := _call_id(store, which))
         response = store.response(id, original=original) or store.response(id)
@@ -198,14 +241,23 @@ def chunks(which: str, original: bool, file: Path | None, as_json: bool, db: Pat
         show_events(console(), replace(call, injections=()) if original else call, events)
 
 
-@click.command()
+@click.command(context_settings=TAPE_AS_OPTION)
 @stored_filter_options
-@limit_option(10, "calls first", zero="none")
+@limit_option(10, "calls before waiting for new ones", zero="none")
 @_housekeeping_option
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+@click.option(
+    "--json", "as_json", is_flag=True, help="Print each call as one line of JSON when it ends."
+)
 @db_option
 def tail(filter: Filter, limit: int, housekeeping: bool, as_json: bool, db: Path) -> None:
-    """Print calls as they happen, until Ctrl-C."""
+    """Print calls as they happen, until Ctrl-C.
+
+    Run it in a second terminal while `tapdeck run` or `tapdeck serve` is recording.
+
+    \b
+      tapdeck tail
+      tapdeck tail --outcome failed --json
+    """
     with Store.open(db) as store, suppress(KeyboardInterrupt):
         tape = None if filter.tape is None else tape_to_follow(store, filter.tape)
         if not (housekeeping or as_json):
@@ -228,9 +280,14 @@ def tail(filter: Filter, limit: int, housekeeping: bool, as_json: bool, db: Path
 @json_option
 @db_option
 def search(text: tuple[str, ...], filter: Filter, limit: int, as_json: bool, db: Path) -> None:
-    """Find the messages that have all these words.
+    """Find the recorded messages that contain all the given words.
 
-    Put "a phrase" in double quotes, and end a word with * to match it as a prefix.
+    End a word with * to match it as a prefix. To find an exact phrase, put it in double quotes,
+    inside the shell's own quotes.
+
+    \b
+      tapdeck search refund 'ord*'
+      tapdeck search '"where is my order"' --tape last
     """
     query = " ".join(text)
     with open_calls(db, filter) as (store, filter):
@@ -259,9 +316,13 @@ def search(text: tuple[str, ...], filter: Filter, limit: int, as_json: bool, db:
 @json_option
 @db_option
 def sql(query: str, file: Path | None, as_json: bool, db: Path) -> None:
-    """Run a read-only SQL query.
+    """Run a read-only SQL query on the recorded calls.
 
-    The views are calls, messages, tool_calls, tool_runs and chunks.
+    The store is an SQLite database. Query its views: calls, messages, tool_calls, tool_runs and
+    chunks.
+
+    \b
+      tapdeck sql 'select model, count(*) from calls group by model'
     """
     from tapdeck.store import sql
 

@@ -33,20 +33,36 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("source", type=TAPE, metavar="ID|TAPE")
-@click.option("--model", metavar="NAME", help="Ask this model.")
 @click.option(
-    "--upstream", type=UPSTREAM, metavar="URL", help="Send to this base URL, or to `mock`."
+    "--model", metavar="NAME", help="Send the request to this model.  [default: the recorded model]"
+)
+@click.option(
+    "--upstream",
+    type=UPSTREAM,
+    metavar="URL",
+    help="Send the request to this base URL, or to `mock`, the built-in model.  [default: the "
+    "recorded URL]",
 )
 @click.option(
     "--set",
     "settings",
     metavar="PATH=VALUE",
     multiple=True,
-    help="Change a field of the body; no VALUE removes it. Repeatable.",
+    help="Set a field of the request's body, such as temperature=0. With no value, as in "
+    "temperature=, remove the field. Repeatable.",
 )
-@click.option("--key-env", metavar="NAME", help="Take the key from this variable.")
 @click.option(
-    "--tape", type=TAPE_TO_RECORD, metavar="NAME", help="Record on this tape.  [default: a new one]"
+    "--key-env",
+    metavar="NAME",
+    help="Read the API key from this environment variable.  [default: the provider's own, such as "
+    "OPENAI_API_KEY]",
+)
+@click.option(
+    "--tape",
+    type=TAPE_TO_RECORD,
+    metavar="NAME",
+    help="Record the new calls on the tape with this name.  [default: a new tape with a generated "
+    "name]",
 )
 @json_option
 @db_option
@@ -62,8 +78,12 @@ def resend(
 ) -> None:
     """Send a recorded request again, and compare the answers.
 
-    For a tape, it sends each of its model calls in turn. The key comes from the environment. The
-    exit status is 1 if a new call fails.
+    Give a call's id to send that call, or a tape to send each of its model calls in turn. These are
+    real calls, made with the API key in your environment. The exit status is 1 if a new call fails.
+
+    \b
+      tapdeck resend 2 --model gpt-5 --set temperature=1
+      tapdeck resend refund --upstream mock
     """
     import asyncio
 

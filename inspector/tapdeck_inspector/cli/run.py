@@ -13,6 +13,7 @@ from tapdeck.options import CommandOptions
 from tapdeck.records import Call
 from tapdeck.store import Filter, Store
 from tapdeck.text import escape_controls
+from tapdeck_inspector.cli.agent_command import AgentCommand
 from tapdeck_inspector.cli.proxy_options import PROXY_GROUPS, proxy_options
 from tapdeck_inspector.cli.value_types import PATH
 from tapdeck_inspector.terminal import console
@@ -25,21 +26,37 @@ _NO_CALLS = {
     False: "no calls arrived. If the command did call a model, its base URL is probably set in its "
     "code or its settings, which win over OPENAI_BASE_URL and the like. Remove it there, or add "
     "--intercept.",
-    True: "no calls arrived. If the command did call a model, it ignores HTTPS_PROXY, as Node "
-    "before 22.21 does, or its host is not a known one: add --intercept-host HOST.",
+    True: "no calls arrived. If the command did call a model, either it ignores HTTPS_PROXY, as "
+    "Node before 22.21 does, or tapdeck does not know its host: add --intercept-host HOST.",
 }
+_ASK_THE_DOCTOR = "`tapdeck doctor -- COMMAND` looks for the cause."
+_HOW_TO_WRITE_A_COMMAND = (
+    "the command is not run by a shell. Start it with a program, and give each argument as a "
+    "separate word, as in: tapdeck run -- python agent.py"
+)
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+@click.command(
+    cls=AgentCommand,
+    usual=("tape", "upstream", "replay", "faults", "verbose", "timeline", "diagnose", "intercept"),
+)
 @click.argument("command", type=PATH, nargs=-1, required=True, metavar="-- COMMAND...")
 @proxy_options(*PROXY_GROUPS, "run", "effects", "findings", "judge")
 def run(command: tuple[str, ...], options: CommandOptions) -> None:
-    """Run a command with its model calls going through the proxy.
+    """Run an agent, and record or replay its model calls.
 
-    The exit status is the command's. If that is 0, it is 1 all the same after a replay miss, if a
-    call could not be recorded, or if faults, --replay or --check were asked for and no call arrived.
-    So it is if --offline refused a connection, or with --strict if a recording was left unused or a
-    fault never fired.
+    tapdeck starts a proxy, points OPENAI_BASE_URL and similar variables at it, and runs COMMAND.
+    The calls are recorded on a tape. Options for tapdeck go before the `--`.
+
+    \b
+      tapdeck run --tape refund -- python agent.py         # record
+      tapdeck run --replay refund -- python agent.py       # replay, with no key
+      tapdeck run --fault drop:at=text -- python agent.py  # cut off its streams
+
+    tapdeck exits with the command's status. If that is 0, tapdeck still exits with 1 when a request
+    was not on the replayed tape, a call could not be recorded, or --check, --strict or --offline
+    found a problem. It also exits with 1 if you gave faults, --replay or --check and no call
+    arrived.
     """
     from tapdeck_inspector import child
 
@@ -82,11 +99,13 @@ def run(command: tuple[str, ...], options: CommandOptions) -> None:
             server, status = run_loop(run_behind_proxy(printer))
         except child.CannotStart as error:
             printer.say(str(error))
+            if command[0].endswith((".py", ".js", ".mjs", ".ts")) or {" ", "="} & {*command[0]}:
+                printer.say(_HOW_TO_WRITE_A_COMMAND)
             sys.exit(error.status)
         for line in summary_lines(server):
             printer.say(line)
         if not (server.relay.seen or server.refusals.count):
-            printer.say(_NO_CALLS[options.intercepting])
+            printer.say(f"{_NO_CALLS[options.intercepting]} {_ASK_THE_DOCTOR}")
     if status == 128 + signal.SIGINT and diagnostician and (options.judge or options.judge_command):
         click.echo("tapdeck: the interrupted run was not sent to the judge.", err=True)
         diagnostician = None

@@ -11,24 +11,46 @@ import click
 
 from tapdeck.options import CommandOptions
 from tapdeck_inspector.cli.common import db_option
+from tapdeck_inspector.cli.long_help import LongHelpCommand
 from tapdeck_inspector.cli.proxy_options import PROXY_GROUPS, proxy_options
 
 if TYPE_CHECKING:
     from tapdeck.server.app import Server
 
 
-@click.command()
+@click.command(
+    cls=LongHelpCommand,
+    usual=("port", "tape", "upstream", "replay", "faults", "intercept", "quiet", "as_json"),
+)
 @click.option(
     "--json",
     "as_json",
     is_flag=True,
-    help="Print one line of JSON when ready. The rest goes to stderr.",
+    help="When the proxy is ready, print its URL and settings as one line of JSON. All other "
+    "output then goes to standard error.",
 )
 @proxy_options(
-    *PROXY_GROUPS, "serve", "effects", "findings", also=["strict"], defaults={"port": 4141}
+    *PROXY_GROUPS,
+    "serve",
+    "effects",
+    "findings",
+    also=["strict"],
+    defaults={"port": 4141},
+    helps={
+        "strict": "Fail a test session that leaves a recorded call unused or a fault not injected."
+    },
 )
 def serve(options: CommandOptions, as_json: bool) -> None:
-    """Start the proxy, and record whatever is pointed at it."""
+    """Start a proxy that records calls until you stop it.
+
+    Set your client's base URL to one that the proxy prints: http://127.0.0.1:4141/v1 for OpenAI's
+    API. The proxy also serves a web page that shows calls as they happen. To record a single
+    command, `tapdeck run` is simpler.
+
+    \b
+      tapdeck serve                  # relay calls to the providers
+      tapdeck serve --upstream mock  # answer with the built-in model
+    """
     from tapdeck.server.settings import Settings
     from tapdeck_inspector.session import run_loop, session, stop_signal, summary_lines
     from tapdeck_inspector.views.printer import Printer
@@ -109,7 +131,15 @@ def _banner(server: "Server") -> str:
 @click.command()
 @db_option
 def ca(db: Path) -> None:
-    """Print the path of --intercept's CA certificate."""
+    """Print the path of the CA certificate that --intercept uses.
+
+    A client must trust this certificate for tapdeck to read its HTTPS calls. `tapdeck run
+    --intercept` arranges that through environment variables. Use this path for a client that
+    ignores them.
+
+    \b
+      export NODE_EXTRA_CA_CERTS="$(tapdeck ca)"
+    """
     from tapdeck.server.intercept.authority import certificate
 
     click.echo(certificate())

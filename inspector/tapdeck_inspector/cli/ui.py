@@ -20,16 +20,22 @@ from tapdeck_inspector.cli.value_types import TAPE
     type=click.IntRange(0, 65535),
     default=4142,
     metavar="N",
-    help="0 picks one.  [default: 4142]",
+    help="Listen on this port. 0 picks a free one.  [default: 4142]",
 )
 @click.option(
     "--allow-host",
     "allow_hosts",
     metavar="NAME",
     multiple=True,
-    help="Answer to this host name too. Repeatable.",
+    help="Accept requests that reach the page under this host name. Only localhost and IP "
+    "addresses are accepted otherwise. Repeatable.",
 )
-@click.option("--token", envvar="TAPDECK_TOKEN", help="Require this token before showing any data.")
+@click.option(
+    "--token",
+    envvar="TAPDECK_TOKEN",
+    help="Require this token before showing any data.  [default: $TAPDECK_TOKEN, or a random one "
+    "if --host is not loopback]",
+)
 @db_option
 def ui(
     tape: str | None,
@@ -39,9 +45,14 @@ def ui(
     token: str | None,
     db: Path,
 ) -> None:
-    """Browse the store in a web page, with no proxy running.
+    """Browse the recorded tapes in a web page.
 
-    The page opens at TAPE if one is given: a name, `last` or a tape file.
+    It prints the page's URL, and serves the page until Ctrl-C. No proxy needs to be running. If you
+    give TAPE (a tape's name, a tape file or `last`), the page opens at that tape.
+
+    \b
+      tapdeck ui
+      tapdeck ui last
     """
     from tapdeck_inspector.session import run_loop, stop_signal
     from tapdeck_inspector.web.serving import serve_store

@@ -23,6 +23,7 @@ from tapdeck_inspector.analysis.stats import stats, tool_stats
 from tapdeck_inspector.analysis.timeline import Timeline, timeline
 from tapdeck_inspector.cli.common import (
     CALL_ID,
+    TAPE_AS_OPTION,
     db_and_prices_options,
     db_option,
     emit_json,
@@ -51,9 +52,12 @@ _conversation_option = click.option(
     "--conversation",
     type=CALL_ID,
     metavar="ID",
-    help="Only the conversation that has this call, with the agents that it used as tools.",
+    help="Show only the conversation that contains the call with this id, and any agents that it "
+    "used as tools.",
 )
-_full_option = click.option("--full", is_flag=True, help="Cut nothing short.")
+_full_option = click.option(
+    "--full", is_flag=True, help="Show everything, without shortening long text."
+)
 
 
 def _timeline(db: Path, tape: str | None, call: int | None) -> Timeline:
@@ -74,15 +78,20 @@ def _timeline(db: Path, tape: str | None, call: int | None) -> Timeline:
     return timeline(turns, marks, conversation=conversation)
 
 
-@click.command("conversations")
+@click.command("conversations", context_settings=TAPE_AS_OPTION)
 @filter_options
 @limit_option(30, "conversations")
 @json_option
 @db_option
 def conversations_command(filter: Filter, limit: int, as_json: bool, db: Path) -> None:
-    """List conversations: calls that continue one another.
+    """List conversations, with their agents, tokens and cost.
 
-    A conversation is listed whole if the options pick any of its calls.
+    A conversation is a chain of calls in which each request continues the history of the one
+    before. With filters, a whole conversation is listed if any of its calls matches.
+
+    \b
+      tapdeck conversations --tape last
+      tapdeck conversations --outcome failed
     """
     with open_calls(db, filter) as (store, filter):
         picked = _latest_conversations(store, filter, limit + 1 if limit else 0)
@@ -143,9 +152,15 @@ def _possible_callers(store: Store, firsts: Sequence[Call]) -> set[int | None]:
 def timeline_command(
     tape: str | None, conversation: int | None, full: bool, as_json: bool, db: Path
 ) -> None:
-    """Show a run as numbered steps, with running totals.
+    """Show what an agent did, step by step.
 
-    TAPE is a name, a tape file or `last`, which is the default.
+    The steps are the user's messages, model calls, tool calls and handoffs, with running totals of
+    tokens and cost. TAPE is a tape's name, a tape file or `last`. The default is `last`, the latest
+    tape.
+
+    \b
+      tapdeck timeline
+      tapdeck timeline refund --full
     """
     line = _timeline(db, tape, conversation)
     if as_json:
@@ -161,13 +176,21 @@ def timeline_command(
 @click.option(
     "--format",
     type=click.Choice(["text", "mermaid", "svg"], case_sensitive=False),
-    help="[default: text in a terminal, svg for -o NAME.svg, otherwise mermaid]",
+    help="Draw the diagram in this format.  [default: text in a terminal or a .txt file, svg in a "
+    ".svg file, otherwise mermaid]",
 )
 @click.option(
-    "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file."
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write the diagram to this file.  [default: standard output]",
 )
 @_conversation_option
-@click.option("--full", is_flag=True, help="Draw every round of a loop.")
+@click.option(
+    "--full",
+    is_flag=True,
+    help="Draw every round of a loop, where repeated rounds would be drawn once.",
+)
 @json_option
 @db_option
 def diagram_command(
@@ -181,10 +204,14 @@ def diagram_command(
 ) -> None:
     """Draw a run as a sequence diagram.
 
-    TAPE is a name, a tape file or `last`, which is the default.
+    TAPE is a tape's name, a tape file or `last`. The default is `last`, the latest tape.
+
+    \b
+      tapdeck diagram
+      tapdeck diagram refund -o refund.svg
     """
     if as_json and (format or output):
-        raise SettingError("--json is a format of its own: leave out --format and --output")
+        raise SettingError("--json cannot be combined with --format or --output")
     picture = diagram(_timeline(db, tape, conversation).steps, fold=not full)
     if as_json:
         emit_json(picture)
@@ -211,17 +238,28 @@ def diagram_command(
 @click.command("diff")
 @click.argument("a", type=TAPE)
 @click.argument("b", type=TAPE)
-@click.option("--tape", type=PATH, metavar="FILE", help="Look for the two calls in this tape file.")
-@click.option("--check", is_flag=True, help="Exit with 1 if they differ.")
+@click.option(
+    "--tape",
+    type=PATH,
+    metavar="FILE",
+    help="Read the two calls from this tape file in place of the store.",
+)
+@click.option("--check", is_flag=True, help="Exit with 1 if A and B differ.")
 @_full_option
 @json_option
 @db_option
 def diff_command(
     a: str, b: str, tape: str | None, check: bool, full: bool, as_json: bool, db: Path
 ) -> None:
-    """Compare two calls, or two whole runs.
+    """Compare two runs, or two calls.
 
-    A and B are two call ids, or two tapes (names, tape files or `last`).
+    Given two tapes, it shows where the runs begin to differ. Each is a tape's name, a tape file or
+    `last`. Given two call ids, it shows what changed between the requests, and whether that broke
+    the prompt cache.
+
+    \b
+      tapdeck diff refund last
+      tapdeck diff 1 2
     """
     if a.isdecimal() and b.isdecimal():
         with open_calls(db, Filter(tape=tape)) as (store, _):
@@ -237,7 +275,10 @@ def diff_command(
         if any(name.isdecimal() and store.find_tape(name) is None for name in (a, b)):
             raise SettingError("give two call ids or two tapes, and not one of each")
     if tape:
-        raise SettingError("--tape goes with two call ids. To compare tapes: tapdeck diff A B")
+        raise SettingError(
+            "--tape is only for comparing two calls in a tape file. To compare two tapes, "
+            "leave it out: tapdeck diff A B"
+        )
     with open_tape(db, a) as one, open_tape(db, b) as other:
         runs = diff_tapes(one, other)
     names = (a, b) if one[1].name == other[1].name else (one[1].name, other[1].name)
@@ -248,16 +289,18 @@ def diff_command(
     sys.exit(int(check and runs.reason is not None))
 
 
-@click.command("stats")
+@click.command("stats", context_settings=TAPE_AS_OPTION)
 @click.option(
     "--by",
     type=click.Choice(["model", "tape", "tool"], case_sensitive=False),
     default="model",
     show_default=True,
-    help="What to group the calls by.",
+    help="Group the calls by model, by tape or by tool.",
 )
 @filter_options
-@click.option("--full", is_flag=True, help="Give the details of every group.")
+@click.option(
+    "--full", is_flag=True, help="Show the details of every group, and not only of the first six."
+)
 @json_option
 @db_and_prices_options
 def stats_command(
@@ -268,7 +311,14 @@ def stats_command(
     prices: Prices,
     db: Path,
 ) -> None:
-    """Count calls, tokens, cost and latency by model, tape or tool."""
+    """Show tokens, cost and latency by model, tape or tool.
+
+    Without filters, it covers every tape in the store.
+
+    \b
+      tapdeck stats --since 7d
+      tapdeck stats --tape last --by tool
+    """
     with open_calls(db, filter) as (store, filter):
         if by == "tool":
             pattern = filter.tool or "*"
@@ -283,6 +333,6 @@ def stats_command(
     elif groups:
         show_stats(console(), groups, by, full=full)
     elif by == "model" and filter.kind == "tool":
-        click.echo("A run of a tool has no model. Add --by tool.")
+        click.echo("Tool runs have no model to be grouped by. Add --by tool.")
     else:
         click.echo("No tool calls match." if by == "tool" else "No calls match.")

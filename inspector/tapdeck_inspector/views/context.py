@@ -75,12 +75,12 @@ def outlook(window: CallWindow) -> str:
     if window.limit and window.tokens >= window.limit:
         return "The window is full."
     if window.growth is None:
-        return "It takes two turns in a row to tell how fast the window fills."
+        return "The conversation is too short to tell how fast the window fills."
     if not window.growth:
         return "The window is not growing."
     pace = f"It grows by about {window.growth:,} tokens a turn"
     if window.turns_left is None:
-        return f"{pace}. For the turns left, give this model's window with --window TOKENS."
+        return f"{pace}. To see how many turns are left, give its size with --window TOKENS."
     return f"{pace}, which leaves room for {plural(window.turns_left, 'more turn')}."
 
 
@@ -165,8 +165,9 @@ def _say_rest(out: Console, count: int, most: int | None) -> None:
 def notes(report: ContextReport) -> Iterator[str]:
     if report.input_tokens:
         yield (
-            "Each call's total is as reported, and its split is estimated. A size comes from the "
-            "growth between two calls, or, with ~, from the text."
+            "Every call sends the history again, so `carried` is a part's tokens summed over the "
+            "calls that sent it. Each call's total is the one that the API reported. A part's size is "
+            "estimated from how much that total grew or, where it has a ~, from the part's text."
         )
     if report.calls and report.window and report.window.estimated and not report.unmetered:
         yield f"Call {report.window.call} was not answered, so what it added is estimated."
@@ -184,7 +185,10 @@ def notes(report: ContextReport) -> Iterator[str]:
     if report.mock_left_out:
         yield f"The sums leave out {plural(report.mock_left_out, 'call')} to the mock model."
     if report.replayed:
-        yield f"The cost of {plural(report.replayed, 'replayed call')} is that of the recording."
+        yield (
+            f"The costs count {plural(report.replayed, 'replayed call')} at the price paid when "
+            "the tape was recorded."
+        )
 
 
 def grouped(

@@ -58,7 +58,7 @@ def show_tape_diff(
     if not full and len(news) > _MOST_CALLS:
         out.print(Text(f"\n… and {plural(len(news) - _MOST_CALLS, 'more call')} (--full)", "dim"))
     if carried := len(diff.calls) - len(news):
-        note = f"\nIn {plural(carried, 'more call')}, only what is shown above differs."
+        note = f"\nIn {plural(carried, 'more call')}, the only differences are those above."
         out.print(Text(note, "dim"))
     for sign, name, side in (("-", names[0], diff.a), ("+", names[1], diff.b)):
         _show_side(out, sign, name, side)

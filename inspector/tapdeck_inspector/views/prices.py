@@ -27,7 +27,10 @@ def repricing_lines(plan: Repricing, *, applied: bool) -> Iterator[str]:
         yield 'For new calls:    --prices FILE, or prices = "FILE" in tapdeck.toml'
     if plan.unmetered:
         calls = plural(plan.unmetered, "call")
-        yield f"No price can help {calls} with no usage, only a part of it, or no model."
+        yield (
+            f"For {calls}, the token counts or the model's name are missing, so adding a price would "
+            "not complete the cost."
+        )
     if not (plan.missing or plan.unmetered):
         yield "No price is missing."
 

@@ -32,7 +32,7 @@ def route_line(settings: Settings, lead: str = "") -> str:
         live = "model calls → mock"
     if replay := settings.replay:
         tape = f"model calls → tape {replay.index.name}"
-        live = f"{tape}, and those that go live: {live}" if settings.may_leave_tape else tape
+        live = f"{tape}; other calls go live: {live}" if settings.may_leave_tape else tape
     refusing = "; other connections are refused" if settings.options.offline else ""
     return (
         lead + live + "".join(f"; {name} → {to}" for name, to in tool_routes(settings)) + refusing

@@ -101,7 +101,9 @@ def _show_group(out: Console, group: Group, by: str) -> None:
     if tool and tool.carried_tokens:
         carried = f"{tokens(tool.carried_tokens)} input tokens"
         price = "cost unknown" if tool.carried_cost_usd is None else _carry_cost(tool)
-        out.print(f"Its results, over all the calls that carried them: {carried}, {price}.")
+        out.print(
+            f"Its results, summed over the model calls that carried them: {carried}, {price}."
+        )
     if tool and tool.uses:
         uses = plural(tool.uses, "use"), plural(tool.errors, "error")
         out.print(f"{', '.join(uses)}, {tool.unanswered:,} with no result. The calls that asked:")

@@ -31,7 +31,12 @@ def price_advice(tape: str | None = None) -> str:
 
 def show_price_advice(out: Console, sums: Iterable[Totals | Tape]) -> None:
     if any(each.unpriced for each in sums):
-        print_hanging(out, Text(), f"A cost of - or with + is incomplete. {price_advice()}", "dim")
+        print_hanging(
+            out,
+            Text(),
+            f"A cost shown as - is unknown, and one with a + is incomplete. {price_advice()}",
+            "dim",
+        )
 
 
 def mock_share(counted: Totals | Tape) -> str:

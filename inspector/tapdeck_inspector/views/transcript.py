@@ -73,7 +73,7 @@ class TranscriptView:
         if recording.original is not None and recording.original.body != (
             response and response.body
         ):
-            self._answer("what the source really sent", call, recording.original)
+            self._answer("the answer before the fault", call, recording.original)
 
     def _facts(self, turn: Turn, url: str) -> None:
         call = turn.call
@@ -83,8 +83,8 @@ class TranscriptView:
         source = "the mock model" if describe(call.source).synthetic else source_label(call.source)
         lineage = {
             "conversation": call.conversation,
-            "follows": call.parent,
-            "retry of": call.retry_of,
+            "follows call": call.parent,
+            "retry of call": call.retry_of,
             "asked for by call": call.caused_by,
         }
         facts: dict[str, Sequence[object]] = {

@@ -105,8 +105,8 @@ def _from_file(
                 "TAPDECK_CONFIG" if reader in ("Proxy", "pytest") else "--config or TAPDECK_CONFIG"
             )
             warnings.append(
-                f"{key.place}: skipped {option.key}, which a file that was only found cannot set. "
-                f"If you trust this file, name it with {how}."
+                f"{key.place}: skipped {option.key}, because tapdeck found this file by itself and "
+                f"the key is risky in a stranger's file. If you trust this file, name it with {how}."
             )
     return assignments, warnings
 

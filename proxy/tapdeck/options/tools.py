@@ -56,6 +56,7 @@ class McpPattern(NamedTuple):
         if not _PROGRAM.fullmatch(glob.partition(" ")[0]):
             raise SettingError(
                 f"{text!r} must start with the name of a program on PATH, as in "
-                "'npx *server-filesystem*'. Wrap any other with `tapdeck mcp`."
+                "'npx *server-filesystem*'. To record a server that is started by its path, put "
+                "`tapdeck mcp --` before its command."
             )
         return cls(named[1] if named else None, glob)

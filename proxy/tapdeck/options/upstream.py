@@ -58,5 +58,8 @@ def split_name(text: str) -> tuple[str, str]:
     """Return the name and the URL in `NAME=URL`. A bare URL has the name `DEFAULT`."""
     named = _NAMED.fullmatch(text.strip())
     if named and _RESERVED.fullmatch(named[1]):
-        raise SettingError(f"{named[1]!r} cannot name an upstream, as paths already use it")
+        raise SettingError(
+            f"{named[1]!r} cannot name an upstream, as the proxy's own URLs use it. "
+            "Choose another name."
+        )
     return (named[1], named[2]) if named else (DEFAULT, text)

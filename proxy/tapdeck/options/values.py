@@ -126,7 +126,9 @@ class Shard(Struct, frozen=True):
 def _shard(value: object) -> Shard:
     parts = re.fullmatch(r"(\d{1,6})/(\d{1,6})", str(value).strip())
     if not parts or not 1 <= int(parts[1]) <= int(parts[2]):
-        raise SettingError(f"{value!r} is not a part from 1 and the number of parts, such as 1/4")
+        raise SettingError(
+            f"{value!r} is not of the form I/N, such as 1/4 for the first of four parts"
+        )
     return Shard(int(parts[1]), int(parts[2]))
 
 
@@ -199,7 +201,8 @@ def _rule_file(value: object) -> str:
         except SettingError:
             raise error from None
         raise SettingError(
-            f"{name!r} is a rule, not a file or a preset. A rule goes in `fault`, without the s."
+            f"{name!r} is a rule, not a file or a preset. Give a rule to `fault`, and a file "
+            "to `faults`."
         ) from None
     return name
 
