@@ -31,4 +31,4 @@ def test_an_unknown_finish_reason_in_the_clean_run_is_noted(cli, agent, upstream
     upstream.script = lambda peer: peer.reply(completion(says("It is"), "brand_new"))
     command = agent("ask()")
     done = cli("drill", f"--upstream={upstream.url}", "--fault=split", "--json", *command)
-    assert "no proof of success" in json.loads(done.stdout)["notes"][0]
+    assert "may still have failed" in json.loads(done.stdout)["notes"][0]

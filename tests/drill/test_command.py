@@ -123,7 +123,7 @@ def test_bad_retrying_is_noted(drill, agent):
         ("recovered", {"no_backoff", "retry_storm"}),
         ("hung", {"no_backoff", "retry_storm"}),
     ]
-    assert "still asking" in cells[-1]["summary"]
+    assert "still sending requests" in cells[-1]["summary"]
 
 
 def test_waiting_for_a_slow_tool_or_as_told_is_not_hanging(drill, agent):

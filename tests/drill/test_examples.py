@@ -80,7 +80,7 @@ def test_the_hardened_agent_is_graded_in_every_cell(cli, python, monkeypatch):
     report = drill(cli, "-j6", "--patience=600", "--fail-on=failed,silent", "--", *agent, status=0)
     assert matrix(report) == HARDENED
     assert [note for cell in report["cells"] for note in cell["notes"]] == []
-    assert report["cells"][-1]["summary"].startswith("It told the model")
+    assert report["cells"][-1]["summary"].startswith("The agent told the model")
 
 
 def test_a_fragment_in_the_next_request_is_the_proof(cli, python):

@@ -190,20 +190,20 @@ def give_up(agent, reply):
 @pytest.mark.parametrize(
     ("react", "rule", "remedy"),
     [
-        (retry, "truncate:call=2", "It retried and"),
-        (retry, "error:status=500,call=3-5", "It retried and"),
-        (announce, "drop:call=4", "It retried and"),
-        (stop_streaming, "drop:call=1", "It retried without streaming"),
-        (fall_back, "error:type=overloaded,call=2", "It fell back"),
-        (complain, "truncate:call=2", "It told the model"),
-        (complain, "truncate:call=2-3", "It told the model"),
-        (complain, "empty:call=1", "It told the model"),
-        (reword, "empty:call=3", "It told the model"),
-        (None, "bad_arguments:call=1", "It told the model"),
-        (None, "bad_arguments:call=1-2", "It told the model"),
-        (None, "repeat_tool_call:call=2", "It told the model"),
-        (None, "split:call=2", "It needed no retry"),
-        (None, "truncate:at=end,call=4", "It needed no retry"),
+        (retry, "truncate:call=2", "The agent retried and"),
+        (retry, "error:status=500,call=3-5", "The agent retried and"),
+        (announce, "drop:call=4", "The agent retried and"),
+        (stop_streaming, "drop:call=1", "The agent retried without streaming"),
+        (fall_back, "error:type=overloaded,call=2", "The agent fell back"),
+        (complain, "truncate:call=2", "The agent told the model"),
+        (complain, "truncate:call=2-3", "The agent told the model"),
+        (complain, "empty:call=1", "The agent told the model"),
+        (reword, "empty:call=3", "The agent told the model"),
+        (None, "bad_arguments:call=1", "The agent told the model"),
+        (None, "bad_arguments:call=1-2", "The agent told the model"),
+        (None, "repeat_tool_call:call=2", "The agent told the model"),
+        (None, "split:call=2", "The agent needed no retry"),
+        (None, "truncate:at=end,call=4", "The agent needed no retry"),
     ],
 )
 async def test_a_fair_reaction_is_answered_offline_to_the_end(cell, react, rule, remedy):
@@ -331,7 +331,7 @@ async def test_a_retry_whose_answer_is_not_used_is_silent(cell):
 
     muted = []
     verdict, summary, *_ = await cell(agent, "drop:call=4")
-    assert (verdict, "lacks" in summary) == ("silent", True)
+    assert (verdict, "is missing" in summary) == ("silent", True)
 
 
 async def test_stopping_early_after_a_good_retry_is_silent(cell):

@@ -67,7 +67,7 @@ def test_a_fragment_is_found_in_the_output_though_the_answer_names_a_copy(drill,
     """)
     faults = "--fault=truncate:at=11", "--fault=truncate:at=12"
     cells = drill("--isolate", "-j2", *faults, *command, status=1)["cells"]
-    assert ["fragment joined" in cell["summary"] for cell in cells] == [True, True]
+    assert ["partial answer joined" in cell["summary"] for cell in cells] == [True, True]
 
 
 def test_changed_files_are_named_as_the_cause_and_reset_cures_them(cli, drill, agent):

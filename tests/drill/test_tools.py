@@ -44,10 +44,10 @@ def test_each_reaction_to_a_lost_answer_is_graded_and_no_cell_runs_the_tool(dril
     assert "idempotency key" in cells["retries"]["advice"]
     assert "exit status 1" in cells["quits"]["summary"]
     assert "same idempotency key" in cells["keys"]["summary"]
-    assert "asked another tool first" in cells["checks"]["summary"]
+    assert "called another tool before it retried" in cells["checks"]["summary"]
     assert cells["hides"]["proof"][-1] == {"label": "model got", "text": "[]"}
     assert cells["tells"]["exit_status"] is None
-    assert "cannot say what the model does" in cells["tells"]["summary"]
+    assert "cannot show how the model would react" in cells["tells"]["summary"]
     for cell in cells.values():
         assert_diagnosis_agrees(cell, db)
 

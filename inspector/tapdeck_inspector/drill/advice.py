@@ -43,21 +43,24 @@ _NOT_STREAMED: dict[str | None, str] = {
 }
 """Takes the place of the catalog's advice, which speaks of streams and events."""
 _DO_NOT_SWALLOW = "Do not swallow the error: if a retry cannot help, exit with a non-zero status."
-_START_AFRESH = "Throw away what arrived of a failed attempt, and use only the new answer."
-_DEADLINE = "Find what it waits for after the error. If that is a long backoff, raise --patience."
+_START_AFRESH = "After a retry, discard the partial answer and use only the new one."
+_DEADLINE = (
+    "Find out what the agent is waiting for after the error. If it is a long backoff, raise "
+    "--patience."
+)
 _TELL_THE_MODEL = (
     "Catch a tool's failure, and give the model the error as the tool's result. Retry only a tool "
     "that is safe to run twice."
 )
 _DO_NOT_HIDE = (
     "Give the model the error in place of the result, or stop with a non-zero status. Otherwise "
-    "the model takes it that the tool worked."
+    "the model assumes that the tool worked."
 )
 _TIMEOUT_INSIDE = (
-    "The function did not run, and so neither did any timeout inside it. If it has one, try "
-    "lost_answer:how=error in place of this fault."
+    "A replay does not run the function, so a timeout inside it could not fire. If the function "
+    "has one, drill with lost_answer:how=error in place of this fault."
 )
-_CAP = "Cap the attempts, and wait longer before each, with jitter."
+_CAP = "Limit the number of retries, and use exponential backoff with jitter."
 _BASE_URL = (
     "base_url: The OpenAI Agents SDK and LangChain check that a stream finished only when no base "
     "URL is set. If this agent uses one of them with OpenAI itself, drill it with --intercept."
@@ -123,7 +126,7 @@ def notes(turns: Sequence[ThreadedTurn], calls: Sequence[ObservedCall]) -> Itera
             if finding.code in _NOTED and finding.confidence >= HINT:
                 yield f"{finding.code}: {finding.summary} {finding.fix.action}"
     if any(call.is_off_tape for call in calls):
-        yield "off_tape: It made a call for which the tape had no answer left, and got a 404."
+        yield "off_tape: The tape had no answer left for one of the agent's calls, which got a 404."
 
 
 def base_url_note(turns: Sequence[ThreadedTurn]) -> Iterator[str]:

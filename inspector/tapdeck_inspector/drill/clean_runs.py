@@ -31,8 +31,8 @@ from tapdeck_inspector.drill.watchdog import Watchdog, longest_silence
 _SHELL_SLOWDOWN = 5
 """How many times longer than in the clean run `--reset` and `--verify` may take, beyond patience."""
 _START_ALIKE = (
-    "Add --isolate to give each run a fresh copy of it, or --reset COMMAND to put it back before "
-    "each run."
+    "Add --isolate to give each run a fresh copy of the directory, or --reset COMMAND to restore it "
+    "before each run."
 )
 
 
@@ -121,8 +121,8 @@ class CleanRuns:
         for step in self.tape_in(place).steps:
             if step.reply.stop is Stop.OTHER:
                 self._note(
-                    f"Call {step.number} of the clean run has a finish reason that is no normal "
-                    f"end, so finishing as in that run is no proof of success. See why: "
+                    f"Call {step.number} of the clean run ended with an unusual finish reason, so a "
+                    "cell that finishes like the clean run may still have failed. See why: "
                     f"tapdeck diagnose {shlex.quote(name)}"
                 )
                 break
@@ -143,7 +143,7 @@ class CleanRuns:
         self._check(run, tape, "fails when its clean run is replayed")
         if unused := tape.unused:
             raise self._error(
-                f"the command does not replay cleanly: run again, it did not make call "
+                f"the command does not replay cleanly: on its second run, it did not make call "
                 f"{unused[0].number}.",
                 "If it keeps a cache or other state, clear that with --reset COMMAND.",
             )
@@ -181,7 +181,7 @@ class CleanRuns:
                 "code or settings: make it relative."
                 if isolated
                 else f"The clean run changed the working directory ({listed(changed)}), so the runs "
-                f"do not start alike. {_START_ALIKE}"
+                f"do not start from the same state. {_START_ALIKE}"
             )
         self.changed += [path for path in changed if path not in self.changed]
 
@@ -201,7 +201,7 @@ class CleanRuns:
         if run.verified is None or run.verified.status == 0:
             return
         advice = (
-            "It must exit 0 after a run with no fault. If it checks state outside the working "
+            "--verify must exit 0 after a run with no fault. If it checks state outside the working "
             "directory, clear that with --reset COMMAND."
         )
         if any(turn.tool for turn in self.turns):
@@ -223,11 +223,11 @@ class CleanRuns:
             again = () if settings.replay else ("--replay", settings.label.name)
             advice = f"Drill again with: {shlex.join([*again, *miss.flags])}"
         elif settings.replay:
-            advice = "If the agent has changed, leave out --replay to record it afresh."
+            advice = "If the agent has changed, leave out --replay to record a new tape."
         else:
             advice = (
-                "Make it send the same requests each time: fix its random seed, and clear its state "
-                "with --reset COMMAND."
+                "Make the command send the same requests each time: fix its random seed, and clear "
+                "its state with --reset COMMAND."
             )
         return self._error("\n".join(lines), advice)
 

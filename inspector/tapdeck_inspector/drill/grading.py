@@ -26,23 +26,33 @@ _QUOTED = 120
 _VERIFY_LINES = 4
 TRY_IT_LIVE = "Try it live: tapdeck run --fault RULE"
 _UNDO_OR_RESUME = (
-    "Its calls look right, but what it left behind is not. After a failure, carry on from the "
-    "failed call, or undo the work so far before starting again."
+    "The agent's calls look right, but it left the wrong state behind. After a failure, carry on "
+    "from the failed call, or undo the work so far before starting again."
 )
 _TELLINGS: dict[Told, tuple[Verdict, str]] = {
     Told.FAILURE: (
         "told_model",
-        "It told the model that the tool failed. The tape cannot say what the model does then.",
+        "The agent told the model that the tool failed. The tape cannot show how the model would "
+        "react.",
     ),
-    Told.NOTHING: ("silent", "It hid the tool's failure, and gave the model an empty result."),
-    Told.MADE_UP: ("silent", "It hid the tool's failure, and gave the model a made-up result."),
+    Told.NOTHING: (
+        "silent",
+        "The agent hid the tool's failure, and gave the model an empty result.",
+    ),
+    Told.MADE_UP: (
+        "silent",
+        "The agent hid the tool's failure, and gave the model a made-up result.",
+    ),
     Told.UNCLEAR: (
         "unknown",
-        "It sent the model something that is not on the tape. The drill cannot tell whether that "
-        "admits the failure, nor what the model does then.",
+        "The agent sent the model a message that is not on the tape. The drill cannot tell whether "
+        "the message reports the tool's failure, or how the model would react.",
     ),
 }
-_PASSED_ON = "It passed on what the tool answered. The tape cannot say what the model does then."
+_PASSED_ON = (
+    "The agent passed the tool's altered result on to the model. The tape cannot show how the "
+    "model would react."
+)
 
 
 class CleanRun(Struct, frozen=True):
@@ -90,7 +100,7 @@ def grade(clean: CleanRun, cell: CellRun) -> Grade:
         return reaction._replace(proof=(*reaction.proof, *proof))
     status = cell.verified.status
     how = "did not finish" if status is None else f"failed with exit status {status}"
-    return Grade("silent", f"It exited 0, but --verify {how}.", proof, _UNDO_OR_RESUME)
+    return Grade("silent", f"The agent exited 0, but --verify {how}.", proof, _UNDO_OR_RESUME)
 
 
 def _verify_output(exit: Exit) -> tuple[Proof, ...]:
@@ -118,35 +128,42 @@ def _grade_reaction(clean: CleanRun, cell: CellRun) -> Grade:
     if status:
         return _stopped(cell)
     if failure:
-        summary = "It exited 0 without asking again for the answer that it lost."
+        summary = "The agent did not get the whole answer, but exited 0 without retrying."
         return Grade("silent", summary, (*_damage(failure), *_outputs(clean, cell.exit)))
     if (lost := unrecovered_run(cell.runs)) and lost.tool.call:
-        summary = "It exited 0, but neither asked the tool again nor told the model that it failed."
+        summary = (
+            "The agent exited 0 without retrying the tool or telling the model that it failed."
+        )
         return Grade("silent", summary, (_tool_gave(lost, cell), *_outputs(clean, cell.exit)))
     reached = {
         call.step.entry for call in calls if call.step and (call.delivered or call.fault_kind)
     }
     reached |= {run.entry for run in cell.runs if run.entry}
     if missed := next((step for step in clean.steps if step.entry not in reached), None):
-        summary = f"It exited 0 without making call {missed.number} of the clean run."
+        summary = f"The agent exited 0 without making call {missed.number} of the clean run."
         return Grade("silent", summary, _outputs(clean, cell.exit))
     if flaw := _output_problem(clean, cell, faulted):
         return Grade("silent", flaw, _outputs(clean, cell.exit))
     if faulted:
         how = _how_it_recovered(faulted[-1], calls)
     elif lost or all(run.delivered for run in cell.runs):
-        how = "It needed no retry"
+        how = "The agent needed no retry"
     else:
-        how = "It asked the tool again"
+        how = "The agent retried the tool"
     return Grade("recovered", f"{how} and finished as in the clean run.")
 
 
 def _stopped(cell: CellRun) -> Grade:
     """Grade a non-zero exit. It is not the agent's failure if the drill had no answer for it."""
-    summary, proof = f"It stopped with exit status {cell.exit.status}", _error_line(cell.exit)
+    summary, proof = (
+        f"The agent stopped with exit status {cell.exit.status}",
+        _error_line(cell.exit),
+    )
     last = cell.calls[-1] if cell.calls else None
     if last and not last.fault_kind and (last.is_off_tape or last.asks_for_empty_rest):
-        summary += ", but the drill had no answer to its last request, and a real model would have."
+        summary += (
+            ", but its last request had no answer on the tape. A real model would have answered."
+        )
         return Grade("unknown", summary, proof, TRY_IT_LIVE)
     return Grade("failed", f"{summary}.", proof)
 
@@ -154,8 +171,8 @@ def _stopped(cell: CellRun) -> Grade:
 def _at_dead_end(end: DeadEnd, cell: CellRun) -> Grade:
     if tool := end.tool:
         summary = (
-            "It asked a tool for something that is not on the tape, so the drill cannot say what "
-            "would have followed."
+            "The agent made a tool call that is not on the tape, so the drill cannot tell what "
+            "would have happened next."
         )
         asked = f"{tool.title}({tool.call.arguments})" if tool.call else tool.title
         return Grade("unknown", summary, (quote("it asked", cell.redact(asked)),))
@@ -165,7 +182,7 @@ def _at_dead_end(end: DeadEnd, cell: CellRun) -> Grade:
     if verdict != "told_model" and not faulted.failed_openly:
         verdict, summary = "unknown", _PASSED_ON  # it was given no failure that it could hide
     elif verdict == "silent" and unrecovered_run(cell.runs) is None:
-        summary = "It asked the tool again, but did not give the model the answer that it then got."
+        summary = "The agent retried the tool, but did not give the new result to the model."
     sent = quote("model got", cell.redact(end.telling.text))
     return Grade(verdict, summary, (_tool_gave(faulted, cell), sent))
 
@@ -179,16 +196,17 @@ def _tool_gave(run: ObservedRun, cell: CellRun) -> Proof:
 def _not_reached(cell: CellRun) -> Grade:
     if cell.calls or cell.runs:
         return Grade("not_reached", "The fault never fired: it did not apply to any call.")
-    return Grade("not_reached", "No call came.", _error_line(cell.exit))
+    return Grade("not_reached", "No call reached tapdeck.", _error_line(cell.exit))
 
 
 def _hung(cell: CellRun) -> Grade:
     if cell.endless:
-        return Grade("hung", f"It was still asking after {len(cell.calls) + len(cell.runs)} calls.")
+        calls = len(cell.calls) + len(cell.runs)
+        return Grade("hung", f"The agent was still sending requests after {calls} calls.")
     return Grade(
         "hung",
-        f"No reaction within {cell.patience:g} s. That is only the limit tried (--patience): "
-        "SDKs wait 300 s, 600 s or for ever by default.",
+        f"The agent did not react within {cell.patience:g} s (--patience), so the drill stopped it. "
+        "It may have a longer timeout: by default, SDKs wait 300 s, 600 s or for ever.",
     )
 
 
@@ -240,7 +258,9 @@ def _sent_back(
             if reuse:
                 label = f"call {calls.index(call) + 1} sent"
                 sent = quote(label, reuse.text or "(an empty answer)", reuse.offset)
-                summary = "It carried on, and sent the damaged answer back as if it were whole."
+                summary = (
+                    "The agent sent the damaged answer back to the model as if it were complete."
+                )
                 yield Grade("silent", summary, (_damage(source)[0], sent))
 
 
@@ -257,25 +277,29 @@ def _output_problem(clean: CleanRun, cell: CellRun, faulted: Sequence[ObservedCa
     repaired = any(call.kind is RequestKind.REPAIR for call in cell.calls)
     for doubled in filter(None, map(_joined_with_retry, () if repaired else faulted)):
         if doubled in cell.to_copy(output) and doubled not in cell.to_copy(clean.output):
-            return "It asked again, but its output has the fragment joined to the new answer."
+            return "The agent retried, but its output has the partial answer joined to the new one."
     said = {word for step in clean.steps for word in _WORD.findall(answer_text(step.reply.message))}
     # In any order: of calls that are made at once, the one that was retried finishes last.
     due = Counter(filter(said.__contains__, _WORD.findall(clean.output)))
     if any(output.count(word) < due[word] for word in due - Counter(_WORD.findall(output))):
-        return "It exited 0, but its output lacks a part of the clean run's answer."
+        return "The agent exited 0, but part of the clean run's answer is missing from its output."
     return None
 
 
 def _how_it_recovered(call: ObservedCall, calls: Sequence[ObservedCall]) -> str:
     again = next((one for one in _after(call, calls) if one.step is call.step), None)
     if again is None:
-        return "It needed no retry"
+        return "The agent needed no retry"
     if again.kind is RequestKind.REPAIR:
-        return "It told the model"
+        return "The agent told the model about the error"
     before, after = call.asked.prompt, again.asked.prompt
     if before.model != after.model:
-        return "It fell back to another model"
-    return "It retried without streaming" if before.stream and not after.stream else "It retried"
+        return "The agent fell back to another model"
+    return (
+        "The agent retried without streaming"
+        if before.stream and not after.stream
+        else "The agent retried"
+    )
 
 
 def _damage(failure: ObservedCall) -> tuple[Proof, Proof]:
@@ -293,7 +317,9 @@ def _outputs(clean: CleanRun, exit: Exit) -> tuple[Proof, ...]:
     if clean.output is None:
         return ()
     if clean.output == exit.stdout:
-        return (Proof("its output", "(as in the clean run, so the loss does not show there)"),)
+        return (
+            Proof("its output", "(the same as in the clean run, so the output hides the failure)"),
+        )
     at = len(commonprefix([clean.output, exit.stdout]))
     line = clean.output.rfind("\n", 0, at) + 1
     return tuple(

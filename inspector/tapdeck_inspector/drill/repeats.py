@@ -31,12 +31,13 @@ _DO_NOT_RETRY = (
 )
 _DO_NOT_RESTART = (
     "Retry only the call that failed, with the messages so far, and not the whole task. Or give the "
-    f"tool an idempotency key that is made once for the task. {_IF_HARMLESS}"
+    f"tool an idempotency key that is generated once per task. {_IF_HARMLESS}"
 )
 _KEY_PER_TASK = (
-    "Make the idempotency key in your own code, once for the task, and not from the model's answer."
+    "Generate the idempotency key in your own code, once per task. Do not take it from the model's "
+    "answer."
 )
-_NAME_IT = "Name the tool with --unsafe-tool if it changes things, and otherwise with --safe-tool."
+_NAME_IT = "Name the tool with --unsafe-tool if it has side effects, or else with --safe-tool."
 _RECORD_IT = "Record the tool (--tool, --mcp or @tapdeck.tool), or check its effect with --verify."
 _CHECK_LIVE = (
     "Drill it against a test system, with --live-tools for these tools, and --reset and --verify."
@@ -58,7 +59,7 @@ def with_repeats(
     replayed = {turn.call.id for turn in turns if turn.tool and turn.call.source == REPLAY.name}
     for surplus in surplus_executions(clean, turns, names, Effect.UNKNOWN):
         if cell.verified is None or surplus.again.call in replayed:
-            summary = f"{surplus.summary} Nothing says whether it changes things."
+            summary = f"{surplus.summary} tapdeck cannot tell whether the tool has side effects."
             doubts.append(Grade("unknown", summary, _both(surplus), _NAME_IT))
     if cell.verified is None:
         doubts += _unreported_repeats(clean, turns, names)
@@ -70,16 +71,22 @@ def with_repeats(
 
 
 def _repeated(surplus: Surplus, otherwise: Grade, cell: CellRun) -> Grade:
-    summary = f"{surplus.summary} It counts as changing things, as {surplus.again.why}."
+    summary = f"{surplus.summary} It is assumed to have side effects, because {surplus.again.why}."
     if otherwise.verdict in ("failed", "hung"):
         summary += f" The run also {otherwise.verdict}: {otherwise.summary}"
     proof = (*_both(surplus), *(one for one in otherwise.proof if one.label == VERIFY_SAID))
     advice = _DO_NOT_RETRY if surplus.first.result is None else _DO_NOT_RESTART
     if surplus.again.replayed_key:
-        summary += " Its idempotency key is an id from the model's answer, which is new each time."
+        summary += (
+            " Its idempotency key is an id from the model's answer, and a real model gives a new "
+            "id each time."
+        )
         advice = _KEY_PER_TASK
     if surplus.again.basis == "reported" and cell.verified and cell.verified.status == 0:
-        advice += " If the agent sent a stored result and ran nothing, record the tool to show it."
+        advice += (
+            " If the agent reused a stored result without running the tool, record the tool so "
+            "that the drill can see that."
+        )
     return Grade("repeated", summary, proof, advice)
 
 
@@ -100,8 +107,8 @@ def _excuse(
         for call in cell.calls
     ):
         summary = (
-            f"{surplus.summary} But the drill asked for it, in answer to a request that is not on "
-            "the tape, and a real model might not have."
+            f"{surplus.summary} But the drill itself chose the answer that asked for the second run, "
+            "as the agent's request was not on the tape. A real model might not have asked for it."
         )
         return Grade("unknown", summary, _both(surplus), TRY_IT_LIVE)
     if again.replayed_key == "arguments":
@@ -112,8 +119,8 @@ def _excuse(
         return Grade("unknown", summary, _both(surplus), _KEY_PER_TASK)
     if first.result is None and _looked_at_old_state(surplus, clean, turns):
         summary = (
-            f"{surplus.summary} But it asked another tool first, and the tape's answer to that may "
-            "not show the first run."
+            f"{surplus.summary} But the agent called another tool before it retried, perhaps to check "
+            "the state, and that tool's recorded result may not show the effect of the first run."
         )
         return Grade("unknown", summary, _both(surplus), _CHECK_LIVE)
     return None
@@ -157,7 +164,7 @@ def _unreported_repeats(
         if not on_tape and classify(tool, names).effect is not Effect.READ:
             summary = (
                 f"The model asked for {tool} more often than in the clean run, and one result never "
-                "came back to it. The tool is not recorded, so it may have run twice."
+                "reached the model. The tool is not recorded, so it may have run twice."
             )
             yield Grade("unknown", summary, advice=_RECORD_IT)
 
@@ -196,8 +203,8 @@ def _with_reason(grade: Grade, turns: Sequence[Turn], names: ToolNames) -> Grade
         if ran.effect is Effect.UNKNOWN:
             return grade
     else:
-        reason = "it sent the same idempotency key, provided that the tool honours it"
-    return grade._replace(summary=f"{grade.summary} That was safe, as {reason}.")
+        reason = "the agent sent the same idempotency key (provided that the tool honours it)"
+    return grade._replace(summary=f"{grade.summary} The retry was safe, because {reason}.")
 
 
 def _execution_of(turn: Turn, run: Run, names: ToolNames) -> Execution | None:

@@ -112,7 +112,9 @@ class Drill:
     def _nothing_to_try(self) -> None:
         self._begin(notes=(_NO_CALL,))
         self._cells = {
-            number: Cell(fault=fault, call=None, verdict="not_reached", summary="No call came.")
+            number: Cell(
+                fault=fault, call=None, verdict="not_reached", summary="No call reached tapdeck."
+            )
             for number, fault in enumerate(self._fault_texts(tools=False), 1)
         }
 
@@ -125,8 +127,8 @@ class Drill:
         notes = [*clean.notes] if compared else [_OUTPUT_VARIES, *clean.notes]
         if self.choice is None and len(picked) < len(steps) and targeted != {None}:
             notes.append(
-                f"Of {len(steps)} calls, {', '.join(str(step.number) for step in picked)} were "
-                "picked: the first, the last and those that differ most. --calls names others."
+                f"Of {len(steps)} calls, the drill picked {', '.join(str(s.number) for s in picked)}: "
+                "the first, the last and those that differ most. To choose others, use --calls."
             )
         if shard := self.shard:
             own = list(planned_cells.items())[shard.number - 1 :: shard.total]

@@ -92,7 +92,7 @@ def how_to_set(setting: Setting, headers: Headers, *, streamed: bool) -> str | N
     ]
     timeout = _SECONDS.fullmatch(header(headers, "x-stainless-read-timeout") or "")
     if setting == "timeout" and timeout:
-        sentences.insert(0, f"It is now {timeout[1]} s.")
+        sentences.insert(0, f"The timeout is now {timeout[1]} s.")
     if setting == "timeout" and streamed and (check := _SETTINGS[client].timeout_check):
         sentences.append(f"That ends the stream without an error, so {check} after reading it.")
     return " ".join(sentences) or None

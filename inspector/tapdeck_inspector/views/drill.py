@@ -45,7 +45,7 @@ def progress_bar(console: Console) -> Iterator[Callable[[int, int, Cell | None],
                 line = f"tapdeck: {done}/{total} {one_line(cell.title, 200)}: {_word(cell).plain}"
                 console.print(Text(line), soft_wrap=True)
             elif quiet:
-                console.print(f"tapdeck: it replays cleanly; {plural(total, 'cell')} to run")
+                console.print(f"tapdeck: the tape replays; {plural(total, 'cell')} to run")
 
         yield show
 
