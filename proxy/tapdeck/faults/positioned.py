@@ -36,7 +36,9 @@ class StreamPoint:
 
 @dataclass(frozen=True)
 class PositionedFault(Fault):
-    at: Annotated[Position, Key(POSITION, "where it acts")] = "text"
+    at: Annotated[
+        Position, Key(POSITION, "the point in the response at which the fault happens")
+    ] = "text"
 
     def check_for_tools(self) -> None:
         if self.at == "tool_args":

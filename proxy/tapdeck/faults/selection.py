@@ -52,19 +52,23 @@ class RequestView:
 class Selector:
     """The keys that every rule takes. The last three choose among the calls that the rest match."""
 
-    on: Annotated[Target, Key(choice("model", "tool"), "calls to the model, or runs of tools")] = (
-        "model"
-    )
+    on: Annotated[
+        Target, Key(choice("model", "tool"), "select calls to the model, or calls to tools")
+    ] = "model"
     tool: Annotated[
-        str | None, Key(GLOB, "the name of the tool or of its server; it implies `on=tool`")
+        str | None, Key(GLOB, "the name of a tool or of its server; implies `on=tool`")
     ] = None
     model: Annotated[str | None, Key(GLOB, "the model that the request names")] = None
     path: Annotated[str | None, Key(GLOB, "the request's path, without its query")] = None
     contains: Annotated[str | None, Key(PHRASE, "text anywhere in the request's body")] = None
     tape: Annotated[str | None, Key(GLOB, "the tape that the call is recorded on")] = None
-    call: Annotated[Span | None, Key(SPAN, "which of the matching calls, retries included")] = None
-    times: Annotated[int | None, Key(number(1), "stop after firing this often")] = None
-    p: Annotated[float, Key(PROBABILITY, "the chance for each call")] = 1
+    call: Annotated[
+        Span | None, Key(SPAN, "which matching calls, counted from 1; retries count too")
+    ] = None
+    times: Annotated[
+        int | None, Key(number(1), "stop after the rule has fired this many times")
+    ] = None
+    p: Annotated[float, Key(PROBABILITY, "the probability of firing on each matching call")] = 1
 
     def matches(self, view: RequestView) -> bool:
         exchange = view.exchange

@@ -18,7 +18,9 @@ from tapdeck.wire.lenient import Object, dumps, load_object
 
 @dataclass(frozen=True)
 class ToolCallFault(Fault):
-    tool: Annotated[str, Key(GLOB, "whose call; of several in one answer, the first")] = "*"
+    tool: Annotated[
+        str, Key(GLOB, "the tool to affect; only its first call in an answer is changed")
+    ] = "*"
 
     def alter(self, context: FaultContext, call: CallSite) -> str:
         """Change the call in place, and return a description of the change."""

@@ -16,11 +16,11 @@ from tapdeck.wire.model import Message, ToolCall
 
 @dataclass(frozen=True)
 class ScriptedAnswer(Fault):
-    """Make the model say a text, call a tool, or both.
+    """Make the model answer with your text, a tool call, or both.
 
-    The upstream is not called. If several of these rules select a call, the one that was set first
-    answers it, so rules with `times=1` are a script. Calls that ask for no reply, such as
-    embeddings and token counts, pass untouched.
+    The upstream is not called. If several `answer` rules select a call, the one that was set first
+    answers it, so a list of rules with `times=1` works as a script. Calls that expect no reply from
+    the model, such as embeddings and token counts, are not affected.
     """
 
     kind = "answer"
@@ -28,9 +28,9 @@ class ScriptedAnswer(Fault):
     alters_answer = False
 
     text: Annotated[str | None, Key(TEXT, "what the model says")] = None
-    tool: Annotated[str | None, Key(PHRASE, "the name of the tool that it calls")] = None
+    tool: Annotated[str | None, Key(PHRASE, "the name of the tool that the model calls")] = None
     arguments: Annotated[
-        str | None, Key(JSON_OBJECT, "that call's arguments; `{}` if not given")
+        str | None, Key(JSON_OBJECT, "that tool's arguments; `{}` if not given")
     ] = None
     tool_calls: Annotated[
         str | None,

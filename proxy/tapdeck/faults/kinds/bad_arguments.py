@@ -10,10 +10,10 @@ from tapdeck.wire.lenient import Object, as_object, dumps
 
 @dataclass(frozen=True)
 class BadArguments(ToolCallFault):
-    """Make the model call a tool with arguments that cannot be used.
+    """Make the model call a tool with invalid arguments.
 
-    Arguments that travel as text stop half-way, so they are not JSON. Those that travel as an
-    object (Gemini, Ollama, Anthropic when not streaming) get values of the wrong type.
+    If the API sends arguments as a JSON string, the string is cut in half. If it sends them as an
+    object (Gemini, Ollama, and Anthropic when not streaming), the values get the wrong types.
     """
 
     kind = "bad_arguments"

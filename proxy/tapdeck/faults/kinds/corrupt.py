@@ -17,10 +17,11 @@ _GARBLED = "garbled the result"
 
 @dataclass(frozen=True)
 class Corrupt(PositionedFault):
-    """Break the JSON of the event that follows the position.
+    """Make the JSON of one event invalid.
 
-    The framing and all the other events stay intact. For a tool, the text of the result is garbled
-    and the message around it stays valid, so the damage reaches the caller.
+    The first event after the position is damaged. All the other events, and the boundaries between
+    them, stay intact. For a tool, only the text of the result is garbled. The message around it
+    stays valid, so the bad text reaches the tool's caller.
     """
 
     kind = "corrupt"

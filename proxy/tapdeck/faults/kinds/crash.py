@@ -20,9 +20,9 @@ _Outages = dict[tuple[str, str], float]
 class Crash(Fault):
     """Make a tool's server die during a call.
 
-    Over stdio the process exits, and works again if the client restarts it. Any other server stays
-    down for that tape, and every later request to it is reset. The rule fires once, unless it has
-    `times`, `call` or `p`.
+    A stdio server's process exits, and the server works again if the client restarts it. Any other
+    server stays down: tapdeck resets every later request to it that is made on the same tape. The
+    rule fires once, unless it has `times`, `call` or `p`.
     """
 
     kind = "crash"
@@ -31,11 +31,15 @@ class Crash(Fault):
     fires_once = True
 
     at: Annotated[
-        str, Key(choice("start", "end"), "before the tool runs, or after it and before it answers")
+        str,
+        Key(
+            choice("start", "end"),
+            "before the tool runs, or after it has run but before it answers",
+        ),
     ] = "start"
     for_: Annotated[
         float | None,
-        Key(DURATION, "how long it stays down; if not given, until the rule is removed"),
+        Key(DURATION, "how long the server stays down; by default, until the rule is removed"),
     ] = None
 
     def still_affects(self, state: RuleState, exchange: Exchange) -> bool:

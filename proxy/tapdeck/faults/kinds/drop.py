@@ -17,14 +17,16 @@ from tapdeck.wire.http import Ending, header
 class Drop(PositionedFault):
     """Cut the connection.
 
-    What was sent before the cut arrives. With `at=start` the upstream is not called.
+    The client receives everything up to the position. With `at=start`, the upstream is not called.
     """
 
     kind = "drop"
     example = "drop:at=text,how=reset"
     targets = ("model", "tool")
 
-    how: Annotated[str, Key(choice("reset", "close"), "a TCP RST, or a FIN")] = "reset"
+    how: Annotated[
+        str, Key(choice("reset", "close"), "reset the connection (TCP RST), or close it (FIN)")
+    ] = "reset"
 
     async def apply(self, context: FaultContext, source: Source) -> Answer:
         if self.at == "start":

@@ -10,7 +10,7 @@ from tapdeck.wire.model import Message
 
 @dataclass(frozen=True)
 class Empty(Fault):
-    """Answer with a 200 that finishes normally and says nothing.
+    """Answer with a valid 200 response that has no text and no tool call.
 
     The upstream is not called. For a 200 with no body at all, use `truncate:at=0`. An MCP tool
     gives a result with no content, a function returns `None`, and an HTTP tool answers `{}`.

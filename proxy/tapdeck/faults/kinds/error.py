@@ -14,11 +14,12 @@ from tapdeck.wire.apis import ErrorKind, default_status, error_dialect
 
 @dataclass(frozen=True)
 class Error(Fault):
-    """Answer with an error in the provider's or the tool's own shape.
+    """Answer with an error, in the format that the provider or the tool uses.
 
-    The upstream is not called. A `type` brings the status that the provider uses for it; `html`
-    is a gateway's error page. An MCP tool gives a JSON-RPC error, in a 200 unless there is a
-    `status`, and a function raises `RuntimeError`.
+    The upstream is not called. A `type` also sets the status that the provider uses for that error,
+    and `type=html` is a gateway's HTML error page. An MCP tool gives a JSON-RPC error, with the
+    HTTP status 200 unless you set `status`. A function raises `RuntimeError`. `type` and `body` are
+    not available for tools.
     """
 
     kind = "error"
@@ -27,12 +28,16 @@ class Error(Fault):
     alters_answer = False
 
     status: Annotated[
-        int | None, Key(number(400, 599), "the HTTP status; 500 if there is no type")
+        int | None, Key(number(400, 599), "the HTTP status; by default 500, or that of the `type`")
     ] = None
-    retry_after: Annotated[float | None, Key(DURATION, "the wait that it asks for")] = None
-    type: Annotated[ErrorKind | None, Key(choice(*get_args(ErrorKind)), "which error")] = None
-    message: Annotated[str | None, Key(PHRASE, "what it says, in place of the usual words")] = None
-    body: Annotated[str | None, Key(BODY, "the response's whole body, sent as it is")] = None
+    retry_after: Annotated[float | None, Key(DURATION, "how long the client is told to wait")] = (
+        None
+    )
+    type: Annotated[ErrorKind | None, Key(choice(*get_args(ErrorKind)), "the kind of error")] = None
+    message: Annotated[
+        str | None, Key(PHRASE, "the error's message, in place of the usual one")
+    ] = None
+    body: Annotated[str | None, Key(BODY, "the whole response body, sent unchanged")] = None
 
     def __post_init__(self) -> None:
         if self.message is not None and self.body is not None:

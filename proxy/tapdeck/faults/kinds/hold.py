@@ -20,10 +20,10 @@ from tapdeck.wire.model import Message, Reply, ToolCall
 
 @dataclass(frozen=True)
 class Hold(Fault):
-    """Stop at a breakpoint, until a person or a script lets the call go.
+    """Pause a call at a breakpoint, until you or a script release it.
 
-    `tapdeck held` lists the waiting calls, and lets one go as it is, edited, or answered by hand.
-    Removing the rule lets them all go as they are.
+    `tapdeck held` lists the waiting calls. It can release a call unchanged, edit it, or answer it
+    for the model. Removing the rule releases all its calls unchanged.
     """
 
     kind = "hold"
@@ -32,7 +32,10 @@ class Hold(Fault):
 
     at: Annotated[
         str,
-        Key(choice("request", "response"), "before it is sent, or before its answer is delivered"),
+        Key(
+            choice("request", "response"),
+            "pause before the request is sent, or before the answer is delivered",
+        ),
     ] = "request"
 
     async def apply(self, context: FaultContext, source: Source) -> Answer:

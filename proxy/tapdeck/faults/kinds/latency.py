@@ -13,7 +13,8 @@ from tapdeck.pipeline import Answer, Source
 class Latency(Fault):
     """Wait before the response starts.
 
-    The wait comes before the upstream is called, so a client that gives up costs nothing.
+    tapdeck waits before it calls the upstream, so you are not billed if the client gives up during
+    the wait.
     """
 
     kind = "latency"
@@ -22,8 +23,8 @@ class Latency(Fault):
     spoils = False
     alters_answer = False
 
-    delay: Annotated[float, Key(DURATION, "how long")] = 1
-    jitter: Annotated[float, Key(DURATION, "add or take away up to this much")] = 0
+    delay: Annotated[float, Key(DURATION, "how long to wait")] = 1
+    jitter: Annotated[float, Key(DURATION, "vary the delay at random by up to this much")] = 0
 
     async def apply(self, context: FaultContext, source: Source) -> Answer:
         delay = context.jittered(self.delay, self.jitter)

@@ -14,10 +14,10 @@ from tapdeck.wire.tools.protocol import MadeAnswer
 
 @dataclass(frozen=True)
 class LostAnswer(Fault):
-    """Let a tool run to its end, and then lose its answer.
+    """Let a tool run to completion, and then lose its answer.
 
-    The client cannot tell that the tool ran, so a retry runs it again. The real answer is recorded
-    as the original. A hang ends in a reset when the rule is removed.
+    The client cannot tell that the tool ran, so a retry runs it again. The tape keeps the lost
+    answer as the call's `original`. With `how=hang`, removing the rule resets the connection.
     """
 
     kind = "lost_answer"
@@ -28,7 +28,7 @@ class LostAnswer(Fault):
         str,
         Key(
             choice("drop", "hang", "error"),
-            "the client gets a reset, silence, or a 504 (from a function, a TimeoutError)",
+            "the client gets a reset, no reply, or a 504 (a function raises TimeoutError)",
         ),
     ] = "drop"
 

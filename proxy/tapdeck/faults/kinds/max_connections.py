@@ -14,9 +14,9 @@ from tapdeck.wire.http import Ending
 
 @dataclass(frozen=True)
 class MaxConnections(Fault):
-    """Serve only so many calls at once.
+    """Limit the number of calls that are open at the same time.
 
-    A call holds its place until its last byte is sent or its client leaves.
+    A call counts as open until its last byte is sent or its client disconnects.
     """
 
     kind = "max_connections"
@@ -24,9 +24,13 @@ class MaxConnections(Fault):
     targets = ("model", "tool")
     alters_answer = False
 
-    limit: Annotated[int, Key(number(1), "how many")] = 1
+    limit: Annotated[int, Key(number(1), "the most calls that may be open")] = 1
     how: Annotated[
-        str, Key(choice("error", "reset", "queue"), "the others get a 503, an RST, or a wait")
+        str,
+        Key(
+            choice("error", "reset", "queue"),
+            "an extra call gets a 503, is reset, or waits its turn",
+        ),
     ] = "error"
 
     async def apply(self, context: FaultContext, source: Source) -> Answer:

@@ -20,11 +20,11 @@ _BYTES_PER_TOKEN = 4
 
 @dataclass(frozen=True)
 class RateLimit(Fault):
-    """Enforce a quota, with 429s and rate-limit headers that tell the truth.
+    """Enforce a quota, with 429s and accurate rate-limit headers.
 
-    The quota starts full and refills continuously. A request is charged a token for every four
-    bytes, and the charge is corrected to the usage that its answer reports. A tool takes only
-    `rpm`, and its only header is `Retry-After`.
+    The quota starts full and refills continuously. A request is first charged one token for every
+    four bytes of its body, and the charge is corrected when the answer reports its usage. For a
+    tool, only `rpm` is allowed, and the only header sent is `Retry-After`.
     """
 
     kind = "rate_limit"
@@ -32,8 +32,8 @@ class RateLimit(Fault):
     targets = ("model", "tool")
     alters_answer = False
 
-    rpm: Annotated[int | None, Key(number(1), "requests a minute")] = None
-    tpm: Annotated[int | None, Key(number(1), "tokens a minute")] = None
+    rpm: Annotated[int | None, Key(number(1), "requests per minute")] = None
+    tpm: Annotated[int | None, Key(number(1), "tokens per minute")] = None
 
     def __post_init__(self) -> None:
         if not (self.rpm or self.tpm):

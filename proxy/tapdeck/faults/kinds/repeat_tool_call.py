@@ -21,9 +21,9 @@ from tapdeck.wire.threads.pairing import latest_turn, pair
 class RepeatToolCall(Fault):
     """Make the model ignore a tool's result and make the same call again.
 
-    It fires on a request that brings the result, and the upstream is not called. With no
-    `times`, the agent loops until its own limit stops it. The call keeps its type, such as
-    `custom` or `shell`, and its namespace or toolset.
+    The rule fires on a request that contains the tool's result, and the upstream is not called.
+    Without `times`, the agent loops until its own limit stops it. The repeated call has the same
+    type as the original (such as `custom` or `shell`), and the same namespace or toolset.
     """
 
     kind = "repeat_tool_call"
@@ -31,7 +31,7 @@ class RepeatToolCall(Fault):
     alters_answer = False
     follows_tools = True
 
-    tool: Annotated[str, Key(GLOB, "whose call")] = "*"
+    tool: Annotated[str, Key(GLOB, "the tool whose call is repeated")] = "*"
 
     async def apply(self, context: FaultContext, source: Source) -> Answer:
         if context.exchange.prompt.compacts:  # the model is not asked what to do next

@@ -17,10 +17,10 @@ _PIECES = 8
 
 @dataclass(frozen=True)
 class Slow(Fault):
-    """Spread the events out.
+    """Slow a stream down, with a minimum gap between its events.
 
-    Time that the model takes counts towards each gap. A body that is not streamed comes in
-    eight pieces, and so does a tool's result.
+    The time that the model itself takes counts towards each gap. A body that is not streamed, or a
+    tool's result, is sent in eight pieces with the gap between them.
     """
 
     kind = "slow"
@@ -28,8 +28,8 @@ class Slow(Fault):
     targets = ("model", "tool")
     spoils = False
 
-    gap: Annotated[float, Key(DURATION, "the least time from one event to the next")] = 0.1
-    jitter: Annotated[float, Key(DURATION, "add or take away up to this much, gap by gap")] = 0
+    gap: Annotated[float, Key(DURATION, "the minimum time from one event to the next")] = 0.1
+    jitter: Annotated[float, Key(DURATION, "vary each gap at random by up to this much")] = 0
 
     async def apply(self, context: FaultContext, source: Source) -> Answer:
         body = await open_body(context.exchange, await source(context.exchange))

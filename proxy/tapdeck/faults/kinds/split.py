@@ -14,7 +14,7 @@ from tapdeck.pipeline import Answer, Source
 
 @dataclass(frozen=True)
 class Split(Fault):
-    """Cut the body into tiny chunks, through lines and characters alike.
+    """Send the body in tiny chunks, even splitting lines and multi-byte characters.
 
     No byte changes, so a correct client notices nothing.
     """

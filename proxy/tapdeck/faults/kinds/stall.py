@@ -14,9 +14,9 @@ from tapdeck.pipeline import Answer, Source
 
 @dataclass(frozen=True)
 class Stall(PositionedFault):
-    """Go silent with the connection open.
+    """Stop sending, but keep the connection open.
 
-    The answer carries on when the delay is over, or when the rule is removed.
+    The rest of the answer is sent when the delay is over, or when the rule is removed.
     """
 
     kind = "stall"
@@ -24,7 +24,7 @@ class Stall(PositionedFault):
     targets = ("model", "tool")
     spoils = False
 
-    delay: Annotated[float | None, Key(DURATION, "how long; for ever if not given")] = None
+    delay: Annotated[float | None, Key(DURATION, "how long to stall; by default, for ever")] = None
 
     async def apply(self, context: FaultContext, source: Source) -> Answer:
         if self.at != "start":

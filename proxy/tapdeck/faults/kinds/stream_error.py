@@ -15,9 +15,10 @@ from tapdeck.wire.apis import ErrorKind, default_status, or_default, write_error
 
 @dataclass(frozen=True)
 class StreamError(PositionedFault):
-    """End the stream with the dialect's error event, inside the 200.
+    """End the stream with the provider's error event, after the status 200 has been sent.
 
-    A body that is not streamed becomes a 200 that holds an error, as some gateways send.
+    If the call is not streamed, the client gets a 200 whose body is an error, as some gateways
+    send.
     """
 
     kind = "stream_error"
@@ -27,7 +28,7 @@ class StreamError(PositionedFault):
         ErrorKind | None,
         Key(
             choice("context_length", "overloaded", "quota"),
-            "which error; a server error if not given",
+            "the kind of error; by default, a server error",
         ),
     ] = None
 

@@ -22,7 +22,7 @@ class ToolError(Fault):
     targets = ("tool",)
     alters_answer = False
 
-    message: Annotated[str, Key(PHRASE, "what the tool says")] = "The tool failed"
+    message: Annotated[str, Key(PHRASE, "the tool's error message")] = "The tool failed"
     exception: Annotated[
         str, Key(EXCEPTION, "what a function raises, such as TimeoutError or httpx.ReadTimeout")
     ] = "RuntimeError"

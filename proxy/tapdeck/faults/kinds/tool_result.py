@@ -21,8 +21,8 @@ from tapdeck.wire.threads.pairing import pair
 class ToolResult(Fault):
     """Replace a tool's result on its way to the model.
 
-    Every result of that tool in the request is replaced, so the model sees the same history on
-    each turn. The agent never learns of it.
+    The tool really runs, and the agent is not told of the change. Every result of that tool in the
+    request is replaced, including those of earlier turns, so the model sees a consistent history.
     """
 
     kind = "tool_result"
@@ -30,8 +30,8 @@ class ToolResult(Fault):
     alters_answer = False
     follows_tools = True
 
-    tool: Annotated[str, Key(GLOB, "whose results")] = "*"
-    text: Annotated[str, Key(TEXT, "what the model gets")] = "Error: the tool failed"
+    tool: Annotated[str, Key(GLOB, "the tool whose results are replaced")] = "*"
+    text: Annotated[str, Key(TEXT, "the result that the model gets")] = "Error: the tool failed"
 
     async def apply(self, context: FaultContext, source: Source) -> Answer:
         exchange, dialect = context.exchange, context.exchange.dialect

@@ -14,7 +14,8 @@ from tapdeck.wire.tools.protocol import JSON
 class Truncate(PositionedFault):
     """End the HTTP response cleanly, with the answer unfinished.
 
-    Most SDKs return the half answer and raise nothing. `at=0` is a 200 with no events at all.
+    Most SDKs return the partial answer and raise no error. `at=0` gives a 200 with no events at
+    all.
     """
 
     kind = "truncate"

@@ -12,7 +12,7 @@ from tapdeck.wire.apis import CallSite
 class UnknownTool(ToolCallFault):
     """Make the model call a tool that it was not offered.
 
-    A call of `search` becomes a call of `search_v2`.
+    For example, a call of `search` becomes a call of `search_v2`.
     """
 
     kind = "unknown_tool"
