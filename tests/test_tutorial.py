@@ -30,6 +30,20 @@ BLOCK = re.compile(r"([^\n]*)\n+```(\w+)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 VARYING = re.compile(r"\d\d:\d\d:\d\d|\b[\d.]+m?s\b|[0-9a-f]{16,}")
 """Times of day, durations and random ids."""
 
+FORK_SERVER = """
+import sys, pytest, tapdeck.testing.fixture, tapdeck.tools.function_call
+from tests.support import forking
+tapdeck.prices.preload()
+forking.serve(sys.argv[1])
+"""
+# A fork exits with 1 if its script raises, and the traceback is no part of pytest's output.
+PYTEST = """
+import io, sys, pytest
+if pytest.main(["-p", "tapdeck.testing.plugin", *sys.argv[1:]]):
+    sys.stderr = io.StringIO()
+    raise SystemExit
+"""
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="its commands are forked")
 
 
@@ -104,11 +118,11 @@ class Reader:
 
 @pytest.fixture
 def python():
-    """The command that stands for Python, in a fork that has imported openai."""
+    """The command that stands for Python, in a fork that has imported openai, pytest and tapdeck."""
     with tempfile.TemporaryDirectory() as folder:  # short enough for a socket's path
         address = f"{folder}/socket"
-        command = [sys.executable, "-P", forking.__file__, address]
-        with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+        command = [sys.executable, "-c", FORK_SERVER, address]
+        with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as server:
             try:
                 assert server.stdout.readline() == b"ready\n"
                 yield forking.client(address)
@@ -122,17 +136,17 @@ def reader(tmp_path, python):
     folder, programs = tmp_path / "refunds", tmp_path / "bin"
     folder.mkdir()
     programs.mkdir()
+    (programs / "run_pytest.py").write_text(PYTEST)
     env = {
         **os.environ,
         "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}",
         "COLUMNS": "100",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",  # a reader has only tapdeck's plugin
-        "PYTEST_ADDOPTS": "-p tapdeck.testing.plugin",
     }
     commands = {
         "python": python,
         "tapdeck": preloaded.command(env),
-        "pytest": [*preloaded.python(env), "-P", "-m", "pytest"],
+        "pytest": [*python, str(programs / "run_pytest.py")],
     }
     for name, command in commands.items():
         (programs / name).write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
