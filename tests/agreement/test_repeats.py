@@ -37,6 +37,6 @@ def test_a_cell_has_the_finding_only_if_it_is_repeated(cli, db, upstream):
     assert [one["text"] for one in cells["refund_here:restarts"]["proof"]] == [
         "refund_here({}) → done"
     ] * 2
-    assert "not from the model's answer" in cells["buy:uses_id"]["advice"]
+    assert "key in your own code" in cells["buy:uses_id"]["advice"]
     for cell in cells.values():
         assert_diagnosis_agrees(cell, db)
