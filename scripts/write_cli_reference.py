@@ -45,7 +45,8 @@ def section(context: click.Context, earlier: dict[str, dict[str, str]]) -> Itera
     yield f"## {name}\n\n```\n{usage}\n```\n"
     for paragraph in inspect.cleandoc(command.help or "").split("\n\n"):
         if paragraph.startswith("\b"):  # click's mark for lines to keep as they are: the examples
-            paragraph = f"```sh{textwrap.dedent(paragraph[1:])}\n```"
+            lines = re.sub(r"\A\x08\n(Examples?:\n)?", "", paragraph)
+            paragraph = f"```sh\n{textwrap.dedent(lines)}\n```"
         yield paragraph + "\n"
     own = options(context)
     alike = {

@@ -85,7 +85,7 @@ def export(
     \b
       tapdeck export refund -o refund.tape
       tapdeck export last -o run.html
-      tapdeck export 2 --format curl
+      tapdeck export 1 --format curl
 
     Without TAPE, it exports the latest tape, or, if you give filters, the matching calls of all
     tapes. With --format curl, you can give a call's id in place of TAPE.

@@ -194,7 +194,7 @@ def show(
 
     \b
       tapdeck show last
-      tapdeck show 2 --raw request > request.json
+      tapdeck show 1 --raw request > request.json
     """
     with _open_store(db, file) as store:
         id = _call_id(store, which)

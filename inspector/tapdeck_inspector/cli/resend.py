@@ -82,7 +82,7 @@ def resend(
     real calls, made with the API key in your environment. The exit status is 1 if a new call fails.
 
     \b
-      tapdeck resend 2 --model gpt-5 --set temperature=1
+      tapdeck resend 1 --model gpt-5 --set temperature=1
       tapdeck resend refund --upstream mock
     """
     import asyncio
