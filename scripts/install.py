@@ -130,6 +130,9 @@ if __name__ == "__main__":
     try:
         main(Path(sys.argv[1]), sys.argv[2])
     except OSError as error:
-        sys.exit(f"tapdeck cannot be installed into {sys.argv[1]}: {error}")
+        sys.exit(
+            f"tapdeck cannot be installed into {sys.argv[1]}: {error}. If that environment is "
+            "damaged, delete it. To use another folder, set TAPDECK_VENV."
+        )
     except KeyboardInterrupt:
         sys.exit(130)

@@ -98,8 +98,10 @@ def tour(console: Console, db: Path) -> str:
     config, store = spelling.config_flag(), spelling.store_flag(db)
 
     def spell_out(found: re.Match[str]) -> str:
-        words = [tapdeck, "run", *config, found["options"], "--", agent]
-        return escape_controls(" ".join(words))
+        options = shlex.split(found["options"])
+        if "--db" in options:  # a drill names even the default store if it was given a config file
+            del options[options.index("--db") : options.index("--db") + 2]
+        return escape_controls(f"{tapdeck} run {shlex.join(config + store + options)} -- {agent}")
 
     console.print(Text("A tour of tapdeck. It needs no key and no network.", "bold"))
     console.print("You can paste any command that it shows, and run it from this folder.")
