@@ -1,5 +1,7 @@
 """Splits a response into events, and gives each the time at which its last byte arrived."""
 
+from functools import cache
+
 from msgspec import Struct
 
 from tapdeck.wire.apis import DIALECTS, Carries
@@ -8,7 +10,7 @@ from tapdeck.wire.http import Response
 from tapdeck.wire.tools import PROTOCOLS
 
 
-class TimedEvent(Struct, frozen=True):
+class TimedEvent(Struct, frozen=True, gc=False):
     number: int
     chunk: int
     """The number of the chunk that completed it."""
@@ -31,9 +33,10 @@ def timed_events(response: Response, dialect: str | None) -> list[TimedEvent]:
     found: list[tuple[int, int, Event]] = []
     chunk, at_us = 0, response.headers_us
     for chunk, (at_us, data) in enumerate(response.chunks(), 1):
-        found += ((chunk, at_us, event) for event in framer.feed(data))
+        for event in framer.feed(data):
+            found.append((chunk, at_us, event))
     found += ((chunk, at_us, event) for event in framer.close())
-    result = _result_event([event for *_, event in found], response.status, dialect)
+    result = _result_event([event for _, _, event in found], response.status, dialect)
     events, before_us = [], response.headers_us
     for number, (chunk, at_us, event) in enumerate(found, 1):
         carried = reader.feed(event) if reader else Carries.NOTHING
@@ -47,13 +50,18 @@ def timed_events(response: Response, dialect: str | None) -> list[TimedEvent]:
                 (at_us - before_us) / 1000,
                 len(event.raw),
                 event.name or "",
-                tuple(str(flag.name).lower() for flag in carried),
+                _names(carried),
                 (event.data or event.raw.strip()).decode(errors="replace"),
                 event.partial,
             )
         )
         before_us = at_us
     return events
+
+
+@cache
+def _names(carried: Carries) -> tuple[str, ...]:
+    return tuple(str(flag.name).lower() for flag in carried)
 
 
 def _result_event(events: list[Event], status: int, dialect: str | None) -> Event | None:

@@ -4,10 +4,13 @@ import os
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Literal
+from itertools import groupby, repeat
+from typing import Any, Literal
 
 from msgspec import Struct
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
+from rich.segment import Segment, Segments
 from rich.text import Text
 
 from tapdeck.text import escape_controls
@@ -17,6 +20,7 @@ _PIPE_WIDTH = 200
 _PROSE_WIDTH = 100
 """Prose is hard to read in longer lines."""
 _GAP = "  "
+_WIDEST_CELL = 1000
 _LEAST_OMITTED = 160
 
 
@@ -32,11 +36,19 @@ def one_line(text: str, width: int = 0) -> str:
 
     Unlike `excerpt`, this counts a wide character as two cells, so that columns line up.
     """
-    words = (text[: width * 8] if width else text).split()
-    line = Text(escape_controls(" ".join(words)))
-    if width:
-        line.truncate(width, overflow="ellipsis")
-    return line.plain
+    line = " ".join((text[: width * 8] if width else text).split())
+    if not line.isprintable():
+        line = escape_controls(line)
+    return _shorten(line, width) if width else line
+
+
+def _cells(line: str) -> int:
+    """Return how many terminal cells an escaped line takes."""
+    return len(line) if line.isascii() else cell_len(line)
+
+
+def _shorten(line: str, width: int) -> str:
+    return line if _cells(line) <= width else set_cell_size(line, width - 1) + "…"
 
 
 def omit_middle(text: str, head: int, tail: int, note: str = " ⋯ {:,} characters ⋯ ") -> str:
@@ -70,21 +82,58 @@ def print_table(
 ) -> None:
     """Print one line for each row. Strings are escaped here; a `Text` must already be safe."""
     heading = [Text(column.title, "dim") for column in columns]
-    cells = [heading, *([_cell(value) for value in row] for row in rows)]
-    widths = _fit(
-        columns, [max(c.cell_len for c in one) for one in zip(*cells, strict=True)], out.width
-    )
-    for row in cells:
-        for index, width in widths.items():
-            row[index].truncate(width, overflow="ellipsis")
-            row[index].align(columns[index].align, width)
-        line = Text(_GAP).join(row[index] for index in widths)
-        line.rstrip()
-        out.print(line, soft_wrap=True)
+    cells = [_ColumnCells(one) for one in zip(heading, *rows, strict=True)]
+    widths = _fit(columns, [one.width for one in cells], out.width)
+    padded = [cells[index].pad(columns[index].align, width) for index, width in widths.items()]
+    styled = {number for index in widths for number in cells[index].styled}
+    for has_style, numbers in groupby(range(len(padded[0])), styled.__contains__):
+        if has_style:
+            for number in numbers:
+                line = Text(_GAP).join(_as_text(one[number]) for one in padded)
+                line.rstrip()
+                out.print(line, soft_wrap=True)
+        else:  # rich is slow with a `Text` for each cell, so these rows go out as one string
+            run = list(numbers)
+            plain = zip(*(one[run[0] : run[-1] + 1] for one in padded), strict=True)
+            text = "\n".join(map(str.rstrip, map(_GAP.join, plain))) + "\n"
+            out.print(Segments([Segment(text)]), soft_wrap=True)
 
 
-def _cell(value: str | Text) -> Text:
-    return value.copy() if isinstance(value, Text) else Text(one_line(value, 1000))
+def _as_text(cell: str | Text) -> Text:
+    return Text(cell) if isinstance(cell, str) else cell
+
+
+class _ColumnCells:
+    """The cells of one column, escaped and measured.
+
+    A table may have 100,000 rows. Most of its columns hold only numbers or single ASCII words, which
+    can be checked and padded all at once.
+    """
+
+    def __init__(self, cells: Sequence[str | Text]) -> None:
+        self.styled = {row: cell for row, cell in enumerate(cells) if not isinstance(cell, str)}
+        lines = [cell if isinstance(cell, str) else "" for cell in cells]
+        joined = "".join(lines)
+        if " " in joined or not joined.isprintable() or max(map(len, lines)) > _WIDEST_CELL // 2:
+            lines = [one_line(line, _WIDEST_CELL) for line in lines]
+        self._lines, self._ascii = lines, all(map(str.isascii, lines))
+        widest = max(map(len if self._ascii else _cells, lines))
+        self.width = max(widest, *(cell.cell_len for cell in self.styled.values()))
+
+    def pad(self, align: Literal["left", "right"], width: int) -> list[Any]:
+        """Return each string and `Text`, cut or padded to the width."""
+        justify = str.rjust if align == "right" else str.ljust
+        padded: list[str | Text]
+        if self._ascii and self.width <= width:
+            padded = list(map(justify, self._lines, repeat(width)))
+        else:
+            cut = (_shorten(line, width) for line in self._lines)
+            padded = [justify(line, width - _cells(line) + len(line)) for line in cut]
+        for row, cell in self.styled.items():
+            padded[row] = text = cell.copy()
+            text.truncate(width, overflow="ellipsis")
+            text.align(align, width)
+        return padded
 
 
 def _fit(columns: Sequence[TableColumn], natural: list[int], room: int) -> dict[int, int]:

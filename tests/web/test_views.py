@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from tapdeck.records import Injection
 from tapdeck.store import Filter, Store
 from tapdeck.store.tapes import Label
+from tapdeck.wire.apis.reader import Reader
 from tapdeck.wire.http import Ending
 from tapdeck_inspector.drill.report import CallColumn, Cell, Report
 from tapdeck_inspector.events import timed_events
@@ -18,6 +19,7 @@ from tapdeck_inspector.web import analyses, standalone
 from tapdeck_inspector.web.site import Site
 from tapdeck_inspector.web.stream_plot import stream_plot
 from tapdeck_inspector.web.texts import compared, fold, language
+from tests.support.recordings import recorded
 from tests.support.staging import MAIN_DIALECTS, Stage
 from tests.support.upstream import chat_event
 
@@ -318,6 +320,17 @@ def test_a_large_export_keeps_its_whole_transcript_and_its_failed_calls(store, m
     views = exported(store, "large")
     assert any("the-very-end" in view for view in views.values())
     assert [f"/call/{call.id}" in views for call in store.calls(Filter())] == [True] + [False] * 4
+
+
+def test_an_export_reads_a_stream_twice_however_many_pages_it_fills(store, monkeypatch):
+    chunks = [chat_event(f"word{n} " * 20) for n in range(450)]
+    store.add("long", [recorded(chunks=chunks)])
+    fed, feed = [], Reader.feed
+    monkeypatch.setattr(Reader, "feed", lambda *both: fed.append(1) or feed(*both))
+    views = exported(store, "long")
+    assert "word449" in views["/call/1?page=3"] and "word449" not in views["/call/1?page=2"]
+    assert "word449" in views["/call/1/text?part=reply.text&page=2"]
+    assert len(fed) == 2 * len(chunks)  # for the reply, and for the table of events
 
 
 def test_characters_that_reorder_text_are_spelled_out(store):

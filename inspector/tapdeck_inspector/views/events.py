@@ -23,23 +23,34 @@ _COLUMNS = [
 
 
 def show_events(out: Console, call: Call, events: Sequence[TimedEvent]) -> None:
-    rows: list[tuple[float, list[str | Text]]] = []
-    for event in events:
-        gap = Text(millis(event.gap_ms), "bold yellow" if event.gap_ms >= _STALL_MS else "")
-        carries = "cut short" if event.partial else "+".join(event.carries)
-        times: list[str | Text] = [str(event.number), millis(event.offset_ms), gap]
-        rows.append((event.number, [*times, str(event.size), carries, _added_text(event)]))
-    for fault in call.injections:
+    rows = list(map(_event_row, events))
+    # Each fault goes after the event that it followed. The last goes in first, so that none moves.
+    for fault in sorted(call.injections, key=lambda fault: fault.event or 0)[::-1]:
         words = Text("fault", INJECTED), Text(one_line(fault.rule), INJECTED)
-        rows.append(((fault.event or 0) + 0.5, ["", millis(fault.at_ms), "", "", *words]))
-    print_table(out, _COLUMNS, (row for _, row in sorted(rows, key=lambda row: row[0])))
+        rows.insert(min(fault.event or 0, len(events)), ("", millis(fault.at_ms), "", "", *words))
+    print_table(out, _COLUMNS, rows)
     counts = f"{plural(len(events), 'event')} in {plural(call.chunks, 'chunk')}"
     took = f" after {millis(call.duration_ms)}" if call.duration_ms is not None else ""
     out.print(Text.assemble(f"{subject(call)}: {counts}, ", outcome_text(call), took))
 
 
+def _event_row(event: TimedEvent) -> tuple[str | Text, ...]:
+    gap = millis(event.gap_ms)
+    return (
+        str(event.number),
+        millis(event.offset_ms),
+        Text(gap, "bold yellow") if event.gap_ms >= _STALL_MS else gap,
+        str(event.size),
+        "cut short" if event.partial else "+".join(event.carries),
+        _added_text(event),
+    )
+
+
 def _added_text(event: TimedEvent) -> str:
     """Return the text that an event adds, without the fields that every event repeats."""
     data = event.data[:5000]
-    added = [fragment[2] for fragment in FRAGMENT.finditer(data) if fragment[2] != '""']
-    return unescaped(added[0] if event.carries and added else data)
+    if event.carries:
+        for fragment in FRAGMENT.finditer(data):
+            if fragment[2] != '""':
+                return unescaped(fragment[2])
+    return unescaped(data)

@@ -32,6 +32,8 @@ T = TypeVar("T")
 WINDOW = 3000
 """How many calls are analysed together. Of a longer tape or conversation, these are the latest."""
 _KEPT = 4
+_PAGED = 8
+"""How many paged views an export keeps. It draws the pages of one call's views in turn."""
 _MOST_ADDITIONS = 16
 """Turns that are read later do not share their history in memory, so re-read after this many."""
 
@@ -138,6 +140,19 @@ class AnalysisCache:
     def __init__(self, options: CommandOptions | None = None, *, exported: bool = False) -> None:
         self._options, self._exported = options or CommandOptions(), exported
         self._kept: LRUCache[tuple[str, int | None], _CachedAnalysis] = LRUCache(_KEPT)
+        self._paged: LRUCache[Hashable, Any] = LRUCache(_PAGED)
+
+    def for_pages(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Return what the pages of one view share, such as the events of a long stream.
+
+        An export draws all the pages, so it keeps the value. The live page keeps nothing, as it
+        draws one page at a time and a stream can take a hundred megabytes.
+        """
+        if not self._exported:
+            return compute()
+        if key not in self._paged:
+            self._paged[key] = compute()
+        return cast(T, self._paged[key])
 
     @cached_property
     def prices(self) -> Prices:

@@ -6,9 +6,9 @@ from os.path import commonprefix
 from typing import Any
 
 from tapdeck.errors import SettingError, TapdeckError
-from tapdeck.records import Call, reply_of
+from tapdeck.records import Call, Turn, reply_of
 from tapdeck.sources import describe
-from tapdeck.store import Filter, Store, activity
+from tapdeck.store import Filter, activity
 from tapdeck.text import excerpt
 from tapdeck.wire.lenient import dumps
 from tapdeck.wire.model import Message
@@ -46,9 +46,19 @@ def view(ctx: ViewContext) -> View:
         "in_transcript": _in_transcript(ctx, next(iter(causes), call)),
         "method": housekeeping_methods(store, [call]).get(call.id, ""),
         "tool_runs": store.calls(Filter(caused_by=(call.id,), kind="tool")),
-        "has_url": call.server is None or not store.turn(call.id).url.startswith(LOCAL_ORIGINS),
+        "has_url": call.server is None or not _turn(ctx, call).url.startswith(LOCAL_ORIGINS),
     }
     return View(f"call_{tab}.html", f"Call {call.id} · {tab}", values | _TABS[tab](ctx, call))
+
+
+def _turn(ctx: ViewContext, call: Call) -> Turn:
+    """Return the call's turn. An export has read it already, which for a long stream is slow."""
+    if ctx.exported and call.conversation is not None:
+        analysis = ctx.analyses.of(ctx.store, ctx.store.tape(call.tape))
+        turns = analysis.once("turns by id", lambda: {one.call.id: one for one in analysis.turns})
+        if call.id in turns:
+            return turns[call.id]
+    return ctx.store.turn(call.id)
 
 
 def _in_transcript(ctx: ViewContext, call: Call) -> str:
@@ -62,8 +72,14 @@ def _in_transcript(ctx: ViewContext, call: Call) -> str:
 
 
 def _response(ctx: ViewContext, call: Call) -> dict[str, Any]:
+    values = ctx.analyses.for_pages((call.id, "response"), lambda: _read_response(ctx, call))
+    return values | {"page": ctx.page(values["events"], _EVENTS_PER_PAGE)}
+
+
+def _read_response(ctx: ViewContext, call: Call) -> dict[str, Any]:
+    """Return what all the pages of a response's view have in common."""
     response, original = (ctx.store.response(call.id, original=o) for o in (False, True))
-    reply = response and reply_of(call, response)
+    reply = response and (_turn(ctx, call).reply if ctx.exported else reply_of(call, response))
     differs = original and original.body != (response and response.body)
     events = timed_events(response, call.dialect) if response else []
     # Chat events all begin with the same id and model. Hide that, to show what differs.
@@ -72,19 +88,17 @@ def _response(ctx: ViewContext, call: Call) -> dict[str, Any]:
     lead = lead[: lead.rfind('"', 0, -1) + 1] if len(lead) > 40 else ""
     return {
         "brief": lambda data: excerpt(data.replace(lead, "…", 1) if lead else data, 160),
-        "ran": ctx.store.turn(call.id).tool if call.tool else None,
+        "ran": _turn(ctx, call).tool if call.tool else None,
         "response": response,
         "reply": reply,
         "original": original and differs and reply_of(call, original),
         "plot": stream_plot(call, response, original, events),
-        "page": ctx.page(
-            events if events[1:] or (reply and reply.streamed) else [], _EVENTS_PER_PAGE
-        ),
+        "events": events if len(events) > 1 or (reply and reply.streamed) else [],
     }
 
 
 def _request(ctx: ViewContext, call: Call) -> dict[str, Any]:
-    turn = ctx.store.turn(call.id)
+    turn = _turn(ctx, call)
     prompt = turn.prompt
     messages = [
         PositionedMessage(message, call.id, at) for at, message in enumerate(prompt.history, 1)
@@ -143,28 +157,28 @@ def _curl(ctx: ViewContext, call: Call) -> dict[str, Any]:
 def _text(ctx: ViewContext, call: Call) -> dict[str, Any]:
     part = ctx.query.get("part", "")
     try:
-        text = _part(ctx.store, call, part)
+        text = ctx.analyses.for_pages((call.id, "text", part), lambda: _part(ctx, call, part))
     except LookupError:
         raise TapdeckError(f"call {call.id} has no part called {part!r}.") from None
     return {"part": part, "size": len(text), "page": ctx.page(text, CHARACTERS_PER_PAGE)}
 
 
-def _part(store: Store, call: Call, part: str) -> str:
+def _part(ctx: ViewContext, call: Call, part: str) -> str:
     """Return a text that is too long to unfold in place.
 
     `part` names a body (`request`), a setting (`tools`) or a piece of a message: `3.text` is the
     text of the third message, and `reply.0` is the arguments of the answer's first tool call.
     """
     if part in ("request", "forwarded", "response", "original"):
-        return bodies(store.recording(call.id)).get(part, b"").decode(errors="replace")
-    turn = store.turn(call.id)
+        return bodies(ctx.store.recording(call.id)).get(part, b"").decode(errors="replace")
+    turn = _turn(ctx, call)
     prompt = turn.prompt
     if not (named := _MESSAGE_PART.fullmatch(part)):
         setup = {"tools": prompt.tools, "parameters": prompt.parameters}
         return prompt.instructions if part == "instructions" else tidy(dumps(setup[part]))
     who, what = named.groups()
     message: Message = turn.reply.message
-    if who == "original" and (sent := store.response(call.id, original=True)):
+    if who == "original" and (sent := ctx.store.response(call.id, original=True)):
         message = reply_of(call, sent).message
     elif who.isdigit():
         message = list(prompt.history)[whole_number(who) - 1]
