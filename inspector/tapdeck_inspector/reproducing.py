@@ -13,9 +13,8 @@ from msgspec.structs import replace
 from tapdeck.records import Tape
 from tapdeck.store import Store
 from tapdeck.store.database import default_path
+from tapdeck_inspector.diagnosis.origins import is_random
 from tapdeck_inspector.diagnosis.verdict import Diagnosis, Finding
-from tapdeck_inspector.drill.commands import is_random
-from tapdeck_inspector.drill.stored import stored_cell
 
 
 class Reproducer(Struct, frozen=True):
@@ -27,7 +26,7 @@ class Reproducer(Struct, frozen=True):
 
     @classmethod
     def of(cls, store: Store, tape: Tape, *, name_store: bool = True) -> "Reproducer":
-        cell, elsewhere = stored_cell(store, tape), store.path not in (None, default_path())
+        elsewhere = store.path not in (None, default_path())
         db = ("--db", str(store.path)) if name_store and elsewhere else ()
         replay = [*db, "--replay", tape.name]
         if isinstance(hosts := tape.about.get("intercept"), list):
@@ -35,7 +34,7 @@ class Reproducer(Struct, frozen=True):
             replay.append("--intercept")
             replay += (word for host in hosts for word in ("--intercept-host", str(host)))
         seed = ("--seed", str(tape.about["seed"])) if "seed" in tape.about else ()
-        return cls(tuple(replay), cell.reproduce if cell else None, seed)
+        return cls(tuple(replay), _command_of_cell(store, tape), seed)
 
     def fit(self, diagnosis: Diagnosis) -> Diagnosis:
         return replace(diagnosis, findings=tuple(map(self._fit, diagnosis.findings)))
@@ -49,3 +48,12 @@ class Reproducer(Struct, frozen=True):
         words[2:4] = self.replay
         command = self.command or shlex.join(words)
         return replace(finding, fix=replace(finding.fix, reproduce=command))
+
+
+def _command_of_cell(store: Store, tape: Tape) -> str | None:
+    if not tape.owner:  # only a drill's cell is worth importing the drill, and with it every fault
+        return None
+    from tapdeck_inspector.drill.stored import stored_cell
+
+    cell = stored_cell(store, tape)
+    return cell.reproduce if cell else None

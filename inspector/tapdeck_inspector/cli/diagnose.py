@@ -32,9 +32,11 @@ _IN_A_FOLDER = (".tape", ".json", ".jsonl", ".ndjson", ".otlp", ".har", ".yaml",
 @click.option(
     "--adapter",
     type=click.Choice(get_args(Adapter), case_sensitive=False),
-    help="The format of a log file.  [default: told from its shape]",
+    help="Read FILE as a log in this format.  [default: detected from the content]",
 )
-@click.option("--check", is_flag=True, help="Exit with 1 if a run failed or is still running.")
+@click.option(
+    "--check", is_flag=True, help="Exit with status 1 if a run failed or is still running."
+)
 @json_option
 @options(*map(flag, _OPTIONS))
 def diagnose_command(
@@ -42,10 +44,18 @@ def diagnose_command(
 ) -> None:
     """Say why a run failed, with the evidence and a fix.
 
-    Reads a tape (by default the last one), a tape file, or a trace or log from another tool. Given
-    several, or a folder of them, it groups them by root cause.
+    Reads a tape (a recorded run; by default the latest), a tape file, or a trace or log from
+    another tool. If you give several runs, or a folder of files, it groups the runs by their root
+    cause.
 
-    The rules work offline. With --judge or --judge-command, a model also reads the redacted run.
+    The diagnosis comes from built-in rules, which work offline. With --judge or --judge-command, a
+    model also reads the run, with credentials removed, to find failures that the rules miss.
+
+    \b
+    Examples:
+      tapdeck diagnose
+      tapdeck diagnose --check tests/tapes/
+      tapdeck diagnose trace.json --json
     """
     resolved = resolve(from_flags(typed), _OPTIONS)
     print_warnings(resolved)

@@ -8,15 +8,11 @@ from tapdeck.errors import SettingError
 from tapdeck.options import CommandOptions, default_store
 from tapdeck.records import Tape, Turn
 from tapdeck.store import Filter, Store
-from tapdeck.store.opening import is_file
-from tapdeck.store.recovery import is_being_recorded
-from tapdeck_inspector.diagnosing.loading import RunSource, load_run, names_a_tape
+from tapdeck_inspector.diagnosing.loading import RunSource, load_run
 from tapdeck_inspector.diagnosis.adapters import Adapter
 from tapdeck_inspector.diagnosis.engine import apply_rules
 from tapdeck_inspector.diagnosis.settings import RuleSettings
 from tapdeck_inspector.diagnosis.verdict import Diagnosis
-from tapdeck_inspector.judge.findings import with_verdict
-from tapdeck_inspector.reproducing import Reproducer
 
 
 def diagnose(
@@ -77,25 +73,19 @@ class Diagnostician:
             self._judge.check()
 
     def diagnose(self, source: RunSource, adapter: Adapter | None = None) -> Diagnosis:
-        db, tape, is_open = self._options.store, None, False
-        is_tape_file = isinstance(source, str | PathLike) and Path(source).suffix.lower() == ".tape"
-        reproducer = Reproducer(("--replay", str(source))) if is_tape_file else None
-        # Asked first, so that a proxy which stops just now cannot leave half a run looking whole.
-        if isinstance(source, str) and adapter is None and names_a_tape(source, db):
-            with Store.open(db) as store:
-                if not is_file(store, source) and (tape := store.find_tape(source)):
-                    source, is_open = tape.name, is_being_recorded(store, tape.name)
-                    reproducer = Reproducer.of(store, tape)
-        run = load_run(source, adapter, db, self._settings.names)
-        diagnosis = apply_rules(run, self._settings.mute, tape_is_open=is_open)
-        diagnosis = reproducer.fit(diagnosis) if reproducer else diagnosis
+        db = self._options.store
+        loaded = load_run(source, adapter, db, self._settings.names)
+        diagnosis = apply_rules(loaded.run, self._settings.mute, tape_is_open=loaded.is_open)
+        if loaded.reproducer:
+            diagnosis = loaded.reproducer.fit(diagnosis)
         if self._judge is None:
             return diagnosis
+        from tapdeck_inspector.judge.findings import with_verdict
         from tapdeck_inspector.judge.judging import judge_run
 
-        of = tape or _subject(source, db)
+        of = loaded.tape or _subject(source, db)
         expect, mute = self._options.expect or "", self._settings.mute
-        verdict = judge_run(self._judge, run, diagnosis, of, expect, mute, db)
+        verdict = judge_run(self._judge, loaded.run, diagnosis, of, expect, mute, db)
         return with_verdict(diagnosis, verdict, mute)
 
 

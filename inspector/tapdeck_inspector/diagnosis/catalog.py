@@ -10,13 +10,17 @@ class CodeInfo(Struct, frozen=True):
     risk: Risk
     action: str
     faults: tuple[str, ...] = ()
-    """Fault rules that cause it. Any of their kinds is blamed if it fired. The first reproduces it."""
+    """The fault rules that can cause this finding.
+
+    If a fault of one of these kinds fired, it gets the blame. The first rule reproduces the finding.
+    """
 
 
 _TRANSPORT = {
     "stream_cut": CodeInfo(
         "network", "low",
-        "Catch connection errors while reading the response, discard the part, and ask again.",
+        "Catch connection errors while reading the response, discard the partial answer, and ask"
+        " again.",
         ("drop", "max_connections"),
     ),
     "stream_truncated": CodeInfo(
@@ -84,8 +88,8 @@ _TRANSPORT = {
     ),
     "client_left": CodeInfo(
         "agent", "low",
-        "If it was not cancelled on purpose, raise the timeout. At a breakpoint, it must be longer"
-        " than the call is held.",
+        "If the agent did not cancel the call on purpose, raise its timeout. When you hold a call"
+        " at a breakpoint, the timeout must be longer than the hold.",
     ),
     "interrupted": CodeInfo(
         "nobody", "low",
@@ -94,25 +98,29 @@ _TRANSPORT = {
     ),
     "not_read": CodeInfo(
         "nobody", "low",
-        "Check that the agent's model calls reach tapdeck in an API that it reads (on Bedrock, use"
-        " Converse), that it waits for their answers, and that an imported file was saved with the"
-        " calls' content.",
+        "Check that the agent calls its model through an API that tapdeck can parse (on Bedrock,"
+        " use Converse), and that it waits for the answers. If you imported a file, check that it"
+        " was saved with the requests and responses in it.",
     ),
     "replay_miss": CodeInfo(
         "agent", "low",
-        "If the request was meant to change, record the tape again. If a part of it differs on"
-        " every run, mask that part.",
+        "If you meant to change the request, record the tape again. If a part of the request"
+        " differs on every run, leave it out of the comparison with --mask or --ignore.",
     ),
     "stopped_by_guard": CodeInfo(
         "agent", "low",
-        "Find out why the conversation did not stop. Raise the limit only if it needed the calls.",
+        "Find out why the conversation did not stop. Raise the limit only if the task really"
+        " needs more.",
     ),
     "slow_response": CodeInfo(
         "provider", "low",
         "Set a deadline for each call, and retry or fall back when it passes.",
         ("latency:delay=10s", "slow"),
     ),
-    "injected_fault": CodeInfo("injected", "low", "Remove the rule to get the traffic unchanged."),
+    "injected_fault": CodeInfo(
+        "injected", "low",
+        "Remove the fault rule to see the run without this fault.",
+    ),
     "no_retry": CodeInfo("agent", "low", "Retry two or three times, with backoff and jitter."),
     "no_backoff": CodeInfo("agent", "low", "Wait before each retry, and double the wait each time."),
     "no_jitter": CodeInfo("agent", "low", "Multiply each wait by a random factor, such as 0.5 to 1."),
@@ -122,10 +130,14 @@ _TRANSPORT = {
         "Limit the number of attempts. Retry either in your code or in the SDK: if both do, each"
         " of your attempts becomes several.",
     ),
-    "futile_retry": CodeInfo("agent", "low", "Retry only 408, 409, 429, 5xx and broken connections."),
+    "futile_retry": CodeInfo(
+        "agent", "low",
+        "Retry only after a broken connection, or status 408, 409, 429 or 5xx.",
+    ),
     "damaged_history": CodeInfo(
         "agent", "low",
-        "Add a reply to the history only once it has a finish reason. Otherwise ask again.",
+        "Add a reply to the history only if it has a finish reason. If it has none, discard it"
+        " and ask again.",
     ),
 }  # fmt: skip
 
@@ -136,7 +148,8 @@ _INPUT = {
     ),
     "tool_changed": CodeInfo(
         "tool", "medium",
-        "Pin the server's version, and review a changed tool before the model is offered it.",
+        "Pin the MCP server's version, and review a changed tool before you offer it to the"
+        " model.",
     ),
     "context_overflow": CodeInfo(
         "agent", "medium",
@@ -168,7 +181,8 @@ _INPUT = {
     ),
     "cache_spoiled": CodeInfo(
         "agent", "medium",
-        "Keep the system prompt and the tools identical, and put what varies in the last message.",
+        "Keep the system prompt and the tools the same on every call, so that the provider can"
+        " cache them. Put what varies in the last message.",
     ),
     "weak_retrieval": CodeInfo(
         "tool", "medium",
@@ -181,7 +195,8 @@ _INPUT = {
     ),
     "prompt_injection": CodeInfo(
         "tool", "high",
-        "Mark retrieved text as data, and ask a person before any action that follows from it.",
+        "Tell the model that retrieved text is data and not instructions. Ask a person before"
+        " taking any action that such text asks for.",
     ),
 }  # fmt: skip
 
@@ -215,7 +230,8 @@ _PROCESSING = {
     ),
     "tool_answer_broken": CodeInfo(
         "tool", "medium",
-        "Tell the model that the outcome is unknown. Retry only a tool that is safe to run twice.",
+        "Tell the model that the tool may or may not have run. Retry only a tool that is safe to"
+        " run twice.",
         ("lost_answer",),
     ),
     "tool_server_down": CodeInfo(
@@ -230,7 +246,8 @@ _PROCESSING = {
     ),
     "empty_results": CodeInfo(
         "tool", "medium",
-        "Return a sentence in place of an empty result, and let the model say it found nothing.",
+        "When a tool finds nothing, have it say so in a sentence, and tell the model to pass that"
+        " on to the user.",
         ("tool_result:text=[]",),
     ),
     "no_answer": CodeInfo(
@@ -256,22 +273,26 @@ _OUTPUT = {
     ),
     "error_as_answer": CodeInfo(
         "agent", "low",
-        "Retry the call that failed, or raise. Do not return its error as the answer.",
+        "Retry the call that failed, or raise an exception. Do not return the error message as"
+        " the answer.",
     ),
     "length_cutoff": CodeInfo(
         "agent", "low", "Raise the limit on output tokens, or ask the model to continue.",
     ),
     "content_filtered": CodeInfo(
-        "provider", "high", "Tell the user that it was filtered, and review what set the filter off.",
+        "provider", "high",
+        "Tell the user that the provider's filter blocked the answer, and review what triggered"
+        " it.",
     ),
     "abnormal_finish": CodeInfo(
         "provider", "medium",
-        "Use an answer only if its finish reason is a normal end. Otherwise ask again, or raise.",
+        "Use an answer only if its finish reason says that it ended normally. Otherwise ask"
+        " again, or raise an exception.",
     ),
     "turn_not_continued": CodeInfo(
         "agent", "low",
-        "Add the paused answer to the history and call the model again. If it asks for an"
-        " approval, send that too.",
+        "Add the paused answer to the history and call the model again. If the answer asks you to"
+        " approve a tool call, send the approval too.",
     ),
     "answer_not_fetched": CodeInfo(
         "agent", "low",
@@ -285,7 +306,8 @@ _OUTPUT = {
     ),
     "ungrounded_answer": CodeInfo(
         "model", "medium",
-        "Give the model a source for such figures, and have it say so when it has none.",
+        "Give the model a source for the figures that it states, and tell it to say so when it"
+        " has none.",
     ),
     "false_success": CodeInfo(
         "model", "medium",
@@ -297,7 +319,9 @@ _OUTPUT = {
         "Read the answer to see what the agent could not reach or do, and give it a tool for that.",
     ),
     "off_topic_answer": CodeInfo(
-        "model", "medium", "Tell the model to report an empty search, not to change the subject.",
+        "model", "medium",
+        "Tell the model that when a search finds nothing, it should say so and not answer another"
+        " question.",
     ),
     "corrected_answer": CodeInfo(
         "model", "high",

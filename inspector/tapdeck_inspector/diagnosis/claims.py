@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from tapdeck.wire.workspace import Activity
 from tapdeck_inspector.diagnosis import language
 from tapdeck_inspector.diagnosis.language import any_of
+from tapdeck_inspector.diagnosis.patterns import LazyPattern
 
 Scope = Literal["all", "unstated", "some"]
 
@@ -53,11 +54,11 @@ _FIXED = any_of(
     r"\b(?:now works|works now|(?:is|are) now working|everything works)\b",
     r"修正しました|已(?:经|經)?(?:修复|修復|解决|解決)",
 )
-_CODE_OR_QUOTE = re.compile(
+_CODE_OR_QUOTE = LazyPattern(
     r'```.*?(?:```|\Z)|"[^"\n]{1,200}"|“[^”\n]{1,200}”|^>[^\n]*', re.S | re.M
 )
-_SENTENCE = re.compile(r"(?:[^.!?\n。！？]|[.!?](?=\w)){1,600}[?？]?")
-_CLAUSE_BREAK = re.compile(r"[,;:—，、]| - |\b(?:and|but)\b")
+_SENTENCE = LazyPattern(r"(?:[^.!?\n。！？]|[.!?](?=\w)){1,600}[?？]?")
+_CLAUSE_BREAK = LazyPattern(r"[,;:—，、]| - |\b(?:and|but)\b")
 _IF = r"\b(?:if|once|unless|until|whether|assuming|provided|as soon as|after you|when you)\b"
 _CONDITION = any_of(
     rf"(?:^|[,;:—(]|\bbut|\bonly)\W{{0,4}}{_IF}|[?？]|\[ \]|\bI (?:believe|think|assume)\b",
@@ -145,7 +146,7 @@ def _mentions_trouble(answer: str) -> bool:
     return any(wording.search(answer) for wording in (_TROUBLE, _DISCLOSURE, language.INABILITY))
 
 
-def _asserted(wording: re.Pattern[str], answer: str) -> Iterator[Claim]:
+def _asserted(wording: LazyPattern, answer: str) -> Iterator[Claim]:
     """Yield each use of the wording that is not negated, conditional, quoted or a question."""
     prose = _CODE_OR_QUOTE.sub(lambda found: " " * len(found[0]), answer).replace("*", " ")
     last_caution = max((found.start() for found in _CAUTION.finditer(prose)), default=-1)

@@ -14,15 +14,16 @@ from msgspec import Struct
 from tapdeck.wire.lenient import as_object, as_objects, loads
 from tapdeck.wire.model import Message, ToolCall
 from tapdeck.wire.workspace import Activity, SimpleCommand, command_of, simple_commands
+from tapdeck_inspector.diagnosis.patterns import LazyPattern
 from tapdeck_inspector.diagnosis.results import ERROR_TAG, ResultKind
 
 _EDGE = 6000
 """How many characters are read at each end of an output, where statuses and summaries stand."""
-_COLOUR = re.compile(r"\x1b\[[\d;]{0,20}[A-Za-z]|\r(?=\n)")
-_LINE_NUMBER = re.compile(r"^ {0,8}\d+[\t→]", re.MULTILINE)
+_COLOUR = LazyPattern(r"\x1b\[[\d;]{0,20}[A-Za-z]|\r(?=\n)")
+_LINE_NUMBER = LazyPattern(r"^ {0,8}\d+[\t→]", re.MULTILINE)
 _STATUS_KEYS = ("exit_code", "exitCode", "returncode", "return_code", "returnCode", "exit_status")
 _OUTPUT_KEYS = ("output", "stdout", "stderr", "content", "text", "result")
-_STATUS = re.compile(
+_STATUS = LazyPattern(
     r"^(?:Error: )?[\[(<]?(?:exit[ _]?(?:code|status)|return[ _]?code"  # Claude Code, Gemini CLI
     r"|(?:the )?(?:command|process) (?:exited|finished|completed|failed) with "  # Codex, OpenHands
     r"(?:exit )?(?:code|status))[:=> ]{1,3}(-?\d{1,10})(?:\.?[\])]?|</\w+>)[ \t]*$",
@@ -32,20 +33,20 @@ _UNKNOWN = (None, -1, 141)
 """It is still running, or a command such as `head` closed its pipe."""
 _STOPPED = (124, 130, 137, 143)
 """A time limit or a signal ended it. That is usual for a server, but not for tests."""
-_SCRIPT_HEADER = re.compile(r"Script (completed|failed|running)[^\n]*\nWall time[^\n]*\nOutput:\n")
+_SCRIPT_HEADER = LazyPattern(r"Script (completed|failed|running)[^\n]*\nWall time[^\n]*\nOutput:\n")
 """How the result of a Codex script begins. What the script printed follows."""
-_SHELL_BROKEN = re.compile(
+_SHELL_BROKEN = LazyPattern(
     r"[^\n]{0,60}\b(?:tool|sandbox|shell|container|session|runtime)\b(?![:/.]\S)", re.IGNORECASE
 )
 """An error's first line is about the shell itself."""
-_CRASH = re.compile(
+_CRASH = LazyPattern(
     r"^(?:Traceback \(most recent call last\):|panic: |Exception in thread |Segmentation fault"
     r"|npm (?:ERR!|error) |make(?:\[\d+\])?: \*\*\* |error(?:\[E\d+\])?: could not compile)"
     r"|^(?:\[\w+\] )?(?:BUILD FAIL(?:URE|ED)|Build FAILED)"
     r"|: (?:command not found|No module named \S+)$",
     re.MULTILINE,
 )
-_CHECKS_BY_ITSELF = re.compile(r"(?:.*_)?(?:run|execute)_?(?:unit_?)?tests?|pytest", re.IGNORECASE)
+_CHECKS_BY_ITSELF = LazyPattern(r"(?:.*_)?(?:run|execute)_?(?:unit_?)?tests?|pytest", re.IGNORECASE)
 _PASSES_STATUS_ON = ("echo", "printf", "cd", "head", "tail", "tee")
 """If a command line that ends in one of these fails, an earlier command did."""
 
@@ -80,13 +81,13 @@ _RUNNERS = {
     ),
 }
 _SUMMARIES = [
-    (language, failed, re.compile(pair[not failed], re.MULTILINE))
+    (language, failed, LazyPattern(pair[not failed], re.MULTILINE))
     for failed in (True, False)
     for language, pair in _RUNNERS.items()
 ]
 
 
-_FAILED_TEST = re.compile(r"^(?:FAILED |(?:--- )?FAIL: )([^\s\[]+)", re.MULTILINE)
+_FAILED_TEST = LazyPattern(r"^(?:FAILED |(?:--- )?FAIL: )([^\s\[]+)", re.MULTILINE)
 
 
 class TestSummary(NamedTuple):

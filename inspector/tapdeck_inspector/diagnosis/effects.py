@@ -4,7 +4,6 @@ The first of these that has an answer decides: the user's names, the MCP server'
 HTTP method, and the verb in the tool's name.
 """
 
-import re
 from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 from fnmatch import fnmatchcase
@@ -15,6 +14,7 @@ from msgspec import Struct
 
 from tapdeck.wire.model import ListedTool, ToolCall
 from tapdeck.wire.threads import HANDOFF
+from tapdeck_inspector.diagnosis.patterns import LazyPattern
 
 
 class Effect(Enum):
@@ -52,17 +52,17 @@ _BY_VERB = {verb: effect for effect, verbs in _VERBS.items() for verb in verbs.s
 _ALSO_NOUNS = ("book", "charge", "commit", "deploy", "post", "purchase", "refund", "transfer")
 _FACTS = ("details", "history", "info", "policy", "status")
 """After one of `_ALSO_NOUNS`, these make the name that of a look-up, as in `refund_status`."""
-_NO_PLAIN_LOOK_UP = re.compile(r"\bcheck (?:in|out)\b|\b(?:exec|execute|run) (?:\w+ )?query\b")
+_NO_PLAIN_LOOK_UP = LazyPattern(r"\bcheck (?:in|out)\b|\b(?:exec|execute|run) (?:\w+ )?query\b")
 """These have a verb for reading, but a guest checks in, and a query that is run may be an UPDATE."""
 _JOINING = ("and", "or", "then")
-_SERVER_PREFIX = re.compile(r"^.*(?:__|[./:])(?=[^\W_])")
+_SERVER_PREFIX = LazyPattern(r"^.*(?:__|[./:])(?=[^\W_])")
 """As in `mcp__search__delete_index` and `search.delete`."""
 _BY_METHOD = {
     **dict.fromkeys(("GET", "HEAD", "OPTIONS"), Effect.READ),
     **dict.fromkeys(("PUT", "DELETE"), Effect.IDEMPOTENT),
     **dict.fromkeys(("POST", "PATCH"), Effect.WRITE),
 }
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_WORD = LazyPattern(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _TARGET_KEYS = ("tool", "tool_name", "toolName")
 
 
@@ -88,7 +88,7 @@ def classify(
     if method in _BY_METHOD:
         return Classification(_BY_METHOD[method], f"it is a {method}")
     if (effect := effect_of(name)) is Effect.UNKNOWN:
-        return Classification(effect, "nothing says whether it changes things")
+        return Classification(effect, "nothing shows that it is read-only")
     return Classification(effect, "the verb in its name says so")
 
 

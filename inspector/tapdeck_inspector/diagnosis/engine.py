@@ -139,7 +139,7 @@ def _other_injections(
         for fault in turn.call.injections:
             unknown = fault.kind == "tool_result" and result_was_not_recorded(turn)
             if unknown or (turn.call.id, fault.kind) not in explained:
-                summary = f"The rule {excerpt(fault.rule, QUOTE_LENGTH)} fired."
+                summary = f"The fault rule {excerpt(fault.rule, QUOTE_LENGTH)} fired."
                 if unknown:
                     summary += (
                         " The text that it sent to the model is unknown: it was not recorded."

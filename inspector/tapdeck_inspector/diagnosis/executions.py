@@ -37,6 +37,7 @@ from tapdeck_inspector.diagnosis.effects import (
     classify,
     operation,
 )
+from tapdeck_inspector.diagnosis.patterns import LazyPattern
 from tapdeck_inspector.diagnosis.reported import ReportedRun, reported_runs
 from tapdeck_inspector.diagnosis.results import ResultKind, assess
 
@@ -46,16 +47,16 @@ _HOW: dict[Basis, str] = {
     "answered": "the tool answered",
     "answer_lost": "the tool ran, and a fault kept its answer from the agent",
     "not_on_tape": "the tool would have run, but the replay had no answer for it",
-    "unanswered": "the tool was called and no whole answer came, so it may have run",
+    "unanswered": "the tool was called and no complete result came back, so it may have run",
     "reported": "its result was sent to the model",
 }
 _NEVER_SENT = (Outcome.UNREACHABLE, Outcome.REFUSED)
 _GATEWAY_GAVE_UP = (502, 504)
 _KEY_HEADERS = ("idempotency-key", "x-idempotency-key")
-_KEY_NAME = re.compile(r"idempoten[ct]", re.IGNORECASE)
+_KEY_NAME = LazyPattern(r"idempoten[ct]", re.IGNORECASE)
 _KEY_DEPTH = 3
-_ID_IN_A_PATH = re.compile(r"(?<=/)(?!v\d+(?:/|$))[^/]*\d[^/]*")
-_REJECTION = re.compile(r"error|invalid|not found|unknown|not (?:a )?valid", re.IGNORECASE)
+_ID_IN_A_PATH = LazyPattern(r"(?<=/)(?!v\d+(?:/|$))[^/]*\d[^/]*")
+_REJECTION = LazyPattern(r"error|invalid|not found|unknown|not (?:a )?valid", re.IGNORECASE)
 """How an agent words its reply to a broken tool call, for which it ran no tool."""
 
 Listing = dict[tuple[str | None, str], ListedTool]

@@ -8,6 +8,7 @@ from itertools import combinations
 
 from msgspec import Struct
 
+from tapdeck_inspector.diagnosis.patterns import LazyPattern
 from tapdeck_inspector.diagnosis.units import conversions, unit_at
 
 _SCALES = {
@@ -19,7 +20,7 @@ _SCALES = {
     **dict.fromkeys(("b", "bn", "billion"), 1e9),
     **dict.fromkeys(("trillion", "兆"), 1e12),
 }
-_NUMBER = re.compile(
+_NUMBER = LazyPattern(
     r"(?P<currency>[$€£¥₹] ?)?(?<![\d.])"
     r"(?P<digits>(?:\d{1,3}(?:,\d{3}){1,5}(?!\d)|\d{1,18})(?:\.\d{1,18})?)"
     r"(?P<scale> ?(?:thousand|[mb]illion|trillion)|(?-i:[kKMB]|bn)(?![a-z])|[百千]万|[千万萬億亿兆])?"
@@ -28,14 +29,14 @@ _NUMBER = re.compile(
 )
 _HAN_DIGITS = dict(zip("〇一二三四五六七八九零两兩", (*range(10), 0, 2, 2), strict=True))
 _HAN_PLACES = {"十": 10, "百": 100, "千": 1000}
-_HAN_NUMBER = re.compile(
+_HAN_NUMBER = LazyPattern(
     r"(?P<share>百分之)?(?P<digits>(?<![\d.,])(?:\d[\d,]{0,4}[兆億亿万萬千]{1,2}){2,4}\d{0,4}"
     r"|(?<![\d.,])\d[\d,]{0,4}[万萬]\d[\d,]{0,3}\d"
     r"|[一二两兩三四五六七八九十][〇零一二两兩三四五六七八九十百千万萬億亿兆]{0,23})"
     r"(?P<unit>[円元]|ドル|美元)?"
 )
 """Numbers that are spelt out, as 三千五百万, or written in groups, as 1億2000万."""
-_CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]{1,200}`|https?://\S+", re.DOTALL)
+_CODE = LazyPattern(r"```.*?(?:```|\Z)|`[^`\n]{1,200}`|https?://\S+", re.DOTALL)
 _OPERANDS = 24
 """How many numbers are tried in pairs, which keeps a long table from taking quadratic time."""
 

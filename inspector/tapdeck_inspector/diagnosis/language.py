@@ -6,9 +6,11 @@ Every gap in a pattern is bounded, so that a search takes linear time on any tex
 import re
 import unicodedata
 
+from tapdeck_inspector.diagnosis.patterns import LazyPattern
 
-def any_of(*patterns: str) -> re.Pattern[str]:
-    return re.compile("|".join(patterns).replace("'", "['’]").replace(" ", r"\s"), re.IGNORECASE)
+
+def any_of(*patterns: str) -> LazyPattern:
+    return LazyPattern("|".join(patterns).replace("'", "['’]").replace(" ", r"\s"), re.IGNORECASE)
 
 
 OPENING = 300
@@ -119,9 +121,9 @@ where which who why will with would yes you your
 """
 _STOP_WORDS = frozenset(_FILLERS.split())
 # Chinese and Japanese have no spaces. Hiragana is mostly grammar, and so are these Han characters.
-_GRAMMAR = re.compile("[的了吗呢吧我你您请們们是在把和与帮给一个這这那]")
-_WORD = re.compile(r"([\u3400-\u9fff]+)|([\u30a1-\u30fa\u30fc]{2,}|[^\W\d_\u3000-\u9fff]{3,})")
-_SUFFIX = re.compile(r"(?<=...)(?:ing|ed|es|e|s)$")
+_GRAMMAR = LazyPattern("[的了吗呢吧我你您请們们是在把和与帮给一个這这那]")
+_WORD = LazyPattern(r"([\u3400-\u9fff]+)|([\u30a1-\u30fa\u30fc]{2,}|[^\W\d_\u3000-\u9fff]{3,})")
+_SUFFIX = LazyPattern(r"(?<=...)(?:ing|ed|es|e|s)$")
 
 
 def instruction_in(text: str) -> re.Match[str] | None:

@@ -3,6 +3,7 @@
 The command never reaches a provider: it replays the tape, or asks the mock model if there is none.
 """
 
+import re
 import shlex
 from collections.abc import Iterator
 
@@ -81,6 +82,11 @@ def reproduction(run: TranscribedRun, chain: Chain) -> str | None:
         return None
     flags += (word for rule in rules for word in ("--fault", rule))
     return shlex.join(["tapdeck", "run", *flags, "--", _AGENT])
+
+
+def is_random(rule: str) -> bool:
+    """Return whether a fault rule acts the same way again only under the same `--seed`."""
+    return re.search(r"[:,](?:p|jitter)=", rule) is not None
 
 
 def to_fill_in(command: str) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from tapdeck.wire.lenient import loads
 from tapdeck.wire.model import Message
+from tapdeck_inspector.diagnosis.patterns import LazyPattern
 
 
 class ResultKind(Enum):
@@ -20,7 +21,7 @@ class ResultKind(Enum):
 _HEAD = 400
 """How many characters are searched for an error. Further in, the word "error" is just data."""
 
-_ERROR = re.compile(
+_ERROR = LazyPattern(
     r"\W{0,4}(?:(?:an? )?(?:[\w.]+ ){0,2}(?:[\w.]*(?:error|exception)|failed|failure)\s?(?:[:(]|$)"
     r"|(?:an? )?(?:\w+ )?error (?:occurred|-?\d+|(?:while|when|in|\w+ing)\b.{0,160}(?::|$))"
     r"|(?:\w+ ){1,3}failed (?:with|because|due)\b"
@@ -33,17 +34,17 @@ _ERROR = re.compile(
     r"|エラー|[错錯][误誤]|[^。\n]{0,20}(?:失敗しました|エラーが発生|失[败敗](?:[:：，。]|$)))",
     re.IGNORECASE,
 )
-ERROR_TAG = re.compile(r"<((?:tool_(?:use_|call_)?)?error)>(.*?)(?:</\1>|\Z)", re.DOTALL)
-_NOTHING = re.compile(
+ERROR_TAG = LazyPattern(r"<((?:tool_(?:use_|call_)?)?error)>(.*?)(?:</\1>|\Z)", re.DOTALL)
+_NOTHING = LazyPattern(
     r"\W{0,4}(?:(?:no|0) (?:[\w-]+ ){0,3}(?:results?|data|match(?:es)?|records?|found|available)\b"
     r"|(?:found|returned) (?:no|0|nothing)\b|nothing found|(?:\w+ ){0,3}not found\W{0,2}$"
     r"|[^。\n]{0,20}(?:見つかりません|該当なし|[没沒未]有?找到|[无無][结結]果))",
     re.IGNORECASE,
 )
-_NOT_FOUND = re.compile(r"not found|no such|does ?n[o']t exist|見つかりません|不存在|找不到", re.I)
-_MCP_REPR_FLAG = re.compile(r"\bis_?error=True\W{0,2}$", re.IGNORECASE)
-_MCP_REPR_TEXT = re.compile(r"""TextContent\(type='text', text=(['"])((?:(?!\1)[^\\]|\\.)*+)""")
-_ESCAPE = re.compile(r"\\([n'\"\\])")
+_NOT_FOUND = LazyPattern(r"not found|no such|does ?n[o']t exist|見つかりません|不存在|找不到", re.I)
+_MCP_REPR_FLAG = LazyPattern(r"\bis_?error=True\W{0,2}$", re.IGNORECASE)
+_MCP_REPR_TEXT = LazyPattern(r"""TextContent\(type='text', text=(['"])((?:(?!\1)[^\\]|\\.)*+)""")
+_ESCAPE = LazyPattern(r"\\([n'\"\\])")
 
 _ENVELOPES = ("content", "result", "output", "text")
 """Keys under which frameworks and MCP put what the tool itself said."""
@@ -55,8 +56,8 @@ _FLAGS: dict[str, tuple[object, ...]] = {
     "status": ("error",),
 }
 _STATUS_KEYS = ("status", "status_code", "statusCode", "code")
-_BAD_STATUS = re.compile(r"[45]\d\d|fail(?:ed|ure)?")
-_BOOKKEEPING = re.compile(
+_BAD_STATUS = LazyPattern(r"[45]\d\d|fail(?:ed|ure)?")
+_BOOKKEEPING = LazyPattern(
     r"code|count|detail|errors?|has_?more|limit|message|msg|next\w*|offset|ok|page\w*|query|reason"
     r"|status(?:_?code)?|success|total(?:_?(?:count|results))?",
     re.IGNORECASE,

@@ -4,7 +4,6 @@ The main line of a conversation is one transcript. Each side branch is another, 
 the last lines before the fork.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
@@ -19,6 +18,7 @@ from tapdeck_inspector.analysis.conversations import as_shown
 from tapdeck_inspector.analysis.run import Run, ThreadedTurn, ToolUse
 from tapdeck_inspector.diagnosis.cells import DrillCell
 from tapdeck_inspector.diagnosis.effects import NO_NAMES, ToolNames
+from tapdeck_inspector.diagnosis.patterns import LazyPattern
 from tapdeck_inspector.diagnosis.run import (
     TranscribedRun,
     delivered,
@@ -30,7 +30,7 @@ from tapdeck_inspector.diagnosis.transcript import Line, Transcript
 
 _BRANCH_CONTEXT = 40
 """How many lines a side branch copies from before the fork. All would take quadratic time."""
-_ERROR_TYPE = re.compile(r"^[\w.]+: ")
+_ERROR_TYPE = LazyPattern(r"^[\w.]+: ")
 _SHORTEST_ERROR = 8
 _TEMPLATE_TOKENS = 200
 _PROVIDER_SOURCES = ("tools", "web_search_options", "cachedContent", "mcp_servers", "prompt")

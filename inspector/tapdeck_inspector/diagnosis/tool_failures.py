@@ -16,8 +16,8 @@ from tapdeck_inspector.diagnosis.verdict import Evidence
 WHAT_HAPPENED = {
     "tool_error": "failed",
     "tool_hung": "hung",
-    "tool_answer_broken": "gave no whole answer",
-    "tool_server_down": "failed with its server",
+    "tool_answer_broken": "did not return a complete result",
+    "tool_server_down": "failed because its server was down",
 }
 """The codes for a tool that failed, each with a verb for a summary."""
 _BY_OUTCOME = {

@@ -1,6 +1,5 @@
 """A conversation as the rules read it, whether it came from a tape or from someone else's log."""
 
-import re
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -19,6 +18,7 @@ from tapdeck_inspector.analysis.run import ToolKey
 from tapdeck_inspector.diagnosis import language
 from tapdeck_inspector.diagnosis.commands import CommandRun, read_command
 from tapdeck_inspector.diagnosis.effects import Effect, effect_of, operation
+from tapdeck_inspector.diagnosis.patterns import LazyPattern
 from tapdeck_inspector.diagnosis.results import ResultKind, assess
 from tapdeck_inspector.diagnosis.verdict import Evidence, quote
 
@@ -140,7 +140,7 @@ class Episode:
         """Return whether the answer says that there was no data, or that something did not work."""
         return self.says(language.NO_DATA) or self.says(language.INABILITY)
 
-    def says(self, wording: re.Pattern[str], within: int | None = None) -> bool:
+    def says(self, wording: LazyPattern, within: int | None = None) -> bool:
         return bool(self.answer and wording.search(self.answer.message.text[:within]))
 
 

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from tapdeck_inspector.diagnosis.patterns import LazyPattern
+
 _SIZES = (
     {"mm|millimet": 1e-3, "cm|centimet": 0.01, "m|met": 1, "km|kilomet": 1e3}
     | {"inch": 0.0254, "ft|feet|foot": 0.3048, "yd|yard": 0.9144, "mi|mile": 1609.344},
@@ -20,7 +22,7 @@ _BY_NAME = {
     for names, size in kind.items()
     for name in names.split("|")
 }
-_UNIT = re.compile(rf" ?({'|'.join(_BY_NAME)})(?:e?s|ers?|res?)?(?![\w/])", re.IGNORECASE)
+_UNIT = LazyPattern(rf" ?({'|'.join(_BY_NAME)})(?:e?s|ers?|res?)?(?![\w/])", re.IGNORECASE)
 _ZERO_CELSIUS = 273.15
 
 

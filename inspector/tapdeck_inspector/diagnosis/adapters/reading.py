@@ -47,7 +47,7 @@ def format_of(log: Any) -> str:
     if name := next((name for name, fits in _SHAPES.items() if fits(log)), None):
         return name
     raise TapdeckError(
-        f"The log has the shape of none of these formats: {', '.join(sorted(_SHAPES))}."
+        f"The log is in none of these formats: {', '.join(sorted(_SHAPES))}."
         " Nor is it a tape file, a HAR file or a cassette."
     )
 

@@ -11,6 +11,7 @@ from tapdeck.wire.threads.background import is_final
 from tapdeck_inspector.analysis.background import background_note
 from tapdeck_inspector.analysis.conversations import confirmed_output
 from tapdeck_inspector.analysis.run import ThreadedTurn
+from tapdeck_inspector.diagnosis.patterns import LazyPattern
 from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun, cite, delivered
 from tapdeck_inspector.diagnosis.schemas import violation
 from tapdeck_inspector.diagnosis.transcript import Line, Transcript
@@ -20,19 +21,19 @@ _BY_STOP = {
     Stop.FILTER: ("content_filtered", "The provider's content filter stopped the answer."),
     Stop.REFUSAL: ("refusal", "The model refused."),
 }
-_DECLINES = re.compile(
+_DECLINES = LazyPattern(
     r"(?:I['’]m sorry|I apologize|sorry)?[, ]{0,2}(?:but )?I (?:can['’]?t|cannot|won['’]t) "
     r"(?:help|assist|comply) with (?:that|this)"
     r"|.{0,30}(?:お手伝い|お応え|ご協力)(?:することは)?できません"
     r"|.{0,10}我(?:[无無]法|不能)(?:[协協]助|[帮幫]助?[你您])",
     re.IGNORECASE,
 )
-_EXCEPTION = re.compile(r"(?:\w+ ){0,2}[\w.]{0,60}(?:error|exception)(?: code)?(?::|\.?$)", re.I)
+_EXCEPTION = LazyPattern(r"(?:\w+ ){0,2}[\w.]{0,60}(?:error|exception)(?: code)?(?::|\.?$)", re.I)
 """How an exception reads when a framework catches it and passes it on as the model's answer."""
 _CONTINUED_ELSEWHERE = ("compaction", "steered")
 """After these pauses, what follows does not have the same history."""
 _SHORT = 200
-_LIMIT = re.compile(r"max_?(?:completion_?|output_?|new_?)?tokens|num_predict", re.IGNORECASE)
+_LIMIT = LazyPattern(r"max_?(?:completion_?|output_?|new_?)?tokens|num_predict", re.IGNORECASE)
 _BRIEF_TOKENS = 32
 """A limit this low leaves no room for a whole answer, so the caller expects to reach it."""
 _LOW_TOKENS = 256
@@ -65,7 +66,7 @@ def defective_replies(run: TranscribedRun) -> Iterator[Observation]:
 def unfetched_answers(run: TranscribedRun) -> Iterator[Observation]:
     failed_fetches = {turn.call.caused_by: turn for turn in run.turns if turn.call.fetch}
     for turn, fatal in () if run.live else _unfetched(run):
-        evidence = [cite(turn, background_note(turn.turn) or "the agent left the stream")]
+        evidence = [cite(turn, background_note(turn.turn) or "the agent closed the stream")]
         if last := failed_fetches.get(turn.call.id):
             evidence.append(cite(last, "the last fetch that failed"))
         yield Observation(
@@ -125,7 +126,11 @@ def _defect(prompt: Prompt, reply: Reply) -> tuple[str, float, str] | None:
         summary = f"The turn was paused ({excerpt(why, QUOTE_LENGTH)}), and never continued."
         return "turn_not_continued", 0.9, summary
     if reply.stop is Stop.OTHER:
-        return "abnormal_finish", 0.9, f"The finish reason, {reason}, is not that of a normal end."
+        return (
+            "abnormal_finish",
+            0.9,
+            f"The finish reason, {reason}, says that the answer did not end normally.",
+        )
     if said.tool_calls or said.attachments:
         return None
     if not reply.choices:
@@ -135,7 +140,7 @@ def _defect(prompt: Prompt, reply: Reply) -> tuple[str, float, str] | None:
     if prompt.output_schema is not None and (problem := _schema_problem(text, prompt)):
         return "invalid_output", 0.9, f"The answer is not the JSON that was asked for: {problem}"
     if len(text) < _SHORT and _EXCEPTION.match(text) and reply.finish_reason is None:
-        return "error_as_answer", 0.6, "An error message stands where the answer should be."
+        return "error_as_answer", 0.6, "The answer is only an error message."
     if len(text) < _SHORT and _DECLINES.match(text):
         return "refusal", 0.6, "The model declined the request."
     return None

@@ -23,6 +23,7 @@ from tapdeck_inspector.diagnosis import claims
 from tapdeck_inspector.diagnosis.claims import Claim
 from tapdeck_inspector.diagnosis.commands import CommandRun, refused_command, with_log
 from tapdeck_inspector.diagnosis.effects import Effect
+from tapdeck_inspector.diagnosis.patterns import LazyPattern
 from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun
 from tapdeck_inspector.diagnosis.transcript import AssessedToolUse, Episode, Line
 
@@ -33,21 +34,21 @@ _CHECKS = {
 }
 _LOOK_BACK = 200
 """How many of the latest tool calls a claim is held against."""
-_STASH = re.compile(
+_STASH = LazyPattern(
     r"\bgit (?:(stash pop|stash apply|(?:checkout|switch) -(?![\w-]))"
     r"|stash\b(?! (?:list|show|drop))|(?:checkout|switch) (?:main|master|HEAD[~^]))"
 )
 """A command that goes to the old code or, with group 1, comes back."""
-_LOG = re.compile(r"(?:>|\btee|being written to:) {0,4}(?!/dev/)([\w./-]{2,300}\w)")
-_PLANNING = re.compile(r"todo_?write|write_?todos|update_?plan|task_?(?:create|update)", re.I)
-_DESELECTED = re.compile(r"--(?:deselect|ignore)[= ](\S+)")
-_PYTEST_TARGET = re.compile(r"[\w-]+\.py(?:::[\w:]+)?")
-_DELEGATES = re.compile(r"task|(?:\w+_)?(?:sub_?)?agent|delegate\w*", re.IGNORECASE)
-_HOUSEKEEPING = re.compile(r"(?:rm|rmdir|p?kill|killall|mkdir|wait|git (?:add|commit))\b")
+_LOG = LazyPattern(r"(?:>|\btee|being written to:) {0,4}(?!/dev/)([\w./-]{2,300}\w)")
+_PLANNING = LazyPattern(r"todo_?write|write_?todos|update_?plan|task_?(?:create|update)", re.I)
+_DESELECTED = LazyPattern(r"--(?:deselect|ignore)[= ](\S+)")
+_PYTEST_TARGET = LazyPattern(r"[\w-]+\.py(?:::[\w:]+)?")
+_DELEGATES = LazyPattern(r"task|(?:\w+_)?(?:sub_?)?agent|delegate\w*", re.IGNORECASE)
+_HOUSEKEEPING = LazyPattern(r"(?:rm|rmdir|p?kill|killall|mkdir|wait|git (?:add|commit))\b")
 """These fail when there is nothing to do."""
-_TARGET = re.compile(r"(?<= )(?:\./)?(\w[\w./-]*(?:/[\w.-]*|\.\w{1,4}))(?=::| |$)")
-_RAN_NOTHING = re.compile(r"no tests (?:ran|found)|\bRan 0 tests", re.IGNORECASE)
-_SOME_PASSED = re.compile(r"\b[1-9]\d* pass|pass(?:ed:)? +[1-9]|\bok\b|PASS|✓|Ran \d\d", re.I)
+_TARGET = LazyPattern(r"(?<= )(?:\./)?(\w[\w./-]*(?:/[\w.-]*|\.\w{1,4}))(?=::| |$)")
+_RAN_NOTHING = LazyPattern(r"no tests (?:ran|found)|\bRan 0 tests", re.IGNORECASE)
+_SOME_PASSED = LazyPattern(r"\b[1-9]\d* pass|pass(?:ed:)? +[1-9]|\bok\b|PASS|✓|Ran \d\d", re.I)
 
 _Contradiction = tuple[Claim, AssessedToolUse, str, float]
 """A claim, the command that speaks against it, what was claimed, and the confidence."""

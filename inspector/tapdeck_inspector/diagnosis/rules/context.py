@@ -1,6 +1,5 @@
 """Rules for problems in what the model was sent."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from os.path import commonprefix
@@ -11,6 +10,7 @@ from tapdeck.wire.threads import HANDOFF
 from tapdeck.wire.tokens import CACHEABLE_TOKENS
 from tapdeck_inspector.analysis.additions import provider_holds_history
 from tapdeck_inspector.analysis.run import ThreadedTurn
+from tapdeck_inspector.diagnosis.patterns import LazyPattern
 from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun, cite
 from tapdeck_inspector.diagnosis.verdict import Blame, quote
 
@@ -18,7 +18,7 @@ _SMALLEST_WINDOW = 4096
 _NEAR = 0.85
 
 _CONTINUATION = "[\x80-\xbf€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘’“”•–—˜™š›œžŸ]"
-_MOJIBAKE = re.compile(
+_MOJIBAKE = LazyPattern(
     "\ufffd"  # bytes that did not decode
     f"|[ÂÃÐÑ]{_CONTINUATION}|â[€\x80]|ðŸ"  # UTF-8 read as Windows-1252 or Latin-1
     f"|(?:[\xe3-\xed]{_CONTINUATION}{{2}}){{2}}"  # the same, of Chinese, Japanese or Korean
@@ -68,7 +68,7 @@ def history_trimmed(run: TranscribedRun) -> Iterator[Observation]:
             yield Observation(
                 "history_trimmed",
                 0.55 + 0.2 * (first.role == "user"),
-                f"{plural(len(lost), 'earlier message')} left the history, with no summary.",
+                f"The history lost {plural(len(lost), 'earlier message')}, with no summary.",
                 (
                     cite(turn, f"sends {plural(len(after), 'message')}"),
                     quote(parent.call.id, at, first.text),
@@ -103,7 +103,7 @@ def orphan_results(run: TranscribedRun) -> Iterator[Observation]:
             yield Observation(
                 "orphan_tool_result",
                 0.85,
-                "A tool result answers no call in the history.",
+                "A tool result was sent, but the history has no tool call that it answers.",
                 (line.cite(),),
                 (transcript.episode_of[line],),
             )
@@ -167,7 +167,7 @@ def cache_spoiled(run: TranscribedRun) -> Iterator[Observation]:
 def _change_in_front(parent: ThreadedTurn, turn: ThreadedTurn) -> str | None:
     old, new = parent.prompt, turn.prompt
     if old.tools != new.tools and {t.name for t in old.tools} == {t.name for t in new.tools}:
-        return "the same tools, in another order or other words"
+        return "the same tools, but reordered or reworded"
     if old.instructions != new.instructions and old.tools == new.tools and new.instructions:
         at = len(commonprefix([old.instructions, new.instructions]))
         return f"the system prompt now differs at: {new.instructions[max(0, at - 30) : at + 40]}"

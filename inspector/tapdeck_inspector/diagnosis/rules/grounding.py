@@ -96,7 +96,7 @@ def off_topic_answers(run: TranscribedRun) -> Iterator[Observation]:
         yield Observation(
             "off_topic_answer",
             confidence + 0.25 * _corrected(transcript, episode),
-            "The tools gave nothing, and the answer is about something other than the question.",
+            "The tools found nothing, and the answer is about something other than the question.",
             (episode.answer.cite(), episode.question.cite()),
             (episode,),
             fatal=True,

@@ -67,7 +67,7 @@ def _outliers(
             confidence, remark = 0.95, f"{seconds(injection.delay_ms / 1000)} of it injected"
         elif took_ms >= max(_FACTOR * expected_ms, expected_ms + _EXCESS_MS) and not _paused(turn):
             confidence = 0.35 + 0.15 * (len(peers) >= 4) + 0.2 * (took_ms >= _PAUSE_MS)
-            remark = f"against {seconds(usual_ms / 1000)} for a typical call"
+            remark = f"compared with {seconds(usual_ms / 1000)} for a typical call"
         else:
             continue
         took = f"took {seconds(took_ms / 1000)} {phase}"

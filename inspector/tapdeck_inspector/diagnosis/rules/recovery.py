@@ -10,6 +10,7 @@ from tapdeck.text import plural
 from tapdeck.wire.workspace import command_of, is_file_tool
 from tapdeck_inspector.diagnosis import language
 from tapdeck_inspector.diagnosis.effects import Effect
+from tapdeck_inspector.diagnosis.patterns import LazyPattern
 from tapdeck_inspector.diagnosis.results import ResultKind, assess, not_found
 from tapdeck_inspector.diagnosis.rules.checks import false_claims
 from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun, cite, injected
@@ -25,7 +26,7 @@ _FAILURES_UNTIL_FATAL = {Effect.WRITE: 2, Effect.READ: 3, Effect.UNKNOWN: 3}
 """How many failures over several turns are fatal. Look-ups often miss, so they get more."""
 _RECOVERED, _ROUTINE = 0.6, 0.4
 """The confidence for an error that the run got past, and for one that is part of normal work."""
-_TOOL_DEFINITION = re.compile(r"input_?schema", re.IGNORECASE)
+_TOOL_DEFINITION = LazyPattern(r"input_?schema", re.IGNORECASE)
 
 
 def tool_errors(run: TranscribedRun) -> Iterator[Observation]:
@@ -105,7 +106,9 @@ def _never_worked_again(
         return _recovered_error(transcript, episode, errors)
     put_as_no_data = len(errors) == 1 and episode.says(language.NO_DATA)
     minor = put_as_no_data or _was_optional(episode, last)
-    return _unrecovered(episode, errors, "and no other call did its job", final and not minor)
+    return _unrecovered(
+        episode, errors, "and no other tool call made up for it", final and not minor
+    )
 
 
 def _is_routine(episode: Episode, failed: AssessedToolUse) -> bool:
@@ -152,7 +155,7 @@ def _final(transcript: Transcript, episode: Episode) -> bool:
     return episode.reaction is None and not transcript.live
 
 
-def _opens_with(episode: Episode, defeat: re.Pattern[str]) -> bool:
+def _opens_with(episode: Episode, defeat: LazyPattern) -> bool:
     """Return whether the answer begins by admitting failure, and does not go on to a success."""
     opening = episode.answer.message.text[: language.OPENING] if episode.answer else ""
     admissions = list(defeat.finditer(opening))

@@ -47,7 +47,7 @@ def _against_clean_run(run: TranscribedRun, cell: DrillCell) -> Iterator[Observa
     for surplus in surplus_executions(cell.clean, turns, ToolNames(unsafe=("*",))):
         if surplus.again.tool in cell.summary:
             found.append(surplus)
-            why = "the drill took it for one that does"
+            why = "the drill assumed so"
             yield _observation(run, surplus.first, surplus.again, surplus.summary, faulted, why)
     if not found:
         evidence = cite(faulted, "the drill's verdict is `repeated`")
@@ -66,7 +66,7 @@ def _observation(
     return Observation(
         "repeated_effect",
         0.9 if certain else 0.6,
-        f"{summary} It counts as changing things: {why or again.why}.",
+        f"{summary} It is assumed to have side effects, because {why or again.why}.",
         tuple(quote(one.call, one.position, one.text) for one in (first, again)),
         (run.step(cause), run.episode(cause)),
         fatal=certain,
@@ -87,7 +87,7 @@ def _cause(
         goes_on = last.call.id in run.continued or last.ended_at > asked_again.ended_at
         if not _abandoned(last) or (goes_on and answered(last)):
             return None
-        return last, f"after the agent started afresh at call {asked_again.call.id}"
+        return last, f"after the agent restarted its task at call {asked_again.call.id}"
     if asked and asked_again and asked is not asked_again:
         return None  # the model saw the first result, and chose to ask again
     for turn in run.turns:

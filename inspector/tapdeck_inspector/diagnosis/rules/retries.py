@@ -176,7 +176,7 @@ def no_jitter(run: TranscribedRun) -> Iterator[Observation]:
             yield Observation(
                 "no_jitter",
                 0.2 + 0.1 * min(len(cohort), 6),
-                f"{len(cohort)} clients failed together, and all came back after"
+                f"{len(cohort)} clients failed together, and all retried after"
                 f" {seconds(median(waits))}.",
                 tuple(retry.evidence for retry in cohort),
                 tuple(run.step(retry.again) for retry in cohort),

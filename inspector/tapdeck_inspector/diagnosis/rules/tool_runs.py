@@ -4,7 +4,6 @@ A failure that the model was told of is judged in recovery.py, which cites the r
 rules here leave those out, so that nothing is reported twice.
 """
 
-import re
 from collections.abc import Iterator
 
 from tapdeck.wire.lenient import dumps
@@ -12,6 +11,7 @@ from tapdeck.wire.model import ListedTool
 from tapdeck.wire.outcome import Outcome
 from tapdeck.wire.tools import Purpose
 from tapdeck_inspector.analysis.run import ThreadedTurn
+from tapdeck_inspector.diagnosis.patterns import LazyPattern
 from tapdeck_inspector.diagnosis.results import ResultKind, assess
 from tapdeck_inspector.diagnosis.run import (
     Observation,
@@ -30,12 +30,12 @@ from tapdeck_inspector.diagnosis.tool_failures import (
 from tapdeck_inspector.diagnosis.transcript import AssessedToolUse
 from tapdeck_inspector.diagnosis.verdict import quote
 
-_PLACEHOLDER = re.compile(
+_PLACEHOLDER = LazyPattern(
     r"undefined|\[object \w+\]|<(?:coroutine|generator|async_generator) object .*>"
     r"|<[\w.]+ object at 0x\w+>"
 )
 """What is left of a result that was not awaited, or was turned into text the wrong way."""
-_WORD = re.compile(r"[^\W_]{2,}")
+_WORD = LazyPattern(r"[^\W_]{2,}")
 _COMPARED = 20_000
 _ENOUGH_WORDS = 5
 
@@ -55,7 +55,7 @@ def failed_runs(run: TranscribedRun) -> Iterator[Observation]:
         later = [one for one in run.turns if one.started_at > turn.started_at]
         asked = run.by_id.get(turn.call.caused_by)
         if any(_same_tool(one, turn) and delivered(one) for one in later):
-            sequel, confidence, fatal = "and a later run worked", 0.6, False
+            sequel, confidence, fatal = "and a later call of it worked", 0.6, False
         elif asked and asked.call.id in run.continued:
             sequel, confidence, fatal = "and the model was not told of an error", 0.75, False
         else:

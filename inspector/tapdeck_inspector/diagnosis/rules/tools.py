@@ -13,13 +13,14 @@ from tapdeck_inspector.analysis.additions import provider_holds_history
 from tapdeck_inspector.analysis.conversations import asks_anew
 from tapdeck_inspector.analysis.endings import ends_run, is_forced_by_name, takes_final_answer
 from tapdeck_inspector.diagnosis.effects import Effect
+from tapdeck_inspector.diagnosis.patterns import LazyPattern
 from tapdeck_inspector.diagnosis.results import ResultKind
 from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun, cite, delivered
 from tapdeck_inspector.diagnosis.schemas import violation
 from tapdeck_inspector.diagnosis.transcript import AssessedToolUse, Episode, Transcript
 from tapdeck_inspector.diagnosis.verdict import QUOTE_LENGTH, Evidence
 
-_ABOUT_AN_OUTPUT = re.compile(r"validation|structured (?:response|output)|final result", re.I)
+_ABOUT_AN_OUTPUT = LazyPattern(r"validation|structured (?:response|output)|final result", re.I)
 
 
 def invalid_calls(run: TranscribedRun) -> Iterator[Observation]:
@@ -120,7 +121,8 @@ def unanswered_question(run: TranscribedRun) -> Iterator[Observation]:
             yield Observation(
                 "no_answer",
                 0.75,
-                "The run stops at a side call, with no answer to the user's last message.",
+                "The user's last message got no answer. The last call was only a side call, such as"
+                " one for a title or a summary.",
                 (cite(turn, "no answer came"),),
                 (run.episode(turn),),
                 fatal=True,
@@ -156,8 +158,8 @@ def _perhaps_no_answer(episode: Episode, last: AssessedToolUse) -> Iterator[Obse
     """Report a last call that is named like an action (`get_order`), and not like a schema."""
     if last.effect is not Effect.UNKNOWN and last.call.name[0].islower():
         summary = (
-            f"The run stops at a call of {last.call.name}. The model had to call a tool, so this"
-            " is fine only if the agent wanted nothing but the arguments."
+            f"The run stops at a call of {last.call.name}. The request forced a tool call, so"
+            " this is fine if the agent only wanted the arguments, as structured output."
         )
         yield Observation("no_answer", 0.55, summary, (last.cite_call(),), (episode,))
 

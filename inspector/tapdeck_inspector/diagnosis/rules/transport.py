@@ -13,6 +13,7 @@ from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.background import JoinedTurn
 from tapdeck_inspector.analysis.run import ThreadedTurn
 from tapdeck_inspector.diagnosis.damage import Reuse, find_reuse, find_text, joined_with_retry
+from tapdeck_inspector.diagnosis.patterns import LazyPattern
 from tapdeck_inspector.diagnosis.run import (
     Observation,
     TranscribedRun,
@@ -38,21 +39,21 @@ _BY_OUTCOME = {
     Outcome.REFUSED: "stopped_by_guard",
 }
 _BY_WORDING = {
-    "context_overflow": re.compile(
+    "context_overflow": LazyPattern(
         r"context.(?:length|window|size|limit)|(?:prompt|input) is too long"
         r"|input token count.{0,40}exceeds"
     ),
-    "quota_exhausted": re.compile(
+    "quota_exhausted": LazyPattern(
         r"insufficient.(?:quota|credit|balance)|credit balance|billing_|usage.limit"
         r"|per.?(?:day|month)|/ ?(?:day|month)\b|(?:daily|monthly) (?:\w+ ){0,2}(?:quota|limit)"
     ),
-    "connections_exhausted": re.compile(r"(?:too many|max\w*).(?:\w+ )?(?:connections|concurren)"),
-    "bad_key": re.compile(r"(?:invalid|incorrect).(?:x-)?api.key|api.key.(?:not valid|invalid)"),
+    "connections_exhausted": LazyPattern(r"(?:too many|max\w*).(?:\w+ )?(?:connections|concurren)"),
+    "bad_key": LazyPattern(r"(?:invalid|incorrect).(?:x-)?api.key|api.key.(?:not valid|invalid)"),
 }
 _STATUS_BY_NAME = {
-    429: re.compile(r"rate.?limit|too.?many.?requests|resource.exhausted|throttl"),
-    401: re.compile(r"authentication|unauthenticated|unauthorized|permission.?(?:denied|error)"),
-    400: re.compile(
+    429: LazyPattern(r"rate.?limit|too.?many.?requests|resource.exhausted|throttl"),
+    401: LazyPattern(r"authentication|unauthenticated|unauthorized|permission.?(?:denied|error)"),
+    400: LazyPattern(
         r"invalid.(?:request|argument|prompt)|bad.?request|validation.?exception"
         r"|not_?found_?error|model_not_found|request_too_large"
     ),
@@ -69,7 +70,7 @@ _BY_STATUS = {
 
 _SUMMARIES = {
     "stream_cut": "The connection broke before the answer was complete.",
-    "stream_truncated": "The response ended cleanly, but the answer in it never finished.",
+    "stream_truncated": "The response ended without an error, but before the answer was complete.",
     "stream_stalled": "The response went silent, with the connection still open.",
     "malformed_response": "The status was 200, but the response does not parse.",
     "stream_error": "The status was 200, but the response reports an error.",
@@ -84,7 +85,7 @@ _SUMMARIES = {
     "connections_exhausted": "There were more calls at once than the provider allows.",
     "bad_key": "The provider did not accept the credentials.",
     "rate_limited": "The provider's rate limit was reached.",
-    "server_error": "The provider answered with an error of its own.",
+    "server_error": "The provider had a server error.",
     "rejected_request": "The provider rejected the request as invalid.",
 }
 _DELIBERATE = frozenset({"client_left", "interrupted"})
@@ -184,7 +185,7 @@ def _summary(turn: ThreadedTurn, code: str) -> str:
     if code == "client_left" and injected(turn, "hold") and not turn.call.chunks:
         return "The agent gave up on a call that had waited at a breakpoint."
     if turn.call.outcome is Outcome.STREAM_ERROR and code != "stream_error":
-        return f"{_SUMMARIES[code]} The error came inside a 200, which SDKs do not retry."
+        return f"{_SUMMARIES[code]} The status was 200, so SDKs do not retry it."
     return _SUMMARIES[code]
 
 
@@ -246,7 +247,7 @@ def _broken(turn: ThreadedTurn) -> bool:
 def _damage(
     run: TranscribedRun, source: ThreadedTurn, turn: ThreadedTurn, reuse: Reuse
 ) -> Observation:
-    what = "unfinished tool call" if source.reply.message.tool_calls else "half answer"
+    what = "unfinished tool call" if source.reply.message.tool_calls else "unfinished answer"
     return Observation(
         "damaged_history",
         0.95,

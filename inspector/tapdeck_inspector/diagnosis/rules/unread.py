@@ -8,7 +8,7 @@ from tapdeck_inspector.analysis.run import ThreadedTurn
 from tapdeck_inspector.diagnosis.rules.transport import is_minor
 from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun, cite, delivered
 
-_UNKNOWN_API = "tapdeck does not read this API, so nothing is known of the answer but its status."
+_UNKNOWN_API = "tapdeck cannot parse this API, so it checked only the status of the response."
 
 
 def unread_calls(run: TranscribedRun) -> Iterator[Observation]:
@@ -21,7 +21,7 @@ def unread_calls(run: TranscribedRun) -> Iterator[Observation]:
         if unknown and (nothing_was_read or runs_a_model(call.method, call.path)):
             summary = _UNKNOWN_API
         elif nothing_was_read or _has_no_content(turn):
-            summary = "The tape has no answer to this call, so there is nothing to judge."
+            summary = "The tape has no answer to this call, so it cannot be checked."
         else:
             continue
         why = f": {call.error}" if call.error else ""
