@@ -9,7 +9,6 @@ import json
 import os
 import re
 import shlex
-import shutil
 import sys
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
@@ -54,6 +53,8 @@ def _programs(globs: Iterable[str]) -> set[str]:
 
 
 def main() -> NoReturn:
+    import shutil  # which `tapdeck mcp` does not need
+
     url, patterns, *command = sys.argv[1:]
     line = " ".join(command)
     # The full path, since Python finds its virtual environment by the name that it was run under.
