@@ -107,7 +107,8 @@ def install(folder: Path, extras: list[str], lock: int) -> None:
         else:
             if not (folder / "bin/pip").exists():
                 run(*command_to_add_pip(python))
-            command = [python, "-m", "pip", *PIP_INSTALL]
+            # An extra can leave unused packages behind, which pip would report as an "ERROR".
+            command = [python, "-m", "pip", *PIP_INSTALL, "--no-warn-conflicts"]
             if not extras:
                 command.append("--no-compile")
         run(*command, "--editable", f".{suffix}")
