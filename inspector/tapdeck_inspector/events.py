@@ -1,11 +1,12 @@
 """Splits a response into events, and gives each the time at which its last byte arrived."""
 
 from functools import cache
+from itertools import accumulate
 
 from msgspec import Struct
 
 from tapdeck.wire.apis import DIALECTS, Carries
-from tapdeck.wire.codecs.framing import Event, Framer
+from tapdeck.wire.codecs.framing import Event, frame
 from tapdeck.wire.http import Response
 from tapdeck.wire.tools import PROTOCOLS
 
@@ -29,16 +30,16 @@ class TimedEvent(Struct, frozen=True, gc=False):
 
 def timed_events(response: Response, dialect: str | None) -> list[TimedEvent]:
     reader = DIALECTS[dialect].reader() if dialect in DIALECTS and response.status < 300 else None
-    framer = Framer()
-    found: list[tuple[int, int, Event]] = []
-    chunk, at_us = 0, response.headers_us
-    for chunk, (at_us, data) in enumerate(response.chunks(), 1):
-        for event in framer.feed(data):
-            found.append((chunk, at_us, event))
-    found += ((chunk, at_us, event) for event in framer.close())
-    result = _result_event([event for _, _, event in found], response.status, dialect)
-    events, before_us = [], response.headers_us
-    for number, (chunk, at_us, event) in enumerate(found, 1):
+    # One pass over the whole body is several times quicker than one for each chunk.
+    found = frame(response.body) if response.timing else []
+    result = _result_event(found, response.status, dialect)
+    received = list(accumulate(size for _, size in response.timing))
+    events, before_us, end, chunk = [], response.headers_us, 0, 1
+    for number, event in enumerate(found, 1):
+        end += len(event.raw)
+        while received[chunk - 1] < end and chunk < len(received):
+            chunk += 1
+        at_us = response.timing[chunk - 1][0]
         carried = reader.feed(event) if reader else Carries.NOTHING
         if event is result:
             carried = Carries.TEXT | Carries.FINISH

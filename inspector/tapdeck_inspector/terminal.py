@@ -82,11 +82,12 @@ def print_table(
 ) -> None:
     """Print one line for each row. Strings are escaped here; a `Text` must already be safe."""
     heading = [Text(column.title, "dim") for column in columns]
-    cells = [_ColumnCells(one) for one in zip(heading, *rows, strict=True)]
+    table = [heading, *rows]
+    cells = [_ColumnCells(one) for one in zip(*table, strict=True)]
     widths = _fit(columns, [one.width for one in cells], out.width)
     padded = [cells[index].pad(columns[index].align, width) for index, width in widths.items()]
     styled = {number for index in widths for number in cells[index].styled}
-    for has_style, numbers in groupby(range(len(padded[0])), styled.__contains__):
+    for has_style, numbers in groupby(range(len(table)), styled.__contains__):
         if has_style:
             for number in numbers:
                 line = Text(_GAP).join(_as_text(one[number]) for one in padded)

@@ -65,12 +65,15 @@ class Figure(Struct, frozen=True):
         yield from ((min(ends), max(ends)) for ends in zip(lows, highs, strict=True))
 
 
-def numbers(text: str) -> Iterator[Figure]:
+def numbers(text: str, *, bare: bool = True) -> Iterator[Figure]:
+    """Yield the text's numbers. Without `bare`, skip those that are nothing but digits."""
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text)
         yield from map(_han_figure, _HAN_NUMBER.finditer(text))
         text = _HAN_NUMBER.sub(" ", text)
     for match in _NUMBER.finditer(text):
+        if not bare and match[0].isdigit():
+            continue
         digits = match["digits"].replace(",", "")
         scale = _SCALES.get((match["scale"] or "").strip().lower(), 1)
         whole, _, decimals = digits.partition(".")
@@ -102,7 +105,7 @@ def _han_figure(match: re.Match[str]) -> Figure:
 
 def claims(answer: str) -> list[Figure]:
     """Return the specific figures in an answer's prose, each once."""
-    stated = (figure for figure in numbers(_CODE.sub(" ", answer)) if figure.specific)
+    stated = (figure for figure in numbers(_CODE.sub(" ", answer), bare=False) if figure.specific)
     return list({figure.value: figure for figure in stated if figure.value}.values())
 
 

@@ -68,5 +68,6 @@ def time_zone() -> str:
 
 
 def _visible(value: object) -> object:
-    plain = isinstance(value, str) and not isinstance(value, Markup)
-    return escape_controls(str(value)) if plain else value
+    if isinstance(value, str) and not isinstance(value, Markup) and not value.isprintable():
+        return escape_controls(str(value))
+    return value

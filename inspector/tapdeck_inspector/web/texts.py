@@ -52,6 +52,8 @@ def fold(text: str, shown: int) -> Folded:
 
 def language(text: str) -> str:
     sample = text[:2000]
+    if sample.isascii():
+        return ""
     return next((name for name, script in _SCRIPTS.items() if re.search(script, sample)), "")
 
 
