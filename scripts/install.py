@@ -23,8 +23,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).absolute().parent.parent
 PIP_INSTALL = ("install", "--quiet", "--disable-pip-version-check")
-# Compiling every module of every dependency takes seconds, and tapdeck uses few of them. Importing
-# compiles just those, and shows that the installation works.
+# Compiling every module of every dependency takes seconds, and tapdeck uses few of them, so Python
+# compiles those as it imports them. If PYTHONDONTWRITEBYTECODE is set it would do that for every
+# command, so then this is run once without the variable.
 WARM_UP = """
 import tapdeck.prices, tapdeck_inspector.session, tapdeck_inspector.views.drill, jsonschema, yaml
 import click, rich.progress, rich.table, sqlite_utils, uvloop
@@ -112,7 +113,8 @@ def install(folder: Path, extras: list[str], lock: int) -> None:
             if not extras:
                 command.append("--no-compile")
         run(*command, "--editable", f".{suffix}")
-    run(python, "-P", "-c", WARM_UP)
+    if sys.dont_write_bytecode:
+        run(python, "-P", "-c", WARM_UP)
     (folder / "installing").unlink()
 
 
