@@ -152,7 +152,11 @@ def test_no_secret_or_control_character_is_printed(write, cli, monkeypatch):
         printed = cli("doctor", "--", *command, status=1).output
         assert "hunter2" not in printed
         assert "\x1b" not in printed
-    monkeypatch.setenv("OPENAI_BASE_URL", "https://ann:hunter2/x@llm.example.com")
+    broken = "https://ann:hunter2/x@llm.example.com"
+    write({"project/c.toml": f'upstream = "{broken}"'})
+    assert "hunter2" not in cli("doctor", "--config", "c.toml", status=1).output
+    assert "hunter2" not in cli("doctor", "--upstream", broken, status=2).output
+    monkeypatch.setenv("OPENAI_BASE_URL", broken)
     assert "hunter2" not in cli("doctor", status=1).output
 
 

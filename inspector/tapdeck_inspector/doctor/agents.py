@@ -108,17 +108,22 @@ def _codex(launch: Launch) -> None:
     check_variables(launch, changes, certain=True, read=())
     provider = config["model_provider"].value if "model_provider" in config else "openai"
     key = "openai_base_url" if provider == "openai" else f"model_providers.{provider}.base_url"
-    fix = f"Give tapdeck --port 4141, and give Codex `-c {key}=http://127.0.0.1:4141/v1`"
+    route = f"give tapdeck --port 4141 and Codex `-c {key}=http://127.0.0.1:4141/v1`"
     if "--oss" in launch.words or not (key in config or provider == "openai"):
         report.unchecked.append("The address of Codex's model provider is not in its settings.")
     elif key in config and config[key].value:
-        check_url(launch, key, config[key], certain=True, fix=f"{fix}, with --upstream for the URL")
+        check_url(
+            launch,
+            key,
+            config[key],
+            certain=True,
+            fix=f"Name that URL with --upstream, and {route}",
+        )
     elif not plan.options.intercepting:
-        # A ChatGPT login changes only the host, so the file that holds the login is not opened.
         report.add(
             "other_api",
             "Codex ignores OPENAI_BASE_URL, so it calls OpenAI directly.",
-            f"Add --intercept, which also covers a ChatGPT login's host. Or: {fix}.",
+            f"Add --intercept. If Codex uses an API key and not a ChatGPT login, you can also {route}.",
             certain=True,
         )
 
