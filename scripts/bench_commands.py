@@ -15,6 +15,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 
 from tapdeck.records import Recording
 from tapdeck.store import Store
@@ -95,7 +96,9 @@ def cpu_seconds(command: Sequence[str], folder: str) -> float:
     # An installed package has its bytecode cached, so the commands may cache theirs.
     env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": f"{folder}/bytecode"}
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run(command, stdout=subprocess.DEVNULL, check=True, cwd=folder, env=env)
+    done = subprocess.run(command, stdout=DEVNULL, stderr=PIPE, text=True, cwd=folder, env=env)
+    if done.returncode:
+        raise SystemExit(done.stderr)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
