@@ -44,6 +44,12 @@ FROM_GIT = "'tapdeck[mitm] @ git+https://git.example/tapdeck'"
             {"url": "file:///my%20clone", "dir_info": {"editable": True}},
             "python -m pip install --editable '/my clone[mitm]'",
         ),
+        (
+            [],
+            "pip",
+            {"url": "file:///t", "vcs_info": {"vcs": "git"}},
+            "python -m pip install 'tapdeck[mitm] @ git+file://localhost/t'",
+        ),
         ([], "pip", {"url": "file:///t.whl"}, "python -m pip install '/t.whl[mitm]'"),
         ([], "pip", {}, "python -m pip install 'path/to/tapdeck[mitm]'"),
     ],

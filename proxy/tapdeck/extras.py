@@ -77,6 +77,8 @@ def install_command(extras: Iterable[str]) -> str:
     elif (_metadata("INSTALLER") or "").strip() == "uv":
         words = ["uv", "pip", "install", "--python", sys.executable, *requirement]
     else:
+        # The pip that comes with Python 3.11 refuses a git URL that has no host.
+        requirement[-1] = requirement[-1].replace("git+file:///", "git+file://localhost/")
         words = [sys.executable, "-m", "pip", "install", *requirement]
     return _join(words)
 
