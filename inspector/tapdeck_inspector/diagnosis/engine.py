@@ -182,5 +182,5 @@ def _finding(
         fatal=any(observation.fatal for observation in group),
         count=len(group),
         evidence=tuple(evidence)[:_EVIDENCE_LIMIT],
-        fix=Fix(entry.action, entry.risk, reproduction(run, chain)),
+        fix=Fix(worst.action or entry.action, entry.risk, reproduction(run, chain)),
     )

@@ -14,6 +14,7 @@ from tapdeck_inspector.analysis.client_wording import SideCall
 from tapdeck_inspector.analysis.run import Run, ThreadedTurn
 from tapdeck_inspector.diagnosis.cells import DrillCell
 from tapdeck_inspector.diagnosis.effects import NO_NAMES, ToolNames
+from tapdeck_inspector.diagnosis.restarts import Restart, find_restarts
 from tapdeck_inspector.diagnosis.transcript import AssessedToolUse, Episode, Line, Transcript
 from tapdeck_inspector.diagnosis.verdict import Blame, Evidence, quote
 
@@ -34,6 +35,8 @@ class Observation(Struct, frozen=True, eq=False):
     fatal: bool = False
     blame: Blame | None = None
     """Who is at fault, where that differs from the catalog's default for the code."""
+    action: str | None = None
+    """What to change, where the catalog's advice for the code does not fit."""
 
 
 class TranscribedRun(Run):
@@ -144,6 +147,11 @@ class TranscribedRun(Run):
             or answered(self.attempts(turn)[-1])
             or self._last_answer_to.get(_question_key(turn), 0) >= turn.ended_at
         )
+
+    @cached_property
+    def restarts(self) -> dict[int | None, Restart]:
+        """For each call after which its task began again, where it did."""
+        return find_restarts(self)
 
     def _went_on_after(self, turn: ThreadedTurn) -> bool:
         return self._last_answer_in.get(turn.call.conversation, 0) >= turn.ended_at

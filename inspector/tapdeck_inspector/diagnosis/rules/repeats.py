@@ -87,7 +87,8 @@ def _cause(
         goes_on = last.call.id in run.continued or last.ended_at > asked_again.ended_at
         if not _abandoned(last) or (goes_on and answered(last)):
             return None
-        return last, f"after the agent restarted its task at call {asked_again.call.id}"
+        restart = _first_after_fork(run, asked, asked_again)
+        return last, f"after the agent restarted its task at call {restart.call.id}"
     if asked and asked_again and asked is not asked_again:
         return None  # the model saw the first result, and chose to ask again
     for turn in run.turns:
@@ -102,6 +103,21 @@ def _follows(run: TranscribedRun, turn: ThreadedTurn | None, ancestor: ThreadedT
     while turn and turn.started_at > ancestor.started_at:
         turn = run.by_id.get(turn.call.parent)
     return turn is not None and turn.call.id == ancestor.call.id
+
+
+def _first_after_fork(run: TranscribedRun, old: ThreadedTurn, new: ThreadedTurn) -> ThreadedTurn:
+    """Return the first call that leads to `new` and not to `old`."""
+    shared = {turn.call.id for turn in _lineage(run, old)}
+    own = [turn for turn in _lineage(run, new) if turn.call.id not in shared]
+    first = own[-1] if own else new
+    return next((one for one in run.attempts(first) if one.started_at > old.started_at), first)
+
+
+def _lineage(run: TranscribedRun, turn: ThreadedTurn) -> Iterator[ThreadedTurn]:
+    """Yield a call, its parent, and so on."""
+    yield turn
+    while (parent := run.by_id.get(turn.call.parent)) and parent.started_at < turn.started_at:
+        yield (turn := parent)
 
 
 def _last_of_line(run: TranscribedRun, first: ThreadedTurn, until: float) -> ThreadedTurn:

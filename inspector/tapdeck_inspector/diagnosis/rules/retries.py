@@ -12,19 +12,10 @@ from tapdeck.sources import describe
 from tapdeck.wire.http import header
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.run import ThreadedTurn
-from tapdeck_inspector.diagnosis.rules.transport import failure_code
+from tapdeck_inspector.diagnosis.rules.transport import OVERLOAD, TRANSIENT, failure_code
 from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun, cite, delivered, seconds
 from tapdeck_inspector.diagnosis.verdict import Evidence
 
-_OVERLOAD = frozenset({"rate_limited", "server_error", "connections_exhausted"})
-_TRANSIENT = _OVERLOAD | {
-    "stream_cut",
-    "stream_truncated",
-    "stream_stalled",
-    "stream_error",
-    "malformed_response",
-    "unreachable",
-}
 _PERMANENT = frozenset({"bad_key", "quota_exhausted", "context_overflow", "rejected_request"})
 
 _AT_ONCE = 0.1
@@ -81,8 +72,8 @@ def no_backoff(run: TranscribedRun) -> Iterator[Observation]:
     for retries in _sequences(run):
         # A retry after a Retry-After is judged by `retry_after_ignored` instead.
         free = [retry for retry in retries if _retry_after(retry.failed) is None]
-        hasty = [r for r in free if r.wait < _AT_ONCE and failure_code(r.failed) in _TRANSIENT]
-        overloaded = any(failure_code(retry.failed) in _OVERLOAD for retry in hasty)
+        hasty = [r for r in free if r.wait < _AT_ONCE and failure_code(r.failed) in TRANSIENT]
+        overloaded = any(failure_code(retry.failed) in OVERLOAD for retry in hasty)
         if overloaded or len(hasty) > 1:  # one quick retry of a broken connection is good practice
             summary, shown = "The agent retried at once, without waiting.", hasty
         elif len(free) >= 3 and max(retry.wait for retry in free[1:]) < 1.2 * free[0].wait:
@@ -186,16 +177,21 @@ def no_jitter(run: TranscribedRun) -> Iterator[Observation]:
 def no_retry(run: TranscribedRun) -> Iterator[Observation]:
     for turn in run.turns:
         code = failure_code(turn)
-        if code not in _TRANSIENT or len(run.attempts(turn)) > 1 or run.recovered(turn):
+        if code not in TRANSIENT or len(run.attempts(turn)) > 1 or run.recovered(turn):
             continue
         if describe(turn.call.source).rebuilt:
             continue  # a trace does not show the retries that an SDK makes by itself
+        summary = "The error was temporary, but the agent did not retry."
+        if restart := run.restarts.get(turn.call.id):
+            if restart.is_clear:
+                continue
+            summary = f"The error was temporary, but this call was not retried. {restart.sentence}"
         told_not_to = header(turn.turn.response_headers, "x-should-retry") == "false"
         if turn.call.duration_ms is not None and turn.call.method != "GET" and not told_not_to:
             yield Observation(
                 "no_retry",
                 0.8,
-                "The error was temporary, but the agent did not retry.",
+                summary,
                 (cite(turn, "the only attempt at this step"),),
                 (run.step(turn), run.episode(turn)),
             )

@@ -15,6 +15,7 @@ from tapdeck_inspector.analysis.endings import ends_run, is_forced_by_name, take
 from tapdeck_inspector.diagnosis.effects import Effect
 from tapdeck_inspector.diagnosis.patterns import LazyPattern
 from tapdeck_inspector.diagnosis.results import ResultKind
+from tapdeck_inspector.diagnosis.rules.transport import failure_code, is_minor
 from tapdeck_inspector.diagnosis.run import Observation, TranscribedRun, cite, delivered
 from tapdeck_inspector.diagnosis.schemas import violation
 from tapdeck_inspector.diagnosis.transcript import AssessedToolUse, Episode, Transcript
@@ -97,20 +98,19 @@ def no_answer(run: TranscribedRun) -> Iterator[Observation]:
         told = run.by_id.get(last.result.call) if last.result else None
         if told and not delivered(told) and run.recovered(told):
             continue  # the agent started again, and got its answer there
-        where = "the result" if last.result else "a call"
+        restart = run.restarts.get(told.call.id if told else last.asked.call)
+        if restart and restart.is_clear and told and failure_code(told) and not is_minor(told):
+            continue  # the failed call is a fatal finding itself, and names the restart
+        where = f"{'the result' if last.result else 'a call'} of {last.call.name}"
+        summary = f"The run stops at {where}, with no answer."
+        if restart:
+            summary = f"One try at the task stops at {where}, with no answer. {restart.sentence}"
         evidence = [last.cite_result() if last.result else last.cite_call()]
         if last.result and last.result.call is not None:
             evidence.append(Evidence(last.result.call, None, "no answer came"))
         elif runs := run.runs_of(last):
             evidence.append(cite(runs[-1], "the tool was called, and the model was never told"))
-        yield Observation(
-            "no_answer",
-            0.75,
-            f"The run stops at {where} of {last.call.name}, with no answer.",
-            tuple(evidence),
-            (episode,),
-            fatal=True,
-        )
+        yield Observation("no_answer", 0.75, summary, tuple(evidence), (episode,), fatal=True)
 
 
 def unanswered_question(run: TranscribedRun) -> Iterator[Observation]:

@@ -17,6 +17,7 @@ from tapdeck_inspector.diagnosis.patterns import LazyPattern
 from tapdeck_inspector.diagnosis.run import (
     Observation,
     TranscribedRun,
+    answered,
     cite,
     delivered,
     injected,
@@ -90,6 +91,19 @@ _SUMMARIES = {
 }
 _DELIBERATE = frozenset({"client_left", "interrupted"})
 """Someone chose to stop the call, so these are only hints."""
+OVERLOAD = frozenset({"rate_limited", "server_error", "connections_exhausted"})
+TRANSIENT = OVERLOAD | {
+    "stream_cut",
+    "stream_truncated",
+    "stream_stalled",
+    "stream_error",
+    "malformed_response",
+    "unreachable",
+}
+_RETRY_THE_CALL = (
+    "Keep the conversation so far and send only the failed request again, instead of starting the "
+    "task over."
+)
 
 
 def failure_code(turn: ThreadedTurn) -> str | None:
@@ -159,13 +173,18 @@ def failed_calls(run: TranscribedRun) -> Iterator[Observation]:
             continue
         minor = is_minor(turn)
         lost = not minor and turn.call.method != "GET" and not run.recovered(turn)
+        summary, action, restart = _summary(turn, code), None, run.restarts.get(turn.call.id)
+        if restart and restart.is_clear and not answered(run.attempts(turn)[-1]):
+            summary += f" {restart.sentence}"
+            action = _RETRY_THE_CALL if code in TRANSIENT else None
         yield Observation(
             code,
             0.4 if minor else 0.95,
-            _summary(turn, code),
+            summary,
             (cite(turn, _describe(turn, code)),),
             (run.step(turn), run.episode(turn)) if lost else (run.step(turn),),
             fatal=lost,
+            action=action,
         )
 
 
