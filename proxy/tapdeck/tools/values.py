@@ -7,6 +7,7 @@ names its type. The type always comes from that annotation, and never from the t
 
 from collections.abc import Callable
 from contextlib import suppress
+from math import isfinite
 from os import PathLike, fspath
 from pathlib import PurePath
 from typing import Any, get_type_hints
@@ -45,14 +46,48 @@ def write_arguments(arguments: dict[str, Any]) -> bytes:
     fields = {}
     for name, value in arguments.items():
         try:
-            # Sets come in another order in each process.
-            fields[name] = msgspec.Raw((_encode_sorted if _has_a_set(value) else _encode)(value))
+            fields[name] = msgspec.Raw(_write_argument(value))
         except _CANNOT as error:
             raise NotJson(
                 f"its argument {name} is not JSON, as {_reason(error)}. "
                 f"To leave it out, write @tapdeck.tool(ignore={name!r})."
             ) from None
     return _encode(fields)
+
+
+def _write_argument(value: Any) -> bytes:
+    # Sets come in another order in each process.
+    encode = _encode_sorted if _has_a_set(value) else _encode
+    data = encode(value)
+    if b"null" not in data:
+        return data
+    plain = msgspec.to_builtins(
+        value,
+        builtin_types=(msgspec.Raw,),
+        enc_hook=_plain_with_floats,
+        order="deterministic" if encode is _encode_sorted else None,
+    )
+    named = _encode(_name_floats(plain, plain))
+    return named if b'"$float"' in named else data
+
+
+def _plain_with_floats(value: Any) -> Any:
+    """Where a field is not declared as a float, pydantic has already put None in place of `inf`."""
+    if hasattr(type(value), "model_dump"):
+        return _name_floats(_plain(value), value.model_dump(by_alias=True))
+    return _plain(value)
+
+
+def _name_floats(plain: Any, original: Any) -> Any:
+    """JSON would have null for `inf`, `-inf` and `nan`, so write each as in `{"$float": "inf"}`."""
+    if isinstance(original, float) and not isfinite(original):
+        return {"$float": str(original)}
+    if isinstance(plain, dict) and isinstance(original, dict) and len(plain) == len(original):
+        return dict(zip(plain, map(_name_floats, plain.values(), original.values()), strict=True))
+    both_lists = isinstance(plain, list | tuple) and isinstance(original, list | tuple)
+    if both_lists and len(plain) == len(original):
+        return type(plain)(map(_name_floats, plain, original))
+    return plain
 
 
 def _has_a_set(value: Any) -> bool:
