@@ -150,6 +150,8 @@ class Proxy:
 
     def remove_fault(self, id: int) -> None:
         """Remove the rule for which `add_fault` returned this id, or raise `TapdeckError`."""
+        if id not in self._on_loop(lambda: [one.id for one in self._started.faults.list()]):
+            raise TapdeckError(f"No rule has the id {id}. Use an id that `add_fault` returned.")
         self._on_loop(lambda: self._started.faults.remove(id))
 
     def clear_faults(self) -> None:

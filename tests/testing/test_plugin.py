@@ -7,6 +7,7 @@ from textwrap import dedent
 import pytest
 
 from tapdeck import prices
+from tapdeck.sources.tape.misses import Miss, for_tool, with_keywords
 from tapdeck.store.writer import Writer
 
 SUITE = """
@@ -414,3 +415,26 @@ def test_a_late_hook_can_add_the_marker(suite):
         "--tapdeck-record"
     )
     assert [path.name for path in suite.path.rglob("*.tape")] == ["TestA.test_it.tape"]
+
+
+def test_a_miss_is_shown_once_with_advice_that_works_on_the_marker(suite):
+    source = '@pytest.mark.tapdeck("one.tape")\ndef test_it():\n    ask("job 1"), ask("job 1")'
+    write_suite(suite, source)("--tapdeck-record")
+    shown = write_suite(suite, source.replace("job 1", "Other"))("-rN").stdout.str()
+    assert (shown.count("replay miss for"), "--on-miss" in shown) == (1, False)
+    assert "on_miss='live'" in shown
+
+    changed = source.replace("job 1", "job 2")
+    shown = write_suite(suite, changed)("-rN").stdout.str()
+    keywords = shown.partition("add learn=True to save this, or match it anyway: ")[2].split("\n")[
+        0
+    ]
+    (suite.path / "advice.py").write_text(f"OPTIONS = dict({keywords})")
+    followed = "from advice import OPTIONS\n" + changed.replace('tape")', 'tape", **OPTIONS)')
+    write_suite(suite, followed)().assert_outcomes(passed=1)
+
+
+@pytest.mark.parametrize("name", ["refund", "it's --learn"])
+def test_a_tools_miss_names_the_markers_argument(name):
+    miss = with_keywords(for_tool(Miss("a run", "it differs"), name))
+    assert miss.advice.endswith(f"let it really run: live_tools={name!r}")

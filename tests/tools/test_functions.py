@@ -14,6 +14,7 @@ import tapdeck
 from tapdeck import Proxy, TapdeckError
 from tapdeck.server.problems import find_problems
 from tapdeck.tools.exceptions import read_exception, write_exception
+from tapdeck.tools.values import write_arguments
 from tests.support.client import chat, send
 
 
@@ -231,3 +232,40 @@ def test_a_tool_that_ends_the_run_cannot_go_round_a_replay_either(refund, db):
         refund.__wrapped__("A")
         (failure,) = failures(proxy)
         assert "refund is on the tape but never came through" in failure
+
+
+@dataclasses.dataclass
+class Range:
+    limit: float | None
+
+
+class Query(pydantic.BaseModel):
+    limit: float | None
+    extra: dict
+
+
+@pytest.mark.parametrize(
+    "holding",
+    [
+        lambda number: number,
+        lambda number: {"limits": [(number, None)], "tags": {"b", "a"}},
+        Range,
+        lambda number: Query(limit=number, extra={}),
+        lambda number: Query(limit=None, extra={"limit": number}),
+    ],
+)
+def test_numbers_that_json_lacks_are_written_apart(holding):
+    numbers = float("inf"), float("-inf"), float("nan"), None
+    assert len({write_arguments({"a": holding(one)}) for one in numbers}) == 4
+
+
+def test_a_replay_does_not_answer_one_infinity_with_another(tmp_path):
+    show = tapdeck.tool(lambda limit: str(limit), name="show")
+    with Proxy(upstream="mock") as proxy:
+        show(float("inf"))
+        proxy.export(tape := tmp_path / "t.tape")
+    with Proxy(replay=tape):
+        for other in (float("-inf"), float("nan"), None, "inf"):
+            with pytest.raises(TapdeckError, match="miss for a run of the tool show"):
+                show(other)
+        assert show(float("inf")) == "inf"

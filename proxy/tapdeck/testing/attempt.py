@@ -15,11 +15,12 @@ import pytest
 from tapdeck.errors import TapdeckError
 from tapdeck.server.problems import Problem
 from tapdeck.testing.fixture import FixtureProxy
+from tapdeck.text import plural
 
 _MISSES_SHOWN = 3
 _AFTER_A_MISS = (
-    "In a test, options go on the marker, as in tapdeck(learn=True) or tapdeck(ignore='user'), "
-    "and `pytest --tapdeck-mode=failed` records again."
+    "Options go in the test's marker, @pytest.mark.tapdeck(...). To record again: "
+    "pytest --tapdeck-mode=failed"
 )
 _NO_CALLS = (
     "The likely cause is a client that was made at import, in a wider fixture or in an earlier test, "
@@ -47,7 +48,7 @@ class Attempt:
         self._misses_shown += len(misses)
         if misses:
             # Even if the agent swallowed the error. If it did not, the miss is still the cause.
-            _fail(report, "\n".join([*misses[:_MISSES_SHOWN], _AFTER_A_MISS]))
+            _fail(report, _describe_misses(misses))
         returned = self._calls_before_teardown is not None
         if report.when == "call" and returned:
             self._review_call(report)
@@ -121,6 +122,15 @@ class Attempt:
             warnings.warn_explicit(*warning)
         except UserWarning:  # `-W error` must not do what `strict` is for
             warnings.showwarning(*warning)
+
+
+def _describe_misses(misses: list[str]) -> str:
+    """Show each miss once, however often the agent retried it."""
+    distinct = list(dict.fromkeys(misses))
+    lines = distinct[:_MISSES_SHOWN]
+    if rest := distinct[_MISSES_SHOWN:]:
+        lines.append(f"{plural(len(rest), 'more request')} could not be replayed.")
+    return "\n".join([*lines, _AFTER_A_MISS])
 
 
 def _fail(report: pytest.TestReport, message: str) -> None:

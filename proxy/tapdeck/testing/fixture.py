@@ -1,9 +1,11 @@
 """The proxy behind the `tapdeck` fixture, set up from a test's markers."""
 
 import hashlib
+import logging
 import os
 import re
 from pathlib import Path
+from typing import Self
 
 import pytest
 
@@ -14,6 +16,8 @@ from tapdeck.server.environment import offline_variables, upstreams_in
 from tapdeck.server.problems import Problem, find_problems
 from tapdeck.server.settings import Settings
 from tapdeck.server.tape_files import save_test_tape
+from tapdeck.sources.tape.misses import with_keywords
+from tapdeck.sources.tape.source import TapeSource
 from tapdeck.store.saving import TEARDOWN_CALLS, Saved, existing_tape
 from tapdeck.store.tapes import fresh_name
 
@@ -61,6 +65,25 @@ class FixtureProxy(Proxy):
     @property
     def calls_seen(self) -> int:
         return self._started.relay.seen
+
+    def __enter__(self) -> Self:
+        super().__enter__()
+        # The test's report shows the misses, so pytest's captured log would only repeat them.
+        log = logging.getLogger(TapeSource.__module__)
+        log.addFilter(self._is_not_own_miss)
+        self._stack.callback(log.removeFilter, self._is_not_own_miss)
+        return self
+
+    def _is_not_own_miss(self, record: logging.LogRecord) -> bool:
+        replay = self._started.replay
+        latest = replay.misses[-1:] if replay else []
+        return not any(one is miss for one in record.args or () for miss in latest)
+
+    @property
+    def misses(self) -> list[str]:
+        """A message for each request that the replay could not answer, with advice for a test."""
+        replay = self._started.replay
+        return [str(with_keywords(miss)) for miss in replay.misses] if replay else []
 
     def problems(self) -> list[Problem]:
         """Return the problems that bear on the test."""

@@ -39,6 +39,13 @@ AFTER_AN_EDIT = (
     f"upstream from here: {GO_LIVE}. Otherwise record it again."
 )
 _RECORD_AGAIN = f"Record the tape again, or go upstream for it: {GO_LIVE}"
+_KEYWORDS = {
+    GO_LIVE: "on_miss='live'",
+    "--learn": "learn=True",
+    "--match order": "match='order'",
+    "--match exact": "match='exact'",
+    "Use `tapdeck run`": "Run pytest",
+}
 
 
 class Mismatch(Struct, frozen=True):
@@ -185,6 +192,26 @@ def for_tool(miss: Miss, name: str) -> Miss:
     """Return the miss with the advice that suits a call of this tool."""
     advice = f"let it really run: --live-tools {shlex.quote(excerpt(name, _SHOWN))}"
     return replace(miss, advice=miss.advice.replace(f"go upstream for it: {GO_LIVE}", advice))
+
+
+def with_keywords(miss: Miss) -> Miss:
+    """Return the miss with its advice's flags written as arguments of a pytest marker."""
+    advice, keywords = miss.advice, ""
+    # Flags with captured text in them end the advice. They are kept apart from the replacing below.
+    if miss.flags:
+        values: dict[str, list[str]] = {}
+        for flag, value in zip(miss.flags[::2], miss.flags[1::2], strict=True):
+            values.setdefault(flag.removeprefix("--"), []).append(value)
+        advice = advice.removesuffix(shlex.join(miss.flags))
+        keywords = ", ".join(
+            f"{name}={one if one[1:] else one[0]!r}" for name, one in values.items()
+        )
+    elif tool := re.search(r"--live-tools ((?:'[^']*'|\"'\")+|\S*[^\s.])", advice):
+        name = shlex.split(tool[1])[0]
+        advice, keywords = advice[: tool.start()], f"live_tools={name!r}{advice[tool.end() :]}"
+    for flag, keyword in _KEYWORDS.items():
+        advice = advice.replace(flag, keyword)
+    return replace(miss, advice=advice + keywords)
 
 
 def ambiguous(title: str, entries: list[IndexedCall]) -> Miss:

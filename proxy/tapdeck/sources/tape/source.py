@@ -151,7 +151,9 @@ class TapeSource:
                 return await self._live(exchange)
             if answer := await self._keep_house(exchange, tool):
                 return answer
-        title = f"the tool call {tool.title}" if tool else f"{request.method} {request.path}"
+        title = f"{request.method} {request.path}"
+        if tool:
+            title = f"a run of the tool {tool.title}" if tool.call else f"the request {tool.title}"
         title = Redactor.of(request, self._index.normalizer.redact).url(title)
         return await self._look_up(exchange, title)
 
