@@ -24,11 +24,11 @@ SETTINGS = {
 }
 
 
-def advice(code, agent, *headers, stream=True):
+def advice(code, agent, *headers, stream=True, verdict="failed"):
     request = ask(headers=(("User-Agent", agent), *headers))
     asked = SimpleNamespace(request=request, prompt=SimpleNamespace(stream=stream))
     call = ObservedCall(asked, RequestKind.RECORDED, None, fault_kind="any")
-    return advise("failed", code, SimpleNamespace(calls=[call], endless=False))
+    return advise(verdict, code, SimpleNamespace(calls=[call], endless=False, patience=10))
 
 
 @pytest.mark.parametrize("agent", SETTINGS)
@@ -75,3 +75,19 @@ def test_it_speaks_of_no_stream_for_a_body_that_was_not_streamed(code):
 
 def test_sdk_retries_are_not_offered_for_a_stream_that_had_begun():
     assert "max_retries" not in advice("stream_cut", "OpenAI/Python 3.76.1")
+
+
+@pytest.mark.parametrize(
+    ("timeout", "verdict", "expected"),
+    [
+        ("30", "hung", "--patience 35."),
+        ("12.5", "hung", "--patience 18."),
+        ("2.0", "hung", "should have fired"),
+        ("2", "failed", "Catch the error"),
+    ],
+)
+def test_an_agent_with_a_short_timeout_is_not_told_to_set_one(timeout, verdict, expected):
+    stated = "x-stainless-read-timeout", timeout
+    said = advice("stream_stalled", "OpenAI/Python 3.76.1", stated, verdict=verdict)
+    assert expected in said
+    assert "timeout=" not in said and "LangChain" not in said

@@ -302,3 +302,22 @@ def test_a_cell_written_for_pytest_fails_until_the_agent_is_mended(drill, agent)
     if preloaded.can_run(os.environ):
         module["test_the_agent_copes"].__globals__["sys"] = preloaded.ForkedPython()
     module["test_the_agent_copes"](*case.values, Path("after").resolve())
+
+
+@pytest.mark.parametrize(
+    ("after_a_retry", "verdict"), [("said", "recovered"), ("said[:9]", "silent")]
+)
+def test_output_that_differs_only_in_a_bound_id_is_compared(drill, agent, after_a_retry, verdict):
+    command = agent(f"""
+        import uuid
+        question = f"Ticket {{uuid.uuid4()}}"
+        status, said = ask(question)
+        if status != 200:
+            said = ask(question)[1]
+            said = {after_a_retry}
+        print(question, said)
+    """)
+    report = drill(
+        "--upstream=mock", "--fault=error:status=500", *command, status=int(verdict == "silent")
+    )
+    assert (report["output_compared"], report["cells"][0]["verdict"]) == (True, verdict)

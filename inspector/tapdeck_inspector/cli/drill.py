@@ -203,10 +203,8 @@ def _pace(options: CommandOptions) -> "Pace":
 
 def _opening_lines(options: CommandOptions, pace: "Pace") -> Iterator[str]:
     live = " or that --live-tools names" if options.live_tools else ""
-    yield (
-        f"the command runs once for each fault and call, {pace}. "
-        f"Tools that are not recorded{live} really run every time."
-    )
+    yield f"the command runs once for each fault and call, {pace}"
+    yield f"tools that are not recorded{live} really run every time"
     if options.reset and pace.open > 1:
         yield "if --reset clears something outside the copy, such as a database, add --jobs 1"
 

@@ -1,5 +1,6 @@
 """What to say beside a verdict: notes from the diagnosis rules, and what to change."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from tapdeck.wire.clients import Client, client_of
@@ -11,7 +12,7 @@ from tapdeck_inspector.diagnosis.verdict import HINT
 from tapdeck_inspector.drill.following import ObservedCall, last_unrecovered_call
 from tapdeck_inspector.drill.grading import CellRun
 from tapdeck_inspector.drill.report import UNDECIDED, Verdict
-from tapdeck_inspector.drill.sdk_settings import Setting, how_to_set
+from tapdeck_inspector.drill.sdk_settings import Setting, how_to_set, read_timeout
 
 _NOTED = ("retry_storm", "retry_after_ignored", "futile_retry", "no_backoff", "no_jitter")
 _PERMANENT = ("bad_key", "quota_exhausted", "rejected_request")
@@ -31,6 +32,8 @@ _SETTING_FOR: dict[str | None, Setting] = {
     "unreachable": "retries",
     "stream_truncated": "finish_check",
 }
+_SHORT_TIMEOUT = 120
+"""The most seconds for a timeout that someone chose. SDKs' defaults are 300 or more."""
 _NOT_STREAMED: dict[str | None, str] = {
     "stream_cut": "Retry when the connection breaks before the whole body has arrived.",
     "stream_truncated": "Treat a body that is empty or has no finish reason as a failure, and retry.",
@@ -86,6 +89,8 @@ def advise(verdict: Verdict, code: str | None, cell: CellRun) -> str | None:
         return _START_AFRESH
     if verdict == "hung" and code != "stream_stalled":
         return _DEADLINE
+    if code == "stream_stalled" and (advice := _with_a_short_timeout(verdict, cell)):
+        return advice
     action = _action(code, cell.calls) if code else None
     if verdict != "silent" or code in (*_UNNOTICED, *_IN_A_GOOD_RESPONSE.values()):
         return action
@@ -106,10 +111,32 @@ def advise_on_tool(verdict: Verdict, cell: CellRun, *, is_function: bool) -> str
     return {"failed": _TELL_THE_MODEL, "silent": _DO_NOT_HIDE}.get(verdict)
 
 
+def _with_a_short_timeout(verdict: Verdict, cell: CellRun) -> str | None:
+    """Return the advice after a stall for an agent that has set a timeout already."""
+    faulted = _last_faulted(cell.calls)
+    timeout = read_timeout(faulted.asked.request.headers) if faulted else None
+    if not timeout or timeout > _SHORT_TIMEOUT:
+        return None
+    has = f"The agent has a timeout of {timeout:g} s"
+    if verdict != "hung":
+        retry = f"{has}. Catch the error when it fires, and send the request again."
+        return f"{retry} {_DO_NOT_SWALLOW}" if verdict == "silent" else retry
+    if timeout < cell.patience:
+        return f"{has}, which should have fired. {_DEADLINE}"
+    return (
+        f"{has}, and the drill did not wait for it to fire. To see what the agent does then, drill "
+        f"again with --patience {math.ceil(timeout) + 5}."
+    )
+
+
+def _last_faulted(calls: Sequence[ObservedCall]) -> ObservedCall | None:
+    return next((call for call in reversed(calls) if call.fault_kind), None)
+
+
 def _action(code: str, calls: Sequence[ObservedCall]) -> str:
     """Return what to do about a failure, in the terms of the request that met it and of its SDK."""
     action = CATALOG[code][1].action
-    faulted = next((call for call in reversed(calls) if call.fault_kind), None)
+    faulted = _last_faulted(calls)
     if faulted is None:
         return action
     streamed, setting = faulted.asked.prompt.stream, _SETTING_FOR.get(code)

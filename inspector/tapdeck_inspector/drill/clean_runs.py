@@ -96,10 +96,10 @@ class CleanRuns:
             first, _ = await self._agent.in_workplace(self._record)
             if first is None:
                 return False
-            second, _ = await self._agent.in_workplace(self._replay)
+            replayed, _ = await self._agent.in_workplace(self._replay)
         finally:
             misses.removeFilter(quiet)
-        self.output = first.exit.stdout if first.exit.stdout == second.exit.stdout else None
+        self.output = first.exit.stdout if first.exit.stdout == replayed else None
         return True
 
     async def _record(self, place: Workplace) -> AgentRun | None:
@@ -131,7 +131,8 @@ class CleanRuns:
         self.shell_limit = self._patience + _SHELL_SLOWDOWN * run.shell_seconds
         return run
 
-    async def _replay(self, place: Workplace) -> AgentRun:
+    async def _replay(self, place: Workplace) -> str:
+        """Return the run's output, with the first run's ids in place of those that it bound."""
         agent, index = self._agent, self.tape_in(place).index
         _check_movable(index, place)
         watchdog = Watchdog(self._patience, self.usual_silence, len(index.entries))
@@ -154,7 +155,7 @@ class CleanRuns:
             if not (tape.has_played(entry) or _may_run_live(entry, tape))
         }
         self.usual_silence = self._silence(server.settings.label.name, run)
-        return run
+        return tape.report.with_recorded_ids(run.exit.stdout)
 
     def _snapshot(self) -> Snapshot | None:
         agent = self._agent

@@ -15,6 +15,7 @@ from tapdeck.wire.redaction import (
     credentials_in_command,
     is_secret,
 )
+from tapdeck_inspector.diagnosis.origins import is_random
 from tapdeck_inspector.drill.planning import PlannedCell
 
 _ASSIGNMENT = re.compile(r"(?<![\w-])([\w-]+)=([^\s&]+)")
@@ -127,8 +128,3 @@ class ReproduceOptions(Struct, frozen=True):
 
     def _seed(self, rule: str) -> tuple[str, ...]:
         return ("--seed", str(self.seed)) if is_random(rule) else ()
-
-
-def is_random(rule: str) -> bool:
-    """Return whether a fault rule acts the same way again only under the same `--seed`."""
-    return re.search(r"[:,](?:p|jitter)=", rule) is not None

@@ -80,6 +80,8 @@ class CellRun(Struct, frozen=True):
     dead_end: DeadEnd | None = None
     """Where the drill stopped it. Its exit status and its output then say nothing."""
     redact: Callable[[str], str] = str
+    with_recorded_ids: Callable[[str], str] = str
+    """Puts the clean run's ids in place of this run's. The output in `exit` has them already."""
 
 
 class Grade(NamedTuple):
@@ -276,6 +278,7 @@ def _output_problem(clean: CleanRun, cell: CellRun, faulted: Sequence[ObservedCa
     # A real model would not have answered a repair with the very same words.
     repaired = any(call.kind is RequestKind.REPAIR for call in cell.calls)
     for doubled in filter(None, map(_joined_with_retry, () if repaired else faulted)):
+        doubled = cell.with_recorded_ids(doubled)
         if doubled in cell.to_copy(output) and doubled not in cell.to_copy(clean.output):
             return "The agent retried, but its output has the partial answer joined to the new one."
     said = {word for step in clean.steps for word in _WORD.findall(answer_text(step.reply.message))}

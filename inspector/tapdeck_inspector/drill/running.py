@@ -41,7 +41,8 @@ _MAY_HANG = ("stall",)
 """The kinds of fault whose cells start first, so that the others can run while they wait."""
 _NO_CALL = (
     "No call arrived, so nothing was tested. If the command does call a model, its base URL is "
-    "probably set in its code or its settings: remove it there, or add --intercept."
+    "probably set in its code or its settings: remove it there, or add --intercept. To find the "
+    "cause, run: tapdeck doctor -- COMMAND"
 )
 _OUTPUT_VARIES = (
     "The output differs between clean runs, so only the requests and the exit status were judged."
@@ -190,7 +191,7 @@ class Drill:
             ran = replace(ran, exit=replace(ran.exit, status=None), verified=None)
         run = CellRun(
             source.calls(),
-            ran.exit,
+            replace(ran.exit, stdout=source.with_recorded_ids(ran.exit.stdout)),
             self.patience,
             watchdog.endless,
             ran.verified,
@@ -198,6 +199,7 @@ class Drill:
             source.runs(),
             source.dead_end,
             agent.secrets.text,
+            source.with_recorded_ids,
         )
         tape = server.settings.label.name
         turns = store.turns(Filter(tape=tape))

@@ -76,23 +76,27 @@ _SETTINGS = {
         "set CLAUDE_CODE_MAX_RETRIES",
     ),
 }
-_SECONDS = re.compile(r"([0-9]{1,6})(?:\.0)?")
+_SECONDS = re.compile(r"[0-9]{1,6}(?:\.[0-9]{1,20})?")
+
+
+def read_timeout(headers: Headers) -> float | None:
+    """Return the client's timeout in seconds, if the request states it."""
+    stated = _SECONDS.fullmatch(header(headers, "x-stainless-read-timeout") or "")
+    return float(stated[0]) if stated else None
 
 
 def how_to_set(setting: Setting, headers: Headers, *, streamed: bool) -> str | None:
     """Return a sentence or two, such as "In LiteLLM, use completion(timeout=30).", if any fit."""
     if (client := client_of(headers)) is None:
         return None
-    clients = [client]
+    how = getattr(_SETTINGS[client], setting)
+    sentences = [f"In {client}, {how}."] if how else []
     # LangChain hides behind OpenAI's SDK. Unless it streams, it asks that for the raw response.
     if client is Client.OPENAI_PYTHON and (streamed or header(headers, "x-stainless-raw-response")):
-        clients.append(Client.LANGCHAIN)
-    sentences = [
-        f"In {one}, {how}." for one in clients if (how := getattr(_SETTINGS[one], setting))
-    ]
-    timeout = _SECONDS.fullmatch(header(headers, "x-stainless-read-timeout") or "")
-    if setting == "timeout" and timeout:
-        sentences.insert(0, f"The timeout is now {timeout[1]} s.")
+        how = getattr(_SETTINGS[Client.LANGCHAIN], setting)
+        sentences.append(f"If you use that SDK through LangChain, {how}.")
+    if setting == "timeout" and (timeout := read_timeout(headers)):
+        sentences.insert(0, f"The timeout is now {timeout:g} s.")
     if setting == "timeout" and streamed and (check := _SETTINGS[client].timeout_check):
         sentences.append(f"That ends the stream without an error, so {check} after reading it.")
     return " ".join(sentences) or None

@@ -99,6 +99,9 @@ class CellSource:
     def is_live(self, step: CleanStep) -> bool:
         return step.tool is not None and self._tape.tools.is_live(step.tool)
 
+    def with_recorded_ids(self, text: str) -> str:
+        return self._tape.report.with_recorded_ids(text)
+
     def runs(self) -> list[ObservedRun]:
         return self._tools.runs()
 

@@ -3,6 +3,7 @@
 The first of each kind are also kept with the new tape, as `ReplayNote`s, for the web page.
 """
 
+import re
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -21,6 +22,7 @@ from tapdeck.wire.sameness.requests import Located
 
 _LISTED = 200
 _SHOWN = 200
+_IDS = ("id", "call id", "name", "mask")
 
 
 class ReplayReport:
@@ -91,6 +93,15 @@ class ReplayReport:
                 )
                 settings[entry.tape] = settings.get(entry.tape, entry.tape.settings).merged([cure])
         return settings
+
+    def with_recorded_ids(self, text: str) -> str:
+        """Return a text of today's run with the recorded id in place of each id that was bound."""
+        bound = (one for one in self._matcher.bindings if one.kind in _IDS and one.new in text)
+        if not (recorded := {one.new: one.old for one in bound}):
+            return text
+        ids = "|".join(map(re.escape, sorted(recorded, key=len, reverse=True)))
+        pattern = rf"(?<![A-Za-z0-9])(?:{ids})(?![A-Za-z0-9])"
+        return re.sub(pattern, lambda found: recorded[found[0]], text)
 
     def lines(self) -> Iterator[str]:
         for tape in self._matcher.index.tapes:
