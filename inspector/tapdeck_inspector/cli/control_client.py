@@ -8,6 +8,7 @@ import click
 import msgspec
 
 from tapdeck.errors import SettingError, TapdeckError
+from tapdeck.options.upstream import quoted_url
 from tapdeck_inspector.cli.common import Command, db_option, json_option, options
 
 T = TypeVar("T")
@@ -65,11 +66,12 @@ def _root(url: str) -> str:
 
     try:
         parts = urlsplit(url.strip() if "://" in url else f"http://{url.strip()}")
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+        is_address = parts.hostname and parts.port != 0 and parts.username is None
+        if parts.scheme in ("http", "https") and is_address:
             return f"{parts.scheme}://{parts.netloc}"
     except ValueError:
         pass
-    raise SettingError(f"--url takes an address such as {_DEFAULT_URL}, not {url!r}.")
+    raise SettingError(f"--url takes an address such as {_DEFAULT_URL}, not {quoted_url(url)}.")
 
 
 def control_options(command: Command) -> Command:

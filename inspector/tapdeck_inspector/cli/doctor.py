@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-from tapdeck.errors import SettingError
 from tapdeck.options import OPTIONS
 from tapdeck_inspector.cli.common import emit_json, json_option, options
 from tapdeck_inspector.cli.proxy_options import PROXY_GROUPS, flag, from_flags
@@ -37,17 +36,13 @@ def doctor(command: tuple[str, ...], as_json: bool, **typed: Any) -> None:
 
     The exit status is 1 if a problem is certain, and 0 if problems are only possible.
     """
-    from tapdeck_inspector.doctor import examine, without_bad_url
+    from tapdeck_inspector.doctor import examine
     from tapdeck_inspector.doctor.view import show_report
 
     # What `run` would log may quote the value of a variable. The report says it without the value.
     logging.disable(logging.WARNING)
     click.get_current_context().call_on_close(lambda: logging.disable(logging.NOTSET))
-    try:
-        given = from_flags(typed)
-    except SettingError as error:
-        raise SettingError(without_bad_url(error)) from None
-    report = examine(command, given, _WANTED)
+    report = examine(command, from_flags(typed), _WANTED)
     if as_json:
         emit_json(report)
     else:

@@ -12,7 +12,6 @@ Of a URL, only the scheme, host and port are ever put in the report.
 """
 
 import os
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,7 +31,7 @@ from tapdeck_inspector.doctor.store import check_store
 from tapdeck_inspector.doctor.versions import agent_versions, own_versions
 from tapdeck_inspector.views.routes import route_line, route_warnings
 
-__all__ = ["Report", "examine", "without_bad_url"]
+__all__ = ["Report", "examine"]
 
 
 def examine(
@@ -51,7 +50,7 @@ def examine(
     except TapdeckError as error:
         code = "extra" if isinstance(error, MissingExtra) else "settings"
         fix = "Put that right, and run `tapdeck doctor` again."
-        report.add(code, f"`run` would stop: {without_bad_url(error)}", fix, certain=True)
+        report.add(code, f"`run` would stop: {error}", fix, certain=True)
         report.unchecked.append("The proxies, the CA and the agent were not checked.")
     else:
         _check_proxy(plan, report)
@@ -64,14 +63,6 @@ def examine(
     ]
     redactor = Redactor(secrets_of_process(command, os.environ), ())
     return msgspec.convert(_redacted(msgspec.to_builtins(report), redactor), Report)
-
-
-def without_bad_url(error: TapdeckError) -> str:
-    """Return an error's message without a URL that does not parse, whose password cannot be found."""
-    advice = (
-        "the upstream is not a URL. Start it with http:// or https://, and %-encode any password."
-    )
-    return re.sub(r"the upstream .* is not a URL.*", advice, str(error))
 
 
 def _check_config(resolved: Resolved, report: Report) -> None:

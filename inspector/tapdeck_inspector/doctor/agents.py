@@ -83,7 +83,7 @@ def _claude_code(launch: Launch) -> None:
 
 def _flattened(values: Mapping[str, Any], prefix: str = "", depth: int = 3) -> dict[str, Any]:
     """Return nested tables as one, with dotted keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in values.items():
         nested = isinstance(value, dict) and depth
         flat |= _flattened(value, f"{prefix}{key}.", depth - 1) if nested else {prefix + key: value}

@@ -47,7 +47,7 @@ def _contents(path: Path, location: Location) -> str:
         with location.file.open("rb") as file:
             # SQLite's header has the version. The connection would give that of an upgraded copy.
             version = int.from_bytes(file.read(64)[60:]) or VERSION
-        with closing(Store(database._open_read_only(path, location))) as store:
+        with closing(Store(database.open_read_only(path, location))) as store:
             newest = store.calls(limit=1)
     except (OSError, sqlite3.Error) as error:
         raise database.unusable(path, error) from None

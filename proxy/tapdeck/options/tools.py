@@ -53,6 +53,11 @@ class McpPattern(NamedTuple):
     def parse(cls, text: str) -> "McpPattern":
         named = _NAMED_GLOB.fullmatch(text.strip())
         glob = " ".join((named[2] if named else text).split())
+        if re.match(r"\w+://", glob):
+            raise SettingError(
+                "it takes a command line, not a URL. For an MCP server that has a URL, use "
+                "--tool NAME=URL."
+            )
         if not _PROGRAM.fullmatch(glob.partition(" ")[0]):
             raise SettingError(
                 f"{text!r} must start with the name of a program on PATH, as in "

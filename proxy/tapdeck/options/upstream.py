@@ -13,6 +13,8 @@ DEFAULT = ""
 """The name of the upstream that was given without one."""
 _NAMED = re.compile(r"([\w-]+)=(.*)", re.ASCII | re.DOTALL)
 _RESERVED = re.compile(r"t|_tapdeck|_follow|v\d\w*")
+_WITHOUT_CREDENTIALS = re.compile(r"(?:\w*:?//)?[^:/@?#=]*(?::\d+)?(?:/[^:@?#=]*)?")
+"""At most a scheme, a host, a port and a path."""
 
 
 class Upstream(Struct, frozen=True):
@@ -25,17 +27,9 @@ class Upstream(Struct, frozen=True):
         text = text.strip()
         if text.lower() == "mock":
             return cls(MOCK, "", "")
-        try:
-            parts = urlsplit(text)
-            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-                raise ValueError("it must start with http:// or https:// and a host")
-            if not (text.isascii() and text.isprintable()) or " " in text:
-                raise ValueError("it has a space or another character that needs encoding")
-        except ValueError as error:
-            shown = (
-                Redactor((), ()).url(text if "://" in text else f"://{text}").removeprefix("://")
-            )
-            raise SettingError(f"the upstream {shown!r} is not a URL: {error}") from None
+        if problem := _problem(text):
+            raise SettingError(f"the upstream {quoted_url(text)} is not a URL: {problem}")
+        parts = urlsplit(text)
         return cls(f"{parts.scheme}://{parts.netloc}", parts.path.rstrip("/"), parts.query)
 
     def url(self, rest: str) -> str:
@@ -44,6 +38,30 @@ class Upstream(Struct, frozen=True):
 
     def __str__(self) -> str:
         return "mock" if self.origin == MOCK else Redactor((), ()).url(self.url(""))
+
+
+def quoted_url(text: str) -> str:
+    """Return a faulty URL in quotes for an error message, or a remark if it may hold a secret.
+
+    Redaction is not enough here. In `https://ann:hunter2/x@host`, it finds no password.
+    """
+    if _WITHOUT_CREDENTIALS.fullmatch(text):
+        return repr(Redactor((), ()).url(text))
+    return "(not shown, as it may hold a password)"
+
+
+def _problem(url: str) -> str | None:
+    """Say what is wrong with a URL. urllib's own messages would quote parts of it."""
+    try:
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            return "it must start with http:// or https:// and a host"
+    except ValueError:
+        advice = ". In a password, write / as %2F, ? as %3F and # as %23" if "@" in url else ""
+        return f"its host or its port is not valid{advice}"
+    if not (url.isascii() and url.isprintable()) or " " in url:
+        return "it has a space or another character that needs encoding"
+    return None
 
 
 def address(url: str) -> str:

@@ -17,7 +17,7 @@ from msgspec import Struct
 
 from tapdeck.errors import SettingError
 from tapdeck.options.tools import HttpTool, McpPattern
-from tapdeck.options.upstream import Upstream, split_name
+from tapdeck.options.upstream import Upstream, quoted_url, split_name
 from tapdeck.store.tapes import check_name
 from tapdeck.wire.redaction import PLACEHOLDER, Redactor, compile_patterns
 
@@ -226,7 +226,7 @@ def host_name(text: str) -> str:
     except ValueError:
         name = None
     if not name or not re.fullmatch(r"[\w.*:-]+", name):
-        raise SettingError(f"it takes a host, such as llm.example.com, not {text!r}")
+        raise SettingError(f"it takes a host, such as llm.example.com, not {quoted_url(text)}")
     return name
 
 

@@ -106,7 +106,7 @@ def connect(path: Path | None, *, write: bool = False) -> Connection:
                 "To replay one of its tapes, export that to a tape file first."
             )
         else:
-            connection = _open_read_only(path, location)
+            connection = open_read_only(path, location)
     except (OSError, sqlite3.Error) as error:
         raise unusable(path, error) from error
     connection.path = path.absolute()
@@ -177,7 +177,7 @@ def _open_writable(path: Path, location: Location, *, write: bool) -> Connection
     return connection
 
 
-def _open_read_only(path: Path, location: Location) -> Connection:
+def open_read_only(path: Path, location: Location) -> Connection:
     """Open a store without writing to it or beside it. An old one is upgraded in a private copy."""
     opened = inode(location.file)
     logs = {log for log in (location.log, location.index) if log.exists()}
