@@ -13,10 +13,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from msgspec.structs import replace
 
-from tapdeck.store.ingest import Ingest, OpenCall
 from tapdeck.store.queries import Queries
 from tapdeck.wire.http import Ending
 from tapdeck.wire.redaction import Redactor
@@ -30,7 +28,9 @@ def _prefix(store: Queries) -> str:
 
 @contextmanager
 def _holding(store: Queries, recorder: str) -> Iterator[None]:
-    """Hold a recorder's lock, and then delete its file. Raise `Timeout` if it is held already."""
+    """Hold a recorder's lock, and then delete its file. Raise `TimeoutError` if it is held already."""
+    from filelock import FileLock  # slow to import, and most commands meet no lock
+
     path = Path(_prefix(store) + recorder)
     with FileLock(path, blocking=False, mode=0o600, thread_local=False):
         yield
@@ -60,7 +60,7 @@ def is_being_recorded(store: Queries, tape: str) -> bool:
             if Path(_prefix(store) + recorder).exists():
                 with _holding(store, recorder):
                     pass
-        except Timeout:
+        except TimeoutError:
             return True
         except OSError:  # the lock is another user's, so it cannot be tried
             return False
@@ -72,7 +72,7 @@ def recover(store: Queries) -> None:
     query = "select distinct recorder from call_rows where recorder is not null"
     for (recorder,) in store.connection.execute(query).fetchall():
         try:
-            with suppress(Timeout), _holding(store, recorder):
+            with suppress(TimeoutError), _holding(store, recorder):
                 _interrupt(store, recorder)
         except (OSError, sqlite3.OperationalError) as error:
             # A store on a full disk can still be read.
@@ -80,6 +80,8 @@ def recover(store: Queries) -> None:
 
 
 def _interrupt(store: Queries, recorder: str) -> None:
+    from tapdeck.store.ingest import Ingest, OpenCall
+
     ingest = Ingest(store.connection)
     with ingest.batch():
         query = "select id from call_rows where recorder = ?"

@@ -13,6 +13,7 @@ in it: `text(await tools.exec_command({cmd: "pytest -q"}))` is `pytest -q`.
 
 import re
 from enum import Enum, auto
+from functools import cache
 from typing import NamedTuple
 
 from tapdeck.wire.apis import freeform_input
@@ -103,7 +104,6 @@ _ACTIVITIES = {
     rf"|(?:vite|next|nuxt|astro|ng|bazel|zig|docker) build){_END}",
     Activity.SCRIPT: rf"(?:python[\d.]*|node|tsx|ruby|perl|php|java|bash|sh|(?:go|cargo) run){_END}",
 }
-_PATTERNS = {activity: re.compile(pattern) for activity, pattern in _ACTIVITIES.items()}
 _TEST_SCRIPT = re.compile(
     r"(?:\S+ )?\S*?(?<![a-z])(?:run_?)?(?:tests?|specs?)(?![a-z])[^\s/]*(?!\S)"
 )
@@ -155,6 +155,12 @@ def _unquote(quoted: re.Match[str]) -> str:
     return word if quoted[0][0] in "'\"" and re.fullmatch(r"[\w./:-]+", word) else " "
 
 
+@cache
+def _patterns() -> dict[Activity, re.Pattern[str]]:
+    """Compile the patterns on first use. That is slow, and most agents run no shell command."""
+    return {activity: re.compile(pattern) for activity, pattern in _ACTIVITIES.items()}
+
+
 def _classify(part: str) -> SimpleCommand:
     text = _WRAPPERS.sub("", part, count=1)
     program, space, arguments = text.partition(" ")
@@ -162,10 +168,10 @@ def _classify(part: str) -> SimpleCommand:
     if program in _CONTAINERS:
         words = arguments.split()
         rests = (" ".join(words[start:]) for start in range(len(words)))
-        if inner := next(filter(_PATTERNS[Activity.TEST].match, rests), None):
+        if inner := next(filter(_patterns()[Activity.TEST].match, rests), None):
             return SimpleCommand(Activity.TEST, inner)
     unknown = Activity.SCRIPT if "/" in program else Activity.OTHER
-    activity = next((one for one, pattern in _PATTERNS.items() if pattern.match(text)), unknown)
+    activity = next((one for one, pattern in _patterns().items() if pattern.match(text)), unknown)
     if activity is Activity.LOOK and _WRITES_A_FILE.search(text):
         activity = Activity.OTHER
     elif activity is Activity.SCRIPT and _TEST_SCRIPT.match(text):

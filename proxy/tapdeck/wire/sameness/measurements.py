@@ -6,6 +6,7 @@ is tried only on text that has one of its `WORDS`.
 """
 
 import re
+from functools import cache
 
 _IS = r"[\\\"']{0,8}+(?:[ \t]{0,40}+:[ \t]{0,40}+|=|[ \t]{0,40}+)[\\\"']{0,8}+"
 _NUMBER = r"\d+(?:[.,]\d+)?(?:e-\d+)?"
@@ -20,7 +21,7 @@ _FINISHED = (
     r"x?passed|x?failed|errors?|warnings?|skipped|deselected|tests?|ran|finished|completed?|done|built"
     r"|compiled|succeeded|successful(?:ly)?|packages?|files?|target\(s\)"
 )
-MEASURED = re.compile(
+_MEASURED = (
     r"(?=[a-fk-x\d=耗用処実経])(?:(?<![A-Za-z_-])(?=[a-z])(?!(?-i:[A-Z]+_))(?:"
     rf"(?=time|{_TIMER}){_NOT_A_SETTING}(?:"
     rf"((?:{_TIMER}|time)[_ ]?(?:ms|us|ns|s|secs?|seconds|millis)\b{_IS}){_NUMBER}"
@@ -37,10 +38,8 @@ MEASURED = re.compile(
     rf"|(chunk[_ ]id{_IS})[0-9a-f]{{4,11}}\b)"
     r"|(?<![\w.])\d+\.\d\ds(?= (?:call|setup|teardown) )"
     rf"|((?:耗时|用时|(?:処理|実行|経過)時間)[:：]? ?){_NUMBER} ?(?:m?s\b|[毫]?秒|ミリ秒)"
-    r"|(={3})=+)",  # pytest's rules grow and shrink with the duration between them
-    re.IGNORECASE,
+    r"|(={3})=+)"  # pytest's rules grow and shrink with the duration between them
 )
-"""Durations and process ids that are labelled as measured, as in `passed in 0.4s` or `pid 71`."""
 _NOT_A_VALUE = (
     r"(?<![:=] )(?<! (?:to|of|is|in|at) )(?<!after )(?<!within )(?<!timeout )(?<!expected )"
 )
@@ -56,3 +55,12 @@ MEASURED_WORDS = (
     *("s call", "s setup", "s teardown", "时", "時"),
 )
 TEST_WORDS = (*"✓✔✖✕√", "PASS", "FAIL", " passing", "estimated")
+
+
+@cache
+def measured_pattern() -> re.Pattern[str]:
+    """Match durations and process ids that are labelled as measured, as in `passed in 0.4s`.
+
+    It is compiled on first use, because that is slow and most commands do not need it.
+    """
+    return re.compile(_MEASURED, re.IGNORECASE)

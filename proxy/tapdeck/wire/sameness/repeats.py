@@ -10,7 +10,7 @@ workspace in between. An edit that it has made before is nothing new:
 from collections.abc import Hashable, Sequence
 
 from tapdeck.wire.model import Message, ToolCall
-from tapdeck.wire.sameness.measurements import MEASURED, TEST_TIME
+from tapdeck.wire.sameness.measurements import TEST_TIME, measured_pattern
 from tapdeck.wire.sameness.tool_calls import identity
 from tapdeck.wire.workspace import Activity, command_of, edits_files, simple_commands
 
@@ -50,4 +50,6 @@ def _may_change_files(call: ToolCall, result: Message) -> bool:
 
 def _without_times(result: str | int) -> str | int:
     """Leave out the times in a command's output. In another tool's, a growing time may be the news."""
-    return MEASURED.sub("", TEST_TIME.sub(r"\1\2", result)) if isinstance(result, str) else result
+    if not isinstance(result, str):
+        return result
+    return measured_pattern().sub("", TEST_TIME.sub(r"\1\2", result))

@@ -21,7 +21,12 @@ from tapdeck.wire.redaction import PLACEHOLDER
 from tapdeck.wire.sameness import directories
 from tapdeck.wire.sameness.dates import date_pattern
 from tapdeck.wire.sameness.ids import LONG_WORD, TEMPORARY_NAME, UUID
-from tapdeck.wire.sameness.measurements import MEASURED, MEASURED_WORDS, TEST_TIME, TEST_WORDS
+from tapdeck.wire.sameness.measurements import (
+    MEASURED_WORDS,
+    TEST_TIME,
+    TEST_WORDS,
+    measured_pattern,
+)
 
 
 class ValueKind(Enum):
@@ -158,7 +163,8 @@ class Scanner:
         if ValueKind.MEASURED not in skip and _has(some, TEST_WORDS):
             some = TEST_TIME.sub(r"\1\2", some)
         some = blank(ValueKind.UUID, UUID, some, some.count("-") >= 4)
-        some = blank(ValueKind.MEASURED, MEASURED, some, _has(some.lower(), MEASURED_WORDS))
+        if _has(some.lower(), MEASURED_WORDS):
+            some = blank(ValueKind.MEASURED, measured_pattern(), some)
         some = blank(ValueKind.PORT, _PORT, some)
         if _has_date_marks(some):
             some = blank(ValueKind.DATE, date_pattern(), some)
