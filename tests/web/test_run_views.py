@@ -190,7 +190,7 @@ def test_a_replay_of_a_file_shows_where_it_left_and_links_to_no_call_of_the_stor
 def test_a_replay_that_kept_no_notes_says_what_is_not_known(db):
     with Store.open(db, write=True) as store:
         store.add(Label("older", {"replay": "shop"}), shop().recordings)
-    assert "Bindings ? Drift ? Its bindings and drift are not known" in words(
+    assert "Bindings ? Drift ? It is not known which values" in words(
         view(db, "/tape/older/replay")
     )
 
@@ -221,8 +221,8 @@ def test_another_run_can_be_chosen_and_a_wrong_one_leaves_the_choice(db, monkeyp
 def test_long_runs_are_compared_only_on_request_and_once_they_have_ended(runs, monkeypatch):
     monkeypatch.setattr(compare, "_QUICK", 9)
     page = view(runs.db, "/tape/again/compare")
-    assert "The runs part" not in page
-    assert "The runs part" in view(runs.db, links(page)[-1])
+    assert "The runs diverge" not in page
+    assert "The runs diverge" in view(runs.db, links(page)[-1])
     monkeypatch.setattr(compare, "is_being_recorded", lambda store, name: name == "again")
     assert "once both have ended" in view(runs.db, links(page)[-1])
 
@@ -246,7 +246,7 @@ def test_the_page_gives_the_command_for_a_judge_and_then_its_verdict(db, tmp_pat
     judged = json.loads(cli(*asked, "--judge-command", f"cat {verdict}", "--json").stdout)["judge"]
     page = view(db, "/tape/shop")
     assert f"{judged['summary']} 10% chance of failure" in words(page)
-    assert "Showing it asks no model" in page
+    assert "Showing it does not call a model" in page
     assert not re.search("--judge MODEL|<img", page)
 
 
@@ -256,7 +256,7 @@ def test_an_export_has_the_views_and_none_of_their_links_is_dead(runs):
     for tab in ("tools", "context", "replay", "compare"):
         linked = {address.partition("#")[0] for address in links(views[f"/tape/again/{tab}"])}
         assert linked <= set(views)
-    assert "The runs part" in views["/tape/again/compare"]
+    assert "The runs diverge" in views["/tape/again/compare"]
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from tapdeck.store.tapes import Label
 from tapdeck.wire.apis.reader import Reader
 from tapdeck.wire.http import Ending
 from tapdeck_inspector.drill.report import CallColumn, Cell, Report
-from tapdeck_inspector.events import timed_events
+from tapdeck_inspector.events import TimedEvents
 from tapdeck_inspector.web import analyses, standalone
 from tapdeck_inspector.web.site import Site
 from tapdeck_inspector.web.stream_plot import stream_plot
@@ -182,7 +182,7 @@ def test_the_plot_puts_the_first_token_the_silence_and_the_cut_where_they_fell(s
     cut = {"ending": Ending.RESET, "duration_us": 2_600_000, "request": asked}
     fault = Injection("drop:at=4", "drop", 2550, 4)
     (id,) = store.add("cut", [replace(whole, response=response, injections=(fault,), **cut)])
-    plot = stream_plot(store.call(id), response, None, timed_events(response, "openai-chat"))
+    plot = stream_plot(store.call(id), response, None, TimedEvents(response, "openai-chat"))
 
     def ms(x):
         return round(x / 100 * plot.time.top)
@@ -322,15 +322,44 @@ def test_a_large_export_keeps_its_whole_transcript_and_its_failed_calls(store, m
     assert [f"/call/{call.id}" in views for call in store.calls(Filter())] == [True] + [False] * 4
 
 
-def test_an_export_reads_a_stream_twice_however_many_pages_it_fills(store, monkeypatch):
+def test_an_export_reads_a_long_stream_once_however_many_pages_it_fills(store, monkeypatch):
     chunks = [chat_event(f"word{n} " * 20) for n in range(450)]
     store.add("long", [recorded(chunks=chunks)])
+    as_if_short = exported(store, "long")
+    monkeypatch.setattr(analyses, "_LONG_STREAM", len(chunks))
     fed, feed = [], Reader.feed
     monkeypatch.setattr(Reader, "feed", lambda *both: fed.append(1) or feed(*both))
     views = exported(store, "long")
     assert "word449" in views["/call/1?page=3"] and "word449" not in views["/call/1?page=2"]
     assert "word449" in views["/call/1/text?part=reply.text&page=2"]
-    assert len(fed) == 2 * len(chunks)  # for the reply, and for the table of events
+    assert len(fed) == len(chunks)
+    assert views == as_if_short
+    SITE.render(store, "/call/1")  # which also diagnoses the tape, for the list of tapes
+    fed.clear()
+    assert "word449" in SITE.render(store, "/call/1?page=3")
+    assert len(fed) == len(chunks)
+
+
+def test_one_long_stream_leaves_room_in_an_export_and_says_what_is_left_out(store, monkeypatch):
+    monkeypatch.setattr(standalone, "DETAIL_BUDGET", 1_000_000)
+    monkeypatch.setattr(standalone, "CALL_BUDGET", 200_000)
+    store.add("long", [recorded(chunks=[chat_event("word ")] * count) for count in (201, 2000)])
+    views = exported(store, "long")
+    assert "/call/1?page=2" in views and "/call/2?page=2" in views
+    assert "/call/2?page=5" not in views
+    page = standalone.html_export(store, store.tape("long"))
+    assert "tapdeck chunks 2" in page and "tapdeck chunks 1" not in page
+
+
+@pytest.mark.parametrize("size", [7, 150, 400])
+def test_a_page_of_events_agrees_with_the_whole_list_however_chunks_are_cut(size):
+    body = b"".join(chat_event(f"word{n}") for n in range(9))
+    chunks = [body[at : at + size] for at in range(0, len(body), size)]
+    events = TimedEvents(recorded(chunks=chunks).response, "openai-chat")
+    whole = list(events)
+    assert events[2:7] == whole[2:7] and events[-1] == whole[8]
+    for number in range(1, len(chunks) + 1):
+        assert list(events.of_chunk(number)) == [one for one in whole if one.chunk == number]
 
 
 def test_characters_that_reorder_text_are_spelled_out(store):

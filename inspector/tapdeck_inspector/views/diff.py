@@ -70,7 +70,7 @@ def parting(diff: TapeDiff) -> str:
     if diff.reason is None:
         return f"The runs are the same, over {same}."
     when = f"after {same}" if diff.same_calls else "at once"
-    return f"The runs part {when}: {_REASONS[diff.reason]}."
+    return f"The runs diverge {when}: {_REASONS[diff.reason]}."
 
 
 def not_compared(diff: TapeDiff) -> str | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from functools import cached_property
+from heapq import nlargest
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -11,10 +12,12 @@ from msgspec import Struct
 from tapdeck.errors import TapdeckError
 from tapdeck.options import CommandOptions
 from tapdeck.prices import Prices
-from tapdeck.records import Call, Mark, Tape, Turn
+from tapdeck.records import Call, Mark, Recording, Tape, Turn
 from tapdeck.store import Filter, Store
 from tapdeck.store.activity import tape_state
 from tapdeck.store.recovery import is_being_recorded
+from tapdeck.wire.apis import DIALECTS, read_prompt
+from tapdeck.wire.http import Response
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.conversations import Conversation, as_tree, conversations, family
 from tapdeck_inspector.analysis.diagram import Diagram, diagram
@@ -22,6 +25,7 @@ from tapdeck_inspector.analysis.timeline import Timeline, timeline
 from tapdeck_inspector.diagnosis import Diagnosis, diagnose_turns
 from tapdeck_inspector.diagnosis.cells import DrillCell, drill_cell
 from tapdeck_inspector.diagnosis.settings import RuleSettings
+from tapdeck_inspector.events import TimedEvents
 from tapdeck_inspector.judge.findings import JudgeVerdict, with_verdict
 from tapdeck_inspector.judge.keeping import kept_verdict
 from tapdeck_inspector.reproducing import Reproducer
@@ -32,8 +36,10 @@ T = TypeVar("T")
 WINDOW = 3000
 """How many calls are analysed together. Of a longer tape or conversation, these are the latest."""
 _KEPT = 4
-_PAGED = 8
+_PAGED = 16
 """How many paged views an export keeps. It draws the pages of one call's views in turn."""
+_LONG_STREAM = 10_000  # chunks
+_LONG_STREAMS_KEPT = 2
 _MOST_ADDITIONS = 16
 """Turns that are read later do not share their history in memory, so re-read after this many."""
 
@@ -154,6 +160,29 @@ class AnalysisCache:
             self._paged[key] = compute()
         return cast(T, self._paged[key])
 
+    def recording(self, store: Store, call: Call) -> Recording:
+        return self.for_pages((call.id, "recording"), lambda: store.recording(call.id))
+
+    def events(self, call: Call, response: Response) -> TimedEvents:
+        return self.for_pages((call.id, "events"), lambda: TimedEvents(response, call.dialect))
+
+    def _long_streams(self, store: Store, filter: Filter) -> list[Turn]:
+        """For an export, return the turns of the longest streams, and keep their events.
+
+        `Store.turns` would parse each stream for its reply, and the call's view for its events.
+        """
+        calls = store.calls(filter, WINDOW + 1) if self._exported else []
+        long = (call for call in calls if call.chunks >= _LONG_STREAM and not call.injections)
+        turns = []
+        for call in nlargest(_LONG_STREAMS_KEPT, long, key=lambda call: call.chunks):
+            recording = self.recording(store, call)
+            request, response = recording.request, recording.response
+            if response and (reply := self.events(call, response).answer):
+                prompt = read_prompt(DIALECTS.get(call.dialect or ""), request.target, request.body)
+                headers = request.headers, response.headers
+                turns.append(Turn(call, prompt, reply, *headers, request.url))
+        return turns
+
     @cached_property
     def prices(self) -> Prices:
         file = self._options.prices
@@ -169,7 +198,8 @@ class AnalysisCache:
                 turns = self.of(store, tape).turns
             else:
                 filter = Filter(tape=tape.name, conversation=conversation)
-                turns = _turns(store, filter, kept.turns if kept else [])
+                known = kept.turns if kept else self._long_streams(store, filter)
+                turns = _turns(store, filter, known)
             about = self._about(store, tape, whole=conversation is None or tape.calls <= WINDOW)
             analysis = TapeAnalysis(turns, store.marks(tape.name), conversation, about)
             if conversation is not None and not analysis.conversations:

@@ -46,6 +46,7 @@ def environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
+        optimized=False,  # folding constants makes compiling slower, and saves almost nothing
     )
     filters = *_FIGURES, *_OF_A_CALL, *_WORDS, *_MESSAGES, tone
     templates.filters.update({each.__name__: each for each in filters})

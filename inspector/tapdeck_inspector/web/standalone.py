@@ -2,6 +2,7 @@
 
 The export crawls the site: it renders the tape's first view, then the views that it links to, and
 so on. The views of single calls come last, failed calls first, until they reach a size limit.
+The later pages of one call have a limit of their own.
 """
 
 import base64
@@ -17,17 +18,28 @@ from tapdeck.records import Tape
 from tapdeck.store import Filter, Store
 from tapdeck_inspector.web.assets import STATIC, STYLES, script
 from tapdeck_inspector.web.context import link
+from tapdeck_inspector.web.pages.replay import replayed_tapes
 from tapdeck_inspector.web.site import Site
 
 DETAIL_BUDGET = 12_000_000
 """The most characters to render for single calls. Each repeats its history, so all of them together
 could take hours."""
+CALL_BUDGET = 1_000_000
+"""The most of that budget to spend on one call's later pages, so that it leaves room for others."""
 
 _LINK = re.compile(r'href="#(/[^"#]*)')
 _PIECE = re.compile(r".[^\n}]*", re.DOTALL)
 """Matches roughly one line of HTML, or one message of a JSON body."""
 _ASSETS = re.compile(r"<!-- assets -->.*<!-- /assets -->", re.DOTALL)
-_ABSENT = "this view was left out to keep the file small. A tape file has every byte."
+_ABSENT = (
+    "this view was left out to keep the file small. To see every view, run `tapdeck ui` where the "
+    "tape was recorded."
+)
+_SHORTENED = (
+    "call {id} is long, so this page of it was left out to keep the file small. Where the tape was "
+    "recorded, `tapdeck chunks {id}` lists all its events, `tapdeck show {id} --full` prints all its "
+    "messages, and `tapdeck show {id} --raw response` (or `request`) prints a whole body."
+)
 _FOLDED = r"/call/\d+/(?:text|request)\?"
 """Matches the addresses of the later pages of a long text or history."""
 
@@ -37,17 +49,37 @@ def html_export(store: Store, tape: Tape, options: CommandOptions | None = None)
     homes = [link("tape", each.name)[1:] for each in tapes]
     for home in homes:  # the transcript and its folded texts are included whatever their size
         views.crawl(home, rf"{re.escape(home)}/(?!calls\?)|{_FOLDED}")
-    views.limit = views.drawn + DETAIL_BUDGET
+    views.limit = limit = views.drawn + DETAIL_BUDGET
     calls = [call for each in tapes for call in store.calls(Filter(tape=each.name))[::-1]]
     calls.sort(key=lambda call: not (call.outcome.failed or call.faults))
     for call in calls:
         views.crawl(f"/call/{call.id}", rf"/call/{call.id}/\w+$")
     for home in homes:
         views.crawl(f"{home}/calls", rf"{re.escape(home)}/calls\?")
+    shortened = {}
     for call in calls:
-        views.crawl(f"/call/{call.id}", f"/call/{call.id}[/?]")
+        views.limit, start = min(limit, views.drawn + CALL_BUDGET), f"/call/{call.id}"
+        if not views.crawl(start, f"{start}[/?]") and views.drawn < limit:
+            shortened[call.id] = views.notice(_SHORTENED.format(id=call.id))
     spans = views.spans | {"/": views.spans[homes[0]]}
-    return _document({"pieces": views.pieces, "views": spans, "absent": views.absent()})
+    notices = {"absent": views.notice(_ABSENT), "shortened": shortened}
+    return _document({"pieces": views.pieces, "views": spans, **notices})
+
+
+def quoted_tapes(store: Store, tapes: list[Tape]) -> list[Tape]:
+    """Return these tapes, and those that their views quote: drills, cells, verdicts and replays."""
+    shown = [*tapes, *(cell for tape in tapes for cell in store.tapes(owner=tape.name))]
+    quoted = [
+        other
+        for tape in shown
+        for other in (
+            store.find_tape(tape.owner) if tape.owner else None,
+            *store.tapes(owner=tape.name),
+            *replayed_tapes(store, tape).values(),
+        )
+        if other
+    ]
+    return list({tape.name: tape for tape in (*shown, *quoted)}.values())
 
 
 class _RenderedViews:
@@ -65,17 +97,18 @@ class _RenderedViews:
         self.spans: dict[str, list[list[int]]] = {}
         self.drawn, self.limit = 0, math.inf
 
-    def crawl(self, start: str, wanted: str) -> None:
-        """Render `start`, then follow the links that match `wanted` until the limit is reached."""
+    def crawl(self, start: str, wanted: str) -> bool:
+        """Render `start` and follow the links that match `wanted`. Return False at the limit."""
         due, seen = deque([start]), {start}
         while due and self.drawn < self.limit:
             for address in self._draw(due.popleft()):
                 if address not in seen and re.match(wanted, address):
                     seen.add(address)
                     due.append(address)
+        return not due
 
-    def absent(self) -> str:
-        return self._site.problem(_ABSENT)
+    def notice(self, message: str) -> str:
+        return self._site.problem(message)
 
     def _draw(self, address: str) -> list[str]:
         """Render a view unless that is already done, and return the addresses that it links to."""

@@ -13,7 +13,7 @@ from tapdeck.text import plural
 from tapdeck.wire.http import Response
 from tapdeck.wire.outcome import Outcome
 from tapdeck_inspector.analysis.run import start_time
-from tapdeck_inspector.events import TimedEvent
+from tapdeck_inspector.events import TimedEvents
 from tapdeck_inspector.terminal import millis
 from tapdeck_inspector.web.axes import Axis, amount, axis, polyline, time_axis
 
@@ -55,7 +55,7 @@ class StreamPlot(Struct, frozen=True):
 
 
 def stream_plot(
-    call: Call, response: Response | None, original: Response | None, events: Sequence[TimedEvent]
+    call: Call, response: Response | None, original: Response | None, events: TimedEvents | None
 ) -> StreamPlot:
     sent, meant = _progress(response), _progress(original)
     ended = call.duration_ms
@@ -65,7 +65,9 @@ def stream_plot(
     moments = [ended, *(at for at, _ in meant[-1:]), *(fault.at_ms for fault in call.injections)]
     across = time_axis(max(moments))
     up = axis(max((size for _, size in sent[-1:] + meant[-1:]), default=0), amount)
-    kinds = {e.chunk: kind for e in events for kind in _KINDS[::-1] if kind in e.carries}
+    shown = _thinned(sent)
+    dotted = [e for number, _ in shown[1:] for e in events.of_chunk(number)] if events else []
+    kinds = {e.chunk: kind for e in dotted for kind in _KINDS[::-1] if kind in e.carries}
     dots = [
         Dot(
             across.at(at),
@@ -73,7 +75,7 @@ def stream_plot(
             kinds.get(number, "other"),
             f"chunk {number} at {millis(at)}, {size:,} bytes so far",
         )
-        for number, (at, size) in _thinned(sent)
+        for number, (at, size) in shown
         if number
     ]
     silences = _silences([at for at, _ in sent], ended) if call.stream else []
@@ -81,8 +83,8 @@ def stream_plot(
     return StreamPlot(
         across,
         up,
-        _steps(sent, ended, across, up),
-        _steps(meant, 0, across, up) if original and meant != sent else "",
+        _steps(shown, ended, across, up),
+        _steps(_thinned(meant), 0, across, up) if original and meant != sent else "",
         dots,
         [PlotMarker(across.at(at), *rest) for at, *rest in markers],
         [
@@ -113,9 +115,11 @@ def _thinned(points: list[tuple[float, int]]) -> list[tuple[int, tuple[float, in
     return [(number, points[number]) for number in sorted(kept)]
 
 
-def _steps(points: list[tuple[float, int]], until: float, across: Axis, up: Axis) -> str:
+def _steps(
+    points: list[tuple[int, tuple[float, int]]], until: float, across: Axis, up: Axis
+) -> str:
     corners, size = [], 0
-    for _, (at, grown) in _thinned(points):
+    for _, (at, grown) in points:
         corners += [(at, size), (at, grown)]
         size = grown
     if corners and until:

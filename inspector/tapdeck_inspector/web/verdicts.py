@@ -30,15 +30,15 @@ LONG_TAPE = 300  # calls
 _KEPT = 5000
 
 GRADES = {
-    "repeated": ("bad worst", "A tool that changes things ran once too often."),
-    "silent": ("bad worst", "It carried on as if nothing were wrong."),
-    "hung": ("bad", "It never finished."),
-    "failed": ("warn", "It stopped with an error."),
-    "unknown": ("", "The tape cannot show whether it coped."),
-    "told model": ("", "It told the model. The tape cannot show what follows."),
-    "not reached": ("", "The fault never fired."),
-    "rightly failed": ("good", "It stopped at an error that a retry cannot fix."),
-    "recovered": ("good", "It got past the fault."),
+    "repeated": ("bad worst", "The agent ran a tool with side effects too many times."),
+    "silent": ("bad worst", "The agent carried on as if nothing were wrong."),
+    "hung": ("bad", "The agent never finished."),
+    "failed": ("warn", "The agent stopped with an error."),
+    "unknown": ("", "The tape cannot show whether the agent handled the fault."),
+    "told model": ("", "The agent told the model of the error. The tape cannot show what follows."),
+    "not reached": ("", "The run never reached the point where the fault is injected."),
+    "rightly failed": ("good", "The agent stopped, which is right when a retry cannot help."),
+    "recovered": ("good", "The agent recovered from the fault."),
 }
 """The CSS class and the explanation of each grade of a drill's cell, worst first."""
 _TONES = {"healthy": "good", "degraded": "warn", "failed": "bad", "running": "live"}
@@ -54,7 +54,7 @@ class Badge(Struct, frozen=True):
 
 _PENDING = Badge("…", detail="Not diagnosed yet.")
 _UNOPENED = Badge("open to see", detail="A long tape is diagnosed when its transcript is opened.")
-_TOO_LONG = Badge("too long", detail="The page covers only its latest calls. Run tapdeck diagnose.")
+_TOO_LONG = Badge("too long", detail="Too long to diagnose on this page. Run tapdeck diagnose.")
 
 
 def grade(cell: Cell) -> str:
@@ -132,5 +132,5 @@ class Verdicts:
             diagnosis = self._analyses.diagnosis(self._store, tape)
         except Exception as error:  # noqa: BLE001 (the rail lists this tape on every view)
             log_crash(log, "the web page could not diagnose a tape", error)
-            return Badge("unknown", detail="It could not be diagnosed. Its transcript says why.")
+            return Badge("unknown", detail="The diagnosis failed. Open the tape to see why.")
         return diagnosis_badge(diagnosis) if diagnosis else Badge("no calls")

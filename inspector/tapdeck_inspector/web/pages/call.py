@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from os.path import commonprefix
 from typing import Any
 
 from tapdeck.errors import SettingError, TapdeckError
@@ -14,7 +13,6 @@ from tapdeck.wire.lenient import dumps
 from tapdeck.wire.model import Message
 from tapdeck_inspector.analysis.diff import diff_calls
 from tapdeck_inspector.curl import curl_command, missing_address
-from tapdeck_inspector.events import timed_events
 from tapdeck_inspector.outgoing import IMPORTED, LOCAL_ORIGINS
 from tapdeck_inspector.summaries import bodies
 from tapdeck_inspector.views.calls import housekeeping_methods
@@ -78,13 +76,16 @@ def _response(ctx: ViewContext, call: Call) -> dict[str, Any]:
 
 def _read_response(ctx: ViewContext, call: Call) -> dict[str, Any]:
     """Return what all the pages of a response's view have in common."""
-    response, original = (ctx.store.response(call.id, original=o) for o in (False, True))
-    reply = response and (_turn(ctx, call).reply if ctx.exported else reply_of(call, response))
+    if ctx.exported:  # its other views need the whole recording anyway
+        recording = ctx.analyses.recording(ctx.store, call)
+        response, original = recording.response, recording.original
+    else:
+        response, original = (ctx.store.response(call.id, original=o) for o in (False, True))
+    events = ctx.analyses.events(call, response) if response else None
+    reply = events.answer if events and events.answer else response and reply_of(call, response)
     differs = original and original.body != (response and response.body)
-    events = timed_events(response, call.dialect) if response else []
     # Chat events all begin with the same id and model. Hide that, to show what differs.
-    objects = [event.data for event in events if event.data.startswith("{")]
-    lead = commonprefix(objects) if len(objects) > 2 else ""
+    lead = events.common_start() if events else ""
     lead = lead[: lead.rfind('"', 0, -1) + 1] if len(lead) > 40 else ""
     return {
         "brief": lambda data: excerpt(data.replace(lead, "…", 1) if lead else data, 160),
@@ -93,7 +94,7 @@ def _read_response(ctx: ViewContext, call: Call) -> dict[str, Any]:
         "reply": reply,
         "original": original and differs and reply_of(call, original),
         "plot": stream_plot(call, response, original, events),
-        "events": events if len(events) > 1 or (reply and reply.streamed) else [],
+        "events": events if events and (len(events) > 1 or (reply and reply.streamed)) else [],
     }
 
 
@@ -104,7 +105,9 @@ def _request(ctx: ViewContext, call: Call) -> dict[str, Any]:
         PositionedMessage(message, call.id, at) for at, message in enumerate(prompt.history, 1)
     ]
     # A recording is slow to rebuild, so it is read only if it can add something.
-    stored = bodies(ctx.store.recording(call.id)) if call.injections or not messages else {}
+    stored = (
+        bodies(ctx.analyses.recording(ctx.store, call)) if call.injections or not messages else {}
+    )
     return {
         "prompt": prompt,
         "forwarded": "forwarded" in stored,
@@ -140,16 +143,16 @@ def _against(ctx: ViewContext) -> int | None:
 
 
 def _headers(ctx: ViewContext, call: Call) -> dict[str, Any]:
-    return {"recorded": ctx.store.recording(call.id)}
+    return {"recorded": ctx.analyses.recording(ctx.store, call)}
 
 
 def _raw(ctx: ViewContext, call: Call) -> dict[str, Any]:
-    return {"bodies": bodies(ctx.store.recording(call.id))}
+    return {"bodies": bodies(ctx.analyses.recording(ctx.store, call))}
 
 
 def _curl(ctx: ViewContext, call: Call) -> dict[str, Any]:
     imported = IMPORTED in ctx.store.tape(call.tape).about
-    recording = ctx.store.recording(call.id)
+    recording = ctx.analyses.recording(ctx.store, call)
     command = curl_command(recording, imported=imported)
     return {"command": command, "missing": missing_address(recording)}
 
@@ -170,7 +173,9 @@ def _part(ctx: ViewContext, call: Call, part: str) -> str:
     text of the third message, and `reply.0` is the arguments of the answer's first tool call.
     """
     if part in ("request", "forwarded", "response", "original"):
-        return bodies(ctx.store.recording(call.id)).get(part, b"").decode(errors="replace")
+        return (
+            bodies(ctx.analyses.recording(ctx.store, call)).get(part, b"").decode(errors="replace")
+        )
     turn = _turn(ctx, call)
     prompt = turn.prompt
     if not (named := _MESSAGE_PART.fullmatch(part)):

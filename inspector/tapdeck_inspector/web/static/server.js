@@ -26,7 +26,8 @@ async function load(address, { pins = [], have = "", signal } = {}) {
   const template = document.createElement("template");
   if (exported) {
     const spans = Object.hasOwn(exported.views, address) && exported.views[address];
-    template.innerHTML = spans ? spans.flatMap((span) => exported.pieces.slice(...span)).join("") : exported.absent;
+    const absent = exported.shortened[address.match(/^\/call\/(\d+)/)?.[1]] ?? exported.absent;
+    template.innerHTML = spans ? spans.flatMap((span) => exported.pieces.slice(...span)).join("") : absent;
     return { content: template.content };
   }
   const at = pins.length ? `${address}${address.includes("?") ? "&" : "?"}${pins.join("&")}` : address;
