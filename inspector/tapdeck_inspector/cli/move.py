@@ -3,7 +3,7 @@
 import shlex
 import sys
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from tapdeck.errors import SettingError, TapdeckError
 from tapdeck.files import replacing
 from tapdeck.prices import Prices
+from tapdeck.records import Call, Tape
 from tapdeck.store import Filter, Store
 from tapdeck.store.tapes import Label, check_name
 from tapdeck.text import escape_controls, plural
@@ -90,6 +91,8 @@ def export(
     Without TAPE, it exports the latest tape, or, if you give filters, the matching calls of all
     tapes. With --format curl, you can give a call's id in place of TAPE.
     """
+    from tapdeck.store.old_tapes import redacted_again
+
     output = None if output == Path("-") else output
     format_name = format_name or ("otlp" if otlp else None)
     format = formats.WRITABLE[format_name] if format_name else formats.to_write(output)
@@ -99,7 +102,8 @@ def export(
         raise SettingError("traces go to a collector or to a file: give --otlp or -o, not both")
     if format.name == "curl" and source and source.isdecimal() and len(source) < 19 and not ids:
         ids, source = (int(source),), None
-    with open_calls(db, _export_filter(filter, source, ids)) as (store, filter):
+    with ExitStack() as stack:
+        store, filter = stack.enter_context(open_calls(db, _export_filter(filter, source, ids)))
         calls = store.calls(filter)
         if absent := {*ids} - {call.id for call in calls}:
             call = store.call(min(absent))
@@ -108,6 +112,8 @@ def export(
             )
         if not calls:
             raise TapdeckError("no calls match, so nothing was exported. See `tapdeck calls`.")
+        store = stack.enter_context(redacted_again(store, _tapes_read(store, calls, format)))
+        calls = store.calls(Filter(ids=tuple(call.id for call in calls)))
         selection = Selection(store, calls, otlp_content, configured_rules())
         if output is not None:
             _write_file(selection, format, output, db)
@@ -124,6 +130,16 @@ def _export_filter(filter: Filter, tape: str | None, ids: tuple[int, ...]) -> Fi
         raise SettingError(f"TAPE is {tape!r} and --tape is {filter.tape!r}: give one of them")
     filter = replace(filter, tape=filter.tape if tape is None else tape, ids=ids or None)
     return Filter(tape="last") if filter == Filter() else filter
+
+
+def _tapes_read(store: Store, calls: list[Call], format: formats.Format) -> list[Tape]:
+    """Return every tape from which an export of these calls may take text."""
+    tapes = list(map(store.tape, dict.fromkeys(call.tape for call in calls)))
+    if format.name != "html":
+        return tapes
+    from tapdeck_inspector.web.standalone import quoted_tapes
+
+    return quoted_tapes(store, tapes)
 
 
 def _write_file(selection: Selection, format: formats.Format, output: Path, db: Path) -> None:

@@ -176,7 +176,8 @@ def _leak(file: TapeFile, redact: Patterns) -> str | None:
         return _PRIVATE
     with Store.in_memory() as store:
         store.add("file", file.recordings(), file.marks, redact=redact)
-        pairs = zip(map(_texts, file.recordings()), map(_texts, store.recordings()), strict=True)
+        before, after = (map(redactable_parts, one.recordings()) for one in (file, store))
+        pairs = zip(before, after, strict=True)
         marks = ([(m.name, m.data) for m in each] for each in (file.marks, store.marks("file")))
         clean = all(one == other for one, other in pairs) and next(marks) == next(marks)
     return None if clean else _PRIVATE
@@ -187,7 +188,7 @@ def _headers(recording: Recording) -> Iterator[tuple[str, str]]:
         yield from message.headers if message else ()
 
 
-def _texts(recording: Recording) -> tuple[object, ...]:
+def redactable_parts(recording: Recording) -> tuple[object, ...]:
     """Return the parts of a recording that redaction can change."""
     responses = (recording.response, recording.original)
     answers = [(one.reason, one.headers, one.body) for one in responses if one]
