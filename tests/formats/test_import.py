@@ -357,3 +357,8 @@ def test_a_long_import_shows_progress_on_a_terminal(db, tmp_path):
                 shown += more
     assert b"Importing" in shown
     assert b"Imported 100 calls" in shown
+
+
+def test_a_gzipped_file_gets_the_advice_to_unzip_it(cli, tmp_path):
+    (file := tmp_path / "capture.har.gz").write_bytes(gzip.compress(b'{"log": {}}'))
+    assert "Unzip it first" in cli("import", file, status=1).stderr

@@ -11,6 +11,7 @@ from tapdeck.options import OPTIONS, RULE_OPTIONS, CommandOptions, resolve
 from tapdeck.store import Store
 from tapdeck_inspector.cli.common import emit_json, json_option, options
 from tapdeck_inspector.cli.proxy_options import flag, from_flags, print_warnings
+from tapdeck_inspector.cli.value_types import TAPE
 from tapdeck_inspector.diagnosing import Diagnostician
 from tapdeck_inspector.diagnosis.adapters import Adapter
 from tapdeck_inspector.diagnosis.groups import DiagnosedRun, group_by_cause
@@ -28,7 +29,7 @@ _IN_A_FOLDER = (".tape", ".json", ".jsonl", ".ndjson", ".otlp", ".har", ".yaml",
 
 
 @click.command("diagnose")
-@click.argument("sources", metavar="[TAPE|FILE|FOLDER]...", nargs=-1)
+@click.argument("sources", type=TAPE, metavar="[TAPE|FILE|FOLDER]...", nargs=-1)
 @click.option(
     "--adapter",
     type=click.Choice(get_args(Adapter), case_sensitive=False),

@@ -118,7 +118,7 @@ def kinds(as_json: bool, db: object) -> None:
         emit_json(reference.kinds())
         return
     click.echo("A rule is KIND[:key=value,...]. Durations are 250ms, 2s, 5m or plain seconds.")
-    click.echo("A POSITION is a place in a stream: start, text, tool_args, end, or an event count.")
+    click.echo("A POSITION in a stream is start, text, tool_args, end, or a number of events.")
     click.echo("A rule acts on calls to the model. With on=tool or tool=NAME, it acts on tools.")
     for kind in reference.kinds():
         click.secho(f"\n{kind.kind}", bold=True)

@@ -15,6 +15,7 @@ from tapdeck.errors import SettingError, TapdeckError
 from tapdeck_inspector.formats.base import Capture, Selection
 
 _SIGNATURE_BYTES = 4096
+_GZIP = b"\x1f\x8b"
 _CASSETTE = (
     rb"""(?m)^[^\w\n]*(?:http_)?interactions['"]?\s*:|"(?:http_)?interactions"\s*:"""
     rb"""|\A\W*{\s*"request"\s*:\s*{"""
@@ -92,6 +93,8 @@ def recognise(path: Path) -> Format | None:
             head = file.read(_SIGNATURE_BYTES) if file.seekable() else b""
     except OSError as error:
         raise TapdeckError(f"cannot read {path}: {error.strerror}") from None
+    if head.startswith(_GZIP):
+        raise TapdeckError(f"{path} is compressed with gzip. Unzip it first, as with `gunzip`.")
     for format in READABLE.values():
         if format.signature and re.search(format.signature, head):
             return format

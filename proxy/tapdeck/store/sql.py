@@ -45,7 +45,7 @@ def query(store: Store, sql: str) -> tuple[list[str], list[tuple[Any, ...]]]:
             raise TapdeckError("`sql` only reads. To delete calls, use `tapdeck prune`.") from error
         raise TapdeckError(
             f"SQL error: {str(error).rstrip('.')}. "
-            "The views are calls, messages, tool_calls and chunks."
+            "The views are calls, messages, tool_calls, tool_runs and chunks."
         ) from error
 
 
