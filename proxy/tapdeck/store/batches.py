@@ -14,12 +14,12 @@ from tapdeck import descriptors
 from tapdeck.crashes import log_crash
 from tapdeck.pipeline import Exchange
 from tapdeck.prices import Prices
+from tapdeck.records import Call
 from tapdeck.store.backlog import Backlog
 from tapdeck.store.destination import Destination
 from tapdeck.store.jobs import Job, Progress
 from tapdeck.store.notes import Notes
 from tapdeck.store.pacing import Pace, checkpoint
-from tapdeck.store.store import Store
 from tapdeck.store.tapes import Label
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ _BATCH_SECONDS = 0.1
 
 
 class Batches:
-    """`announce` is given the ids of the calls that each batch has finished."""
+    """`announce` is given the calls that each batch has finished."""
 
     def __init__(
         self,
@@ -38,7 +38,7 @@ class Batches:
         prices: Prices,
         backlog: Backlog,
         notes: Notes,
-        announce: Callable[[Store, tuple[int, ...]], None],
+        announce: Callable[[list[Call]], None],
     ) -> None:
         self._path, self._label, self._prices = path, label, prices
         self._backlog, self._notes, self._announce = backlog, notes, announce
@@ -150,9 +150,9 @@ class Batches:
                 del self.jobs[job.exchange]
                 self._backlog.remove(job.exchange)
             else:
-                job.committed(progress, now)
+                job.committed(progress, now, len(self.jobs))
                 self._backlog.request_stored(job.exchange)
-        self._announce(destination.store, tuple(one.call.id for _, one in written if one.ended))
+        self._announce([ingest.take_summary(one.call) for _, one in written if one.ended])
 
 
 def _take(work: deque[Job], *, alone: bool) -> Iterator[Job]:

@@ -21,6 +21,7 @@ parses and compresses only the items after that.
 
 import sqlite3
 from collections.abc import Iterable
+from functools import partial
 from hashlib import sha256
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
@@ -28,7 +29,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tapdeck.store.rows import Rows
+from tapdeck.store.rows import RowId, Rows
 from tapdeck.wire.apis import Dialect, read_prompt
 from tapdeck.wire.codecs.packing import pack, unpack
 from tapdeck.wire.growing import UNSETTLED_ITEMS, RecentBodies, Start
@@ -57,7 +58,8 @@ class BodyRef(Struct, frozen=True):
 
 
 class StoredBody(Struct, frozen=True):
-    body: BodyRef
+    chains: tuple[RowId, RowId, int]
+    """The three numbers of its `BodyRef`."""
     prompt: Prompt
     """Redacted."""
     known: int
@@ -66,10 +68,14 @@ class StoredBody(Struct, frozen=True):
     """Those that were taken out of its envelope, such as the token of an MCP server."""
 
 
+_NO_NODE = RowId()
+"""The parent of a chain's first node."""
+
+
 class _ChainEnd(NamedTuple):
     """The last node of a stored history, and that history as messages."""
 
-    node: int = 0
+    node: RowId = _NO_NODE
     history: History = History()
 
 
@@ -85,8 +91,7 @@ class ChainWriter:
 
     def __init__(self, rows: Rows) -> None:
         self._rows = rows
-        self._pieces: dict[bytes, int] = {}
-        self._nodes: dict[tuple[int, bytes], int] = {}
+        self._nodes: dict[tuple[RowId, bytes], RowId] = {}
         self._recent: RecentBodies[HASH] = RecentBodies()
         self._envelopes: dict[bytes, StoredBody] = {}
         self._histories: dict[bytes, _ChainEnd] = {}
@@ -110,22 +115,20 @@ class ChainWriter:
             sent = head + tail
             head, tail = redactor.body(head, fields=True), redactor.body(tail, fields=True)
             text = head + tail
-            node = 0
+            node = _NO_NODE
             for start, end in pairwise(envelope_cuts(text)):
                 node = self._node(node, text[start:end])
             prompt = read_prompt(dialect, request.target, text)
             found = redactor.credentials_of_body(sent) if text != sent else ()
-            self._envelopes[key] = StoredBody(BodyRef(node, 0, len(head)), prompt, 0, found)
+            self._envelopes[key] = StoredBody((node, _NO_NODE, len(head)), prompt, 0, found)
             self._held += 2 * len(text)
         envelope = self._envelopes[key]
         if dialect is None or len(cuts) == 1:
             return envelope
         keys = self._keys(seed, known_start, body, cuts)
         last, known = self._history(keys, body, cuts, dialect, redactor)
-        chains, prompt = (
-            replace(envelope.body, history=last.node),
-            replace(envelope.prompt, history=last.history),
-        )
+        chains = envelope.chains[0], last.node, envelope.chains[2]
+        prompt = replace(envelope.prompt, history=last.history)
         return StoredBody(chains, prompt, known, envelope.credentials)
 
     def _keys(
@@ -161,24 +164,28 @@ class ChainWriter:
                 self._histories[keys[index]] = _ChainEnd(node, history)
         return _ChainEnd(node, history), known
 
-    def _node(self, parent: int, data: bytes) -> int:
+    def _node(self, parent: RowId, data: bytes) -> RowId:
+        """Return the node in which this piece follows `parent`."""
         rows, digest = self._rows, sha256(data).digest()[:16]
-        if (parent, digest) in self._nodes:
-            return self._nodes[parent, digest]
-        # What is still held back in `rows` is in the two dictionaries, so it need not be flushed.
-        piece, node = rows.connection.execute(
-            "select p.id, n.id from (select 1) left join pieces p on p.digest = ? "
-            "left join nodes n on n.piece = p.id and n.parent = ?",
-            (digest, parent),
-        ).fetchone()
-        if (piece := piece or self._pieces.get(digest)) is None:
-            piece = self._pieces[digest] = rows.new_id("pieces")
-            rows.add("pieces", piece, digest, pack(data))
-        if node is None:
-            node = rows.new_id("nodes")
-            rows.add("nodes", node, parent, piece)
-        self._nodes[parent, digest] = node
-        return int(node)
+        if (node := self._nodes.get((parent, digest))) is None:
+            node = self._nodes[parent, digest] = RowId()
+            piece = rows.find_or_add("pieces", digest, partial(self._add_piece, digest, data))
+            rows.once_ids_are_known(partial(self._find_or_add_node, node, parent, piece))
+        return node
+
+    def _add_piece(self, digest: bytes, data: bytes, id: int) -> None:
+        self._rows.add("pieces", id, digest, pack(data))
+
+    def _find_or_add_node(self, node: RowId, parent: RowId, piece: RowId) -> None:
+        rows, values = self._rows, (parent.value, piece.value)
+        # Nodes that are still buffered are in `_nodes`, so only the store need be asked.
+        query = "select id from nodes where parent = ? and piece = ?"
+        could_exist = not piece.added
+        if could_exist and (found := rows.connection.execute(query, values).fetchone()):
+            node.value = found[0]
+        else:
+            node.value = rows.new_id("nodes")
+            rows.add("nodes", node.value, *values)
 
 
 class ChainReader:

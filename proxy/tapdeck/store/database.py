@@ -222,8 +222,9 @@ def _read_version(connection: Connection, path: Path) -> int:
 
 def _set_layout(connection: Connection) -> Connection:
     """Choose what can only be chosen while a database is empty."""
-    # A message can waste up to half a page, and with the usual size many do.
-    connection.execute("pragma page_size = 1024")
+    # A message can waste up to half a page, and with the usual 4 kB many do. Smaller pages than
+    # these make a commit slow, as each is written by itself.
+    connection.execute("pragma page_size = 2048")
     connection.execute("pragma auto_vacuum = incremental")
     return connection
 

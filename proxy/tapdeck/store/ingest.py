@@ -10,10 +10,10 @@ from itertools import accumulate
 from cachetools import LRUCache
 from msgspec import Struct
 from msgspec.json import encode
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from tapdeck.prices import USAGE, Cost, Prices
-from tapdeck.records import Mark, Recording
+from tapdeck.records import Call, Mark, Recording
 from tapdeck.sources import describe
 from tapdeck.sources.synthetic import is_made_up
 from tapdeck.store import tapes
@@ -21,6 +21,7 @@ from tapdeck.store.chains import ChainWriter
 from tapdeck.store.conversations import ThreadsByTape
 from tapdeck.store.database import timestamp, transaction
 from tapdeck.store.messages import MessageWriter
+from tapdeck.store.queries import call_from_columns
 from tapdeck.store.rows import Rows
 from tapdeck.store.tapes import Label
 from tapdeck.store.tool_results import ToolResultWriter
@@ -122,6 +123,7 @@ class Ingest:
         self, label: Label, recording: Recording, redactor: Redactor, recorder: str | None = None
     ) -> OpenCall:
         """Store a request. `recorder` names the proxy that will finish the call."""
+        self._rows.flush_if_full()
         if self._chains.full:
             self._rows.flush()
             self._drop_caches()
@@ -143,7 +145,7 @@ class Ingest:
             self._results.asked(id, place, prompt.history, self._messages)
             self._causes_on(label.name).asked(id, started_at, (place.parent, place.retry_of))
         conversation, parent, retry_of = place or (None, None, None)
-        self._rows.add_call(
+        columns = self._rows.add_call(
             id=id,
             tape_id=tape,
             conversation=conversation,
@@ -163,8 +165,10 @@ class Ingest:
             outcome=Outcome.IN_FLIGHT.value,
             recorder=recorder,
         )
-        headers, chains = as_json(request.headers), astuple(stored.body)
-        self._rows.add("requests", id, request.target, request.url, headers, *chains)
+        if recorder:
+            self._rows.watched[id] = columns
+        head = request.target, request.url, as_json(request.headers)
+        self._rows.add_with_ids("requests", id, *head, *stored.chains)
         self._tie_fetch(label.name, id, callee)  # it may read the tape back, with this request
         self._messages.asked(id, conversation, prompt, stored.known, retry=retry_of is not None)
         if tool and tool.call:
@@ -186,10 +190,11 @@ class Ingest:
 
     def progress(self, call: OpenCall, recording: Recording, chunks_before: int) -> None:
         """Store what a call in flight has gained. The response holds its new chunks, redacted."""
+        self._rows.flush_if_full()
         response = recording.response
         if response is not None and not chunks_before:
             # The first part has the headers. While it has no chunks, it gives way to the next.
-            self._db.execute("delete from responses where call_id = ?", (call.id,))
+            self._rows.delete_responses(call.id)
             self._store(call, call.redactor.head(response))
         elif response is not None and response.timing:
             self._store(call, replace(response, reason="", headers=()), part=chunks_before)
@@ -207,7 +212,8 @@ class Ingest:
         answer = callee.answers_in_conversation
         cause = recording.error and redactor.url(recording.error)
         if replacing:
-            self._db.execute("delete from responses where call_id = ?", (call.id,))
+            self._rows.flush_if_full()
+            self._rows.delete_responses(call.id)
         if recording.original is not None:
             self._store(call, redactor.response(recording.original, answer=answer), original=True)
         if recording.forwarded is not None:
@@ -268,6 +274,10 @@ class Ingest:
             self._messages.answered(call.id, None, result)
         self._finished.append(call.id)
 
+    def take_summary(self, call: OpenCall) -> Call:
+        """Return a recorder's call as the store now has it, once its end has been committed."""
+        return call_from_columns(call.tape, self._rows.watched.pop(call.id))
+
     def _store_answer(self, call: OpenCall, reply: Reply, outcome: Outcome, at: float) -> None:
         self._messages.answered(call.id, call.conversation, reply.message)
         self._results.answered(call.id, reply.message, self._messages)
@@ -277,12 +287,14 @@ class Ingest:
         if is_final(reply) or not call.background:
             self._tie(self._causes_on(call.tape).answered(call.id, reply.message.tool_calls))
         if call.background:  # its stream may have stayed open for longer than a fetch of it
-            self._rows.query(
-                "update call_rows set caused_by = :id where id > :id and response_id = :response "
+            fetches = self._rows.query(
+                "select id from call_rows where id > :id and response_id = :response "
                 "and conversation is null "
                 "and tape_id = (select tape_id from call_rows where id = :id)",
                 {"id": call.id, "response": reply.response_id},
             )
+            for (fetch,) in fetches.fetchall():
+                self._rows.update_call(fetch, caused_by=call.id)
 
     def _tie_fetch(self, tape: str, id: int, callee: Callee) -> int | None:
         """Tie a fetch to the call that asked for its response, and return that call if it is known."""
@@ -335,7 +347,7 @@ class Ingest:
         # Under another name than the tape's, so that its messages do not count as seen there.
         scope, redactor = f"{call.tape}\0forwarded", call.redactor
         stored = self._chains.store(scope, redactor.request(request), call.callee.dialect, redactor)
-        self._rows.add("forwarded", call.id, *astuple(stored.body))
+        self._rows.add_with_ids("forwarded", call.id, *stored.chains)
 
     def _is_refetch(self, call: OpenCall, reply: Reply, asker: int | None) -> bool:
         """Return whether a response's usage is for another of the calls that got it to count."""

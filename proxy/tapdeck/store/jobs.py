@@ -11,6 +11,8 @@ from tapdeck.store.tapes import Label
 
 _SAVE_EVERY = 0.4
 """Seconds between saves of a stream that is still open."""
+_MANY_CALLS, _SAVE_MANY_EVERY = 20, 0.8
+"""With more calls open than this, saving them is most of the writer's work, so it saves less often."""
 
 
 class _State(Struct, frozen=True):
@@ -70,9 +72,10 @@ class Job:
         gained = len(news.response.timing) if news.response else 0
         return Progress(stored.call, stored.chunks + gained, seen)
 
-    def committed(self, progress: Progress, now: float) -> None:
+    def committed(self, progress: Progress, now: float, open_calls: int) -> None:
         self.stored = progress
-        self.due = now + _SAVE_EVERY if progress.seen.chunks else 0  # a first chunk does not wait
+        wait = _SAVE_MANY_EVERY if open_calls > _MANY_CALLS else _SAVE_EVERY
+        self.due = now + wait if progress.seen.chunks else 0  # a first chunk does not wait
 
     def _state(self) -> _State:
         sent = self.exchange.sent

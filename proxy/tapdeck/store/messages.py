@@ -1,16 +1,18 @@
 """Keeps each message once as plain text, for SQL and for search, and notes the calls it came in."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from hashlib import sha256
 from typing import NamedTuple
 
 import msgspec
 
-from tapdeck.store.rows import Rows
+from tapdeck.store.rows import RowId, Rows
 from tapdeck.store.words import indexed
 from tapdeck.wire.model import Message, Prompt, ToolCall
 
 _REMEMBERED = 4096
+_encode = msgspec.msgpack.Encoder().encode
 
 
 class MessageRow(NamedTuple):
@@ -37,8 +39,8 @@ def parts(messages: Iterable[Message]) -> Iterator[MessageRow]:
 class MessageWriter:
     def __init__(self, rows: Rows) -> None:
         self._rows = rows
-        self._ids: dict[bytes, int] = {}
-        self._latest: dict[int, int | None] = {}
+        self._ids: dict[bytes, RowId] = {}
+        self._latest: dict[RowId, int | None] = {}
         """For a message, a conversation that is known to have it."""
 
     def asked(
@@ -48,7 +50,9 @@ class MessageWriter:
         history = prompt.history
         instructions = [Message("system", prompt.instructions)]
         if conversation in (call, None):
-            self._mention(call, "request", self._store(parts([*instructions, *history])))
+            messages = self._store(parts([*instructions, *history]))
+            self._latest.update(dict.fromkeys(messages, conversation))
+            self._mention(call, "request", messages)
             return
         # What follows the last answer is new even if it repeats an earlier message. What comes
         # before is new only where the agent rewrote its past.
@@ -72,45 +76,41 @@ class MessageWriter:
             self._latest[one] = conversation
         self._mention(call, "response", messages)
 
-    def id_of(self, message: Message) -> int:
+    def id_of(self, message: Message) -> RowId:
         """Return the id of the row of a tool's result."""
         return self._store(parts([message]))[0]
 
-    def _mention(self, call: int, side: str, messages: list[int]) -> None:
+    def _mention(self, call: int, side: str, messages: list[RowId]) -> None:
         for position, message in enumerate(messages, 1):
-            self._rows.add("mentions", call, side, position, message)
+            self._rows.add_with_ids("mentions", call, side, position, message)
 
-    def _mentioned(self, message: int, conversation: int | None) -> bool:
+    def _mentioned(self, message: RowId, conversation: int | None) -> bool:
         if self._latest.get(message) == conversation:
             return True
-        found = self._rows.query(
+        self._rows.flush()  # which gives the message its id
+        found = self._rows.connection.execute(
             "select 1 from mentions cross join call_rows c on c.id = call_id "
             "where message_id = :message and call_id >= :first and conversation = :first limit 1",
-            {"message": message, "first": conversation},
+            {"message": message.value, "first": conversation},
         )
         self._latest[message] = conversation  # it is there, or is about to be
         return found.fetchone() is not None
 
-    def _store(self, new: Iterable[MessageRow]) -> list[int]:
+    def _store(self, new: Iterable[MessageRow]) -> list[RowId]:
         ids = []
         for row in new:
-            digest = sha256(msgspec.msgpack.encode(row)).digest()[:16]
-            if digest not in self._ids:
+            digest = sha256(_encode(row)).digest()[:16]
+            if (id := self._ids.get(digest)) is None:
                 if len(self._ids) >= _REMEMBERED:
-                    self._rows.flush()
                     self._ids, self._latest = {}, {}
-                self._ids[digest] = self._insert(digest, row)
-            ids.append(self._ids[digest])
+                add = partial(self._add, digest, row)
+                id = self._ids[digest] = self._rows.find_or_add("message_rows", digest, add)
+            ids.append(id)
         return ids
 
-    def _insert(self, digest: bytes, row: MessageRow) -> int:
-        query = "select id from message_rows where digest = ?"
-        for (id,) in self._rows.connection.execute(query, (digest,)).fetchall():
-            return int(id)
-        id = self._rows.new_id("message_rows")
+    def _add(self, digest: bytes, row: MessageRow, id: int) -> None:
         self._rows.add("message_rows", id, digest, *row)
         self._rows.add("message_index (rowid, words)", id, index_entry(row.tool_name, row.text))
-        return int(id)
 
 
 def index_entry(tool_name: str | None, text: str) -> str:

@@ -1,7 +1,7 @@
 """Reads tapes, calls and messages back out of the store's tables."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from tapdeck.sources import describe
 from tapdeck.store import words
 from tapdeck.store.chains import BodyRef, ChainReader
 from tapdeck.store.database import seconds, transaction
-from tapdeck.store.filter import Filter, source_is
+from tapdeck.store.filter import Filter
 from tapdeck.store.tapes import UNMETERED
 from tapdeck.wire.apis import DIALECTS
 from tapdeck.wire.codecs.packing import unpack
@@ -25,11 +25,7 @@ from tapdeck.wire.tools import read_tool_request
 
 EVERYTHING = Filter()
 
-_COMPUTED = {
-    "tape": "t.name",
-    "faults": "null",
-    "recorded_cost_usd": f"iif({source_is(lambda one: one.replayed)}, recorded_cost_usd, c.cost_usd)",
-}
+_COMPUTED = {"tape": "t.name", "faults": "null"}
 _CALL_COLUMNS = ", ".join(_COMPUTED.get(name, f"c.{name}") for name in Call.__struct_fields__)
 _TO_TOOLS = "select count(*) from call_rows where tape_id = tapes.id and server is not null"
 _TAPE_COMPUTED = {
@@ -44,6 +40,9 @@ _TAPE_COLUMNS = ", ".join(_TAPE_COMPUTED.get(name, name) for name in Tape.__stru
 _STREAM, _OUTCOME, _REFETCH, _FAULTS, _INJECTIONS, _UNPRICED, _REPLAYS_MOCK = map(
     Call.__struct_fields__.index,
     ("stream", "outcome", "refetch", "faults", "injections", "unpriced_parts", "replays_mock"),
+)
+_TAPE, _SOURCE, _COST, _RECORDED_COST = map(
+    Call.__struct_fields__.index, ("tape", "source", "cost_usd", "recorded_cost_usd")
 )
 _read_names = msgspec.json.Decoder(tuple[str, ...]).decode
 _read_headers = msgspec.json.Decoder(Headers).decode
@@ -245,12 +244,21 @@ class Queries:
         )
 
 
-def _call(row: tuple[Any, ...]) -> Call:
+def call_from_columns(tape: str, columns: Mapping[str, Any]) -> Call:
+    """Return the call that has these values in `call_rows`."""
+    row = list(map(columns.get, Call.__struct_fields__))
+    row[_TAPE] = tape
+    return _call(row)
+
+
+def _call(row: Sequence[Any]) -> Call:
     values = list(row)
+    if not describe(values[_SOURCE]).replayed:
+        values[_RECORDED_COST] = values[_COST]
     values[_STREAM], values[_REFETCH] = bool(values[_STREAM]), bool(values[_REFETCH])
     values[_OUTCOME] = Outcome(values[_OUTCOME])
     injections = values[_INJECTIONS] = _read_injections(values[_INJECTIONS])
-    values[_FAULTS] = tuple(injection.rule for injection in injections)
+    values[_FAULTS] = tuple([injection.rule for injection in injections])
     values[_UNPRICED] = _read_names(values[_UNPRICED])
     values[_REPLAYS_MOCK] = bool(values[_REPLAYS_MOCK])
     return Call(*values)

@@ -81,4 +81,5 @@ class ToolResultWriter:
             else:
                 continue
             if asker:
-                self._rows.add("tool_results", *asker, results.call, messages.id_of(result))
+                message = messages.id_of(result)
+                self._rows.add_with_ids("tool_results", *asker, results.call, message)

@@ -35,12 +35,10 @@ from tapdeck.prices import Prices
 from tapdeck.records import Call, Mark
 from tapdeck.store.backlog import Backlog
 from tapdeck.store.batches import Batches
-from tapdeck.store.filter import Filter
 from tapdeck.store.jobs import Job
 from tapdeck.store.notes import Notes
 from tapdeck.store.observing import Observer
 from tapdeck.store.pacing import pause
-from tapdeck.store.store import Store
 from tapdeck.store.tapes import Label
 from tapdeck.text import plural
 from tapdeck.wire.codecs.encoding import BODY_LIMIT
@@ -242,9 +240,8 @@ class Writer:
         self._batches.lose(self._backlog.overflow(BACKLOG_LIMIT))
         self._notes.drop_marks()
 
-    def _announce(self, store: Store, ids: tuple[int, ...]) -> None:
-        if ids and self.listeners:
-            calls = store.calls(Filter(ids=ids))
+    def _announce(self, calls: list[Call]) -> None:
+        if calls:
             for listener in list(self.listeners):
                 try:
                     listener(calls)
