@@ -1,7 +1,8 @@
 """Every use of aiohttp's private names. Each does something that has no public switch.
 
-They are `_prepare_headers`, `_retry_connection`, `_read_nowait`, `_factory`, `_reading_paused`
-and `_pause_transport_reading`. tests/server/test_aiohttp_private.py has a test for each.
+They are `_prepare_headers`, `_send_headers_immediately`, `_retry_connection`, `_read_nowait`,
+`_factory`, `_reading_paused` and `_pause_transport_reading`. Each has a test in
+tests/server/test_aiohttp_private.py.
 """
 
 import asyncio
@@ -16,6 +17,10 @@ _ADDED_BY_AIOHTTP = ("Content-Type", "Date", "Server")
 
 class VerbatimResponse(web.StreamResponse):
     """A response with the headers that it was given, and none of aiohttp's defaults."""
+
+    def send_headers_with_body(self) -> None:
+        """Make `prepare` hold the headers back, so that they and the body take one system call."""
+        self._send_headers_immediately = False
 
     async def _prepare_headers(self) -> None:
         absent = [name for name in _ADDED_BY_AIOHTTP if name not in self.headers]

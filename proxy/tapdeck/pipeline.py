@@ -20,6 +20,22 @@ from tapdeck.wire.model import CallKind, Prompt, Reply
 from tapdeck.wire.tools import ToolRequest
 
 
+class WholeBody:
+    """A body that is one chunk, and is ready now. A stage that wraps it hides that it is ready."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+
+    def __aiter__(self) -> "WholeBody":
+        return self
+
+    async def __anext__(self) -> bytes:
+        data, self.data = self.data, b""
+        if not data:
+            raise StopAsyncIteration
+        return data
+
+
 @dataclass(slots=True)
 class Answer:
     """A response on its way to the client. The body is as `Content-Encoding` says."""
@@ -32,12 +48,7 @@ class Answer:
     @classmethod
     def of(cls, status: int, headers: Headers, body: bytes) -> "Answer":
         """Return an answer whose whole body is known already."""
-
-        async def whole() -> AsyncIterator[bytes]:
-            if body:
-                yield body
-
-        return cls(status, (*headers, ("Content-Length", str(len(body)))), whole())
+        return cls(status, (*headers, ("Content-Length", str(len(body)))), WholeBody(body))
 
 
 class Cut(Exception):

@@ -39,6 +39,22 @@ async def test_prepare_headers_adds_no_default_headers(aiohttp_client):
     assert dict(response.headers) == {"Content-Length": "1"}
 
 
+@pytest.mark.parametrize("with_body", [False, True])
+async def test_send_headers_immediately_decides_when_the_headers_go_out(aiohttp_client, with_body):
+    async def handler(request):
+        response = VerbatimResponse(headers={"Content-Length": "1"})
+        if with_body:
+            response.send_headers_with_body()
+        writer = await response.prepare(request)
+        await writer.write(b"0" if writer.output_size == 0 else b"1")
+        return response
+
+    app = web.Application()
+    app.router.add_get("/", handler)
+    response = await (await aiohttp_client(app)).get("/")
+    assert await response.read() == (b"0" if with_body else b"1")
+
+
 @pytest.mark.parametrize(("disabled", "requests"), [(False, 3), (True, 2)])
 async def test_retry_connection_decides_whether_a_get_is_sent_again(upstream, disabled, requests):
     upstream.script = lambda peer: peer.cut() if upstream.requests[1:] else peer.reply(b"")

@@ -7,12 +7,13 @@ import secrets
 import socket
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 from msgspec.structs import replace
 
 from tapdeck.errors import SettingError
@@ -20,7 +21,7 @@ from tapdeck.pipeline import Source, Stage
 from tapdeck.server import control, environment, fault_routes, follow_ups, openapi, sockets
 from tapdeck.server.accepting import accept
 from tapdeck.server.access import Access, Refused, problem
-from tapdeck.server.offline import Refusals, refuse_forwarding
+from tapdeck.server.offline import Refusals, names_its_destination, refuse_forwarding
 from tapdeck.server.routing import SESSION_PREFIX
 from tapdeck.server.scope import Scope
 from tapdeck.server.sessions.registry import SessionLimits, Sessions
@@ -59,14 +60,17 @@ async def serve(
     routes: Iterable[web.RouteDef],
     turned_away: Callable[[], None] = lambda: None,
     refusals: Refusals | None = None,
+    relayed: Handler | None = None,
 ) -> None:
     """Answer on the listener until the stack unwinds, with none of aiohttp's limits or rewriting.
 
-    A request that takes the listener for a forward proxy is refused, and noted in any `refusals`.
+    `relayed` takes every request that is not for tapdeck's own `routes`. A request that takes the
+    listener for a forward proxy is refused, and noted in any `refusals`.
     """
-    app = web.Application(middlewares=[refuse_forwarding(refusals)])
-    app.on_response_prepare.append(follow_ups.rewrite_headers)
+    app = web.Application()
     app.add_routes(routes)
+    if relayed:
+        app.router.add_route("*", f"/{_ANY}", relayed)
     runner = web.AppRunner(
         app,
         handler_cancellation=True,
@@ -80,6 +84,18 @@ async def serve(
     )
     await runner.setup()
     stack.push_async_callback(runner.cleanup)
+    assert runner.server is not None
+    routed = runner.server.request_handler
+
+    def handle(request: Any) -> Awaitable[web.StreamResponse]:
+        if names_its_destination(request):
+            return refuse_forwarding(request, refusals)
+        # Most requests need no routing. The router is also what answers `Expect: 100-continue`.
+        if relayed and "_tapdeck" not in request.path and "Expect" not in request.headers:
+            return relayed(request)
+        return routed(request)
+
+    runner.server.request_handler = handle
     await accept(stack, runner, listener, turned_away)
 
 
@@ -190,14 +206,8 @@ class Server(Scope):
         own += (web.post(prefix + LINK_PATH, self._link) for prefix in ("", "/t/{tape}"))
         self.routes = list(own)
         own += (web.route("*", path + _ANY, _not_found) for path in _OWN_PATHS)
-        relayed = web.route("*", f"/{_ANY}", self._by_base_url)
-        await serve(
-            stack,
-            listener,
-            [*map(self._access.guard, own), relayed],
-            self.relay.turned_away,
-            refusals,
-        )
+        guarded = map(self._access.guard, own)
+        await serve(stack, listener, guarded, self.relay.turned_away, refusals, self._by_base_url)
         self.tool_variables = await open_entrances(
             stack, settings.router.tools, self.url, partial(self._serve_tool, stack, None)
         )
@@ -216,7 +226,7 @@ class Server(Scope):
             follows_up = request.raw_path.startswith(follow_ups.PREFIX)
             return await self._relayed(request, None, "" if follows_up else route, session)
 
-        await serve(stack, listener, [web.route("*", f"/{_ANY}", relayed)], self.relay.turned_away)
+        await serve(stack, listener, (), self.relay.turned_away, relayed=relayed)
 
     async def _start_intercept(self, stack: AsyncExitStack, refusals: Refusals | None) -> None:
         from tapdeck.server.intercept.handover import Intercept
@@ -229,8 +239,8 @@ class Server(Scope):
             self.upstreams.outbound,
             self._relayed,
         )
-        handed_over = web.route("*", f"/{_ANY}", self.intercept.handed_over)
-        await serve(stack, internal, [handed_over], self.relay.turned_away, refusals)
+        handed_over = self.intercept.handed_over
+        await serve(stack, internal, (), self.relay.turned_away, refusals, handed_over)
         await stack.enter_async_context(self.intercept.front_end(self._front_end))
 
     async def _link(self, request: web.Request) -> web.StreamResponse:

@@ -16,18 +16,18 @@ here as `/gemini/upload/v1beta/files`. So a tape holds nothing of this, and repl
 
 import re
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from urllib.parse import quote, urljoin, urlsplit
 
 from aiohttp import web
 from msgspec import Struct
 from msgspec.structs import replace
-from multidict import CIMultiDict
+from multidict import CIMultiDict, istr
 
 from tapdeck.errors import SettingError
 from tapdeck.options.upstream import DEFAULT, address
 from tapdeck.pipeline import Exchange
-from tapdeck.server.relay import Relay
+from tapdeck.server.relay import HEADER_EDITOR, HeaderEditor, Relay
 from tapdeck.server.settings import Settings
 from tapdeck.sources import MOCK, describe
 from tapdeck.wire.http import Request
@@ -40,6 +40,7 @@ HEADERS = (
     "Operation-Location",
     "Azure-AsyncOperation",
 )
+_WITH_URLS = tuple(map(istr, (*HEADERS, "Link")))
 _LINK = re.compile(r"<([^<>\s]+)>")
 """One URL in a `Link` header, by which an HTTP tool names its next page."""
 _DEFAULT_ROUTE = "v1"
@@ -64,7 +65,8 @@ class FollowUps:
         if exchange.request.target.startswith(PREFIX):
             route, head = self._resolve(exchange.request)
             exchange = relay.new_exchange(exchange.tape, head, intercepted=False)
-        request[_CALL] = self, exchange, route
+        editor: HeaderEditor = partial(self._rewrite, exchange, route)
+        request[HEADER_EDITOR] = editor
         return exchange
 
     def _resolve(self, request: Request) -> tuple[str, Request]:
@@ -81,15 +83,17 @@ class FollowUps:
         bare = not route or rest.partition("?")[0] in self._recorded.paths
         return route, replace(request, target=rest if bare else f"/{route}{rest}", url=url)
 
-    def rewrite(
-        self, headers: CIMultiDict[str], exchange: Exchange, route: str | None, base: str
+    def _rewrite(
+        self, exchange: Exchange, route: str | None, request: web.Request, headers: CIMultiDict[str]
     ) -> None:
-        """Point the follow-up URLs in an answer's headers at the proxy, whose URL is `base`.
+        """Point the follow-up URLs in an answer's headers at the proxy.
 
         `route` is given if the call was itself a follow-up, as its target may then not show it.
         """
+        if not any(map(headers.__contains__, _WITH_URLS)):
+            return
         route = self._router.route_of(exchange.request.target) if route is None else route
-        base += self._prefix(exchange)
+        base = f"http://{request.host}{self._prefix(exchange)}"
 
         def on_proxy(name: str, url: str) -> str:
             try:
@@ -152,17 +156,6 @@ class FollowUps:
             with suppress(ValueError):  # an imported call may have any text for its URL
                 recorded.addresses.add(address(request.url))
         return recorded
-
-
-_CALL = web.RequestKey[tuple[FollowUps, Exchange, str | None]]("call")
-
-
-async def rewrite_headers(request: web.Request, response: web.StreamResponse) -> None:
-    """Rewrite an answer's follow-up URLs. aiohttp calls this just before it sends the headers."""
-    headers = response.headers
-    if any(map(headers.__contains__, (*HEADERS, "Link"))) and _CALL in request:
-        follow_ups, exchange, route = request[_CALL]
-        follow_ups.rewrite(headers, exchange, route, f"http://{request.host}")
 
 
 def _as_http(url: str) -> str:

@@ -11,7 +11,6 @@ A connection can leave by three ways that tapdeck sees, and each asks `Refusals.
 import logging
 
 from aiohttp import web
-from aiohttp.typedefs import Handler, Middleware
 
 from tapdeck.options.upstream import address
 from tapdeck.server.access import problem
@@ -56,21 +55,19 @@ class Refusals:
         )
 
 
-def refuse_forwarding(refusals: Refusals | None) -> Middleware:
-    """Return a middleware that refuses requests which name their own destination."""
+def names_its_destination(request: web.BaseRequest) -> bool:
+    """Return whether the client takes this port for a forward proxy."""
+    return request.method == "CONNECT" or not request.raw_path.startswith("/")
 
-    @web.middleware
-    async def middleware(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.method != "CONNECT" and request.raw_path.startswith("/"):
-            return await handler(request)
-        if refusals is None:
-            log.warning("%s", _NOT_A_FORWARD_PROXY)  # clients do not show the answer to a CONNECT
-            return problem(400, f"tapdeck: {_NOT_A_FORWARD_PROXY}")
-        response = problem(403, f"tapdeck: {refusals.refuse(_destination(request))}")
-        response.force_close()
-        return response
 
-    return middleware
+async def refuse_forwarding(request: web.Request, refusals: Refusals | None) -> web.Response:
+    """Return the refusal of a request that names its own destination."""
+    if refusals is None:
+        log.warning("%s", _NOT_A_FORWARD_PROXY)  # clients do not show the answer to a CONNECT
+        return problem(400, f"tapdeck: {_NOT_A_FORWARD_PROXY}")
+    response = problem(403, f"tapdeck: {refusals.refuse(_destination(request))}")
+    response.force_close()
+    return response
 
 
 def _destination(request: web.Request) -> str:

@@ -21,11 +21,12 @@ from http import HTTPStatus
 
 from aiohttp import web
 from msgspec.structs import replace
+from multidict import CIMultiDict
 
 from tapdeck.aiohttp_private import VerbatimResponse
 from tapdeck.crashes import log_crash
 from tapdeck.errors import TooLarge
-from tapdeck.pipeline import Cut, Exchange, Source
+from tapdeck.pipeline import Cut, Exchange, Source, WholeBody
 from tapdeck.server import sockets
 from tapdeck.server.delivery import Delivery, limit_message
 from tapdeck.server.intercept.front_config import HANDOVER
@@ -41,6 +42,10 @@ from tapdeck.wire.redaction import Redactor, ToolSecrets
 from tapdeck.wire.tools import Purpose
 
 log = logging.getLogger(__name__)
+
+HeaderEditor = Callable[[web.Request, CIMultiDict[str]], None]
+HEADER_EDITOR = web.RequestKey[HeaderEditor]("header_editor")
+"""What changes the headers of a request's answer, after they are recorded and before they are sent."""
 
 _WRITER_POLL_SECONDS = 0.005
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
@@ -114,20 +119,25 @@ class Relay:
         upgrade: Callable[[Delivery], Awaitable[web.StreamResponse]] | None = None,
     ) -> web.StreamResponse:
         """Serve one call over HTTP. If the answer is a 101, `upgrade` delivers it."""
-        response: web.StreamResponse = VerbatimResponse()
+        response = VerbatimResponse()
+        upgraded: web.StreamResponse | None = None
 
         async def serve() -> None:
-            nonlocal response
+            nonlocal upgraded
             delivery = await self.ask(exchange, request.content.iter_any(), source)
             answer = delivery.answer
             if upgrade and answer.status == 101:
-                response = await upgrade(delivery)
+                upgraded = await upgrade(delivery)
                 return
             if not request.content.at_eof():  # the request was too large to read
                 response.force_close()
             reason = answer.reason or _PHRASES.get(answer.status, "Unknown")
             response.set_status(answer.status, reason)
             response.headers.extend(answer.headers)
+            if edit_headers := request.get(HEADER_EDITOR):
+                edit_headers(request, response.headers)
+            if isinstance(answer.body, WholeBody) and len(answer.body.data) <= self.body_limit:
+                response.send_headers_with_body()
             write = (await response.prepare(request)).write  # type: ignore[union-attr]
             await delivery.send(answer.body, write)
             await response.write_eof()
@@ -136,7 +146,7 @@ class Relay:
         ending = await self.run(exchange, serve)
         if ending is not Ending.COMPLETE and transport is not None:
             await sockets.cut(transport, ending)
-        return response
+        return response if upgraded is None else upgraded
 
     async def ask(
         self, exchange: Exchange, body: AsyncIterator[bytes], source: Source | None = None

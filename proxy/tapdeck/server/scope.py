@@ -5,7 +5,7 @@ writer and the connections to the upstream.
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 
 from aiohttp import web
 
@@ -70,14 +70,14 @@ class Scope:
         if self.replay:
             save_settings(self.settings.options.store, self.replay.report.learned())
 
-    async def answer(self, request: web.Request, exchange: Exchange) -> web.StreamResponse:
+    def answer(self, request: web.Request, exchange: Exchange) -> Awaitable[web.StreamResponse]:
         """Serve a call or a WebSocket. A follow-up URL that leads nowhere raises SettingError."""
         if not exchange.intercepted:
             exchange = self._follow_ups.receive(request, exchange, self.relay)
         if "Sec-WebSocket-Key" not in request.headers:
-            return await self.relay.answer(request, exchange)
+            return self.relay.answer(request, exchange)
         link = UpstreamLink(self.upstreams, self.settings.options.max_body)
-        return await relay_socket(request, exchange, self.relay, link)
+        return relay_socket(request, exchange, self.relay, link)
 
     def _pipeline(self, own_source: Source | None, first: Sequence[Stage]) -> Source:
         """Return the path of a call: extra stages, guards, faults, then the tape or upstream."""

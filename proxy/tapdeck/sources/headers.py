@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from multidict import CIMultiDict
 
-from tapdeck.wire.http import Headers
+from tapdeck.wire.http import Headers, header, without
 
 _HOP_BY_HOP = frozenset(
     {
@@ -29,10 +29,11 @@ def decoded(raw: Iterable[tuple[bytes, bytes]]) -> Headers:
 
 def end_to_end(headers: Headers, hop: frozenset[str] = _HOP_BY_HOP) -> Headers:
     """Return the headers without those in `hop`, and without any that `Connection` names."""
-    names = [name.lower() for name, _ in headers]
-    if "connection" in names:
-        hop |= set(headers[names.index("connection")][1].lower().replace(",", " ").split())
-    return tuple([pair for pair, name in zip(headers, names, strict=True) if name not in hop])
+    kept = tuple([pair for pair in headers if pair[0].lower() not in hop])
+    if len(kept) == len(headers):
+        return kept
+    named = set((header(headers, "connection") or "").lower().replace(",", " ").split()) - hop
+    return without(kept, *named) if named else kept
 
 
 def for_upstream(headers: Headers) -> CIMultiDict[str]:

@@ -15,7 +15,7 @@ from yarl import URL
 from tapdeck import descriptors
 from tapdeck.aiohttp_private import disable_retries, unbuffered_connector, unread_bytes
 from tapdeck.errors import SettingError
-from tapdeck.pipeline import Answer, Cut, Exchange
+from tapdeck.pipeline import Answer, Cut, Exchange, WholeBody
 from tapdeck.sources import MOCK, UPSTREAM
 from tapdeck.sources.headers import decoded, end_to_end, for_upstream
 from tapdeck.sources.mock import mock_model
@@ -137,7 +137,10 @@ def as_answer(response: aiohttp.ClientResponse, exchange: Exchange) -> Answer:
     """Return the upstream's response as an answer. It is closed when the exchange ends."""
     exchange.cleanups.append(response.close)
     headers = end_to_end(decoded(response.raw_headers))
-    return Answer(response.status, headers, _body(response.content), response.reason or "")
+    content = response.content
+    arrived = content.is_eof() and content.exception() is None
+    body = WholeBody(content.read_nowait()) if arrived else _body(content)
+    return Answer(response.status, headers, body, response.reason or "")
 
 
 async def _body(content: aiohttp.StreamReader) -> AsyncIterator[bytes]:
