@@ -138,7 +138,7 @@ def test_reading_runs_in_bulk_gives_what_reading_the_whole_does(place, secret):
 @pytest.mark.parametrize("ending", [b"", b"\n"])
 def test_a_harmless_answer_is_searched_once(monkeypatch, ending):
     searched, redactor = [], Redactor((), ())
-    monkeypatch.setattr(finder, "may_match", lambda data: searched.append(data.count(b"word")))
+    monkeypatch.setattr(finder, "may_match", lambda data: searched.append(data.count("word")))
     body, followed = chat_body("word " * 100) + ending, redactor.in_flight(answer=True)
     followed.update([(0, body)])
     assert (

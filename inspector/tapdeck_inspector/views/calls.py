@@ -1,6 +1,7 @@
 """Prints calls and tapes, as tables and as single lines."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from rich.console import Console
 from rich.text import Text
@@ -28,6 +29,8 @@ from tapdeck_inspector.views.totals import cost, mock_share, mock_tag, show_pric
 
 _STYLES = {Outcome.OK: "green", Outcome.IN_FLIGHT: "cyan", Outcome.CLIENT_DROPPED: "yellow"}
 INJECTED = "magenta"
+_short_title = lru_cache(maxsize=64)(one_line)
+"""A running proxy prints the same few titles again and again."""
 
 
 def _outcome_style(call: Call) -> str | None:
@@ -55,7 +58,7 @@ def housekeeping_methods(store: Store, calls: Sequence[Call]) -> dict[int, str]:
 
 def subject(call: Call, width: int = 60, method: str = "") -> str:
     """Return the model, the tool or the path. A call that was not seen live is marked: `mock:gpt`."""
-    name, source = one_line(call_title(call, method), width), describe(call.source)
+    name, source = _short_title(call_title(call, method), width), describe(call.source)
     return f"{call.source}:{name}" if source.offline or source.rebuilt else name
 
 

@@ -11,6 +11,7 @@ The first of these that applies decides:
 from collections.abc import Mapping
 from datetime import datetime
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from pathlib import Path
 
 from msgspec import Struct
@@ -90,7 +91,7 @@ class Prices:
             return Cost()
         cost = rates.cost(usage.billed or usage)
         for side in usage.side:
-            other = side.model and [side.model.lower()]
+            other = side.model and (side.model.lower(),)
             if side_rates := self._rates(other or models, url, at, side.usage):
                 more = side_rates.cost(side.usage)
             else:
@@ -145,7 +146,7 @@ class Prices:
         """Return whether the user has given any rate for the model."""
         return self._own_rates(_models(model, answered_by)) is not None
 
-    def _rates(self, models: list[str], url: str, at: float, usage: Usage) -> Rates | None:
+    def _rates(self, models: tuple[str, ...], url: str, at: float, usage: Usage) -> Rates | None:
         own = self._own_rates(models)
         if own and own.whole:
             return own
@@ -156,7 +157,7 @@ class Prices:
                 return own.over(listed) if own else listed
         return None
 
-    def _own_rates(self, models: list[str]) -> Rates | None:
+    def _own_rates(self, models: tuple[str, ...]) -> Rates | None:
         if not self._own:
             return None
         for name in (*models, *(model.rpartition("/")[2] for model in models)):
@@ -166,11 +167,12 @@ class Prices:
         return None
 
 
-def _models(asked_for: str | None, answered_by: str | None) -> list[str]:
+@lru_cache(maxsize=256)
+def _models(asked_for: str | None, answered_by: str | None) -> tuple[str, ...]:
     """Return the names to look a model up by, the best one first.
 
     A request may name an alias or a deployment, so the response's name is better. But only a
     request to Bedrock says whether the global or a regional price applies.
     """
-    models = [name.lower() for name in (answered_by, asked_for) if name]
+    models = tuple(name.lower() for name in (answered_by, asked_for) if name)
     return models[::-1] if asked_for and names.bedrock_id(models[-1]) else models

@@ -7,7 +7,7 @@ or API, or a name that only such a server uses.
 
 import ipaddress
 import re
-from collections.abc import Sequence
+from functools import lru_cache
 from urllib.parse import unquote, urlsplit
 
 _OLLAMA_PORT, _LM_STUDIO_PORT = "11434", "1234"
@@ -27,7 +27,8 @@ _OPEN = re.compile(r"gpt-oss|gemma|llama|qwen|deepseek-r1")
 _BEDROCK_ID = re.compile(r"([a-z-]+\.){1,2}[a-z][^/]*")
 
 
-def is_local(models: Sequence[str], url: str) -> bool:
+@lru_cache(maxsize=256)
+def is_local(models: tuple[str, ...], url: str) -> bool:
     """Return whether a model runs on the user's own hardware, given its names in lower case."""
     if any(_HOSTED_BY_OLLAMA.search(model) or is_closed(model) for model in models):
         return False

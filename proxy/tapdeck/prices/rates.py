@@ -8,7 +8,6 @@ more, and the cost lacks `cache_write_1h`.
 """
 
 import math
-from collections.abc import Iterator
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
@@ -107,7 +106,7 @@ class Rates(Struct, frozen=True, forbid_unknown_fields=True):
 
     def mean(self, kind: str, usage: Usage) -> float:
         """Return the mean rate of a kind of tokens, such as `input` with its audio and images."""
-        counts = {part: count for part, count in _parts(usage) if part.startswith(kind) and count}
+        counts = {part: count for part, count in _parts(usage).items() if part.startswith(kind)}
         cost = sum(self.of(part) * count for part, count in counts.items())
         return cost / sum(counts.values()) if counts else self.of(kind)
 
@@ -123,19 +122,21 @@ class Rates(Struct, frozen=True, forbid_unknown_fields=True):
         return multiple
 
     def cost(self, usage: Usage) -> Cost:
-        counts = {part: count for part, count in _parts(usage) if count}
-        fees = self.of("request") + sum(self.of(part) * counts.get(part, 0) for part in FEES)
-        tokens = sum(self.of(part) * count for part, count in counts.items() if part not in FEES)
+        fees, tokens, unpriced = self.request or 0.0, 0.0, []
+        for part, count in _parts(usage).items():
+            if part in FEES:
+                fees += self.of(part) * count
+            else:
+                tokens += self.of(part) * count
+            if part in _DEARER and getattr(self, part) is None:
+                unpriced.append(part)
         if self.input == self.output == 0:  # a free model has no dearer parts
             return Cost(round(fees + tokens / MILLION, 10))
-        unpriced = (
-            *(part for part in counts if part in _DEARER and getattr(self, part) is None),
-            *(TIER + tier for tier in tiers_of(usage) if tier not in self.tiers),
-        )
+        unpriced += [TIER + tier for tier in tiers_of(usage) if tier not in self.tiers]
         multiple = self.multiple(usage)
         if multiple is None:
-            return Cost(None, unpriced)
-        return Cost(round(fees + tokens * multiple / MILLION, 10), unpriced)
+            return Cost(None, tuple(unpriced))
+        return Cost(round(fees + tokens * multiple / MILLION, 10), tuple(unpriced))
 
 
 FREE = Rates(0, 0)
@@ -143,22 +144,25 @@ FREE = Rates(0, 0)
 
 def tiers_of(usage: Usage) -> list[str]:
     tiers = usage.service_tier, usage.speed, usage.region
-    return [tier for tier in dict.fromkeys(tiers) if tier]
+    return [tier for tier in dict.fromkeys(tiers) if tier] if any(tiers) else []
 
 
-def _parts(usage: Usage) -> Iterator[tuple[str, int]]:
+def _parts(usage: Usage) -> dict[str, int]:
+    """Return the count of each part that the usage has any of."""
     cached, written = usage.cached_tokens or 0, usage.cache_write_tokens or 0
-    yield from _split(
+    counts = _split(
         "input",
         (usage.input_tokens or 0) - cached - written,
         input_audio=usage.input_audio_tokens - usage.cached_audio_tokens,
         input_image=usage.input_image_tokens - usage.cached_image_tokens,
         input_video=usage.input_video_tokens,
     )
-    audio, image = usage.cached_audio_tokens, usage.cached_image_tokens
-    yield from _split("cached", cached, cached_audio=audio, cached_image=image)
-    yield from _split("cache_write", written, cache_write_1h=usage.cache_write_1h_tokens)
-    yield from _split(
+    if cached:
+        audio, image = usage.cached_audio_tokens, usage.cached_image_tokens
+        counts |= _split("cached", cached, cached_audio=audio, cached_image=image)
+    if written:
+        counts |= _split("cache_write", written, cache_write_1h=usage.cache_write_1h_tokens)
+    counts |= _split(
         "output",
         usage.output_tokens or 0,
         output_audio=usage.output_audio_tokens,
@@ -166,16 +170,19 @@ def _parts(usage: Usage) -> Iterator[tuple[str, int]]:
         output_video=usage.output_video_tokens,
         reasoning=usage.reasoning_tokens or 0,
     )
-    yield "web_search", usage.web_searches
-    yield "file_search", usage.file_searches
-    yield "generated_image", usage.generated_images
+    uses = usage.web_searches, usage.file_searches, usage.generated_images
+    if any(uses):
+        counts |= {part: count for part, count in zip(FEES, uses, strict=True) if count}
+    return counts
 
 
-def _split(rest: str, total: int, **parts: int) -> Iterator[tuple[str, int]]:
-    """Yield the parts of a count, and what is left. Some hosts' parts exceed their whole."""
-    left = max(total, 0)
+def _split(rest: str, total: int, **parts: int) -> dict[str, int]:
+    """Return the parts of a count, and what is left. Some hosts' parts exceed their whole."""
+    counts = {}
     for name, count in parts.items():
-        taken = min(max(count, 0), left)
-        left -= taken
-        yield name, taken
-    yield rest, left
+        if count > 0 and total > 0:
+            counts[name] = min(count, total)
+            total -= count
+    if total > 0:
+        counts[rest] = total
+    return counts

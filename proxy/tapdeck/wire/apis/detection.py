@@ -1,5 +1,7 @@
 """Tells which dialect a request speaks, from the endpoints that each dialect declares."""
 
+from functools import lru_cache
+
 import msgspec
 
 from tapdeck.wire.apis.dialect import Dialect, Endpoint
@@ -24,22 +26,34 @@ def detect(method: str, path: str, body: bytes) -> Dialect | None:
 
     A turn on a WebSocket has the method `WS`. The body is parsed only if the path leaves a doubt.
     """
-    path = path.partition("?")[0].rstrip("/").replace("%3A", ":").replace("%3a", ":")
-    if method == "GET":
-        path = path.rpartition("/")[0] + "/ID"
-    elif path.endswith(CANCEL):
-        path = path.removesuffix(CANCEL).rpartition("/")[0] + "/ID" + CANCEL
     fields: set[str] | None = None
-    for (ending, needs, lacks, wanted), owner in _BY_LAST_WORD.get(_last_word(path), ()):
-        if method != wanted or not path.endswith(ending):
-            continue
+    for (_, needs, lacks, _), owner in _candidates(method, path):
         if not (needs or lacks):
             return owner
         if fields is None:
             fields = _field_names(body)
         if fields.issuperset(needs) and fields.isdisjoint(lacks):
-            return None if path.endswith(_COUNTS_TOKENS) else owner
+            return None if _plain(path).endswith(_COUNTS_TOKENS) else owner
     return None
+
+
+@lru_cache(maxsize=256)
+def _candidates(method: str, path: str) -> list[tuple[Endpoint, Dialect]]:
+    """Return the endpoints that fit the method and the path."""
+    path = _plain(path)
+    if method == "GET":
+        path = path.rpartition("/")[0] + "/ID"
+    elif path.endswith(CANCEL):
+        path = path.removesuffix(CANCEL).rpartition("/")[0] + "/ID" + CANCEL
+    return [
+        (endpoint, owner)
+        for endpoint, owner in _BY_LAST_WORD.get(_last_word(path), ())
+        if method == endpoint.method and path.endswith(endpoint.ending)
+    ]
+
+
+def _plain(path: str) -> str:
+    return path.partition("?")[0].rstrip("/").replace("%3A", ":").replace("%3a", ":")
 
 
 def _last_word(path: str) -> str:

@@ -60,6 +60,8 @@ class Event(Struct, frozen=True, gc=False):
 
 def frame(body: bytes) -> list[Event]:
     """Return the events of a whole body."""
+    if body.startswith(b"{") and _LF not in body:  # the usual answer that is not streamed
+        return [Event(body, "", _payload(body), Framing.DOCUMENT)]
     framer = Framer()
     return framer.feed(body) + framer.close()
 

@@ -24,12 +24,13 @@ class Finder:
         """`fields` is for text outside a conversation, where more names count as credentials."""
         self.patterns, self._secrets, self._fields = patterns, secrets, fields
         # An encoder may escape a secret's signs, but seldom its letters and digits.
-        self._hints = [max(re.split("[^A-Za-z0-9]", one), key=len).encode() for one in secrets]
+        self._hints = [max(re.split("[^A-Za-z0-9]", one), key=len).lower() for one in secrets]
 
     def suspects(self, data: bytes, *, escaped: bool = True) -> bool:
         """Return False if the built-in rules would find nothing here. It is quick, and errs safely."""
-        hinted = any(map(data.__contains__, self._hints))
-        return hinted or may_match(data) or (escaped and escapes_may_hide(data))
+        text = data.lower().decode("latin-1")  # a `str` is several times quicker to search
+        hinted = any(map(text.__contains__, self._hints))
+        return hinted or may_match(text) or (escaped and escapes_may_hide(text))
 
     def spans(self, text: str, name: str = "") -> list[Span]:
         """Return what to replace in the value of the field `name`, in order."""

@@ -72,7 +72,7 @@ _THEN_A_VALUE = (
     rf"|{_QUOTE}(?:\r|\\+r|{_SPACE}:{_SPACE}\[?{_SPACE}{_QUOTE}))"
 )
 _HINTS = [
-    (word.encode(), re.compile(pattern.encode()).search)
+    (word, re.compile(pattern, re.ASCII).search)
     for word, pattern in (
         *((one.lower(), re.escape(one.lower()) + r"[\w\\-]{20}") for one in _KEY_PREFIXES),
         *((one, one + _THEN_A_VALUE) for one in FIELD_ENDINGS),
@@ -83,24 +83,23 @@ _HINTS = [
 """A word, and what must follow it, in lower case. Looking for a word is far quicker than a regex."""
 # Encoders often escape a space in a URL, and ` &'<>` in JSON. The hints allow for those.
 _ESCAPES = (
-    re.compile(rb"%(?!2[06])[2-7][0-9a-fA-F]"),
-    re.compile(rb"\\u00(?!2[067]|3[ceCE])[2-7][0-9a-fA-F]"),
+    re.compile(r"%(?!2[06])[2-7][0-9a-fA-F]"),
+    re.compile(r"\\u00(?!2[067]|3[ceCE])[2-7][0-9a-fA-F]"),
 )
 
 
-def may_match(data: bytes) -> bool:
-    """Return False if no rule but that of the known secrets can match text written like this."""
-    lower = data.lower()
+def may_match(lower: str) -> bool:
+    """Return False if no rule but that of the known secrets can match this text, in any case."""
     for word, search in _HINTS:  # noqa: SIM110  (a generator would double the cost of a small body)
         if word in lower and search(lower):
             return True
     return False
 
 
-def escapes_may_hide(data: bytes) -> bool:
+def escapes_may_hide(text: str) -> bool:
     """Return whether a letter, digit or sign is escaped, so that `may_match` cannot be trusted."""
     percent, unicode = _ESCAPES
-    return bool((b"%" in data and percent.search(data)) or (b"\\" in data and unicode.search(data)))
+    return bool(("%" in text and percent.search(text)) or ("\\" in text and unicode.search(text)))
 
 
 def credential_spans(text: str, secrets: Sequence[str], fields: bool) -> Iterator[Span]:
