@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from tapdeck.tools.decorator import tool
     from tapdeck.wire.model import Message, Prompt, Reply, ToolCall
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Call",
     "Message",

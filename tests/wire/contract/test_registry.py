@@ -50,7 +50,9 @@ def test_a_dialect_has_the_parts_that_its_other_parts_call_for(dialect):
 
 def test_no_code_outside_its_folder_names_a_dialect():
     # A provider's route may have a dialect's name, and a migration names what an old store holds.
-    exempt = (PACKAGE / "wire" / "providers.py", PACKAGE / "store" / "schema.py")
+    exempt = [PACKAGE / "wire" / "providers.py", PACKAGE / "store" / "schema.py"]
+    # Here `gemini` is the name of a program, Gemini CLI.
+    exempt += [INSPECTOR / "doctor" / name for name in ("agents.py", "launch.py")]
     quoted = re.compile("[\"'](" + "|".join(DIALECTS) + ")[\"']")
     assert [
         f"{path}: {name}"
