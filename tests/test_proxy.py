@@ -60,3 +60,8 @@ def test_what_a_turn_holds_has_public_types():
 def test_it_says_so_when_it_is_not_running():
     with pytest.raises(TapdeckError, match="with"):
         _ = Proxy("mock").url
+
+
+def test_removing_an_unknown_fault_names_no_command():
+    with Proxy(upstream="mock") as proxy, pytest.raises(TapdeckError, match="`add_fault` returned"):
+        proxy.remove_fault(9)

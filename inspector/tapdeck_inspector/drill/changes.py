@@ -64,7 +64,9 @@ class Snapshot:
         listing: _Listing = {}
         with suppress(OSError), os.scandir(folder) as entries:
             for entry in entries:
-                if entry.name in _NOT_STATE or entry.path in self._left_out:
+                # Each proxy that records in the store keeps a lock file beside it.
+                locked = entry.path.rpartition("-recorder-")[0]
+                if entry.name in _NOT_STATE or not self._left_out.isdisjoint((entry.path, locked)):
                     continue
                 if folder.name == ".git" and entry.name not in _GIT_STATE:
                     continue
