@@ -29,7 +29,7 @@ def is_dependency(name: str, entries: Container[str]) -> bool:
 
 def store_files(db: Path) -> set[Path]:
     """Return the store's files, which may be in the working directory but are not the agent's."""
-    endings = ("", "-wal", "-shm", "-journal")
+    endings = ("", "-wal", "-shm", "-journal", "-inodes")
     return {Path(os.path.realpath(db) + ending) for ending in endings}
 
 
