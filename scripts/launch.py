@@ -30,9 +30,8 @@ def install_and_restart(extras: list[str]) -> NoReturn:
 
 
 if __name__ == "__main__":
-    del sys.argv[
-        0
-    ]  # which leaves the path of scripts/tapdeck, for the commands that the demo prints
+    # This leaves the path of scripts/tapdeck first, for the commands that the demo prints.
+    del sys.argv[0]
     try:
         sys.exit(main(prog_name="tapdeck", standalone_mode=False))
     except click.ClickException as error:

@@ -61,9 +61,7 @@ def test_the_tour_runs_beside_earlier_tapes_and_every_command_that_it_prints_can
     assert (shown.count("\nbank: "), shown.count("refunded is £24")) == (1, 2)
     assert "failed: stream_cut" in shown
     assert "6 cells: 2 silent, 2 failed, 2 recovered" in shown
-    # Paths and the commands' own notes are never wrapped.
-    long_lines = [line for line in shown.splitlines() if len(line) > 80]
-    assert [line for line in long_lines if "/" not in line and "tapdeck: " not in line] == []
+    assert [line for line in shown.splitlines() if len(line) > 80 and "/" not in line] == []
     assert "COMMAND" not in shown
     assert (tmp_path / shlex.split(shown.splitlines()[-1])[0]).samefile(
         Path(__file__).parents[1] / "docs" / "tutorial.md"
