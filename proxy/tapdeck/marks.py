@@ -31,7 +31,8 @@ def mark(name: str, /, **data: Any) -> None:
         if proxy := _find_proxy():
             _post(proxy, name, data)
     except Exception as error:  # noqa: BLE001  (the boundary: a mark must never fail its agent)
-        log.debug("the mark %r was not recorded: %s", name, error)
+        # Only the error's type, as its message may quote a URL with a password.
+        log.debug("the mark %r was not recorded: %s", name, type(error).__name__)
 
 
 def _find_proxy() -> SplitResult | None:

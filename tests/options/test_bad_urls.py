@@ -2,6 +2,9 @@
 
 import pytest
 
+from tapdeck.store import Store
+from tests.support.recordings import recorded
+
 BROKEN = (
     "https://ann:hunter2/x@127.0.0.1",
     "https://ann:hunter2#x@127.0.0.1",
@@ -59,3 +62,16 @@ def test_a_url_that_is_wrong_in_another_way_is_not_printed_either(cli, option, u
 def test_a_plain_mistake_is_quoted_and_a_broken_password_gets_advice(cli):
     assert "'localhost:8000/v1'" in cli(*SERVE, "--upstream", "localhost:8000/v1", status=2).output
     assert "%2F" in cli(*SERVE, "--upstream", BROKEN[0], status=2).output
+
+
+def test_a_wrapped_mcp_server_does_not_print_the_password(cli):
+    done = cli.process("mcp", "--url", "http://ann:hunter2/x@127.0.0.1", "--", "true", status=1)
+    assert "hunter2" not in done.stderr
+
+
+def test_sending_traces_does_not_print_the_password_of_a_broken_proxy(cli, db, upstream):
+    with Store.open(db, write=True) as store:
+        store.add("one", [recorded()])
+    env = {"http_proxy": BROKEN[0], "no_proxy": None, "NO_PROXY": None}
+    printed = cli("export", "one", "--otlp", upstream.url, env=env, status=1).output
+    assert "HTTP_PROXY" in printed and "hunter2" not in printed

@@ -142,6 +142,8 @@ def _session() -> requests.Session:
 
 def _as_cause(message: str) -> str:
     """Return a collector's or the exporter's words as one short line of plain text."""
+    if "Failed to parse: " in message:  # urllib3 goes on to quote the proxy's URL, or its password
+        return "the proxy in HTTP_PROXY, HTTPS_PROXY or ALL_PROXY is not a URL"
     return excerpt(Redactor((), ()).url(message), 300).rstrip(".")
 
 

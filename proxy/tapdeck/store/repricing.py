@@ -39,7 +39,7 @@ class Repricing(Struct):
     missing: list[Missing] = field(default_factory=list)
     """What is still lacking once the changes are made."""
     unmetered: int = 0
-    """The calls that no price can help, as their usage is not known in full or they name no model."""
+    """The calls that cannot be priced, as their token counts or their model's name are missing."""
 
 
 def plan(store: Store, filter: Filter, prices: Prices, *, everything: bool = False) -> Repricing:

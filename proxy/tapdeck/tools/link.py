@@ -57,6 +57,11 @@ class Link:
 
     def __init__(self, url: str, hello: dict[str, Any]) -> None:
         """Connect to the proxy at `url`, which may end in `/t/TAPE`."""
+        if "@" in url.partition("/t/")[0]:  # an error would quote the password
+            raise TapdeckError(
+                f"{hello['name']} was not run, as tapdeck's URL cannot have a user or a password. "
+                "Take them out of TAPDECK_URL or --url."
+            )
         self._lock = threading.Lock()
         try:
             parts = urlsplit(url)
