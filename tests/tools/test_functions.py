@@ -6,6 +6,7 @@ import inspect
 import json
 import subprocess
 import sys
+from collections import deque
 
 import pydantic
 import pytest
@@ -252,11 +253,25 @@ class Query(pydantic.BaseModel):
         Range,
         lambda number: Query(limit=number, extra={}),
         lambda number: Query(limit=None, extra={"limit": number}),
+        lambda number: Query(limit=None, extra={"limits": {number}}),
+        lambda number: Query(limit=None, extra={"limits": deque([number])}),
     ],
 )
 def test_numbers_that_json_lacks_are_written_apart(holding):
     numbers = float("inf"), float("-inf"), float("nan"), None
     assert len({write_arguments({"a": holding(one)}) for one in numbers}) == 4
+
+
+def test_a_model_with_a_set_of_models_and_a_none_can_be_an_argument():
+    class Tag(pydantic.BaseModel, frozen=True):
+        name: str
+
+    class Search(pydantic.BaseModel):
+        tags: set[Tag]
+        limit: int | None = None
+
+    written = write_arguments({"a": Search(tags={Tag(name="new")})})
+    assert written == b'{"a":{"tags":[{"name":"new"}],"limit":null}}'
 
 
 def test_a_replay_does_not_answer_one_infinity_with_another(tmp_path):

@@ -5,6 +5,7 @@ JSON values do. A tuple, a dataclass or a pydantic model does if the function's 
 names its type. The type always comes from that annotation, and never from the tape.
 """
 
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from math import isfinite
@@ -74,7 +75,8 @@ def _write_argument(value: Any) -> bytes:
 def _plain_with_floats(value: Any) -> Any:
     """Where a field is not declared as a float, pydantic has already put None in place of `inf`."""
     if hasattr(type(value), "model_dump"):
-        return _name_floats(_plain(value), value.model_dump(by_alias=True))
+        with suppress(TypeError):  # pydantic can dump a set of models only as JSON
+            return _name_floats(_plain(value), value.model_dump(by_alias=True))
     return _plain(value)
 
 
@@ -84,7 +86,10 @@ def _name_floats(plain: Any, original: Any) -> Any:
         return {"$float": str(original)}
     if isinstance(plain, dict) and isinstance(original, dict) and len(plain) == len(original):
         return dict(zip(plain, map(_name_floats, plain.values(), original.values()), strict=True))
-    both_lists = isinstance(plain, list | tuple) and isinstance(original, list | tuple)
+    if isinstance(plain, list) and isinstance(original, set | frozenset):  # their orders may differ
+        odd = sorted(str(one) for one in original if isinstance(one, float) and not isfinite(one))
+        return [*plain, *({"$float": name} for name in odd)]
+    both_lists = isinstance(plain, list | tuple) and isinstance(original, list | tuple | deque)
     if both_lists and len(plain) == len(original):
         return type(plain)(map(_name_floats, plain, original))
     return plain
