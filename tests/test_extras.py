@@ -41,6 +41,12 @@ FROM_GIT = "'tapdeck[mitm] @ git+https://git.example/tapdeck'"
         (
             [],
             "pip",
+            {"url": "https://host/t.whl?private_token=secret", "archive_info": {}},
+            "python -m pip install 'tapdeck[mitm] @ https://host/t.whl'",
+        ),
+        (
+            [],
+            "pip",
             {"url": "file:///my%20clone", "dir_info": {"editable": True}},
             "python -m pip install --editable '/my clone[mitm]'",
         ),

@@ -88,7 +88,8 @@ def _source() -> tuple[str, bool]:
     from urllib.request import url2pathname
 
     origin = json.loads(_metadata("direct_url.json") or "{}")
-    url = re.sub(r"^(https?://)[^/]*@", r"\1", origin.get("url", ""))  # without any credentials
+    # A credential may be in front of the host, or in the query.
+    url = re.sub(r"^(https?://)[^/]*@", r"\1", origin.get("url", "").partition("?")[0])
     if vcs := origin.get("vcs_info"):
         revision = vcs.get("requested_revision")
         return f"{vcs['vcs']}+{url}" + (f"@{revision}" if revision else ""), False

@@ -160,6 +160,19 @@ def test_no_secret_or_control_character_is_printed(write, cli, monkeypatch):
     assert "hunter2" not in cli("doctor", status=1).output
 
 
+@pytest.mark.parametrize("rest", ["v1?key=p@hunter2", "ai/run/@hunter2/llama"])
+def test_what_follows_an_at_sign_in_a_path_is_not_taken_for_the_host(found, rest):
+    setting = f"OPENAI_BASE_URL=https://llm.example.com/{rest}"
+    assert "//hunter2" not in found("base_url!", "--", "env", setting, "python")
+
+
+@pytest.mark.parametrize("tag", ["bool", "timestamp"])
+def test_a_yaml_value_with_the_wrong_tag_is_reported_and_not_shown(write, cli, tag):
+    write({"home/.aider.conf.yml": f"a: !!{tag} hunter2\n"})
+    printed = cli("doctor", "--", "aider").output
+    assert ".aider.conf.yml" in printed and "hunter2" not in printed
+
+
 def test_versions_come_from_the_files_of_the_commands_environment(write, cli):
     write(
         {

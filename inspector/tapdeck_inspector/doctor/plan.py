@@ -84,7 +84,8 @@ def origin(url: str) -> str | None:
     found = re.match(
         r"(https?|wss?)://(?:.*@)?((?:[\w.-]+|\[[\da-f:]+\])(?::\d+)?)(?:[/?#]|$)", url
     )
-    if found is None:
+    # After a slash, an @ may end a password or be part of the path, so the host is not known.
+    if found is None or re.search(r"[/?#].*@", url.partition("://")[2]):
         return None
     try:
         address(shown := f"{found[1]}://{found[2]}")

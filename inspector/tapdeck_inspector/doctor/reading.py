@@ -63,7 +63,7 @@ def read_table(path: Path, syntax: str, report: Report) -> dict[str, Any]:
 def parse_table(text: str, syntax: str, source: str, report: Report) -> dict[str, Any]:
     try:
         return table(_PARSERS[syntax](text)) if text.strip() else {}
-    except (ValueError, RecursionError, yaml.YAMLError) as error:
+    except (ValueError, LookupError, AttributeError, RecursionError, yaml.YAMLError) as error:
         # The parser's message may quote a key, so only the number of the line is taken from it.
         line = re.search(r"\bline (\d{1,7}),? column", str(error))
         _unreadable(
