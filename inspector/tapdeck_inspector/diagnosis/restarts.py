@@ -21,6 +21,8 @@ from tapdeck_inspector.analysis.run import Run, ThreadedTurn
 
 _AT_ONCE_SECONDS = 1.5
 """Enough for an agent that sleeps for a second. Ending one run and starting another takes longer."""
+_HANG_UP_SECONDS = 0.1
+"""An agent that hangs up may send its next request this long before the proxy has noticed."""
 
 Try = list[ThreadedTurn]
 
@@ -75,7 +77,7 @@ def _tries_by_task(run: Run) -> Iterable[list[Try]]:
 
 
 def _ended_at(turn: ThreadedTurn) -> float:
-    """An agent that hangs up may send its next request before the proxy has noticed."""
+    """Return when a call ended for the agent, or infinity if it has not."""
     if turn.call.outcome is Outcome.CLIENT_DROPPED:
-        return max(turn.started_at, turn.ended_at - 0.1)
+        return max(turn.started_at, turn.ended_at - _HANG_UP_SECONDS)
     return float("inf") if turn.call.outcome is Outcome.IN_FLIGHT else turn.ended_at

@@ -42,7 +42,7 @@ class Rows:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self.connection = connection
         self.watched: dict[int, Columns] = {}
-        """For each call whose id is a key here, the changes to its row are made to the value too."""
+        """The current columns of each open call, by id, so that its summary needs no query."""
         self.reset()
 
     def reset(self) -> None:
@@ -51,14 +51,14 @@ class Rows:
         self._empty()
 
     def _empty(self) -> None:
-        self._sought: dict[str, dict[bytes, tuple[RowId, Callable[[int], None]]]]
-        self._sought = defaultdict(dict)
+        self._lookups: dict[str, dict[bytes, tuple[RowId, Callable[[int], None]]]]
+        self._lookups = defaultdict(dict)
         self._steps: list[Callable[[], None]] = []
-        self._referring: list[tuple[str, _Row]] = []
+        self._rows_with_ids: list[tuple[str, _Row]] = []
         self._held: dict[str, list[_Row]] = defaultdict(list)
         self._new_calls: dict[int, Columns] = {}
         self._changed_calls: dict[int, Columns] = {}
-        self._replaced: list[_Row] = []
+        self._responses_to_delete: list[_Row] = []
 
     def new_id(self, table: str) -> int:
         """Return the id for a table's next row. That of a pruned call is never used again."""
@@ -73,7 +73,7 @@ class Rows:
 
     def find_or_add(self, table: str, digest: bytes, add: Callable[[int], None]) -> RowId:
         """Return the id of the row with this digest. If there is none, `add` is given a new id."""
-        return self._sought[table].setdefault(digest, (RowId(), add))[0]
+        return self._lookups[table].setdefault(digest, (RowId(), add))[0]
 
     def once_ids_are_known(self, step: Callable[[], None]) -> None:
         self._steps.append(step)
@@ -84,7 +84,7 @@ class Rows:
 
     def add_with_ids(self, into: str, *row: Any) -> None:
         """Buffer a row in which some of the values are a `RowId`."""
-        self._referring.append((into, row))
+        self._rows_with_ids.append((into, row))
 
     def add_call(self, **columns: Any) -> Columns:
         self._new_calls[columns["id"]] = columns
@@ -99,7 +99,7 @@ class Rows:
 
     def delete_responses(self, call: int) -> None:
         """Delete the responses that a call had before this flush."""
-        self._replaced.append((call,))
+        self._responses_to_delete.append((call,))
 
     def query(self, sql: str, values: Any = ()) -> sqlite3.Cursor:
         """Run a statement that must see the changes so far."""
@@ -112,13 +112,13 @@ class Rows:
             self.flush()
 
     def flush(self) -> None:
-        for table in self._sought:
+        for table in self._lookups:
             self._find_ids(table)
         for step in self._steps:
             step()
-        for into, row in self._referring:
+        for into, row in self._rows_with_ids:
             self._held[into].append([one.value if type(one) is RowId else one for one in row])
-        self._run("delete from responses where call_id in (values {})", self._replaced)
+        self._run("delete from responses where call_id in (values {})", self._responses_to_delete)
         for names, rows in _by_shape(self._new_calls):
             self._run(_insert(f"call_rows ({', '.join(names)})"), rows)
         for names, rows in _by_shape(self._changed_calls):
@@ -128,10 +128,10 @@ class Rows:
         self._empty()
 
     def _find_ids(self, table: str) -> None:
-        sought = self._sought[table]
+        wanted = self._lookups[table]
         query = f"select digest, id from (values {{}}) cross join {table} on digest = column1"
-        found = dict(self._run(query, list(zip(sought))))
-        for digest, (id, add) in sought.items():
+        found = dict(self._run(query, list(zip(wanted))))
+        for digest, (id, add) in wanted.items():
             id.added = digest not in found
             id.value = found.get(digest) or self.new_id(table)
             if id.added:
