@@ -89,7 +89,7 @@ _ESCAPES = (
 
 
 def may_match(lower: str) -> bool:
-    """Return False if no rule but that of the known secrets can match this text, given in lower case."""
+    """Return False if no rule but that of the known secrets can match this lower-case text."""
     for word, search in _HINTS:  # noqa: SIM110  (a generator would double the cost of a small body)
         if word in lower and search(lower):
             return True
