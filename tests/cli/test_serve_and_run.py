@@ -129,7 +129,7 @@ def test_run_passes_on_stdin_and_the_status_and_says_when_no_call_came(cli):
     done = cli.process(
         "run", "--upstream", "mock", *python("exit(int(input()))"), input="7\n", status=7
     )
-    assert "no calls arrived" in done.stderr
+    assert "no calls arrived. The command exited with 7" in done.stderr
     assert cli.json("tapes") == []
 
 

@@ -57,6 +57,13 @@ CASES = [
     ("-- gemini", {}, "other_api"),
     ("-- gemini", {GEMINI: login("oauth-personal")}, "other_api"),
     ("-- gemini", {GEMINI: "// mine\n" + login("gemini-api-key"), **DOTENV}, ""),
+    ("-- python a.py", {"project/.env": f"LLM_BASE_URL={URL}"}, "base_url"),
+    ("-- python a.py", {"project/.env": f"SHOP_BASE_URL={URL}", SCRIPT: "import os"}, ""),
+    (
+        "-- python a.py",
+        {"project/.env": f"GATEWAY={URL}", SCRIPT: "OpenAI(base_url=os.environ['GATEWAY'])"},
+        "base_url",
+    ),
     ("-- aider", DOTENV, "base_url"),
     ("-- aider", {"home/.aider.conf.yml": f"openai-api-base: {URL}"}, "base_url"),
     (f"-- aider --openai-api-base {URL}", {}, "base_url"),

@@ -23,11 +23,11 @@ if TYPE_CHECKING:
     from tapdeck_inspector.diagnosing import Diagnostician
 
 _NO_CALLS = {
-    False: "no calls arrived. If the command did call a model, its base URL is probably set in its "
-    "code or its settings, which win over OPENAI_BASE_URL and the like. Remove it there, or add "
-    "--intercept.",
-    True: "no calls arrived. If the command did call a model, either it ignores HTTPS_PROXY, as "
-    "Node before 22.21 does, or tapdeck does not know its host: add --intercept-host HOST.",
+    False: "If the command did call a model, its base URL is probably set in its code or its "
+    "settings, which win over OPENAI_BASE_URL and the like. Remove it there, or add --intercept "
+    "(for a host of your own, --intercept-host HOST).",
+    True: "If the command did call a model, either it ignores HTTPS_PROXY, as Node before 22.21 "
+    "does, or tapdeck does not know its host: add --intercept-host HOST.",
 }
 _ASK_THE_DOCTOR = "`tapdeck doctor -- COMMAND` looks for the cause."
 _HOW_TO_WRITE_A_COMMAND = (
@@ -105,7 +105,9 @@ def run(command: tuple[str, ...], options: CommandOptions) -> None:
         for line in summary_lines(server):
             printer.say(line)
         if not (server.relay.seen or server.refusals.count):
-            printer.say(f"{_NO_CALLS[options.intercepting]} {_ASK_THE_DOCTOR}")
+            crash = f"The command exited with {status}, so read its own output first. "
+            causes = (crash if status else "") + _NO_CALLS[options.intercepting]
+            printer.say(f"no calls arrived. {causes} {_ASK_THE_DOCTOR}")
     if status == 128 + signal.SIGINT and diagnostician and (options.judge or options.judge_command):
         click.echo("tapdeck: the interrupted run was not sent to the judge.", err=True)
         diagnostician = None

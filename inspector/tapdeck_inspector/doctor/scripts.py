@@ -22,6 +22,7 @@ from tapdeck_inspector.doctor.reading import nearest, read_table, read_text
 _SCRIPT = re.compile(r"[^-].*\.(?:py|[cm]?[jt]s|tsx|sh)")
 _NAME = r"base[_-]?url|api[_-]?(?:base|url)|(?:azure|openai)[_-]endpoint|endpoint[_-]url"
 _FLAG = re.compile(rf"--[\w-]*(?:{_NAME}|endpoint)", re.IGNORECASE)
+_MODEL_VARIABLE = re.compile(rf"(?:\w+_)?(?:llm|model|ai)_(?:{_NAME}|url|endpoint)", re.IGNORECASE)
 _URL = re.compile(r"""(?:https?|wss?)://[^\s"'`]+""")
 _ASSIGNED = re.compile(rf"""(?:{_NAME})["'\]]*\s*(?::\s*str\s*)?[=:]\s*f?["'`]?$""", re.IGNORECASE)
 """Matches the text before a URL. A default, as in `getenv("OPENAI_BASE_URL", URL)`, does not fit."""
@@ -55,7 +56,7 @@ def check_own_agent(launch: Launch) -> None:
     paths = [launch.folder / one for one in launch.values("--env-file")]
     paths += filter(None, (nearest(".env", folder) for folder in folders))
     for path in dict.fromkeys(paths):
-        _check_dotenv(launch, path, overriding=overriding)
+        _check_dotenv(launch, path, code, overriding=overriding)
     if launch.words:
         launch.report.unchecked.append(
             f"The code that {source} imports or starts was not read."
@@ -97,13 +98,16 @@ def _check_code(launch: Launch, code: str, source: str) -> None:
             return
 
 
-def _check_dotenv(launch: Launch, path: Path, *, overriding: bool) -> None:
+def _check_dotenv(launch: Launch, path: Path, code: str, *, overriding: bool) -> None:
     """Most loaders only add variables, so a value counts if `run` leaves that variable unset."""
     environ, plan = launch.environ, launch.plan
     values = read_table(path, "dotenv", launch.report)
-    source = f"{path}, which the command loads over the environment" if overriding else str(path)
+    source = f"{path} (which the command loads over the environment)" if overriding else str(path)
     applied = {n: Setting(v, source) for n, v in values.items() if overriding or n not in environ}
     check_variables(launch, applied, certain=False)
+    for name, value in values.items():
+        if _URL.match(value or "") and _is_own_base_url(name, code):
+            check_url(launch, name, Setting(value, str(path)), certain=False)
     for name, provider in BASE_URL_VARIABLES.items():
         url = values.get(name)
         if not url or name in applied or not plan.is_own(environ[name]) or plan.is_own(url):
@@ -121,6 +125,14 @@ def _check_dotenv(launch: Launch, path: Path, *, overriding: bool) -> None:
             f"{name} in {path} wins over tapdeck's if imported code loads that file with "
             "`override`."
         )
+
+
+def _is_own_base_url(variable: str, code: str) -> bool:
+    """Return whether a variable that tapdeck does not set seems to hold the model's base URL."""
+    if variable in BASE_URL_VARIABLES:
+        return False
+    as_argument = rf"""(?:{_NAME})["']?\s*[=:][^\n,]{{0,40}}\b{re.escape(variable)}\b"""
+    return bool(_MODEL_VARIABLE.fullmatch(variable) or re.search(as_argument, code, re.IGNORECASE))
 
 
 def check_node(launch: Launch) -> None:

@@ -28,17 +28,16 @@ _MOST_FLAGS = 4
 GO_LIVE = "--on-miss live"
 NEVER_LIVE = ("--on-miss", "error")
 """For a command that tapdeck suggests. It is the default, but a config file may say otherwise."""
-REALLY_CHANGED = (
-    f"The request has really changed. Record the tape again, or go upstream for it: {GO_LIVE}"
-)
+_ASK_THE_MODEL = f"send it to the real model: {GO_LIVE}"
+_RECORD_AGAIN = f"Record the tape again, or {_ASK_THE_MODEL}"
+REALLY_CHANGED = f"The request has really changed. {_RECORD_AGAIN}"
 AFTER_A_FAULT = (
-    f"A fault changed the run, so the tape has no answer to this. Go upstream for it: {GO_LIVE}"
+    f"A fault changed the run, so the tape has no answer to this. You can {_ASK_THE_MODEL}"
 )
 AFTER_AN_EDIT = (
-    "An earlier answer is not the one after which this call was recorded. If you edited the tape, go "
-    f"upstream from here: {GO_LIVE}. Otherwise record it again."
+    "An earlier answer is not the one after which this call was recorded. If you edited the tape, "
+    f"use the real model from here: {GO_LIVE}. Otherwise record it again."
 )
-_RECORD_AGAIN = f"Record the tape again, or go upstream for it: {GO_LIVE}"
 _KEYWORDS = {
     GO_LIVE: "on_miss='live'",
     "--learn": "learn=True",
@@ -168,13 +167,13 @@ def explain(
 
 
 def departed(title: str, departure: Departure) -> Miss:
-    advice = f"The tape has no answer to what follows. To go on, go upstream for it: {GO_LIVE}"
+    advice = f"The tape has no answer to what follows. To go on, {_ASK_THE_MODEL}"
     return Miss(title, f"the run {departure}", advice)
 
 
 def after_departure(title: str, departure: Departure) -> Miss:
     """For a call that is not known to continue the conversation that left."""
-    advice = f"To go on, go upstream for it: {GO_LIVE}"
+    advice = f"To go on, {_ASK_THE_MODEL}"
     return Miss(title, f"the run {departure}, and no recording is left for this call", advice)
 
 
@@ -191,7 +190,7 @@ def unservable(title: str, entry: IndexedCall, why: str) -> Miss:
 def for_tool(miss: Miss, name: str) -> Miss:
     """Return the miss with the advice that suits a call of this tool."""
     advice = f"let it really run: --live-tools {shlex.quote(excerpt(name, _SHOWN))}"
-    return replace(miss, advice=miss.advice.replace(f"go upstream for it: {GO_LIVE}", advice))
+    return replace(miss, advice=miss.advice.replace(_ASK_THE_MODEL, advice))
 
 
 def with_keywords(miss: Miss) -> Miss:
