@@ -9,6 +9,7 @@ becomes `"tool_call_id": "call_A"`: what the agent would have sent in that repla
 import re
 from collections import defaultdict
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -16,10 +17,11 @@ from msgspec.structs import replace
 
 from tapdeck.comparison.answers import ARGUMENTS, IDS, SEALED, leaves
 from tapdeck.records import Recording
+from tapdeck.wire.growing import UNSETTLED_ITEMS, RecentBodies
 from tapdeck.wire.http import Request
 from tapdeck.wire.lenient import loads
 from tapdeck.wire.model import Reply
-from tapdeck.wire.pieces import pieces
+from tapdeck.wire.pieces import envelope_cuts
 
 _REASONING = ("thinking", "reasoning", "reasoning_content", "text")
 _ECHO = re.compile(
@@ -50,6 +52,8 @@ class Echoes:
         """By piece, since each request repeats the history of the one before."""
         self._holders: defaultdict[str, list[bytes]] = defaultdict(list)
         """The pieces in which each value was seen, to be restored again once more is known."""
+        self._recent: RecentBodies[bytes] = RecentBodies()
+        """The start of each recent long request, with its history as it was restored."""
 
     def learn(self, earlier: MadeUp, later: MadeUp) -> None:
         """Note that two answers stand for each other."""
@@ -60,17 +64,34 @@ class Echoes:
                     known[new] = old
                     for piece in self._holders.pop(new, ()):
                         self._restored.pop(piece, None)
+                        self._recent = RecentBodies()
 
     def restore(self, recording: Recording) -> Request:
         """Return a request of the later run, as it would have been after the earlier answers."""
         request, dialect = recording.request, recording.dialect
-        parts = pieces(request.body, dialect.history_field if dialect else None)
-        for part in parts:
-            if part not in self._restored:
-                self._restored[part] = _ECHO.sub(partial(self._in_field, part), part)
-        body = b"".join(map(self._restored.__getitem__, parts))
+        body = self._in_body(request.body, dialect.history_field if dialect else None)
         target, url = self._in_path(request.target), self._in_path(request.url)
         return replace(request, target=target, url=url, body=body)
+
+    def _in_body(self, body: bytes, field: str | None) -> bytes:
+        cuts, start = self._recent.cut(field, body, field)
+        history, done = (start.state, len(start.cuts) - 1) if start else (b"", 0)
+        settled = max(len(cuts) - 1 - UNSETTLED_ITEMS, done)
+        history += self._in_pieces(body, cuts[done : settled + 1])
+        self._recent.keep(field, body, cuts[: settled + 1], history)
+        envelope, at = body[: cuts[0]] + body[cuts[-1] :], cuts[0]
+        around = envelope_cuts(envelope)
+        head = self._in_pieces(envelope, [*(cut for cut in around if cut < at), at])
+        tail = self._in_pieces(envelope, [at, *(cut for cut in around if cut > at)])
+        return b"".join([head, history, self._in_pieces(body, cuts[settled:]), tail])
+
+    def _in_pieces(self, data: bytes, cuts: list[int]) -> bytes:
+        """Return the data from the first cut to the last, restored a piece at a time."""
+        pieces = [data[left:right] for left, right in pairwise(cuts)]
+        for piece in pieces:
+            if piece not in self._restored:
+                self._restored[piece] = _ECHO.sub(partial(self._in_field, piece), piece)
+        return b"".join([self._restored[piece] for piece in pieces])
 
     def _in_field(self, piece: bytes, field: re.Match[bytes]) -> bytes:
         try:

@@ -26,6 +26,7 @@ from hashlib import sha256
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
+from cachetools import LRUCache
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -47,6 +48,8 @@ _LOOK_BACK = 24
 """A turn is cheap if all but this many items of its history were seen before."""
 _HELD_BYTES = 24 * 1024 * 1024
 _HELD_KEYS = 1024
+_LONG_WALK = 32
+"""A reader that had to follow more nodes than this keeps their bytes, joined, for the next body."""
 
 
 class BodyRef(Struct, frozen=True):
@@ -197,6 +200,8 @@ class ChainReader:
         self._pieces: dict[int, bytes] = {}
         self._prompts: dict[tuple[int, str], Prompt] = {}
         self._histories: dict[tuple[str, int], History] = {}
+        self._starts: LRUCache[int, bytes] = LRUCache(_HELD_BYTES, getsizeof=len)
+        """The start of each recent long history, by its last node."""
 
     def body(self, body: BodyRef) -> bytes:
         envelope = self._join(body.envelope)
@@ -220,11 +225,18 @@ class ChainReader:
         return replace(self._prompts[key], history=history)
 
     def _join(self, node: int) -> bytes:
-        pieces = []
-        while node:
+        """Return a chain's bytes. It is followed back only as far as a start that was kept."""
+        nodes, pieces = [], []
+        while node and node not in self._starts:
+            nodes.append(node)
             node, piece = self._node(node)
             pieces.append(piece)
-        return b"".join(reversed(pieces))
+        joined = b"".join([self._starts.get(node, b""), *reversed(pieces)])
+        if len(nodes) > _LONG_WALK and len(joined) <= _HELD_BYTES:
+            settled = len(joined) - sum(map(len, pieces[:UNSETTLED_ITEMS]))
+            self._starts.pop(node, None)
+            self._starts[nodes[UNSETTLED_ITEMS]] = joined[:settled]
+        return joined
 
     def _node(self, node: int) -> tuple[int, bytes]:
         if node not in self._nodes:
