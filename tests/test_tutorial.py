@@ -13,6 +13,7 @@ Each fenced block on the page is one thing to do:
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -62,6 +63,8 @@ class Reader:
         self.passed = []
 
     def run(self, command):
+        # Python would miss an edit that keeps the file's size and comes within the same second.
+        shutil.rmtree(self.folder / "__pycache__", ignore_errors=True)
         return subprocess.run(
             ["sh", "-c", command],
             cwd=self.folder,
