@@ -69,6 +69,18 @@ def test_long_histories_that_grow_shrink_and_branch_come_back_exactly(edits):
         assert [turn.prompt for turn in store.turns()] == prompts
 
 
+@pytest.mark.parametrize("added", [0, 1, 7, 8])
+@pytest.mark.parametrize("dropped", [7, 8, 9])
+def test_a_long_history_that_is_first_seen_whole_can_be_rewound(dropped, added):
+    texts = [f"{n} " * 700 for n in range(40)]
+    requests = [chat(*texts), chat(*texts[:-dropped], *["new"] * added)]
+    with Store.in_memory() as store:
+        store.add("t", map(recorded, requests))
+        assert [one.request.body for one in store.recordings()] == requests
+        prompts = [read_prompt(DIALECTS["openai-chat"], CHAT, body) for body in requests]
+        assert [turn.prompt for turn in store.turns()] == prompts
+
+
 def test_a_recording_comes_back_whole(store):
     one = recorded(
         chunks=chat_stream("a", "b"), error="a cause", cost_usd=0.5, headers=[("A", "b")]

@@ -163,7 +163,8 @@ class ChainWriter:
             piece = redactor.body(body[cuts[index - 1] : cuts[index]])
             node, history = self._node(node, piece), history.extend(_read_piece(dialect, piece))
             self._held += len(piece) + 300
-            if index > count - UNSETTLED_ITEMS:
+            # A history that was cut back to a kept start has no keys for the items before that.
+            if index > count - UNSETTLED_ITEMS and index in keys:
                 self._histories[keys[index]] = _ChainEnd(node, history)
         return _ChainEnd(node, history), known
 
