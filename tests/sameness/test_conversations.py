@@ -3,12 +3,14 @@
 import json
 import re
 from datetime import date, timedelta
+from unittest.mock import Mock
 
 import pytest
 
 from tapdeck.sources.tape.notes import MatchSettings, notes_to_share, replay_notes
 from tapdeck.wire.apis import DIALECTS, write_reply
 from tapdeck.wire.model import Message, Reply, ToolCall
+from tapdeck.wire.sameness import parts
 from tapdeck.wire.sameness.surroundings import Surroundings
 from tests.support.replaying import ANN, BOB, THEN, Replayer, call
 from tests.support.runs import calls, events, result, says, user
@@ -247,6 +249,19 @@ def test_redacted_text_and_a_fresh_id_in_one_message_match():
     tape = Replayer(call(f"Mail [REDACTED:tapdeck] about {A}.", A))
     assert tape.ask(f"Mail ann.longfamilyname@example.com on {B}.") is None
     assert tape.ask(f"Mail ann.longfamilyname@example.com about {B}.").text == B
+
+
+def test_a_redacted_prompt_that_many_recordings_share_is_compared_once(monkeypatch):
+    def asking(address, year):
+        return [{"role": "system", "content": f"Write to {address}."}, user(f"Who won in {year}?")]
+
+    years = range(1950, 1970)
+    tape = Replayer(*(call(asking("[REDACTED:tapdeck]", year), f"Team {year}") for year in years))
+    compare = Mock(wraps=parts.redacted_spans)
+    monkeypatch.setattr(parts, "redacted_spans", compare)
+    for year in years:
+        assert tape.ask(asking("ann@example.com", year)).text == f"Team {year}"
+    assert compare.call_count == 1
 
 
 def test_redacted_text_cannot_stand_for_more_fields():

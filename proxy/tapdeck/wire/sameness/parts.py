@@ -74,6 +74,8 @@ class Part:
     def is_redacted(self) -> bool:
         return self._scanned is not None
 
+    # Many recordings share a part, such as the system prompt, and a request is tried against each.
+    @lru_cache(maxsize=64)  # noqa: B019 (it keeps only a few parts alive)
     def through_redaction(self, recorded: "Part") -> "Part | None":
         """Return this part redacted wherever the recorded one is, or None if they differ elsewhere."""
         pattern, (skeleton, values) = recorded.scan().skeleton, self.scan()
