@@ -21,7 +21,7 @@ from tapdeck.wire.growing import UNSETTLED_ITEMS, RecentBodies
 from tapdeck.wire.http import Request
 from tapdeck.wire.lenient import loads
 from tapdeck.wire.model import Reply
-from tapdeck.wire.pieces import envelope_cuts
+from tapdeck.wire.pieces import cuts_around
 
 _REASONING = ("thinking", "reasoning", "reasoning_content", "text")
 _ECHO = re.compile(
@@ -79,10 +79,8 @@ class Echoes:
         settled = max(len(cuts) - 1 - UNSETTLED_ITEMS, done)
         history += self._in_pieces(body, cuts[done : settled + 1])
         self._recent.keep(field, body, cuts[: settled + 1], history)
-        envelope, at = body[: cuts[0]] + body[cuts[-1] :], cuts[0]
-        around = envelope_cuts(envelope)
-        head = self._in_pieces(envelope, [*(cut for cut in around if cut < at), at])
-        tail = self._in_pieces(envelope, [at, *(cut for cut in around if cut > at)])
+        before, after = cuts_around(body, cuts)
+        head, tail = self._in_pieces(body, before), self._in_pieces(body, after)
         return b"".join([head, history, self._in_pieces(body, cuts[settled:]), tail])
 
     def _in_pieces(self, data: bytes, cuts: list[int]) -> bytes:

@@ -75,10 +75,21 @@ def envelope_cuts(envelope: bytes) -> list[int]:
     return [*cuts, len(envelope)]
 
 
+def cuts_around(body: bytes, history: list[int]) -> tuple[list[int], list[int]]:
+    """Return the `envelope_cuts` as offsets in the body: those up to its history, and those after.
+
+    `history` is the body's `history_cuts`. The first list ends at its start, and the second begins
+    at its end.
+    """
+    start, end = history[0], history[-1]
+    envelope = envelope_cuts(body[:start] + body[end:])
+    before = [cut for cut in envelope if cut < start]
+    after = [cut + end - start for cut in envelope if cut > start]
+    return [*before, start], [end, *after]
+
+
 def pieces(body: bytes, field: str | None) -> list[bytes]:
     """Return the body in pieces: each item of the history, and the parts of the envelope around it."""
     history = history_cuts(body, field)
-    start, end = history[0], history[-1]
-    envelope = envelope_cuts(body[:start] + body[end:])
-    cuts = {*history, *(cut if cut <= start else cut + end - start for cut in envelope)}
-    return [body[left:right] for left, right in pairwise(sorted(cuts))]
+    before, after = cuts_around(body, history)
+    return [body[left:right] for left, right in pairwise(sorted({*before, *history, *after}))]
